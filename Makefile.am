@@ -1,0 +1,74 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# Open vSwitch is unpacked and patched in build/ovs-source and built in
+# build/ovs, where build-aux/spillway.mk adds our files.  build/bin links to
+# the programs.
+
+B = build
+PATCHES = $(sort $(wildcard $(srcdir)/patches/$(OVS_SERIES)/*.patch))
+OVS_MAKE = $(MAKE) --no-print-directory -C $(B)/ovs
+
+all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
+	+@$(OVS_MAKE) -s spillway-headers
+	+@$(OVS_MAKE) spillway-programs
+	@for program in vswitchd/ovs-vswitchd ovsdb/ovsdb-server ovsdb/ovsdb-tool \
+	    utilities/ovs-appctl utilities/ovs-ofctl utilities/ovs-vsctl \
+	    spillway/ovs-spillway-gen; do \
+	    ln -sf ../ovs/$$program $(B)/bin/ || exit; \
+	done
+	@for module in bench demo; do \
+	    sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|'$$module'|' \
+	        -e 's|@''SOURCE@|$(abs_srcdir)|' \
+	        -e 's|@''BIN@|$(abs_builddir)/$(B)/bin|' \
+	        $(srcdir)/utilities/launcher.in > $(B)/bin/ovs-spillway-$$module && \
+	    chmod +x $(B)/bin/ovs-spillway-$$module || exit; \
+	done
+
+$(B)/patched: $(PATCHES) $(OVS_SOURCE)
+	@echo "  PATCH    $(OVS_SOURCE)"
+	@$(srcdir)/build-aux/ovs-source prepare $(OVS_SOURCE) $(B)/ovs-source \
+	    $(PATCHES)
+	@touch $@
+
+# Rewritten only when it changes, because that rebuilds everything.
+$(B)/ovs-options: config.status
+	@mkdir -p $(B)
+	@echo '$(OVS_SOURCE) $(CC) $(CFLAGS) $(LDFLAGS) $(OVS_CONFIGURE_FLAGS)' \
+	    > $@.new
+	@cmp -s $@.new $@ || { rm -rf $(B)/ovs $(B)/ovs-source $(B)/patched; \
+	    cp $@.new $@; }
+	@rm $@.new
+$(B)/patched: $(B)/ovs-options
+
+# The directories are the distribution's, so that the daemon is a drop-in.
+$(B)/ovs/Makefile: $(B)/ovs-options | $(B)/patched
+	@echo "  CONFIG   Open vSwitch (log in $(B)/ovs/configure.log)"
+	@mkdir -p $(B)/ovs
+	@cd $(B)/ovs && ../ovs-source/configure --enable-silent-rules \
+	    --prefix=/usr --sysconfdir=/etc --localstatedir=/var \
+	    --with-dpdk=shared --enable-ssl --enable-libcapng \
+	    CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' \
+	    PYTHON3='$(PYTHON3)' $(OVS_CONFIGURE_FLAGS) > configure.log 2>&1 \
+	    || { tail configure.log; exit 1; }
+
+$(B)/ovs/GNUmakefile: $(B)/ovs/Makefile $(B)/patched Makefile
+	@printf '%s\n' 'SPILLWAY = $(abs_srcdir)' \
+	    'SPILLWAY_VERSION = $(VERSION)' 'SPILLWAY_WERROR = $(WERROR)' \
+	    'SPILLWAY_PCAP_LIBS = $(PCAP_LIBS)' \
+	    'include $$(SPILLWAY)/build-aux/spillway.mk' > $@
+
+# Tells the demo, the benchmark and the tests where other programs are.
+$(B)/bin/paths.json: Makefile
+	@mkdir -p $(@D)
+	@printf '{"%s": "%s",\n "%s": "%s",\n "%s": "%s",\n "%s": "%s"}\n' \
+	    ovn-northd '$(OVN_NORTHD)' ovn-controller '$(OVN_CONTROLLER)' \
+	    stock '$(STOCK_VSWITCHD)' \
+	    schema '$(abs_builddir)/$(B)/ovs-source/vswitchd/vswitch.ovsschema' \
+	    > $@
+
+# build/runtime stays: ./quickstart downloaded it.
+clean-local:
+	rm -rf $(filter-out $(B)/runtime,$(wildcard $(B)/*))
+
+include tests/automake.mk

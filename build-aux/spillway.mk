@@ -1,0 +1,52 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# Extends the Makefile in Open vSwitch's build directory, so that our files get
+# exactly its compiler flags.  That matters: the flags select the function in
+# hash.h, and every file must hash alike.
+#
+# The top-level Makefile sets SPILLWAY (our source directory),
+# SPILLWAY_VERSION, SPILLWAY_WERROR and SPILLWAY_PCAP_LIBS.
+
+include Makefile
+
+spillway_includes = -I$(SPILLWAY)/lib -I$(SPILLWAY)/vswitchd
+spillway_flags = -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' $(SPILLWAY_WERROR)
+AM_CPPFLAGS += $(spillway_includes)
+
+# $(call spillway_objects,PATTERNS)
+spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\
+    $(wildcard $(addprefix $(SPILLWAY)/,$(1))))
+
+spillway/%.lo: $(SPILLWAY)/%.c | $(BUILT_SOURCES)
+	@mkdir -p $(@D)
+	@echo "  CC       $*.c"
+	@$(LTCOMPILE) $(spillway_flags) -MT $@ -MMD -MP -c -o $@ $<
+-include $(wildcard spillway/*/*.d spillway/*/*/*.d)
+
+# The hooks are in libopenvswitch, so what they call goes there too.
+spillway_library := $(call spillway_objects,lib/*.c vswitchd/*.c)
+lib_libopenvswitch_la_OBJECTS += $(spillway_library)
+lib/libopenvswitch.la: $(spillway_library)
+
+# $(call spillway_program,NAME,PATTERNS,LIBS)
+define spillway_program
+spillway/$(1): $(call spillway_objects,$(2)) lib/libopenvswitch.la
+	@echo "  CCLD     $(1)"
+	@$$(LINK) $$^ $$(LIBS) $$(DPDK_vswitchd_LDFLAGS) $(3)
+spillway-programs: spillway/$(1)
+endef
+$(eval $(call spillway_program,ovs-spillway-gen,utilities/gen/*.c,\
+    $(SPILLWAY_PCAP_LIBS)))
+
+.PHONY: spillway-headers spillway-programs spillway-flags
+spillway-headers: $(BUILT_SOURCES)
+spillway-programs: vswitchd/ovs-vswitchd vswitchd/vswitch.ovsschema \
+    ovsdb/ovsdb-server ovsdb/ovsdb-tool utilities/ovs-appctl \
+    utilities/ovs-ofctl utilities/ovs-vsctl
+
+# For clang-tidy.
+spillway-flags:
+	@echo $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) $(OVS_CFLAGS)
+
+-include $(SPILLWAY)/tests/unit.mk

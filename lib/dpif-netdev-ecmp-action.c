@@ -1,0 +1,308 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "dpif-netdev-ecmp-action.h"
+
+#include "dpif-netdev-ecmp-hash.h"
+#include "netlink.h"
+#include "odp-execute.h"
+#include "odp-netlink.h"
+
+struct compiler {
+    struct ecmp_action *action;
+    struct ecmp_context *context;
+    bool tagged;                /* Whether the packet has a tag by now. */
+    bool done;                  /* Whether 'action' has its verdict. */
+};
+
+static void compile_list(struct compiler *, const struct nlattr *, size_t);
+
+/* Makes 'action' leave its packets to the stock path. */
+void
+ecmp_action_block(struct ecmp_action *action, int blocker)
+{
+    memset(action, 0, sizeof *action);
+    action->verdict = ECMP_VERDICT_PUNT;
+    action->blocker = blocker;
+}
+
+static void
+block(struct compiler *c, int blocker)
+{
+    ecmp_action_block(c->action, blocker);
+    c->done = true;
+}
+
+/* Appends "field = value | (field & ~mask)" to the rewrite, for the 'size'
+ * bytes at 'ofs' in the fields.  A null 'mask' is all-1-bits. */
+static void
+rewrite__(struct compiler *c, size_t ofs, size_t size, const void *value,
+          const void *mask)
+{
+    uint8_t *keep = (uint8_t *) &c->action->keep + ofs;
+    uint8_t *set = (uint8_t *) &c->action->set + ofs;
+
+    for (size_t i = 0; i < size; i++) {
+        uint8_t m = mask ? ((const uint8_t *) mask)[i] : UINT8_MAX;
+
+        keep[i] &= ~m;
+        set[i] = (set[i] & ~m) | ((const uint8_t *) value)[i];
+    }
+}
+
+#define REWRITE(C, FIELD, VALUE, MASK)                              \
+    rewrite__(C, offsetof(union ecmp_fields, FIELD),                \
+              MEMBER_SIZEOF(union ecmp_fields, FIELD), VALUE, MASK)
+
+static void
+compile_vlan(struct compiler *c, ovs_be16 tci)
+{
+    const ovs_be16 dei = htons(ECMP_DEI);
+    const ovs_be16 zero = 0;
+
+    REWRITE(c, vlan_tci, &tci, NULL);
+    REWRITE(c, tcp_flags, &zero, &dei);
+    c->tagged = tci != 0;
+}
+
+static void
+compile_set_u32(uint32_t *field, const struct nlattr *a, bool masked)
+{
+    uint32_t kept = masked ? *field & ~*odp_get_key_mask(a, uint32_t) : 0;
+
+    *field = nl_attr_get_u32(a) | kept;
+}
+
+static bool
+compile_set_ipv4(struct compiler *c, const struct ovs_key_ipv4 *key,
+                 const struct ovs_key_ipv4 *mask)
+{
+    if (c->context->ipv6 || mask->ipv4_src || mask->ipv4_dst) {
+        return false;
+    }
+    if (mask->ipv4_tos) {
+        REWRITE(c, nw_tos, &key->ipv4_tos, &mask->ipv4_tos);
+    }
+    if (mask->ipv4_ttl) {
+        REWRITE(c, nw_ttl, &key->ipv4_ttl, &mask->ipv4_ttl);
+    }
+    return true;
+}
+
+static bool
+compile_set_ipv6(struct compiler *c, const struct ovs_key_ipv6 *key,
+                 const struct ovs_key_ipv6 *mask)
+{
+    if (!c->context->ipv6 || mask->ipv6_label || key->ipv6_label
+        || ipv6_addr_is_set(&mask->ipv6_src)
+        || ipv6_addr_is_set(&mask->ipv6_dst)
+        || ipv6_addr_is_set(&key->ipv6_src)
+        || ipv6_addr_is_set(&key->ipv6_dst)) {
+        return false;
+    }
+    REWRITE(c, nw_tos, &key->ipv6_tclass, &mask->ipv6_tclass);
+    REWRITE(c, nw_ttl, &key->ipv6_hlimit, &mask->ipv6_hlimit);
+    return true;
+}
+
+static bool
+compile_set(struct compiler *c, const struct nlattr *a, bool masked)
+{
+    switch (nl_attr_type(a)) {
+    case OVS_KEY_ATTR_PRIORITY:
+        compile_set_u32(&c->context->skb_priority, a, masked);
+        return true;
+
+    case OVS_KEY_ATTR_SKB_MARK:
+        compile_set_u32(&c->context->pkt_mark, a, masked);
+        return true;
+
+    case OVS_KEY_ATTR_ETHERNET: {
+        const struct ovs_key_ethernet *key = nl_attr_get(a);
+        const struct ovs_key_ethernet *mask = key + 1;
+
+        REWRITE(c, dl_src, &key->eth_src, masked ? &mask->eth_src : NULL);
+        REWRITE(c, dl_dst, &key->eth_dst, masked ? &mask->eth_dst : NULL);
+        return true;
+    }
+
+    case OVS_KEY_ATTR_IPV4:
+        return masked && compile_set_ipv4(
+            c, nl_attr_get(a), odp_get_key_mask(a, struct ovs_key_ipv4));
+
+    case OVS_KEY_ATTR_IPV6:
+        return masked && compile_set_ipv6(
+            c, nl_attr_get(a), odp_get_key_mask(a, struct ovs_key_ipv6));
+
+    default:
+        return false;
+    }
+}
+
+/* Compiles the branch for short packets.  The other one reports an MTU error
+ * in OVN, which is work for the stock path. */
+static bool
+compile_check_pkt_len(struct compiler *c, const struct nlattr *a)
+{
+    const struct nlattr *len, *branch;
+    int max;
+
+    len = nl_attr_find_nested(a, OVS_CHECK_PKT_LEN_ATTR_PKT_LEN);
+    branch = nl_attr_find_nested(a,
+                                 OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL);
+    if (!len || !branch) {
+        return false;
+    }
+
+    max = nl_attr_get_u16(len)
+          - (c->tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN);
+    c->action->max_ip_len = MIN(c->action->max_ip_len, MAX(max, 0));
+    compile_list(c, nl_attr_get(branch), nl_attr_get_size(branch));
+    return true;
+}
+
+/* Returns false if the fast path cannot do what 'a' does. */
+static bool
+compile_one(struct compiler *c, const struct nlattr *a, bool last)
+{
+    struct ecmp_action *action = c->action;
+    int type = nl_attr_type(a);
+
+    switch (type) {
+    case OVS_ACTION_ATTR_SET:
+    case OVS_ACTION_ATTR_SET_MASKED:
+        return compile_set(c, nl_attr_get(a),
+                           type == OVS_ACTION_ATTR_SET_MASKED);
+
+    case OVS_ACTION_ATTR_PUSH_VLAN: {
+        const struct ovs_action_push_vlan *vlan = nl_attr_get(a);
+
+        if (c->tagged || vlan->vlan_tpid != htons(ETH_TYPE_VLAN_8021Q)) {
+            return false;
+        }
+        compile_vlan(c, vlan->vlan_tci | htons(VLAN_CFI));
+        return true;
+    }
+
+    case OVS_ACTION_ATTR_POP_VLAN:
+        compile_vlan(c, 0);
+        return true;
+
+    case OVS_ACTION_ATTR_CT_CLEAR:
+        /* A packet that has only taken compiled actions is untracked. */
+        return true;
+
+    case OVS_ACTION_ATTR_HASH: {
+        const struct ovs_action_hash *hash = nl_attr_get(a);
+
+        action->hash_alg = hash->hash_alg;
+        action->hash_basis = hash->hash_basis;
+        return ecmp_hash_is_known(hash->hash_alg);
+    }
+
+    case OVS_ACTION_ATTR_CLONE:
+        if (last) {
+            compile_list(c, nl_attr_get(a), nl_attr_get_size(a));
+        }
+        return last;
+
+    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+        return last && compile_check_pkt_len(c, a);
+
+    case OVS_ACTION_ATTR_RECIRC:
+        action->verdict = ECMP_VERDICT_RECIRC;
+        c->context->recirc_id = nl_attr_get_u32(a);
+        c->done = true;
+        return last;
+
+    case OVS_ACTION_ATTR_OUTPUT:
+    case OVS_ACTION_ATTR_LB_OUTPUT:
+    case OVS_ACTION_ATTR_DROP:
+        if (!last) {
+            block(c, ECMP_BLOCKER_MULTICAST);
+        } else {
+            action->exit_spec.type = type;
+            action->exit_spec.arg = nl_attr_get_u32(a);
+        }
+        return true;
+
+    default:
+        return false;
+    }
+}
+
+static void
+compile_list(struct compiler *c, const struct nlattr *actions, size_t len)
+{
+    const struct nlattr *a;
+    unsigned int left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
+        if (!compile_one(c, a, left <= NLA_ALIGN(a->nla_len))) {
+            block(c, MIN(nl_attr_type(a), OVS_ACTION_ATTR_MAX));
+        }
+        if (c->done) {
+            return;
+        }
+    }
+}
+
+/* Compiles 'actions' into '*action', for packets that arrive with 'context'
+ * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass. */
+void
+ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
+                    bool tagged, struct ecmp_context *context,
+                    struct ecmp_action *action)
+{
+    struct compiler c = {
+        .action = action,
+        .context = context,
+        .tagged = tagged,
+    };
+
+    memset(action, 0, sizeof *action);
+    memset(&action->keep, 0xff, sizeof action->keep);
+    action->hash_alg = ECMP_NO_HASH;
+    action->max_ip_len = UINT16_MAX;
+    action->verdict = ECMP_VERDICT_EXIT;
+
+    compile_list(&c, actions, actions_len);
+    if (action->verdict == ECMP_VERDICT_EXIT) {
+        action->hash_alg = ECMP_NO_HASH;
+        action->hash_basis = 0;
+        action->skb_priority = context->skb_priority;
+    }
+}
+
+const char *
+ecmp_blocker_name(int blocker)
+{
+    static const char *const names[ECMP_N_BLOCKERS] = {
+        [OVS_ACTION_ATTR_USERSPACE] = "userspace",
+        [OVS_ACTION_ATTR_SET] = "set",
+        [OVS_ACTION_ATTR_SET_MASKED] = "masked set",
+        [OVS_ACTION_ATTR_PUSH_VLAN] = "push_vlan",
+        [OVS_ACTION_ATTR_SAMPLE] = "sample",
+        [OVS_ACTION_ATTR_RECIRC] = "recirc",
+        [OVS_ACTION_ATTR_HASH] = "hash",
+        [OVS_ACTION_ATTR_PUSH_MPLS] = "push_mpls",
+        [OVS_ACTION_ATTR_POP_MPLS] = "pop_mpls",
+        [OVS_ACTION_ATTR_ADD_MPLS] = "add_mpls",
+        [OVS_ACTION_ATTR_CT] = "ct",
+        [OVS_ACTION_ATTR_TRUNC] = "trunc",
+        [OVS_ACTION_ATTR_PUSH_ETH] = "push_eth",
+        [OVS_ACTION_ATTR_POP_ETH] = "pop_eth",
+        [OVS_ACTION_ATTR_PUSH_NSH] = "push_nsh",
+        [OVS_ACTION_ATTR_POP_NSH] = "pop_nsh",
+        [OVS_ACTION_ATTR_METER] = "meter",
+        [OVS_ACTION_ATTR_CLONE] = "clone",
+        [OVS_ACTION_ATTR_CHECK_PKT_LEN] = "check_pkt_len",
+        [OVS_ACTION_ATTR_TUNNEL_PUSH] = "tnl_push",
+        [OVS_ACTION_ATTR_TUNNEL_POP] = "tnl_pop",
+        [ECMP_BLOCKER_WIDE_HASH] = "wide dp_hash match",
+        [ECMP_BLOCKER_MULTICAST] = "several outputs",
+    };
+
+    return names[blocker] ? names[blocker] : "other";
+}

@@ -1,0 +1,143 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_ECMP_ACTION_H
+#define DPIF_NETDEV_ECMP_ACTION_H 1
+
+/* Reduces a megaflow's datapath actions to one rewrite and one verdict. */
+
+#include "dpif-netdev-ecmp-key.h"
+#include "odp-netlink.h"
+#include "openvswitch/types.h"
+
+struct nlattr;
+
+/* The metadata that a megaflow can match on and that is not in the key.  It is
+ * the same for every packet that takes a given route through the megaflows. */
+struct ecmp_context {
+    odp_port_t in_port;
+    uint32_t recirc_id;
+    uint32_t skb_priority;
+    uint32_t pkt_mark;
+    uint32_t ipv6;              /* Boolean; wide so that nothing is padded. */
+};
+
+enum ecmp_verdict {
+    ECMP_VERDICT_EXIT,          /* Leave through 'exit'. */
+    ECMP_VERDICT_RECIRC,        /* Take another pass. */
+    ECMP_VERDICT_PUNT,          /* Not compilable, because of 'blocker'. */
+};
+
+/* A last action that the stock executor runs on a batch of packets. */
+struct ecmp_exit_spec {
+    uint32_t type;              /* OVS_ACTION_ATTR_{OUTPUT,LB_OUTPUT,DROP}, or
+                                 * OVS_ACTION_ATTR_UNSPEC for no action. */
+    uint32_t arg;
+};
+
+/* The values of 'blocker' that are not an OVS_ACTION_ATTR_*. */
+enum {
+    ECMP_BLOCKER_WIDE_HASH = OVS_ACTION_ATTR_MAX + 1,
+    ECMP_BLOCKER_MULTICAST,
+    ECMP_N_BLOCKERS
+};
+
+#define ECMP_NO_HASH UINT32_MAX
+
+/* Equal actions have equal bytes, so that they can be shared. */
+struct ecmp_action {
+    union ecmp_fields keep;     /* new fields = (old fields & keep) | set. */
+    union ecmp_fields set;
+    struct ecmp_exit *exit;     /* The cache's object for 'exit_spec'. */
+    struct ecmp_exit_spec exit_spec;
+    uint32_t hash_alg;          /* OVS_HASH_ALG_* or ECMP_NO_HASH. */
+    uint32_t hash_basis;
+    uint32_t skb_priority;      /* Final value. */
+    uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
+    uint8_t verdict;            /* One of ECMP_VERDICT_*. */
+    uint8_t blocker;
+};
+BUILD_ASSERT_DECL(sizeof(struct ecmp_action) == 96);
+
+void ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
+                         bool tagged, struct ecmp_context *,
+                         struct ecmp_action *);
+void ecmp_action_block(struct ecmp_action *, int blocker);
+const char *ecmp_blocker_name(int blocker);
+
+static inline ALWAYS_INLINE void
+ecmp_action_apply(const struct ecmp_action *action, union ecmp_fields *f)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(f->v); i++) {
+        f->v[i] = (f->v[i] & action->keep.v[i]) | action->set.v[i];
+    }
+}
+
+static inline ALWAYS_INLINE void
+ecmp_rewrite_ipv4(struct ip_header *ip, const union ecmp_fields *f)
+{
+    uint16_t old_ttl_proto, new_ttl_proto;
+    uint32_t sum;
+
+    memcpy(&old_ttl_proto, &ip->ip_ttl, sizeof old_ttl_proto);
+    memcpy(&new_ttl_proto, &f->nw_ttl, sizeof new_ttl_proto);
+
+    /* RFC 1624, equation 3. */
+    sum = (uint16_t) ~(OVS_FORCE uint16_t) ip->ip_csum;
+    sum += (uint16_t) ~old_ttl_proto + new_ttl_proto;
+    if (OVS_UNLIKELY(ip->ip_tos != f->nw_tos)) {
+        sum += (uint16_t) ~(OVS_FORCE uint16_t) htons(ip->ip_tos);
+        sum += (OVS_FORCE uint16_t) htons(f->nw_tos);
+        ip->ip_tos = f->nw_tos;
+    }
+    sum += (sum << 16) | (sum >> 16);
+
+    ip->ip_csum = (OVS_FORCE ovs_be16) (~sum >> 16);
+    ip->ip_ttl = f->nw_ttl;
+}
+
+static inline ALWAYS_INLINE void
+ecmp_rewrite_ipv6(struct ovs_16aligned_ip6_hdr *ip, const union ecmp_fields *f)
+{
+    ovs_be16 first = ip->ip6_flow.hi;
+
+    ip->ip6_flow.hi = (first & htons(0xf00f)) | htons(f->nw_tos << 4);
+    ip->ip6_hlim = f->nw_ttl;
+}
+
+/* Makes 'packet', which ecmp_parse() described as 'frame', carry 'f'. */
+static inline ALWAYS_INLINE void
+ecmp_rewrite(struct dp_packet *packet, const struct ecmp_frame *frame,
+             const union ecmp_fields *f, bool ipv6)
+{
+    uint8_t *l2 = frame->l3 - ETH_HEADER_LEN;
+    bool tagged = ecmp_fields_tagged(f);
+
+    if (ipv6) {
+        ecmp_rewrite_ipv6(ALIGNED_CAST(void *, frame->l3), f);
+    } else {
+        ecmp_rewrite_ipv4(ALIGNED_CAST(void *, frame->l3), f);
+    }
+
+    if (tagged != frame->tagged) {
+        if (tagged) {
+            /* This may move the data of a packet that is not an mbuf. */
+            l2 = dp_packet_push_uninit(packet, VLAN_HEADER_LEN);
+            l2 += VLAN_HEADER_LEN;
+        } else {
+            dp_packet_pull(packet, VLAN_HEADER_LEN);
+        }
+    }
+    if (tagged) {
+        struct vlan_eth_header *eth;
+
+        l2 -= VLAN_HEADER_LEN;
+        eth = ALIGNED_CAST(void *, l2);
+        eth->veth_type = htons(ETH_TYPE_VLAN_8021Q);
+        eth->veth_tci = (f->vlan_tci & htons(~VLAN_CFI))
+                        | (f->tcp_flags & htons(ECMP_DEI));
+    }
+    memcpy(l2, &f->dl_dst, 2 * ETH_ADDR_LEN);
+}
+
+#endif /* dpif-netdev-ecmp-action.h */

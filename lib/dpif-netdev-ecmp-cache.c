@@ -1,0 +1,533 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "dpif-netdev-ecmp-cache.h"
+
+#include <sys/mman.h>
+
+#include "coverage.h"
+#include "hash.h"
+#include "random.h"
+#include "spillway-compat.h"
+
+COVERAGE_DEFINE(ecmp_node_learn);
+COVERAGE_DEFINE(ecmp_node_retire);
+
+#define NODE_BYTES (sizeof(struct ecmp_node) + sizeof(struct ecmp_node_rest))
+#define HUGE_PAGE_BYTES (2u << 20)
+
+/* Shared objects. */
+
+/* Follows an object that is identified by its first 'id_size' bytes.  The
+ * object comes first so that it starts a cache line. */
+struct shared {
+    struct hmap_node node;
+    void *object;
+    uint32_t id_size;
+    uint32_t n_refs;
+};
+
+static struct shared *
+shared_from_object(const void *object, size_t size)
+{
+    return ALIGNED_CAST(struct shared *, (char *) object + size);
+}
+
+/* Returns a reference on the 'size'-byte object that starts with the 'id_size'
+ * bytes in 'id'.  In a new object the remaining bytes are zero. */
+static void *
+shared_ref(struct ecmp_cache *cache, const void *id, size_t id_size,
+           size_t size)
+{
+    uint32_t hash = hash_bytes(id, id_size, 0);
+    struct shared *shared;
+    void *object;
+
+    HMAP_FOR_EACH_WITH_HASH (shared, node, hash, &cache->shared) {
+        if (shared->id_size == id_size
+            && !memcmp(shared->object, id, id_size)) {
+            shared->n_refs++;
+            return shared->object;
+        }
+    }
+
+    object = xzalloc_cacheline(size + sizeof *shared);
+    memcpy(object, id, id_size);
+    shared = shared_from_object(object, size);
+    shared->object = object;
+    shared->id_size = id_size;
+    shared->n_refs = 1;
+    hmap_insert(&cache->shared, &shared->node, hash);
+    cache->n_bytes += size + sizeof *shared;
+    return object;
+}
+
+static void
+shared_unref(struct ecmp_cache *cache, const void *object, size_t size)
+{
+    struct shared *shared = shared_from_object(object, size);
+
+    if (!--shared->n_refs) {
+        hmap_remove(&cache->shared, &shared->node);
+        cache->n_bytes -= size + sizeof *shared;
+        free_cacheline(shared->object);
+    }
+}
+
+/* Tables. */
+
+static void
+table_put(struct ecmp_table *table, struct ecmp_bucket bucket)
+{
+    uint32_t i = bucket.hash;
+
+    while (table->buckets[i & table->bucket_mask].node != ECMP_NO_NODE) {
+        i++;
+    }
+    table->buckets[i & table->bucket_mask] = bucket;
+}
+
+/* Gives 'table' 'n' buckets, which is 0 or a power of 2. */
+static void
+table_resize(struct ecmp_cache *cache, struct ecmp_table *table, uint32_t n)
+{
+    struct ecmp_bucket *old = table->buckets;
+    uint32_t n_old = old ? table->bucket_mask + 1 : 0;
+
+    table->buckets = n ? xcalloc(n, sizeof *table->buckets) : NULL;
+    table->bucket_mask = n - 1;
+    for (uint32_t i = 0; n && i < n_old; i++) {
+        if (old[i].node != ECMP_NO_NODE) {
+            table_put(table, old[i]);
+        }
+    }
+    free(old);
+    cache->n_bytes += n * sizeof *old;
+    cache->n_bytes -= n_old * sizeof *old;
+}
+
+static void
+table_insert(struct ecmp_cache *cache, struct ecmp_table *table,
+             uint32_t hash, uint32_t node)
+{
+    if (!table->buckets) {
+        table_resize(cache, table, 8);
+    } else if (table->n_nodes * 4 > table->bucket_mask) {
+        table_resize(cache, table, (table->bucket_mask + 1) * 2);
+    }
+    table_put(table, (struct ecmp_bucket) { .hash = hash, .node = node });
+    table->n_nodes++;
+}
+
+static void
+table_remove(struct ecmp_cache *cache, struct ecmp_table *table,
+             uint32_t hash, uint32_t node)
+{
+    const uint32_t mask = table->bucket_mask;
+    struct ecmp_bucket *buckets = table->buckets;
+    uint32_t i = hash;
+
+    while (buckets[i & mask].node != node) {
+        i++;
+    }
+    memset(&buckets[i & mask], 0, sizeof *buckets);
+
+    /* The rest of the run may have been reachable only across the gap. */
+    while (buckets[++i & mask].node != ECMP_NO_NODE) {
+        struct ecmp_bucket moved = buckets[i & mask];
+
+        memset(&buckets[i & mask], 0, sizeof *buckets);
+        table_put(table, moved);
+    }
+
+    if (!--table->n_nodes) {
+        table_resize(cache, table, 0);
+    } else if (table->n_nodes * 32 <= mask) {
+        table_resize(cache, table, (mask + 1) / 2);
+    }
+}
+
+/* Stages. */
+
+struct ecmp_stage *
+ecmp_stage_ref(struct ecmp_cache *cache, const struct ecmp_context *context)
+{
+    uint32_t hash = hash_bytes(context, sizeof *context, 0);
+    struct ecmp_stage *stage;
+
+    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash, &cache->stages) {
+        if (!memcmp(&stage->context, context, sizeof *context)) {
+            stage->n_refs++;
+            return stage;
+        }
+    }
+
+    stage = xzalloc_cacheline(sizeof *stage);
+    stage->slots = stage->inline_slots;
+    stage->n_refs = 1;
+    stage->context = *context;
+    hmap_insert(&cache->stages, &stage->hmap_node, hash);
+    cache->n_bytes += sizeof *stage;
+    return stage;
+}
+
+/* Makes the slots of 'stage' tell apart the hash bits in 'mask', and no
+ * others.  This forgets every guess. */
+static void
+stage_set_slots(struct ecmp_cache *cache, struct ecmp_stage *stage,
+                uint8_t mask)
+{
+    const size_t size = (UINT8_MAX + 1) * sizeof *stage->slots;
+
+    if (stage->slots != stage->inline_slots) {
+        free(stage->slots);
+        cache->n_bytes -= size;
+    }
+    if (mask < ECMP_INLINE_SLOTS) {
+        stage->slots = stage->inline_slots;
+        memset(stage->inline_slots, 0, sizeof stage->inline_slots);
+    } else {
+        stage->slots = xzalloc(size);
+        cache->n_bytes += size;
+    }
+    stage->slot_mask = mask;
+}
+
+void
+ecmp_stage_unref(struct ecmp_cache *cache, struct ecmp_stage *stage)
+{
+    if (stage && !--stage->n_refs) {
+        stage_set_slots(cache, stage, 0);
+        hmap_remove(&cache->stages, &stage->hmap_node);
+        cache->n_bytes -= sizeof *stage;
+        free(stage->tables);
+        free_cacheline(stage);
+    }
+}
+
+static struct ecmp_table *
+stage_find_table(const struct ecmp_stage *stage, const struct ecmp_key *mask)
+{
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        if (stage->tables[i].mask == mask) {
+            return &stage->tables[i];
+        }
+    }
+    return NULL;
+}
+
+static void
+stage_fit_slots(struct ecmp_cache *cache, struct ecmp_stage *stage)
+{
+    uint8_t mask = 0;
+
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        mask |= stage->tables[i].mask->f.dp_hash;
+    }
+    if (mask != stage->slot_mask) {
+        stage_set_slots(cache, stage, mask);
+    }
+}
+
+static void
+stage_insert(struct ecmp_cache *cache, struct ecmp_stage *stage,
+             uint32_t index)
+{
+    const struct ecmp_key *mask = cache->nodes[index].mask;
+    struct ecmp_table *table = stage_find_table(stage, mask);
+
+    if (!table) {
+        stage->tables = xrealloc(stage->tables,
+                                 (stage->n_tables + 1) * sizeof *table);
+        table = &stage->tables[stage->n_tables++];
+        *table = (struct ecmp_table) { .mask = mask };
+        cache->n_bytes += sizeof *table;
+        stage_fit_slots(cache, stage);
+    }
+    table_insert(cache, table, cache->rests[index].hash, index);
+    stage->n_refs++;
+}
+
+static void
+stage_remove(struct ecmp_cache *cache, struct ecmp_stage *stage,
+             uint32_t index)
+{
+    struct ecmp_table *table;
+
+    for (size_t i = 0; i <= stage->slot_mask; i++) {
+        if (stage->slots[i] == index) {
+            stage->slots[i] = ECMP_NO_NODE;
+        }
+    }
+
+    table = stage_find_table(stage, cache->nodes[index].mask);
+    ovs_assert(table);
+    table_remove(cache, table, cache->rests[index].hash, index);
+    if (!table->n_nodes) {
+        *table = stage->tables[--stage->n_tables];
+        cache->n_bytes -= sizeof *table;
+        stage_fit_slots(cache, stage);
+    }
+    ecmp_stage_unref(cache, stage);
+}
+
+static int
+compare_tables(const void *a_, const void *b_)
+{
+    const struct ecmp_table *a = a_;
+    const struct ecmp_table *b = b_;
+
+    return (a->n_hits < b->n_hits) - (a->n_hits > b->n_hits);
+}
+
+/* Puts first the tables of 'stage' that had most hits since the last call. */
+void
+ecmp_stage_sort(struct ecmp_stage *stage)
+{
+    if (stage->n_tables > 1) {
+        qsort(stage->tables, stage->n_tables, sizeof *stage->tables,
+              compare_tables);
+    }
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        stage->tables[i].n_hits = 0;
+    }
+}
+
+/* Returns the node in 'stage' that 'key' matches, or ECMP_NO_NODE. */
+uint32_t
+ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
+                  const struct ecmp_key *key)
+{
+    bool ipv6 = stage->context.ipv6;
+
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        const struct ecmp_table *table = &stage->tables[i];
+        uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);
+
+        for (uint32_t j = hash; ; j++) {
+            struct ecmp_bucket b = table->buckets[j & table->bucket_mask];
+
+            if (b.node == ECMP_NO_NODE) {
+                break;
+            }
+            if (b.hash == hash
+                && ecmp_node_matches(cache, b.node, key, ipv6)) {
+                stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
+                return b.node;
+            }
+        }
+    }
+    return ECMP_NO_NODE;
+}
+
+/* Nodes. */
+
+static struct dp_netdev_flow *
+find_megaflow(struct dp_netdev_pmd_thread *pmd,
+              const struct ecmp_context *context, const struct ecmp_key *key)
+{
+    struct netdev_flow_key flow_key;
+    struct flow flow;
+
+    ecmp_key_to_flow(key, context->ipv6, &flow);
+    flow.in_port.odp_port = context->in_port;
+    flow.recirc_id = context->recirc_id;
+    flow.skb_priority = context->skb_priority;
+    flow.pkt_mark = context->pkt_mark;
+
+    miniflow_map_init(&flow_key.mf, &flow);
+    miniflow_init(&flow_key.mf, &flow);
+    return spillway_megaflow_lookup(pmd, context->in_port, &flow_key);
+}
+
+static const struct ecmp_action *
+action_ref(struct ecmp_cache *cache, struct ecmp_action *action)
+{
+    if (action->verdict == ECMP_VERDICT_EXIT) {
+        action->exit = shared_ref(cache, &action->exit_spec,
+                                  sizeof action->exit_spec,
+                                  sizeof *action->exit);
+    }
+    return shared_ref(cache, action, sizeof *action, sizeof *action);
+}
+
+/* Compiles the megaflow that a packet with 'key' meets in 'stage'.  Returns
+ * the new node, or ECMP_NO_NODE if the datapath has no such megaflow.  The
+ * cache must not be full. */
+uint32_t
+ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
+                 const struct ecmp_key *key)
+{
+    struct ecmp_context context = stage->context;
+    const struct dp_netdev_actions *actions;
+    struct dp_netdev_flow *flow;
+    struct ecmp_node_rest *rest;
+    struct ecmp_action action;
+    struct ecmp_node *node;
+    struct ecmp_key mask;
+    struct flow masks;
+    uint32_t index;
+
+    flow = find_megaflow(cache->pmd, &context, key);
+    if (!flow) {
+        return ECMP_NO_NODE;
+    }
+
+    /* What the actions compile to depends on whether there is a tag. */
+    miniflow_expand(&flow->cr.mask->mf, &masks);
+    masks.vlans[0].tci |= htons(VLAN_CFI);
+    ecmp_key_from_flow(&mask, &masks, context.ipv6);
+
+    actions = spillway_megaflow_actions(flow);
+    ecmp_action_compile(actions->actions, actions->size,
+                        ecmp_fields_tagged(&key->f), &context, &action);
+    if (masks.dp_hash > UINT8_MAX) {
+        ecmp_action_block(&action, ECMP_BLOCKER_WIDE_HASH);
+    }
+
+    if (cache->free != ECMP_NO_NODE) {
+        index = cache->free;
+        cache->free = cache->rests[index].link;
+    } else {
+        index = cache->end++;
+    }
+    cache->n_nodes++;
+    cache->n_bytes += NODE_BYTES;
+
+    node = &cache->nodes[index];
+    rest = &cache->rests[index];
+    for (size_t i = 0; i < ARRAY_SIZE(mask.f.v); i++) {
+        node->value.v[i] = key->f.v[i] & mask.f.v[i];
+        rest->value.v[i] = context.ipv6 ? key->a6.v[i] & mask.a6.v[i]
+                                        : mask.a6.v[i];
+    }
+    node->mask = shared_ref(cache, &mask, sizeof mask, sizeof mask);
+    node->action = action_ref(cache, &action);
+    node->next = (action.verdict == ECMP_VERDICT_RECIRC
+                  ? ecmp_stage_ref(cache, &context) : NULL);
+    node->flow = flow;
+
+    rest->stage = stage;
+    rest->hash = ecmp_table_hash(cache, key, &mask, context.ipv6);
+    rest->retired = false;
+    rest->link = flow->ecmp_nodes;
+    flow->ecmp_nodes = index;
+
+    stage_insert(cache, stage, index);
+    COVERAGE_INC(ecmp_node_learn);
+    return index;
+}
+
+static void
+node_free(struct ecmp_cache *cache, uint32_t index)
+{
+    struct ecmp_node_rest *rest = &cache->rests[index];
+    struct ecmp_node *node = &cache->nodes[index];
+
+    stage_remove(cache, rest->stage, index);
+    ecmp_stage_unref(cache, node->next);
+    if (node->action->exit) {
+        shared_unref(cache, node->action->exit, sizeof *node->action->exit);
+    }
+    shared_unref(cache, node->action, sizeof *node->action);
+    shared_unref(cache, node->mask, sizeof *node->mask);
+
+    rest->stage = NULL;
+    rest->link = cache->free;
+    cache->free = index;
+    cache->n_nodes--;
+    cache->n_bytes -= NODE_BYTES;
+}
+
+/* Withdraws the nodes of 'flow'.  Call this before the change to 'flow' is
+ * visible. */
+void
+ecmp_cache_retire(struct ecmp_cache *cache, struct dp_netdev_flow *flow)
+{
+    while (flow->ecmp_nodes != ECMP_NO_NODE) {
+        uint32_t index = flow->ecmp_nodes;
+        struct ecmp_node_rest *rest = &cache->rests[index];
+
+        flow->ecmp_nodes = rest->link;
+        rest->link = cache->retired;
+        rest->retired = true;
+        cache->retired = index;
+        atomic_store_relaxed(&cache->stale, true);
+        COVERAGE_INC(ecmp_node_retire);
+    }
+}
+
+/* Frees some retired nodes, few enough that receive queues do not overflow
+ * meanwhile.  Returns true if none is left. */
+bool
+ecmp_cache_reclaim(struct ecmp_cache *cache)
+{
+    for (int i = 0; i < 64 && cache->retired != ECMP_NO_NODE; i++) {
+        uint32_t index = cache->retired;
+
+        cache->retired = cache->rests[index].link;
+        node_free(cache, index);
+    }
+    atomic_store_relaxed(&cache->stale, cache->retired != ECMP_NO_NODE);
+    return cache->retired == ECMP_NO_NODE;
+}
+
+/* Returns memory that costs nothing until it is touched, and then few TLB
+ * entries. */
+static void *
+reserve(size_t size)
+{
+    void *p = xmalloc_size_align(size, HUGE_PAGE_BYTES);
+
+    ignore(madvise(p, size, MADV_HUGEPAGE));
+    return p;
+}
+
+struct ecmp_cache *
+ecmp_cache_create(struct dp_netdev_pmd_thread *pmd)
+{
+    static const struct ecmp_key no_mask;
+    struct ecmp_cache *cache = xzalloc(sizeof *cache);
+
+    cache->nodes = reserve(ECMP_MAX_NODES * sizeof *cache->nodes);
+    cache->rests = reserve(ECMP_MAX_NODES * sizeof *cache->rests);
+    cache->nodes[ECMP_NO_NODE] = (struct ecmp_node) {
+        .value.u64[0] = 1,
+        .mask = &no_mask,
+    };
+    memset(&cache->rests[ECMP_NO_NODE], 0, sizeof *cache->rests);
+    cache->end = ECMP_NO_NODE + 1;
+
+    random_bytes(cache->secret, sizeof cache->secret);
+    atomic_init(&cache->stale, false);
+    cache->pmd = pmd;
+    hmap_init(&cache->stages);
+    hmap_init(&cache->shared);
+    return cache;
+}
+
+/* The caller must first release its references on stages. */
+void
+ecmp_cache_destroy(struct ecmp_cache *cache)
+{
+    if (!cache) {
+        return;
+    }
+
+    for (uint32_t i = 0; i < cache->end; i++) {
+        if (cache->rests[i].stage) {
+            if (!cache->rests[i].retired) {
+                cache->nodes[i].flow->ecmp_nodes = ECMP_NO_NODE;
+            }
+            node_free(cache, i);
+        }
+    }
+    ovs_assert(!cache->n_bytes);
+
+    hmap_destroy(&cache->stages);
+    hmap_destroy(&cache->shared);
+    free_size_align(cache->nodes);
+    free_size_align(cache->rests);
+    free(cache);
+}

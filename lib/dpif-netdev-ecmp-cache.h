@@ -1,0 +1,236 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_ECMP_CACHE_H
+#define DPIF_NETDEV_ECMP_CACHE_H 1
+
+/* One PMD's compiled megaflows.
+ *
+ *
+ * Structure
+ * =========
+ *
+ * A "node" is one megaflow in one cache line: its match, projected onto
+ * 'struct ecmp_key', and its compiled actions.  A "stage" holds the nodes that
+ * a packet can meet in one pass, that is, those of one 'struct ecmp_context',
+ * in a hash table for each mask.  A node that recirculates points to the next
+ * stage, so a route, a select group and a bond form a graph that is no larger
+ * than the megaflows themselves.
+ *
+ * A stage whose nodes match on dp_hash also remembers the node that it last
+ * found for each hash value.  That "slot" is only a guess, which the packet is
+ * compared with, so a slot may stand for any number of nodes, and groups of
+ * different widths may share a stage.
+ *
+ * Masks, actions and exits are shared among the nodes that use them.
+ *
+ *
+ * Thread-safety
+ * =============
+ *
+ * The owner is the PMD thread, or for the non-PMD instance the holder of the
+ * datapath's 'non_pmd_mutex'.  Only the owner changes the graph, and only
+ * while holding the PMD's 'flow_mutex'.  The owner reads it without a lock,
+ * other threads with 'flow_mutex'.  Slots, hit counts and exit batches are
+ * the owner's alone.
+ *
+ * A thread that is about to modify or remove a megaflow, for which it holds
+ * 'flow_mutex' anyway, calls ecmp_cache_retire().  That moves the megaflow's
+ * nodes to a list and raises 'stale'.  The owner tests 'stale' before each
+ * batch and uses no node until it has freed those on the list.  A change thus
+ * takes effect with the next batch, as in stock.  Nodes need no reference on
+ * their megaflows: a megaflow is freed only after the owner has quiesced,
+ * which happens between batches and orders the owner after the store to
+ * 'stale'. */
+
+#include "dpif-netdev-ecmp-action.h"
+#include "openvswitch/hmap.h"
+#include "ovs-atomic.h"
+
+struct dp_netdev_flow;
+struct dp_netdev_pmd_thread;
+
+/* A cache stops learning when it reaches either limit. */
+#define ECMP_MAX_NODES (1u << 18)
+#define ECMP_MAX_BYTES (96u << 20)
+
+/* Index of a node that matches nothing. */
+#define ECMP_NO_NODE 0
+
+struct ecmp_node {
+    union ecmp_fields value;    /* Already masked. */
+    const struct ecmp_key *mask;
+    const struct ecmp_action *action;
+    struct ecmp_stage *next;    /* For ECMP_VERDICT_RECIRC. */
+    struct dp_netdev_flow *flow;
+};
+BUILD_ASSERT_DECL(sizeof(struct ecmp_node) == 64);
+
+/* The rest of a node, which IPv4 lookups do not touch. */
+struct ecmp_node_rest {
+    union ecmp_addrs6 value;
+    struct ecmp_stage *stage;   /* Null in a free node. */
+    uint32_t hash;
+    uint32_t link;              /* Next node of the same megaflow, or on the
+                                 * retired list, or on the free list. */
+    bool retired;               /* If true, 'flow' may dangle. */
+};
+
+struct ecmp_bucket {
+    uint32_t hash;
+    uint32_t node;
+};
+
+/* Open addressing with linear probing, at most a quarter full. */
+struct ecmp_table {
+    const struct ecmp_key *mask;
+    struct ecmp_bucket *buckets;
+    uint32_t bucket_mask;
+    uint32_t n_nodes;
+    uint64_t n_hits;            /* Since the stage's tables were sorted. */
+};
+
+#define ECMP_INLINE_SLOTS 16
+
+struct ecmp_stage {
+    uint32_t *slots;            /* Node indexes. */
+    struct ecmp_table *tables;  /* Busiest first. */
+    uint32_t n_tables;
+    uint32_t slot_mask;         /* 0 if no node matches on dp_hash. */
+
+    uint32_t n_refs;            /* Nodes in it, and pointers to it. */
+    struct ecmp_context context;
+    struct hmap_node hmap_node;
+
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t inline_slots[ECMP_INLINE_SLOTS];
+};
+
+/* Collects the packets of one batch that end with the same action. */
+struct ecmp_exit {
+    struct ecmp_exit_spec spec;
+    struct dp_packet_batch batch;
+};
+
+struct ecmp_cache {
+    struct ecmp_node *nodes;        /* ECMP_MAX_NODES, touched on demand. */
+    struct ecmp_node_rest *rests;   /* Parallel to 'nodes'. */
+    uint64_t secret[8];             /* Keys the tables' hash function. */
+    atomic_bool stale;              /* Whether 'retired' has any node. */
+
+    struct dp_netdev_pmd_thread *pmd;
+    struct hmap stages;
+    struct hmap shared;             /* Masks, actions and exits. */
+    uint32_t n_nodes;               /* In use or retired. */
+    uint32_t end;                   /* First index that was never used. */
+    uint32_t free;
+    uint32_t retired;
+    size_t n_bytes;
+};
+
+/* All of these require the PMD's 'flow_mutex'. */
+struct ecmp_cache *ecmp_cache_create(struct dp_netdev_pmd_thread *);
+void ecmp_cache_destroy(struct ecmp_cache *);
+void ecmp_cache_retire(struct ecmp_cache *, struct dp_netdev_flow *);
+bool ecmp_cache_reclaim(struct ecmp_cache *);
+uint32_t ecmp_cache_learn(struct ecmp_cache *, struct ecmp_stage *,
+                          const struct ecmp_key *);
+struct ecmp_stage *ecmp_stage_ref(struct ecmp_cache *,
+                                  const struct ecmp_context *);
+void ecmp_stage_unref(struct ecmp_cache *, struct ecmp_stage *);
+void ecmp_stage_sort(struct ecmp_stage *);
+
+/* For the owner. */
+uint32_t ecmp_stage_search(const struct ecmp_cache *, struct ecmp_stage *,
+                           const struct ecmp_key *);
+
+static inline bool
+ecmp_cache_is_full(const struct ecmp_cache *cache)
+{
+    return (cache->n_nodes >= ECMP_MAX_NODES - 1
+            || cache->n_bytes >= ECMP_MAX_BYTES);
+}
+
+static inline bool
+ecmp_cache_is_stale(struct ecmp_cache *cache)
+{
+    bool stale;
+
+    atomic_read_relaxed(&cache->stale, &stale);
+    return stale;
+}
+
+/* Folds the 128-bit product of two masked, keyed words. */
+static inline ALWAYS_INLINE uint64_t
+ecmp_mix(const uint64_t words[2], const uint64_t mask[2],
+         const uint64_t secret[2])
+{
+    unsigned __int128 product = (words[0] & mask[0]) ^ secret[0];
+
+    product *= (words[1] & mask[1]) ^ secret[1];
+    return (uint64_t) product ^ (uint64_t) (product >> 64);
+}
+
+static inline ALWAYS_INLINE uint32_t
+ecmp_table_hash(const struct ecmp_cache *cache, const struct ecmp_key *key,
+                const struct ecmp_key *mask, bool ipv6)
+{
+    const uint64_t *secret = cache->secret;
+    uint64_t hash;
+
+    hash = ecmp_mix(&key->f.u64[0], &mask->f.u64[0], &secret[0])
+           ^ ecmp_mix(&key->f.u64[2], &mask->f.u64[2], &secret[2]);
+    if (ipv6) {
+        hash ^= ecmp_mix(&key->a6.u64[0], &mask->a6.u64[0], &secret[4])
+                ^ ecmp_mix(&key->a6.u64[2], &mask->a6.u64[2], &secret[6]);
+    }
+    return hash ^ (hash >> 32);
+}
+
+static inline ALWAYS_INLINE bool
+ecmp_node_matches(const struct ecmp_cache *cache, uint32_t index,
+                  const struct ecmp_key *key, bool ipv6)
+{
+    const struct ecmp_node *node = &cache->nodes[index];
+    const struct ecmp_key *mask = node->mask;
+    ecmp_vector diff = { 0, 0 };
+
+    for (size_t i = 0; i < ARRAY_SIZE(key->f.v); i++) {
+        diff |= (key->f.v[i] & mask->f.v[i]) ^ node->value.v[i];
+        if (ipv6) {
+            diff |= (key->a6.v[i] & mask->a6.v[i])
+                    ^ cache->rests[index].value.v[i];
+        }
+    }
+    return !(diff[0] | diff[1]);
+}
+
+/* Returns the node that 'key' probably matches in 'stage', without touching
+ * that node.  If the guess is wrong, ecmp_stage_search() has the answer. */
+static inline ALWAYS_INLINE uint32_t
+ecmp_stage_guess(const struct ecmp_cache *cache, struct ecmp_stage *stage,
+                 const struct ecmp_key *key, bool ipv6)
+{
+    if (stage->slot_mask) {
+        return stage->slots[key->f.dp_hash & stage->slot_mask];
+    }
+
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        struct ecmp_table *table = &stage->tables[i];
+        uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);
+
+        for (uint32_t j = hash; ; j++) {
+            const struct ecmp_bucket *b;
+
+            b = &table->buckets[j & table->bucket_mask];
+            if (OVS_LIKELY(b->hash == hash)) {
+                table->n_hits++;
+                return b->node;
+            } else if (b->node == ECMP_NO_NODE) {
+                break;
+            }
+        }
+    }
+    return ECMP_NO_NODE;
+}
+
+#endif /* dpif-netdev-ecmp-cache.h */

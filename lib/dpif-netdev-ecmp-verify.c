@@ -1,0 +1,173 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* ecmp-fastpath=verify.
+ *
+ * Runs a copy of a packet through the stock parser, classifier and action
+ * executor.  Only the actions that need the datapath are replaced, so that the
+ * copy is neither sent nor counted. */
+
+#include <config.h>
+#include "dpif-netdev-ecmp-verify.h"
+
+#include "coverage.h"
+#include "dpif-netdev-ecmp-cache.h"
+#include "dpif-netdev-ecmp.h"
+#include "netlink.h"
+#include "odp-execute.h"
+#include "openvswitch/dynamic-string.h"
+#include "openvswitch/vlog.h"
+
+VLOG_DEFINE_THIS_MODULE(dpif_netdev_ecmp);
+
+COVERAGE_DEFINE(ecmp_verify_difference);
+
+struct shadow {
+    struct dp_netdev_pmd_thread *pmd;
+    const struct ecmp_outcome *expected;
+    int n_passes;
+    int n_exits;
+    const char *difference;     /* The first one found, if any. */
+};
+
+static void shadow_pass(struct shadow *, struct dp_packet *);
+
+static void
+require(struct shadow *s, bool condition, const char *difference)
+{
+    if (!condition && !s->difference) {
+        s->difference = difference;
+    }
+}
+
+static void
+shadow_exit(struct shadow *s, const struct dp_packet *packet,
+            const struct nlattr *a)
+{
+    const struct dp_packet *sent = s->expected->packet;
+    int type = nl_attr_type(a);
+
+    s->n_exits++;
+    require(s, type == s->expected->exit.type
+               && nl_attr_get_u32(a) == s->expected->exit.arg, "exit");
+    require(s, dp_packet_equal(packet, sent) && !packet->cutlen, "contents");
+    require(s, packet->md.skb_priority == sent->md.skb_priority, "priority");
+    if (type == OVS_ACTION_ATTR_LB_OUTPUT || dp_packet_rss_valid(sent)) {
+        require(s, dp_packet_get_rss_hash(packet)
+                   == dp_packet_get_rss_hash(sent), "RSS hash");
+    }
+}
+
+static void
+shadow_execute_cb(void *s_, struct dp_packet_batch *batch,
+                  const struct nlattr *a, bool should_steal)
+{
+    struct dp_packet *packet = batch->packets[0];
+    int type = nl_attr_type(a);
+    struct shadow *s = s_;
+
+    if (type == OVS_ACTION_ATTR_RECIRC) {
+        packet->md.recirc_id = nl_attr_get_u32(a);
+        shadow_pass(s, packet);
+    } else {
+        shadow_exit(s, packet, a);
+    }
+    dp_packet_delete_batch(batch, should_steal);
+}
+
+static void
+shadow_pass(struct shadow *s, struct dp_packet *packet)
+{
+    odp_port_t in_port = packet->md.in_port.odp_port;
+    const struct dp_netdev_actions *actions;
+    const struct ecmp_pass *pass;
+    struct dp_packet_batch batch;
+    struct netdev_flow_key key;
+
+    require(s, s->n_passes < s->expected->n_passes, "number of passes");
+    if (s->difference) {
+        return;
+    }
+    pass = &s->expected->passes[s->n_passes++];
+
+    miniflow_extract(packet, &key.mf);
+    dpif_netdev_packet_get_rss_hash_orig_pkt(packet, &key.mf);
+
+    /* Megaflows can overlap until they are revalidated.  Stock then uses
+     * whichever one its caches hold, so any megaflow that matches is right. */
+    require(s, spillway_megaflow_lookup(s->pmd, in_port, &key) == pass->flow
+               || (pass->flow->flow.in_port.odp_port == in_port
+                   && dpcls_rule_matches_key(&pass->flow->cr, &key)),
+            "megaflow");
+    require(s, !pass->flow->dead, "dead megaflow");
+    require(s, dp_packet_size(packet) == pass->size, "byte count");
+    require(s, miniflow_get_tcp_flags(&key.mf) == pass->tcp_flags,
+            "TCP flags");
+    if (s->difference) {
+        return;
+    }
+
+    actions = spillway_megaflow_actions(pass->flow);
+    if (actions->size
+        && nl_attr_type(actions->actions) == OVS_ACTION_ATTR_DROP) {
+        /* The executor would count the drop a second time. */
+        shadow_exit(s, packet, actions->actions);
+    } else {
+        dp_packet_batch_init_packet(&batch, packet);
+        odp_execute_actions(s, &batch, false, actions->actions, actions->size,
+                            shadow_execute_cb);
+    }
+}
+
+static void
+log_difference(const struct shadow *s, const struct dp_packet *original)
+{
+    static struct vlog_rate_limit rl = VLOG_RATE_LIMIT_INIT(1, 5);
+    struct ds ds = DS_EMPTY_INITIALIZER;
+
+    if (!VLOG_DROP_WARN(&rl)) {
+        ds_put_hex_dump(&ds, dp_packet_data(original),
+                        MIN(dp_packet_size(original), 96), 0, false);
+        VLOG_WARN("fast path differs from stock path in %s, at pass %d, for "
+                  "this packet from datapath port %"PRIu32":\n%s",
+                  s->difference, s->n_passes,
+                  odp_to_u32(original->md.in_port.odp_port), ds_cstr(&ds));
+        ds_destroy(&ds);
+    }
+}
+
+/* Counts a difference unless the stock path does with 'original', received on
+ * 'in_port', just what 'outcome' says that the fast path did. */
+void
+ecmp_verify(struct ecmp *ecmp, struct dp_packet *original, odp_port_t in_port,
+            const struct ecmp_outcome *outcome)
+{
+    struct shadow s = { .pmd = ecmp->pmd, .expected = outcome };
+    struct dp_packet *copy;
+
+    pkt_metadata_init(&original->md, in_port);
+    copy = dp_packet_clone(original);
+    shadow_pass(&s, copy);
+    dp_packet_delete(copy);
+
+    require(&s, s.n_passes == outcome->n_passes, "number of passes");
+    require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)
+                || outcome->exit.type == OVS_ACTION_ATTR_DROP, "exit");
+
+    if (s.difference) {
+        bool raced;
+
+        /* If a megaflow changed during this batch, the two paths may have seen
+         * different tables, and each may be right. */
+        ovs_mutex_lock(&ecmp->pmd->flow_mutex);
+        raced = ecmp_cache_is_stale(ecmp->cache);
+        ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+        if (raced) {
+            return;
+        }
+        COVERAGE_INC(ecmp_verify_difference);
+        spillway_counter_add(&ecmp->stats.differences, 1);
+        log_difference(&s, original);
+    }
+    spillway_counter_add(&ecmp->stats.verified, 1);
+}

@@ -1,0 +1,30 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_ECMP_VERIFY_H
+#define DPIF_NETDEV_ECMP_VERIFY_H 1
+
+#include "dpif-netdev-ecmp-action.h"
+#include "spillway-compat.h"
+
+struct ecmp;
+
+/* A megaflow that a packet went through, and what it was credited with. */
+struct ecmp_pass {
+    const struct dp_netdev_flow *flow;
+    uint32_t size;
+    uint16_t tcp_flags;
+};
+
+/* What the fast path did with a packet. */
+struct ecmp_outcome {
+    const struct dp_packet *packet;     /* As it is about to be sent. */
+    struct ecmp_exit_spec exit;
+    struct ecmp_pass passes[SPILLWAY_MAX_PASSES];
+    int n_passes;
+};
+
+void ecmp_verify(struct ecmp *, struct dp_packet *original, odp_port_t in_port,
+                 const struct ecmp_outcome *);
+
+#endif /* dpif-netdev-ecmp-verify.h */

@@ -1,0 +1,63 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_ECMP_H
+#define DPIF_NETDEV_ECMP_H 1
+
+/* The ECMP fast path of one PMD.  dpif-netdev-ecmp-cache.h gives the locking
+ * rules and says who the "owner" is. */
+
+#include "dpif-netdev-ecmp-action.h"
+#include "openvswitch/hmap.h"
+#include "spillway-counter.h"
+
+struct dp_netdev_flow;
+struct dp_netdev_pmd_thread;
+
+enum ecmp_mode {
+    ECMP_OFF,
+    ECMP_ON,
+    ECMP_VERIFY,
+};
+
+struct ecmp_stats {
+    struct spillway_counter hits;
+    struct spillway_counter passes;     /* Megaflows that hits went through. */
+    struct spillway_counter verified;
+    struct spillway_counter differences;
+
+    /* Of a sample of the batches, less the time spent sending. */
+    struct spillway_counter timed_cycles;
+    struct spillway_counter timed_packets;
+
+    struct spillway_counter misses[ECMP_N_MISSES];
+    struct spillway_counter blockers[ECMP_N_BLOCKERS]; /* ECMP_MISS_ACTION. */
+};
+
+struct ecmp {
+    struct dp_netdev_pmd_thread *pmd;
+
+    /* The owner changes these while it holds the PMD's 'flow_mutex'. */
+    enum ecmp_mode mode;
+    struct ecmp_cache *cache;   /* Null if 'mode' is ECMP_OFF. */
+
+    /* The owner's alone. */
+    struct hmap ports;          /* Contains "struct ecmp_port"s. */
+    bool need_rss;              /* Some port picks tx queues by hash. */
+    unsigned int n_batches;
+
+    struct ecmp_stats stats;
+};
+
+void ecmp_init(struct ecmp *, struct dp_netdev_pmd_thread *);
+void ecmp_uninit(struct ecmp *);
+
+/* For the owner. */
+void ecmp_reload(struct ecmp *, enum ecmp_mode, bool need_rss);
+void ecmp_input(struct ecmp *, struct dp_packet_batch *, odp_port_t in_port);
+
+/* For the main thread. */
+uint64_t ecmp_stats_misses(const struct ecmp_stats *);
+void ecmp_stats_clear(struct ecmp_stats *);
+
+#endif /* dpif-netdev-ecmp.h */

@@ -1,0 +1,381 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "dpif-netdev-spillway.h"
+
+#include "dpdk.h"
+#include "dpif-netdev-ecmp-cache.h"
+#include "dpif-netdev.h"
+#include "netdev-dpdk-backlog.h"
+#include "openvswitch/dynamic-string.h"
+#include "openvswitch/vlog.h"
+#include "spillway-compat.h"
+#include "spillway-config.h"
+
+VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
+
+static struct ovs_list all_pmds = OVS_LIST_INITIALIZER(&all_pmds);
+
+/* Pools that no PMD draws on any more, but that rings may have chunks of. */
+static struct hmapx old_pools = HMAPX_INITIALIZER(&old_pools);
+
+struct ovs_list *
+spillway_pmds(void)
+{
+    return &all_pmds;
+}
+
+/* Configuration, in the main thread. */
+
+/* Frees the pools that are no longer in use. */
+void
+spillway_run(void)
+{
+    struct hmapx_node *node;
+
+    HMAPX_FOR_EACH_SAFE (node, &old_pools) {
+        if (backlog_pool_try_destroy(node->data)) {
+            hmapx_delete(&old_pools, node);
+        }
+    }
+}
+
+static void
+give_up_pool(struct backlog_settings *settings)
+{
+    if (settings->pool) {
+        hmapx_add(&old_pools, settings->pool);
+    }
+    settings->pool = NULL;
+    settings->size = 0;
+}
+
+static size_t
+size_in_mb(uint32_t size)
+{
+    return DIV_ROUND_UP(backlog_chunks_for_size(size) * BACKLOG_CHUNK_SIZE,
+                        1024 * 1024);
+}
+
+/* Gives 'settings' a pool for 'asked' packets, or for what fits. */
+static void
+allocate_pool(const struct dp_netdev_pmd_thread *pmd, const char *key,
+              uint32_t asked, struct backlog_settings *settings)
+{
+    uint32_t size = asked;
+
+    backlog_clock_init();
+    for (; size; size /= 2) {
+        settings->pool = backlog_pool_create(backlog_chunks_for_size(size),
+                                             pmd->numa_id);
+        if (settings->pool) {
+            break;
+        }
+    }
+    settings->size = size;
+
+    if (size != asked) {
+        VLOG_WARN("other_config:%s=%"PRIu32" needs %"PRIuSIZE" MB of DPDK "
+                  "memory on NUMA node %d for the PMD on core %u, which is "
+                  "not available.  %"PRIu32" packets fit, and that size "
+                  "applies.", key, asked, size_in_mb(asked), pmd->numa_id,
+                  pmd->core_id, size);
+    }
+}
+
+/* Returns the size that 'pmd' should try for if 'size' is configured. */
+static uint32_t
+size_for_pmd(const struct dp_netdev_pmd_thread *pmd, uint32_t size)
+{
+    return (size && pmd->core_id != NON_PMD_CORE_ID && dpdk_available()
+            ? size : 0);
+}
+
+/* Returns true if the datapath must be reconfigured to bring 'pmd' in line
+ * with the configuration. */
+bool
+spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
+{
+    const struct spillway_config *config = spillway_config();
+    const struct spillway_pmd *s = pmd->spillway;
+
+    return (s->next.ecmp_mode != config->ecmp_mode
+            || s->next.rx.target_us != config->backlog_target_us
+            || s->rx_size_asked != size_for_pmd(pmd, config->backlog_size)
+            || s->tx_size_asked != size_for_pmd(pmd, config->tx_backlog_size));
+}
+
+/* Takes away the pools that have the wrong size, so that their memory can go
+ * into new ones.  The caller must reload 'pmd', if it is marked for that,
+ * before it calls spillway_pmd_end_reconfigure() or spillway_run(). */
+void
+spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
+{
+    const struct spillway_config *config = spillway_config();
+    struct spillway_pmd *s = pmd->spillway;
+
+    ovs_mutex_lock(&pmd->port_mutex);
+    if (s->next.rx.pool && s->rx_size_asked != config->backlog_size) {
+        give_up_pool(&s->next.rx);
+        pmd->need_reload = true;
+    }
+    if (s->next.tx.pool && s->tx_size_asked != config->tx_backlog_size) {
+        give_up_pool(&s->next.tx);
+        pmd->need_reload = true;
+    }
+    ovs_mutex_unlock(&pmd->port_mutex);
+}
+
+/* Prepares the settings that 'pmd' should have.  This comes after the ports
+ * are reconfigured, so that their mempools have first call on memory. */
+void
+spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
+{
+    const struct spillway_config *config = spillway_config();
+    uint32_t rx_size = size_for_pmd(pmd, config->backlog_size);
+    uint32_t tx_size = size_for_pmd(pmd, config->tx_backlog_size);
+    struct spillway_pmd *s = pmd->spillway;
+    struct spillway_pmd_settings next = s->next;
+
+    if (!spillway_pmd_is_outdated(pmd)) {
+        return;
+    }
+
+    spillway_run();
+    if (rx_size && rx_size != s->rx_size_asked) {
+        allocate_pool(pmd, "pmd-backlog-size", rx_size, &next.rx);
+    }
+    if (tx_size && tx_size != s->tx_size_asked) {
+        allocate_pool(pmd, "pmd-tx-backlog-size", tx_size, &next.tx);
+    }
+    s->rx_size_asked = rx_size;
+    s->tx_size_asked = tx_size;
+    next.rx.target_us = next.tx.target_us = config->backlog_target_us;
+    next.ecmp_mode = config->ecmp_mode;
+
+    ovs_mutex_lock(&pmd->port_mutex);
+    s->next = next;
+    ovs_mutex_unlock(&pmd->port_mutex);
+    pmd->need_reload = true;
+}
+
+void
+spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
+{
+    struct spillway_pmd *s = xzalloc_cacheline(sizeof *s);
+    struct ovs_list *before = all_pmds.next;
+
+    ecmp_init(&s->ecmp, pmd);
+    backlog_tx_init(&s->tx);
+    hmapx_init(&s->tx_netdevs);
+    s->next.rx.target_us = spillway_config()->backlog_target_us;
+    s->next.tx.target_us = s->next.rx.target_us;
+    s->pmd = pmd;
+    pmd->spillway = s;
+
+    while (before != &all_pmds
+           && CONTAINER_OF(before, struct spillway_pmd,
+                           node)->pmd->core_id < pmd->core_id) {
+        before = before->next;
+    }
+    ovs_list_insert(before, &s->node);
+}
+
+/* Call this once 'pmd' has processed its last packet. */
+void
+spillway_pmd_stopped(struct dp_netdev_pmd_thread *pmd)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    give_up_pool(&s->next.rx);
+    give_up_pool(&s->next.tx);
+    ovs_list_remove(&s->node);
+}
+
+void
+spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    ecmp_uninit(&s->ecmp);
+    backlog_budget_uninit(&s->rx);
+    backlog_tx_uninit(&s->tx);
+    hmapx_destroy(&s->tx_netdevs);
+    free_cacheline(s);
+}
+
+/* Reloading. */
+
+void
+spillway_pmd_unload(struct dp_netdev_pmd_thread *pmd)
+{
+    backlog_budget_dismiss(&pmd->spillway->rx);
+    if (pmd->core_id != NON_PMD_CORE_ID) {
+        backlog_tx_stop(&pmd->spillway->tx);
+    }
+}
+
+struct backlog_rxq *
+spillway_pmd_add_rxq(struct dp_netdev_pmd_thread *pmd,
+                     struct backlog_port *port, struct netdev_rxq *rx)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    s->rx.settings = s->next.rx;
+    return backlog_attach(&s->rx, port, rx, pmd->core_id);
+}
+
+void
+spillway_pmd_add_tx_port(struct dp_netdev_pmd_thread *pmd,
+                         struct netdev *netdev, bool steers_by_hash)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    if (netdev_dpdk_get_info(netdev, NULL)) {
+        hmapx_add(&s->tx_netdevs, netdev);
+    }
+    s->steers_by_hash = s->steers_by_hash || steers_by_hash;
+}
+
+void
+spillway_pmd_load(struct dp_netdev_pmd_thread *pmd)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    ecmp_reload(&s->ecmp, s->next.ecmp_mode, s->steers_by_hash);
+    backlog_tx_start(&s->tx, &s->next.tx, &s->tx_netdevs);
+    hmapx_clear(&s->tx_netdevs);
+    s->steers_by_hash = false;
+}
+
+/* Polling. */
+
+/* Returns true if the fast path leaves any of 'batch' to the stock path. */
+bool
+spillway_pmd_input(struct dp_netdev_pmd_thread *pmd,
+                   struct dp_packet_batch *batch, odp_port_t in_port)
+{
+    struct ecmp *ecmp = &pmd->spillway->ecmp;
+
+    if (ecmp->cache) {
+        ecmp_input(ecmp, batch, in_port);
+    }
+    return !dp_packet_batch_is_empty(batch);
+}
+
+/* Call this before an upcall, with its packet and the backlog of the queue
+ * that it came from, if any, and after the upcall with null pointers. */
+void
+spillway_pmd_upcall(struct dp_netdev_pmd_thread *pmd, struct backlog_rxq *rxq,
+                    const struct dp_packet *packet)
+{
+    if (rxq) {
+        backlog_note_upcall(rxq, packet);
+    }
+    backlog_drain_all(&pmd->spillway->rx);
+}
+
+/* Retries waiting transmissions and adds those that succeed to '*n_sent'.
+ * Returns true if 'pmd' holds any packet, and so must not sleep. */
+bool
+spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *pmd, uint64_t *n_sent)
+{
+    struct spillway_pmd *s = pmd->spillway;
+
+    if (OVS_UNLIKELY(backlog_tx_holds(&s->tx))) {
+        *n_sent += backlog_tx_retry(&s->tx);
+        return true;
+    }
+    return spillway_gauge_level(&s->rx.depth) != 0;
+}
+
+/* Call this, with the PMD's 'flow_mutex', before 'flow' is removed or given
+ * new actions. */
+void
+spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *pmd,
+                           struct dp_netdev_flow *flow)
+{
+    if (flow->ecmp_nodes != ECMP_NO_NODE) {
+        ecmp_cache_retire(pmd->spillway->ecmp.cache, flow);
+    }
+}
+
+/* Statistics, in the main thread. */
+
+static void
+format_budget(const struct backlog_budget *budget, const char *name,
+              struct ds *ds)
+{
+    ds_put_format(ds, "  %s depth: %"PRIu32"\n",
+                  name, spillway_gauge_level(&budget->depth));
+    ds_put_format(ds, "  %s peak: %"PRIu32"\n",
+                  name, spillway_gauge_peak(&budget->depth));
+    ds_put_format(ds, "  %s drops: %"PRIu64"\n",
+                  name, spillway_counter_read(&budget->drops));
+}
+
+/* Appends the lines that dpif-netdev/pmd-stats-show has for features that are
+ * on. */
+void
+spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *pmd,
+                          struct ds *ds)
+{
+    const struct spillway_config *config = spillway_config();
+    const struct spillway_pmd *s = pmd->spillway;
+    const struct ecmp_stats *stats = &s->ecmp.stats;
+
+    if (config->backlog_size) {
+        format_budget(&s->rx, "backlog", ds);
+    }
+    if (config->tx_backlog_size) {
+        format_budget(&s->tx.budget, "tx backlog", ds);
+    }
+    if (config->ecmp_mode != ECMP_OFF) {
+        ds_put_format(ds, "  ecmp fastpath hits: %"PRIu64"\n",
+                      spillway_counter_read(&stats->hits));
+        ds_put_format(ds, "  ecmp fastpath misses: %"PRIu64"\n",
+                      ecmp_stats_misses(stats));
+    }
+    if (config->ecmp_mode == ECMP_VERIFY) {
+        ds_put_format(ds, "  ecmp fastpath verified: %"PRIu64"\n",
+                      spillway_counter_read(&stats->verified));
+        ds_put_format(ds, "  ecmp fastpath differences: %"PRIu64"\n",
+                      spillway_counter_read(&stats->differences));
+    }
+}
+
+void
+spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *pmd)
+{
+    struct spillway_pmd *s = pmd->spillway;
+    struct backlog_port *port;
+
+    ecmp_stats_clear(&s->ecmp.stats);
+    backlog_budget_clear_stats(&s->rx);
+    backlog_budget_clear_stats(&s->tx.budget);
+
+    ovs_mutex_lock(&s->tx.mutex);
+    for (size_t i = 0; i < s->tx.budget.n_queues; i++) {
+        backlog_queue_clear_stats(s->tx.budget.queues[i]);
+    }
+    ovs_mutex_unlock(&s->tx.mutex);
+
+    LIST_FOR_EACH (port, node, backlog_ports()) {
+        for (size_t i = 0; i < port->n_rxqs; i++) {
+            struct backlog_rxq *rxq = port->rxqs[i];
+
+            if (backlog_rxq_core(rxq) == pmd->core_id) {
+                backlog_queue_clear_stats(&rxq->queue);
+                spillway_counter_clear(&rxq->n_control);
+            }
+        }
+    }
+}
+
+/* Returns the number of megaflow hits that the fast path has stood in for. */
+uint64_t
+spillway_pmd_n_lookups(const struct dp_netdev_pmd_thread *pmd)
+{
+    return spillway_counter_read(&pmd->spillway->ecmp.stats.passes);
+}

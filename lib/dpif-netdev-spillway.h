@@ -1,0 +1,46 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_SPILLWAY_H
+#define DPIF_NETDEV_SPILLWAY_H 1
+
+/* Spillway's part of a PMD.
+ *
+ * The main thread allocates what the configuration calls for and leaves it in
+ * 'next'.  The PMD takes that up when it reloads, so it never waits for an
+ * allocation and its settings never change under it. */
+
+#include "dpif-netdev-ecmp.h"
+#include "hmapx.h"
+#include "netdev-dpdk-backlog-tx.h"
+#include "openvswitch/list.h"
+
+struct spillway_pmd_settings {
+    enum ecmp_mode ecmp_mode;
+    struct backlog_settings rx;
+    struct backlog_settings tx;
+};
+
+struct spillway_pmd {
+    struct ecmp ecmp;
+    struct backlog_budget rx;
+    struct backlog_tx tx;
+
+    /* Gathered by the PMD during a reload. */
+    struct hmapx tx_netdevs;
+    bool steers_by_hash;
+
+    /* Written by the main thread with the PMD's 'port_mutex'. */
+    struct spillway_pmd_settings next;
+
+    /* The main thread's alone. */
+    struct dp_netdev_pmd_thread *pmd;
+    struct ovs_list node;       /* In spillway_pmds(). */
+    uint32_t rx_size_asked;     /* 'next' has less if this did not fit. */
+    uint32_t tx_size_asked;
+};
+
+/* The running PMDs of all datapaths, by core.  For the main thread. */
+struct ovs_list *spillway_pmds(void);
+
+#endif /* dpif-netdev-spillway.h */

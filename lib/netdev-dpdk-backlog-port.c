@@ -1,0 +1,146 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The life cycle of a port's receive backlogs, in the main thread. */
+
+#include <config.h>
+#include "netdev-dpdk-backlog.h"
+
+#include <rte_mbuf.h>
+
+#include "netdev.h"
+#include "openvswitch/vlog.h"
+#include "spillway-config.h"
+#include "spillway-hooks.h"
+
+VLOG_DEFINE_THIS_MODULE(netdev_dpdk_backlog);
+
+static struct ovs_list all_ports = OVS_LIST_INITIALIZER(&all_ports);
+
+struct ovs_list *
+backlog_ports(void)
+{
+    return &all_ports;
+}
+
+/* Frees the last queue of 'port'.  Its data moves to 'heir' if that is
+ * nonnull.  Returns the number of packets dropped. */
+static size_t
+remove_rxq(struct backlog_port *port, struct backlog_rxq *heir)
+{
+    struct backlog_rxq *rxq = port->rxqs[--port->n_rxqs];
+    struct backlog_queue *queue = &rxq->queue;
+    size_t n_dropped;
+
+    if (heir) {
+        backlog_ring_splice(&heir->queue.ring, &queue->ring);
+        backlog_queue_publish(&heir->queue);
+    }
+
+    n_dropped = backlog_ring_clear(&queue->ring) + queue->n_aside;
+    for (size_t i = 0; i < BACKLOG_N_LANES; i++) {
+        struct rte_mbuf *m;
+
+        while (backlog_lane_pop(&rxq->lanes[i], &m, 1)) {
+            rte_pktmbuf_free(m);
+        }
+    }
+    backlog_queue_count_drops(heir ? &heir->queue : queue,
+                              BACKLOG_DROP_RECONFIGURE, n_dropped);
+    free_cacheline(rxq);
+    return n_dropped;
+}
+
+/* Creates '*portp' or brings it up to date with 'netdev', which no PMD may be
+ * polling.  Leaves it null if 'netdev' is not a DPDK port. */
+void
+backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
+{
+    size_t n_rxqs = netdev_n_rxq(netdev);
+    struct backlog_port *port = *portp;
+    struct netdev_dpdk_info info;
+
+    if (!netdev_dpdk_get_info(netdev, &info)) {
+        return;
+    }
+    if (!port) {
+        port = *portp = xzalloc(sizeof *port);
+        port->netdev = netdev;
+        atomic_init(&port->enabled, true);
+        ovs_list_push_back(&all_ports, &port->node);
+    }
+
+    /* A guest sees its ring fill up, and a capture file does not go away. */
+    port->patient = !info.devargs || strstr(info.devargs, "rx_pcap=");
+
+    while (port->n_rxqs > n_rxqs) {
+        remove_rxq(port, n_rxqs ? port->rxqs[0] : NULL);
+    }
+    port->rxqs = xrealloc(port->rxqs, n_rxqs * sizeof *port->rxqs);
+    for (; port->n_rxqs < n_rxqs; port->n_rxqs++) {
+        struct backlog_rxq *rxq = xzalloc_cacheline(sizeof *rxq);
+
+        rxq->port = port;
+        rxq->queue.netdev = netdev;
+        rxq->queue.queue_id = port->n_rxqs;
+        atomic_init(&rxq->core_id, UINT_MAX);
+        port->rxqs[port->n_rxqs] = rxq;
+    }
+    for (size_t i = 0; i < n_rxqs; i++) {
+        port->rxqs[i]->queue.mp = info.mempool;
+    }
+}
+
+/* Applies an Interface's other_config to 'port', which may be null. */
+void
+backlog_port_set_config(struct backlog_port *port, const struct smap *config)
+{
+    if (port) {
+        atomic_store_relaxed(&port->enabled,
+                             spillway_config_backlog_enable(
+                                 config, netdev_get_name(port->netdev),
+                                 &port->bad_enable));
+    }
+}
+
+void
+backlog_port_destroy(struct backlog_port *port)
+{
+    size_t n_dropped = 0;
+
+    if (!port) {
+        return;
+    }
+
+    while (port->n_rxqs) {
+        n_dropped += remove_rxq(port, NULL);
+    }
+    if (n_dropped) {
+        VLOG_INFO("%s: dropped %"PRIuSIZE" packets that were in the backlog "
+                  "when the port was removed",
+                  netdev_get_name(port->netdev), n_dropped);
+    }
+    ovs_list_remove(&port->node);
+    free(port->bad_enable);
+    free(port->rxqs);
+    free(port);
+}
+
+/* Adds the backlog's counters to those for an Interface's statistics. */
+void
+backlog_append_netdev_stats(const struct backlog_netdev_stats *stats,
+                            struct netdev_custom_stats *custom)
+{
+    for (size_t tx = 0; tx < ARRAY_SIZE(stats->drops); tx++) {
+        if (stats->shown[tx]) {
+            struct netdev_custom_counter *counter;
+
+            custom->counters = xrealloc(custom->counters,
+                                        (custom->size + 1) * sizeof *counter);
+            counter = &custom->counters[custom->size++];
+            counter->value = stats->drops[tx];
+            snprintf(counter->name, sizeof counter->name,
+                     "ovs_%s_backlog_drops", tx ? "tx" : "rx");
+        }
+    }
+}

@@ -1,0 +1,373 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The receive backlog's policy: when to take packets from a device faster than
+ * the datapath can process them, and when to stop.
+ *
+ * At rest, a poll receives straight into the batch.  If the device has not
+ * been seen empty for long enough to be filling up, a poll also "drains" it
+ * into the ring.  While the ring holds anything, batches come from the ring.
+ *
+ * A burst ends and overload does not.  A queue that is still receiving about
+ * as fast as it releases after BACKLOG_BURST_NS is overloaded.  It stops
+ * draining, since the device drops packets for free, and then expires whatever
+ * is older than the delay target.  A queue on which LACP or BFD is running is
+ * "protected": their frames can only be found by receiving everything, so it
+ * keeps draining and sheds the data that would wait too long.  Overload ends
+ * once the queue is calm for half of a window. */
+
+#include <config.h>
+#include "netdev-dpdk-backlog.h"
+
+#include <rte_mbuf.h>
+
+#include "dp-packet.h"
+#include "netdev-provider.h"
+#include "spillway-hooks.h"
+
+#define WINDOW_NS (BACKLOG_BURST_NS / 2)
+
+/* Few devices can say how full they are, and those that can are slow to.
+ * Assume that packets come as fast as a PMD could hope to copy them, and drain
+ * once that would have used a quarter of the smallest usual receive ring. */
+#define MIN_NS_PER_PACKET 32
+#define DRAIN_THRESHOLD 64
+
+/* Bounds on one drain, in batches, so that other queues get their turn. */
+#define MAX_STORE_BATCHES 16
+#define MAX_SHED_BATCHES 128
+
+/* Three of LACP's slow periods, and some. */
+#define PROTECTION_NS (100 * UINT64_C(1000000000))
+
+static inline struct rte_mbuf **
+batch_mbufs(struct dp_packet_batch *batch)
+{
+    return (struct rte_mbuf **) batch->packets;
+}
+
+static inline bool
+is_overloaded(const struct backlog_rxq *rxq)
+{
+    return rxq->n_overloaded_windows > 0;
+}
+
+bool
+backlog_rxq_is_protected(const struct backlog_rxq *rxq, uint64_t now)
+{
+    uint64_t until;
+
+    atomic_read_relaxed(CONST_CAST(atomic_uint64_t *, &rxq->protected_until),
+                        &until);
+    return now < until;
+}
+
+static void
+protect(struct backlog_rxq *rxq, uint64_t now)
+{
+    atomic_store_relaxed(&rxq->protected_until, now + PROTECTION_NS);
+}
+
+static void
+start_window(struct backlog_rxq *rxq, uint64_t now)
+{
+    rxq->window_start = now;
+    rxq->calm_ns = 0;
+    rxq->n_arrived = rxq->n_released = rxq->n_shed = 0;
+}
+
+static void
+end_window(struct backlog_rxq *rxq, uint64_t now)
+{
+    struct backlog_queue *queue = &rxq->queue;
+    uint64_t target_ns = queue->budget->settings.target_us * UINT64_C(1000);
+    uint64_t length = now - rxq->window_start;
+
+    if (is_overloaded(rxq)) {
+        rxq->n_overloaded_windows = rxq->calm_ns > length / 2 ? 0 : 2;
+        rxq->n_busy_windows = 0;
+
+        /* Copying takes time too, so a ring can keep up an overload that would
+         * not be one without it.  If little is shed, start afresh. */
+        if (rxq->n_shed && rxq->n_shed < rxq->n_arrived / 3
+            && queue->ring.n_packets < rxq->n_released / 8) {
+            backlog_queue_count_drops(queue, BACKLOG_DROP_OVERLOAD,
+                                      backlog_ring_clear(&queue->ring));
+            backlog_queue_publish(queue);
+        }
+    } else if (queue->ring.n_packets
+               && ++rxq->n_busy_windows >= BACKLOG_BURST_NS / WINDOW_NS
+               && rxq->n_arrived >= rxq->n_released - rxq->n_released / 8) {
+        rxq->n_overloaded_windows = 1;
+        queue->spell_lossy = true;
+    }
+
+    rxq->limit = MIN(MAX(rxq->n_released * target_ns / length,
+                         NETDEV_MAX_BURST), UINT32_MAX);
+    atomic_store_relaxed(&rxq->overloaded, is_overloaded(rxq));
+    start_window(rxq, now);
+}
+
+/* Receives one batch from the device. */
+static inline int
+receive(struct backlog_rxq *rxq, struct dp_packet_batch *batch, int *qfill,
+        uint64_t now)
+{
+    int error = netdev_rxq_recv(rxq->rx, batch, qfill);
+
+    rxq->n_arrived += batch->count;
+    if (dp_packet_batch_is_full(batch)) {
+        rxq->n_since_dry += NETDEV_MAX_BURST;
+    } else {
+        rxq->dry_at = now;
+        rxq->n_since_dry = 0;
+    }
+    return error;
+}
+
+static inline bool
+device_may_be_filling(const struct backlog_rxq *rxq, uint64_t now)
+{
+    return now > rxq->dry_at + ((rxq->n_since_dry + DRAIN_THRESHOLD)
+                                * MIN_NS_PER_PACKET);
+}
+
+/* Moves the control frames among the 'n' in 'mbufs' to their lanes, as far as
+ * those take them.  Returns the number of frames left. */
+static size_t
+divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
+               uint64_t now)
+{
+    size_t n_left = 0;
+
+    for (size_t i = 0; i < n; i++) {
+        OVS_PREFETCH(rte_pktmbuf_mtod(mbufs[i], void *));
+    }
+    for (size_t i = 0; i < n; i++) {
+        struct rte_mbuf *m = mbufs[i];
+        enum backlog_class class;
+
+        class = backlog_classify(rte_pktmbuf_mtod(m, void *), m->data_len);
+        if (OVS_UNLIKELY(class != BACKLOG_DATA)) {
+            if (class == BACKLOG_KEEPALIVE) {
+                protect(rxq, now);
+            }
+            if (backlog_lane_push(&rxq->lanes[class], m, now)) {
+                spillway_counter_add(&rxq->n_control, 1);
+                rxq->queue.n_aside++;
+                continue;
+            }
+        }
+        mbufs[n_left++] = m;
+    }
+    return n_left;
+}
+
+static void
+drain(struct backlog_rxq *rxq, uint64_t now)
+{
+    struct backlog_queue *queue = &rxq->queue;
+    enum backlog_drop reason = BACKLOG_DROP_FULL;
+    size_t n_stored = 0, n_shed = 0;
+    bool enabled, may_shed;
+    uint64_t shed_until;
+    size_t room;
+
+    atomic_read_relaxed(&rxq->port->enabled, &enabled);
+    may_shed = backlog_rxq_is_protected(rxq, now);
+    if (!enabled || !queue->budget->settings.pool
+        || (is_overloaded(rxq) && !may_shed)) {
+        return;
+    }
+
+    room = backlog_queue_room(queue);
+    if (is_overloaded(rxq)) {
+        room = MIN(room, rxq->limit - MIN(rxq->limit, queue->ring.n_packets));
+        reason = BACKLOG_DROP_OVERLOAD;
+    } else if (!queue->ring.n_packets) {
+        rxq->n_busy_windows = 0;
+        start_window(rxq, now);
+    } else if (!rxq->port->patient) {
+        /* Keep looking for control frames behind a full ring. */
+        may_shed = true;
+    }
+
+    /* Shedding gets at most half of the PMD's time. */
+    shed_until = now + (now - MIN(rxq->last_drain, now));
+
+    for (int i = 0; i < MAX_SHED_BATCHES; i++) {
+        struct dp_packet_batch batch;
+        struct rte_mbuf **mbufs = batch_mbufs(&batch);
+        size_t n, n_fit;
+
+        if (room && !backlog_queue_has_memory(queue)) {
+            room = 0;
+        }
+        if (room >= NETDEV_MAX_BURST
+            ? n_stored >= (size_t) MAX_STORE_BATCHES * NETDEV_MAX_BURST
+            : !may_shed || now > shed_until) {
+            break;
+        }
+
+        dp_packet_batch_init(&batch);
+        receive(rxq, &batch, NULL, now);
+        n = divert_control(rxq, mbufs, batch.count, now);
+        n_fit = MIN(n, room);
+        if (n_fit) {
+            backlog_queue_push(queue, mbufs, n_fit, now);
+            n_stored += n_fit;
+            room -= n_fit;
+        }
+        if (n_fit < n) {
+            rte_pktmbuf_free_bulk(&mbufs[n_fit], n - n_fit);
+            n_shed += n - n_fit;
+        }
+        if (!dp_packet_batch_is_full(&batch)) {
+            break;
+        }
+        now = backlog_now();
+    }
+
+    rxq->last_drain = now;
+    rxq->n_shed += n_shed;
+    backlog_queue_count_drops(queue, reason, n_shed);
+    backlog_queue_publish(queue);
+}
+
+/* Fills 'batch' from the lanes and the ring. */
+static void
+release(struct backlog_rxq *rxq, struct dp_packet_batch *batch, uint64_t now)
+{
+    struct rte_mbuf **mbufs = batch_mbufs(batch);
+    struct backlog_queue *queue = &rxq->queue;
+    size_t n = 0;
+
+    /* In its first window an overloaded queue may empty without loss. */
+    if (OVS_UNLIKELY(rxq->n_overloaded_windows > 1)) {
+        uint32_t target_us = queue->budget->settings.target_us;
+
+        backlog_queue_expire(queue, now, target_us + target_us / 2);
+    }
+
+    for (size_t i = 0; queue->n_aside && i < BACKLOG_N_LANES; i++) {
+        size_t n_lane = backlog_lane_pop(&rxq->lanes[i], &mbufs[n],
+                                         NETDEV_MAX_BURST / 4);
+
+        queue->n_aside -= n_lane;
+        n += n_lane;
+    }
+    if (queue->ring.n_packets) {
+        uint32_t stamp = backlog_ring_first_stamp(&queue->ring);
+        size_t n_data;
+
+        n_data = backlog_queue_pop(queue, &mbufs[n], NETDEV_MAX_BURST - n);
+        backlog_queue_count_delay(queue, stamp, now, n_data);
+        rxq->n_released += n_data;
+        n += n_data;
+    }
+
+    batch->count = n;
+    dp_packet_batch_init_packet_fields(batch);
+    backlog_queue_publish(queue);
+}
+
+/* Takes the place of netdev_rxq_recv().  'cycles' is the current time. */
+int
+backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
+             int *qfill, uint64_t cycles)
+{
+    uint64_t now = MAX(backlog_time(cycles), rxq->last_poll);
+    int error;
+
+    if (rxq->calm) {
+        rxq->calm_ns += now - rxq->last_poll;
+    }
+    rxq->last_poll = now;
+    if (OVS_UNLIKELY(now >= rxq->window_start + WINDOW_NS)) {
+        end_window(rxq, now);
+    }
+
+    if (OVS_UNLIKELY(backlog_queue_depth(&rxq->queue))) {
+        rxq->calm = false;
+        if (device_may_be_filling(rxq, now)) {
+            drain(rxq, now);
+        }
+        release(rxq, batch, now);
+        if (batch->count || backlog_queue_depth(&rxq->queue)) {
+            /* Only an empty mempool leaves 'batch' empty. */
+            return 0;
+        }
+    }
+
+    error = receive(rxq, batch, qfill, now);
+    rxq->n_released += batch->count;
+    rxq->calm = !dp_packet_batch_is_full(batch);
+    if (!rxq->calm && device_may_be_filling(rxq, now)) {
+        drain(rxq, now);
+    }
+    return error;
+}
+
+/* Returns true if 'rxq', which may be null, has packets to release. */
+bool
+backlog_rxq_holds(const struct backlog_rxq *rxq)
+{
+    return rxq && backlog_queue_depth(&rxq->queue);
+}
+
+/* Empties the devices of all of a PMD's queues, before and after something
+ * slow. */
+void
+backlog_drain_all(struct backlog_budget *budget)
+{
+    for (size_t i = 0; i < budget->n_queues; i++) {
+        struct backlog_rxq *rxq;
+
+        rxq = CONTAINER_OF(budget->queues[i], struct backlog_rxq, queue);
+        if (netdev_rxq_enabled(rxq->rx)) {
+            drain(rxq, backlog_now());
+        }
+    }
+}
+
+/* Learns from 'packet', which came from 'rxq', whether 'rxq' needs protection.
+ * Every LACP and BFD frame for this switch or its controller makes an upcall,
+ * after any decapsulation, so other packets need no inspection. */
+void
+backlog_note_upcall(struct backlog_rxq *rxq, const struct dp_packet *packet)
+{
+    if (dp_packet_is_eth(packet)
+        && backlog_classify(dp_packet_data(packet),
+                            packet->mbuf.data_len) == BACKLOG_KEEPALIVE) {
+        protect(rxq, rxq->last_poll);
+    }
+}
+
+/* Gives the backlog of 'rx' to the calling PMD and returns it.  Returns null
+ * if the PMD should poll 'rx' as stock does. */
+struct backlog_rxq *
+backlog_attach(struct backlog_budget *budget, struct backlog_port *port,
+               struct netdev_rxq *rx, unsigned int core_id)
+{
+    struct backlog_rxq *rxq;
+
+    if (!port) {
+        return NULL;
+    }
+
+    rxq = port->rxqs[netdev_rxq_get_queue_id(rx)];
+    atomic_store_relaxed(&rxq->core_id, core_id);
+    if (!budget->settings.pool && !backlog_rxq_holds(rxq)) {
+        atomic_store_relaxed(&rxq->overloaded, false);
+        rxq->n_overloaded_windows = 0;
+        return NULL;
+    }
+
+    rxq->rx = rx;
+    backlog_budget_join(budget, &rxq->queue);
+    if (budget->settings.pool) {
+        /* Makes the counter appear in the interface's statistics. */
+        netdev_dpdk_count_backlog_drops(port->netdev, false, 0);
+    }
+    return rxq;
+}

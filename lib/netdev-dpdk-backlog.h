@@ -1,0 +1,84 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef NETDEV_DPDK_BACKLOG_H
+#define NETDEV_DPDK_BACKLOG_H 1
+
+/* The receive backlog.
+ *
+ *
+ * Thread-safety
+ * =============
+ *
+ * A 'struct backlog_rxq' lasts as long as its port has that queue, through
+ * reconfigurations.  It belongs to the PMD that has attached it, and to the
+ * main thread between that PMD's next reload and the next attach.  The reload
+ * handshake of dpif-netdev orders the hand-overs.  The main thread may always
+ * read counters and atomic members. */
+
+#include "netdev-dpdk-backlog-lane.h"
+#include "netdev-dpdk-backlog-queue.h"
+#include "openvswitch/list.h"
+
+struct dp_packet;
+struct dp_packet_batch;
+struct netdev_rxq;
+
+struct backlog_rxq {
+    struct backlog_queue queue; /* 'n_aside' counts what is in 'lanes'. */
+    struct backlog_port *port;
+    struct netdev_rxq *rx;
+
+    uint64_t last_poll;
+    uint64_t last_drain;        /* When it ended. */
+    uint64_t dry_at;            /* When the device last had nothing left. */
+    uint64_t n_since_dry;       /* Packets taken from it since. */
+    bool calm;                  /* Nothing waited after the last poll. */
+
+    /* Load is judged window by window. */
+    uint64_t window_start;
+    uint64_t calm_ns;
+    uint64_t n_arrived, n_released, n_shed;
+    unsigned int n_busy_windows;
+    unsigned int n_overloaded_windows;
+    uint32_t limit;             /* Depth that meets the delay target. */
+
+    atomic_bool overloaded;
+    atomic_uint64_t protected_until;
+    atomic_uint core_id;        /* Of the PMD that last attached the queue. */
+    struct spillway_counter n_control;
+
+    struct backlog_lane lanes[BACKLOG_N_LANES];
+};
+
+struct backlog_port {
+    struct ovs_list node;       /* In backlog_ports(). */
+    struct netdev *netdev;
+    struct backlog_rxq **rxqs;
+    size_t n_rxqs;
+    bool patient;               /* The source waits, instead of dropping. */
+    atomic_bool enabled;
+    char *bad_enable;           /* Value of backlog-enable last warned of. */
+};
+
+/* For the main thread. */
+struct ovs_list *backlog_ports(void);
+bool backlog_rxq_is_protected(const struct backlog_rxq *, uint64_t now);
+
+static inline unsigned int
+backlog_rxq_core(struct backlog_rxq *rxq)
+{
+    unsigned int core_id;
+
+    atomic_read_relaxed(&rxq->core_id, &core_id);
+    return core_id;
+}
+
+/* For the PMD that owns the budget. */
+struct backlog_rxq *backlog_attach(struct backlog_budget *,
+                                   struct backlog_port *, struct netdev_rxq *,
+                                   unsigned int core_id);
+void backlog_drain_all(struct backlog_budget *);
+void backlog_note_upcall(struct backlog_rxq *, const struct dp_packet *);
+
+#endif /* netdev-dpdk-backlog.h */

@@ -1,0 +1,68 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SPILLWAY_COMPAT_H
+#define SPILLWAY_COMPAT_H 1
+
+/* Spillway's access to the internals of dpif-netdev.  Whatever differs between
+ * versions of Open vSwitch belongs here. */
+
+#include "dp-packet.h"
+#include "dpif-netdev-private.h"
+#include "ovs-rcu.h"
+#include "spillway-hooks.h"
+
+/* A packet makes one pass more than it may recirculate. */
+#define SPILLWAY_MAX_PASSES 7
+
+static inline struct dp_netdev_flow *
+spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,
+                         const struct netdev_flow_key *key)
+{
+    struct dpcls *cls = dp_netdev_pmd_lookup_dpcls(pmd, in_port);
+    struct dpcls_rule *rule = NULL;
+
+    if (cls) {
+        dpcls_lookup(cls, &key, &rule, 1, NULL);
+    }
+    return rule ? CONTAINER_OF(rule, struct dp_netdev_flow, cr) : NULL;
+}
+
+static inline const struct dp_netdev_actions *
+spillway_megaflow_actions(const struct dp_netdev_flow *flow)
+{
+    return ovsrcu_get(struct dp_netdev_actions *, &flow->actions);
+}
+
+static inline void
+spillway_megaflow_read_stats(struct dp_netdev_flow *flow, uint64_t *n_packets,
+                             uint64_t *n_bytes)
+{
+    unsigned long long int n;
+
+    atomic_read_relaxed(&flow->stats.packet_count, &n);
+    *n_packets = n;
+    atomic_read_relaxed(&flow->stats.byte_count, &n);
+    *n_bytes = n;
+}
+
+/* Only the PMD that owns 'flow' may call this. */
+static inline ALWAYS_INLINE void
+spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
+                         uint32_t n_bytes, uint16_t tcp_flags,
+                         long long int now_ms)
+{
+    struct dp_netdev_flow_stats *stats = &flow->stats;
+    unsigned long long int n;
+    uint16_t flags;
+
+    atomic_store_relaxed(&stats->used, now_ms);
+    atomic_read_relaxed(&stats->packet_count, &n);
+    atomic_store_relaxed(&stats->packet_count, n + n_packets);
+    atomic_read_relaxed(&stats->byte_count, &n);
+    atomic_store_relaxed(&stats->byte_count, n + n_bytes);
+    atomic_read_relaxed(&stats->tcp_flags, &flags);
+    atomic_store_relaxed(&stats->tcp_flags, flags | tcp_flags);
+}
+
+#endif /* spillway-compat.h */

@@ -1,0 +1,107 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SPILLWAY_HOOKS_H
+#define SPILLWAY_HOOKS_H 1
+
+/* Every call between the patched Open vSwitch and Spillway.  This is the only
+ * header of ours that Open vSwitch includes.  It defines few types, so that a
+ * change to Spillway rarely rebuilds Open vSwitch. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "openvswitch/types.h"
+
+struct backlog_port;
+struct backlog_rxq;
+struct dp_netdev_flow;
+struct dp_netdev_pmd_thread;
+struct dp_packet;
+struct dp_packet_batch;
+struct ds;
+struct netdev;
+struct netdev_custom_stats;
+struct netdev_rxq;
+struct nlattr;
+struct rte_mbuf;
+struct rte_mempool;
+struct smap;
+
+/* From ovs-vswitchd's main thread. */
+void spillway_print_version(void);
+void spillway_unixctl_register(void);
+void spillway_config_update(const struct smap *other_config);
+bool spillway_config_wants_ipv6_prefixes(void);
+
+/* From dpif-netdev, in the main thread. */
+void spillway_run(void);
+void spillway_pmd_create(struct dp_netdev_pmd_thread *);
+bool spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *);
+void spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *);
+void spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *);
+void spillway_pmd_stopped(struct dp_netdev_pmd_thread *);
+void spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *,
+                               struct ds *);
+void spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *);
+uint64_t spillway_pmd_n_lookups(const struct dp_netdev_pmd_thread *);
+void backlog_port_reconfigure(struct backlog_port **, struct netdev *);
+void backlog_port_set_config(struct backlog_port *, const struct smap *);
+void backlog_port_destroy(struct backlog_port *);
+
+/* From dpif-netdev, in any thread. */
+void spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *,
+                                struct dp_netdev_flow *);
+void spillway_pmd_destroy(struct dp_netdev_pmd_thread *);
+
+/* From a PMD as it reloads, in this order. */
+void spillway_pmd_unload(struct dp_netdev_pmd_thread *);
+struct backlog_rxq *spillway_pmd_add_rxq(struct dp_netdev_pmd_thread *,
+                                         struct backlog_port *,
+                                         struct netdev_rxq *);
+void spillway_pmd_add_tx_port(struct dp_netdev_pmd_thread *, struct netdev *,
+                              bool steers_by_hash);
+void spillway_pmd_load(struct dp_netdev_pmd_thread *);
+
+/* From a PMD as it polls. */
+bool backlog_rxq_holds(const struct backlog_rxq *);
+int backlog_recv(struct backlog_rxq *, struct dp_packet_batch *, int *qfill,
+                 uint64_t cycles);
+bool spillway_pmd_input(struct dp_netdev_pmd_thread *,
+                        struct dp_packet_batch *, odp_port_t in_port);
+void spillway_pmd_upcall(struct dp_netdev_pmd_thread *, struct backlog_rxq *,
+                         const struct dp_packet *);
+bool spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *,
+                                uint64_t *n_sent);
+
+/* From netdev-dpdk, in any thread that sends. */
+int backlog_tx_defer(struct netdev *, int qid, struct rte_mbuf **, int n);
+int backlog_tx_hold(struct netdev *, int qid, struct rte_mbuf **, int n);
+
+/* From netdev-dpdk, which keeps one of these for each port. */
+struct backlog_netdev_stats {
+    uint64_t drops[2];          /* Receive, transmit. */
+    bool shown[2];              /* Whether that backlog was ever on. */
+};
+void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
+                                 struct netdev_custom_stats *);
+
+/* Into dpif-netdev. */
+void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
+                           struct dp_packet_batch *,
+                           const struct nlattr *actions, size_t actions_len);
+struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
+                                        odp_port_t);
+
+/* Into netdev-dpdk. */
+struct netdev_dpdk_info {
+    struct rte_mempool *mempool;    /* Good until the port is reconfigured. */
+    const char *devargs;            /* Null for vhost.  Main thread only. */
+    uint16_t port_id;               /* DPDK's, if 'devargs' is nonnull. */
+};
+bool netdev_dpdk_get_info(const struct netdev *, struct netdev_dpdk_info *);
+int netdev_dpdk_try_send(struct netdev *, int qid, struct rte_mbuf **, int n);
+void netdev_dpdk_count_backlog_drops(struct netdev *, bool tx, uint64_t n);
+
+#endif /* spillway-hooks.h */

@@ -1,0 +1,260 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "gen.h"
+
+#include <getopt.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+#include <stdio.h>
+
+#include "openvswitch/dynamic-string.h"
+#include "openvswitch/json.h"
+#include "openvswitch/shash.h"
+#include "packets.h"
+#include "util.h"
+
+static struct gen_frames frames;
+static struct gen_ports ports;
+
+static void
+usage(void)
+{
+    printf("%s: sends captured frames from DPDK ports at an exact rate\n"
+           "usage: %s EAL-OPTIONS -- [--mtu=BYTES] [--descriptors=N]\n\n"
+           "Each lcore drives one queue of every port.  Each line of input\n"
+           "is a JSON request and gets a line of JSON in reply.  The manual's "
+           "page on\nbenchmarking lists the requests.\n",
+           program_name, program_name);
+    exit(EXIT_SUCCESS);
+}
+
+/* Takes members out of a request, and remembers the first mistake. */
+struct request {
+    struct json *json;
+    char *error;
+};
+
+static void
+fail(struct request *r, char *error)
+{
+    if (r->error) {
+        free(error);
+    } else {
+        r->error = error;
+    }
+}
+
+static uint64_t
+take_integer(struct request *r, const char *name, uint64_t fallback)
+{
+    struct json *json = shash_find_and_delete(json_object(r->json), name);
+    uint64_t value = fallback;
+
+    if (json && (json->type == JSON_TRUE || json->type == JSON_FALSE)) {
+        value = json_boolean(json);
+    } else if (json && json->type == JSON_INTEGER && json_integer(json) >= 0) {
+        value = json_integer(json);
+    } else if (json) {
+        fail(r, xasprintf("\"%s\" must be a whole number", name));
+    }
+    json_destroy(json);
+    return value;
+}
+
+/* The caller must free the result, which is null if there is no string. */
+static char *
+take_string(struct request *r, const char *name)
+{
+    struct json *json = shash_find_and_delete(json_object(r->json), name);
+    char *value = NULL;
+
+    if (json && json->type == JSON_STRING) {
+        value = xstrdup(json_string(json));
+    } else if (json) {
+        fail(r, xasprintf("\"%s\" must be a string", name));
+    }
+    json_destroy(json);
+    return value;
+}
+
+/* Returns true if all of 'r' has been taken without a mistake. */
+static bool
+is_valid(struct request *r)
+{
+    const struct shash_node *left = shash_first(json_object(r->json));
+
+    if (left) {
+        fail(r, xasprintf("unknown member \"%s\"", left->name));
+    }
+    return !r->error;
+}
+
+static struct json *
+do_load(struct request *r)
+{
+    struct json *reply = json_object_create();
+    char *router = take_string(r, "router");
+    char *file = take_string(r, "file");
+    struct eth_addr mac;
+
+    if (!file) {
+        fail(r, xstrdup("\"file\" is missing"));
+    } else if (router && !eth_addr_from_string(router, &mac)) {
+        fail(r, xstrdup("\"router\" must be an Ethernet address"));
+    } else if (is_valid(r)) {
+        fail(r, gen_frames_load(&frames, file, ports.max_len,
+                                router ? &mac : NULL));
+    }
+    json_object_put(reply, "frames", json_integer_create(frames.n));
+    json_object_put(reply, "skipped", json_integer_create(frames.n_skipped));
+    json_object_put(reply, "cut", json_integer_create(frames.n_cut));
+    free(router);
+    free(file);
+    return reply;
+}
+
+static struct json *
+do_send(struct request *r)
+{
+    uint64_t control = take_integer(r, "control_port", GEN_NO_PORT);
+    uint64_t port = take_integer(r, "port", 0);
+    struct gen_job job = {
+        .ports = &ports,
+        .frames = &frames,
+        .port = port,
+        .control_port = control,
+    };
+
+    job.count = take_integer(r, "count", 0);
+    job.duration_us = take_integer(r, "duration_us", 0);
+    job.rate = take_integer(r, "rate", 0);
+    job.patient = take_integer(r, "patient", false);
+    job.stamp = take_integer(r, "stamp", false);
+    job.pause_us = take_integer(r, "pause_us", 0);
+    job.warmup_us = take_integer(r, "warmup_us", 0);
+    job.linger_us = take_integer(r, "linger_us", 0);
+
+    if (port >= ports.n_ports
+        || (control >= ports.n_ports && control != GEN_NO_PORT)) {
+        fail(r, xasprintf("there are only %"PRIu16" ports", ports.n_ports));
+    } else if (!frames.n) {
+        fail(r, xstrdup("no frames are loaded"));
+    } else if (job.stamp && frames.min_len < ETH_TOTAL_MIN) {
+        fail(r, xstrdup("a frame is too short for a stamp"));
+    } else if (control != GEN_NO_PORT && !job.stamp) {
+        fail(r, xstrdup("\"control_port\" needs \"stamp\""));
+    }
+    return is_valid(r) ? gen_run(&job) : NULL;
+}
+
+static struct json *
+handle(struct request *r, bool *connected)
+{
+    char *command = take_string(r, "command");
+    struct json *reply = NULL;
+
+    if (nullable_string_is_equal(command, "load")) {
+        reply = do_load(r);
+    } else if (nullable_string_is_equal(command, "connect")) {
+        fail(r, is_valid(r) ? gen_ports_connect(&ports) : NULL);
+        *connected = !r->error;
+    } else if (nullable_string_is_equal(command, "send")) {
+        fail(r, *connected ? NULL : xstrdup("the ports are not connected"));
+        reply = do_send(r);
+    } else {
+        fail(r, xstrdup("\"command\" must be load, connect or send"));
+    }
+    free(command);
+    return reply;
+}
+
+static void
+serve(void)
+{
+    struct ds line = DS_EMPTY_INITIALIZER;
+    bool connected = false;
+
+    /* A job polls the descriptor, so no input may hide in a buffer. */
+    setvbuf(stdin, NULL, _IONBF, 0);
+
+    while (!ds_get_line(&line, stdin)) {
+        struct json *reply = NULL;
+        struct request r;
+        char *text;
+
+        if (!line.length) {
+            continue;
+        }
+        r = (struct request) { .json = json_from_string(ds_cstr(&line)) };
+        if (r.json->type == JSON_OBJECT) {
+            reply = handle(&r, &connected);
+        } else {
+            fail(&r, xstrdup("a request must be a JSON object"));
+        }
+
+        reply = reply ? reply : json_object_create();
+        if (r.error) {
+            json_object_put(reply, "error",
+                            json_string_create_nocopy(r.error));
+        }
+        text = json_to_string(reply, JSSF_SORT);
+        puts(text);
+        fflush(stdout);
+        free(text);
+        json_destroy(reply);
+        json_destroy(r.json);
+    }
+    ds_destroy(&line);
+}
+
+static unsigned int
+parse_number(const char *option, unsigned int min, unsigned int max)
+{
+    unsigned int value;
+
+    if (!str_to_uint(optarg, 10, &value) || value < min || value > max) {
+        ovs_fatal(0, "--%s must be from %u to %u", option, min, max);
+    }
+    return value;
+}
+
+int
+main(int argc, char *argv[])
+{
+    static const struct option options[] = {
+        { "mtu", required_argument, NULL, 'm' },
+        { "descriptors", required_argument, NULL, 'd' },
+        { NULL, 0, NULL, 0 },
+    };
+    unsigned int mtu = ETH_PAYLOAD_MAX, n_descriptors = 1024;
+    int n, c;
+
+    set_program_name(argv[0]);
+    if (argc < 2 || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+        usage();
+    }
+
+    rte_openlog_stream(stderr);
+    n = rte_eal_init(argc, argv);
+    if (n < 0) {
+        ovs_fatal(0, "cannot start DPDK (%s)", rte_strerror(rte_errno));
+    }
+    while ((c = getopt_long(argc - n, argv + n, "", options, NULL)) != -1) {
+        if (c == 'm') {
+            mtu = parse_number("mtu", 68, 9710);
+        } else if (c == 'd') {
+            n_descriptors = parse_number("descriptors", 64, 32768);
+        } else {
+            return EXIT_FAILURE;
+        }
+    }
+
+    gen_ports_init(&ports, mtu, n_descriptors);
+    serve();
+    gen_ports_close(&ports);
+    gen_frames_clear(&frames);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,361 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Runs one job.
+ *
+ * Each lcore is a worker with its own queue on every port and its own share of
+ * the frames.  Workers share only the flags in 'struct run', and 'rounds',
+ * where a frame's element is written by the worker that receives its flow. */
+
+#include <config.h>
+#include "gen.h"
+
+#include <poll.h>
+#include <rte_cycles.h>
+#include <rte_ethdev.h>
+#include <unistd.h>
+
+#include "openvswitch/json.h"
+#include "ovs-atomic.h"
+#include "util.h"
+
+/* A worker that falls further behind than this, as when it is descheduled,
+ * gives up the lost time.  Catching up would exceed the rate. */
+#define MAX_LAG (UINT64_C(4) * GEN_BURST)
+
+/* A patient job fails if the port takes nothing for this long. */
+#define STALL_US 10000000
+
+#define CHORE_INTERVAL_US 200
+
+#define STAMP_MAGIC 0x59d7
+
+OVS_PACKED(
+struct stamp {
+    uint16_t magic;
+    uint32_t frame;             /* Index. */
+    uint32_t round;             /* Times that it was offered, from 1. */
+    uint64_t cycles;
+});
+BUILD_ASSERT_DECL(sizeof(struct stamp) == GEN_STAMP_LEN);
+
+struct run {
+    const struct gen_job *job;
+    uint64_t start;
+    double ns_per_cycle;
+    uint32_t *rounds;           /* The last one received of each frame. */
+    atomic_bool stop;
+    atomic_count n_sending;
+};
+
+struct worker {
+    struct run *run;
+    uint16_t queue;
+    size_t frame;               /* The next to send. */
+    uint32_t round;
+    uint64_t next_chore;
+
+    uint64_t n_offered, n_sent, n_reordered;
+    uint64_t n_received[RTE_MAX_ETHPORTS];
+    uint64_t send_cycles;
+    bool stalled;
+    struct gen_histogram latency;
+};
+
+static uint64_t
+us_to_cycles(uint64_t us)
+{
+    return us * (rte_get_tsc_hz() / 1e6);
+}
+
+/* Reads the stamp of 'm'.  Returns false if it has none. */
+static bool
+read_stamp(struct worker *w, const struct rte_mbuf *m, uint64_t now)
+{
+    struct run *run = w->run;
+    const struct stamp *stamp;
+    struct stamp buffer;
+
+    stamp = (m->pkt_len < sizeof *stamp ? NULL
+             : rte_pktmbuf_read(m, m->pkt_len - sizeof *stamp, sizeof *stamp,
+                                &buffer));
+    if (!stamp || stamp->magic != STAMP_MAGIC
+        || stamp->frame >= run->job->frames->n || stamp->cycles < run->start) {
+        return false;
+    }
+
+    w->n_reordered += stamp->round <= run->rounds[stamp->frame];
+    run->rounds[stamp->frame] = stamp->round;
+    if ((stamp->cycles - run->start) * run->ns_per_cycle
+        >= run->job->warmup_us * 1e3) {
+        gen_histogram_add(&w->latency, (now - MIN(now, stamp->cycles))
+                                       * run->ns_per_cycle);
+    }
+    return true;
+}
+
+static void
+send_or_free(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs,
+             uint16_t n)
+{
+    uint16_t n_sent = rte_eth_tx_burst(port, queue, mbufs, n);
+
+    rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
+}
+
+/* Polls each port once.  Returns true if any had one of the job's frames. */
+static bool
+receive(struct worker *w, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    bool any = false;
+
+    if ((now - w->run->start) * w->run->ns_per_cycle < job->pause_us * 1e3) {
+        return true;
+    }
+    for (uint16_t port = 0; port < job->ports->n_ports; port++) {
+        struct rte_mbuf *mbufs[2 * GEN_BURST];
+        uint16_t n, n_ours = 0;
+
+        if (port == job->control_port) {
+            continue;
+        }
+        n = rte_eth_rx_burst(port, w->queue, mbufs, ARRAY_SIZE(mbufs));
+        now = n ? rte_get_tsc_cycles() : now;
+        for (uint16_t i = 0; i < n; i++) {
+            if (!job->stamp || read_stamp(w, mbufs[i], now)) {
+                mbufs[n_ours++] = mbufs[i];
+            } else if (port == job->port && job->control_port != GEN_NO_PORT) {
+                send_or_free(job->control_port, w->queue, &mbufs[i], 1);
+            } else {
+                rte_pktmbuf_free(mbufs[i]);
+            }
+        }
+        rte_pktmbuf_free_bulk(mbufs, n_ours);
+        w->n_received[port] += n_ours;
+        any = any || n_ours;
+    }
+    return any;
+}
+
+/* Does what needs system calls, now and then.  Returns false to stop. */
+static bool
+do_chores(struct worker *w, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    bool stop;
+
+    if (OVS_LIKELY(now < w->next_chore)) {
+        return true;
+    }
+    w->next_chore = now + us_to_cycles(CHORE_INTERVAL_US);
+
+    if (job->control_port != GEN_NO_PORT) {
+        struct rte_mbuf *mbufs[GEN_BURST];
+
+        send_or_free(job->port, w->queue, mbufs,
+                     rte_eth_rx_burst(job->control_port, w->queue, mbufs,
+                                      GEN_BURST));
+    }
+    if (!w->queue && !job->count && !job->duration_us) {
+        struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+
+        if (poll(&input, 1, 0) > 0) {
+            atomic_store_relaxed(&w->run->stop, true);
+        }
+    }
+    atomic_read_relaxed(&w->run->stop, &stop);
+    return !stop;
+}
+
+static void
+fill(struct worker *w, struct rte_mbuf *m, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    const struct gen_frames *frames = job->frames;
+    const uint8_t *frame = frames->data + frames->offsets[w->frame];
+    size_t len = frames->offsets[w->frame + 1] - frames->offsets[w->frame];
+    uint8_t *data = rte_pktmbuf_mtod(m, uint8_t *);
+
+    m->pkt_len = m->data_len = len;
+    if (len <= CACHE_LINE_SIZE) {
+        memcpy(data, frame, CACHE_LINE_SIZE);
+    } else {
+        memcpy(data, frame, len);
+    }
+    if (job->stamp) {
+        struct stamp stamp = { STAMP_MAGIC, w->frame, w->round, now };
+
+        memcpy(data + len - sizeof stamp, &stamp, sizeof stamp);
+    }
+
+    w->frame += job->ports->n_queues;
+    if (w->frame >= frames->n) {
+        w->frame = w->queue;
+        w->round++;
+    }
+}
+
+/* Offers the next 'n' frames to the port. */
+static void
+offer(struct worker *w, uint16_t n, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    struct rte_mbuf *mbufs[GEN_BURST];
+    uint64_t start = now;
+    uint16_t n_sent;
+
+    if (rte_pktmbuf_alloc_bulk(job->ports->mempool, mbufs, n)) {
+        return;
+    }
+    for (uint16_t i = 0; i < n; i++) {
+        fill(w, mbufs[i], now);
+    }
+
+    n_sent = rte_eth_tx_burst(job->port, w->queue, mbufs, n);
+    while (job->patient && n_sent < n && !w->stalled && do_chores(w, now)) {
+        receive(w, now);
+        n_sent += rte_eth_tx_burst(job->port, w->queue, &mbufs[n_sent],
+                                   n - n_sent);
+        now = rte_get_tsc_cycles();
+        w->stalled = now > start + us_to_cycles(STALL_US);
+    }
+    rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
+    w->n_offered += job->patient ? n_sent : n;
+    w->n_sent += n_sent;
+}
+
+static void
+send_all(struct worker *w)
+{
+    const struct gen_job *job = w->run->job;
+    uint64_t n_workers = MIN(job->ports->n_queues, job->frames->n);
+    double per_cycle = job->rate * w->run->ns_per_cycle / 1e9 / n_workers;
+    uint64_t start = rte_get_tsc_cycles(), now = start;
+    uint64_t count = UINT64_MAX, end = UINT64_MAX;
+    uint64_t n_forgone = 0;
+
+    /* At high rates a port is called for several frames at once, a microsecond
+     * or less apart, since a call for each would not keep up. */
+    uint64_t min_burst = MAX(MIN(job->rate / n_workers / 1000000, GEN_BURST),
+                             1);
+
+    if (job->count) {
+        count = (job->count + n_workers - 1 - w->queue) / n_workers;
+    }
+    if (job->duration_us) {
+        end = start + us_to_cycles(job->duration_us);
+    }
+    while (w->n_offered < count && now < end && !w->stalled
+           && do_chores(w, now)) {
+        uint64_t due = GEN_BURST;
+
+        if (job->rate) {
+            due = (uint64_t) ((now - start) * per_cycle) + 1;
+            due -= w->n_offered + n_forgone;
+            if (due > MAX_LAG) {
+                n_forgone += due - MAX_LAG;
+            }
+        }
+        if (due >= min_burst) {
+            offer(w, MIN(MIN(due, GEN_BURST), count - w->n_offered), now);
+        }
+        receive(w, now);
+        now = rte_get_tsc_cycles();
+    }
+    w->send_cycles = now - start;
+}
+
+static int
+worker_main(void *w_)
+{
+    struct worker *w = w_;
+    struct run *run = w->run;
+    uint64_t linger = us_to_cycles(run->job->linger_us);
+    uint64_t now, last_heard;
+
+    if (w->queue < run->job->frames->n) {
+        send_all(w);
+    }
+    atomic_count_dec(&run->n_sending);
+
+    for (now = last_heard = rte_get_tsc_cycles(); now <= last_heard + linger;
+         now = rte_get_tsc_cycles()) {
+        do_chores(w, now);
+        if (receive(w, now) || atomic_count_get(&run->n_sending)) {
+            last_heard = rte_get_tsc_cycles();
+        }
+    }
+    return 0;
+}
+
+/* Adds up 'workers' in the first of them, and returns the result. */
+static struct json *
+summarize(const struct run *run, struct worker *workers)
+{
+    const struct gen_ports *ports = run->job->ports;
+    struct json *received = json_array_create_empty();
+    struct json *json = json_object_create();
+    struct worker *sum = workers;
+
+    for (const struct worker *w = sum + 1; w < sum + ports->n_queues; w++) {
+        sum->n_offered += w->n_offered;
+        sum->n_sent += w->n_sent;
+        sum->n_reordered += w->n_reordered;
+        sum->send_cycles = MAX(sum->send_cycles, w->send_cycles);
+        sum->stalled = sum->stalled || w->stalled;
+        for (uint16_t port = 0; port < ports->n_ports; port++) {
+            sum->n_received[port] += w->n_received[port];
+        }
+        gen_histogram_merge(&sum->latency, &w->latency);
+    }
+
+    for (uint16_t port = 0; port < ports->n_ports; port++) {
+        json_array_add(received, json_integer_create(sum->n_received[port]));
+    }
+    json_object_put(json, "received", received);
+    json_object_put(json, "offered", json_integer_create(sum->n_offered));
+    json_object_put(json, "sent", json_integer_create(sum->n_sent));
+    json_object_put(json, "reordered", json_integer_create(sum->n_reordered));
+    json_object_put(json, "seconds", json_real_create(
+                        sum->send_cycles * run->ns_per_cycle / 1e9));
+    json_object_put(json, "latency_us",
+                    gen_histogram_percentiles(&sum->latency));
+    if (sum->stalled) {
+        json_object_put_string(json, "error", "the port takes no frames");
+    }
+    return json;
+}
+
+struct json *
+gen_run(const struct gen_job *job)
+{
+    uint16_t n_workers = job->ports->n_queues;
+    struct worker *workers = xcalloc(n_workers, sizeof *workers);
+    struct run run = {
+        .job = job,
+        .ns_per_cycle = 1e9 / rte_get_tsc_hz(),
+        .rounds = xcalloc(job->frames->n, sizeof *run.rounds),
+    };
+    struct json *result;
+    unsigned int lcore;
+    uint16_t next = 1;
+
+    for (uint16_t i = 0; i < n_workers; i++) {
+        workers[i].run = &run;
+        workers[i].queue = workers[i].frame = i;
+        workers[i].round = 1;
+    }
+    atomic_count_init(&run.n_sending, n_workers);
+    run.start = rte_get_tsc_cycles();
+    RTE_LCORE_FOREACH_WORKER (lcore) {
+        rte_eal_remote_launch(worker_main, &workers[next++], lcore);
+    }
+    worker_main(&workers[0]);
+    rte_eal_mp_wait_lcore();
+
+    result = summarize(&run, workers);
+    free(run.rounds);
+    free(workers);
+    return result;
+}

@@ -1,0 +1,335 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Turns a PMD's graph of compiled megaflows into chains and their paths.
+ *
+ * A chain is a megaflow of the first pass.  Its paths are the megaflows that
+ * it can end in, merged where they do the same. */
+
+#include <config.h>
+#include "spillway-report.h"
+
+#include <rte_ethdev.h>
+
+#include "dpif-netdev-ecmp-cache.h"
+#include "dpif-netdev-ecmp.h"
+#include "openvswitch/match.h"
+#include "spillway-compat.h"
+
+/* Nodes copied under one hold of 'flow_mutex', which upcalls wait for. */
+#define COPY_BATCH 128
+
+/* Where packets end up.  Equal ends have equal bytes. */
+struct end {
+    struct ecmp_exit_spec exit;
+    struct eth_addr next_hop;   /* Zero unless the last pass sets it. */
+    uint8_t verdict;
+    uint8_t blocker;
+};
+
+struct copy {
+    struct ecmp_context context;
+    struct ecmp_context next;   /* For ECMP_VERDICT_RECIRC. */
+    struct end end;
+    uint64_t n_packets, n_bytes;
+    struct ecmp_key *match;     /* Value and mask, in the first pass only. */
+    size_t last_walk;           /* Marks the first copy of a visited stage. */
+};
+
+struct snapshot {
+    struct dp_netdev_pmd_thread *pmd;
+    struct copy *copies;        /* Sorted by context. */
+    size_t n, allocated;
+    size_t n_walks;
+};
+
+struct paths {
+    struct path {
+        struct end end;
+        uint64_t n_packets, n_bytes;
+    } *paths;
+    size_t n, allocated;
+};
+
+static void
+copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
+{
+    const struct ecmp_node_rest *rest = &cache->rests[index];
+    const struct ecmp_node *node = &cache->nodes[index];
+    const struct ecmp_action *action = node->action;
+
+    memset(copy, 0, sizeof *copy);
+    copy->context = rest->stage->context;
+    if (node->next) {
+        copy->next = node->next->context;
+    }
+    copy->end.exit = action->exit_spec;
+    copy->end.verdict = action->verdict;
+    copy->end.blocker = action->blocker;
+    if (eth_addr_is_zero(action->keep.dl_dst)) {
+        copy->end.next_hop = action->set.dl_dst;
+    }
+    spillway_megaflow_read_stats(node->flow, &copy->n_packets, &copy->n_bytes);
+
+    if (!copy->context.recirc_id) {
+        copy->match = xmalloc(2 * sizeof *copy->match);
+        copy->match[0] = (struct ecmp_key) { node->value, rest->value };
+        copy->match[1] = *node->mask;
+    }
+}
+
+/* 'context' is the first member of a copy, so this also takes a context. */
+static int
+compare_contexts(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct ecmp_context));
+}
+
+/* Fills in 's'.  Returns the memory that the cache uses. */
+static size_t
+take_snapshot(struct ecmp *ecmp, struct snapshot *s)
+{
+    size_t n_bytes = 0;
+    uint32_t index = 0;
+    bool done = false;
+
+    while (!done) {
+        const struct ecmp_cache *cache;
+
+        while (s->n + COPY_BATCH > s->allocated) {
+            s->copies = x2nrealloc(s->copies, &s->allocated,
+                                   sizeof *s->copies);
+        }
+
+        ovs_mutex_lock(&ecmp->pmd->flow_mutex);
+        cache = ecmp->cache;
+        for (int i = 0; cache && i < COPY_BATCH && index < cache->end; i++) {
+            if (cache->rests[index].stage && !cache->rests[index].retired) {
+                copy_node(cache, index, &s->copies[s->n++]);
+            }
+            index++;
+        }
+        done = !cache || index >= cache->end;
+        n_bytes = cache ? cache->n_bytes : 0;
+        ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+    }
+
+    qsort(s->copies, s->n, sizeof *s->copies, compare_contexts);
+    return n_bytes;
+}
+
+static void
+paths_add(struct paths *paths, const struct end *end, const struct copy *copy)
+{
+    struct path *path = paths->paths;
+    size_t i = 0;
+
+    while (i < paths->n && memcmp(&path[i].end, end, sizeof *end) != 0) {
+        i++;
+    }
+    if (i == paths->n) {
+        if (paths->n == paths->allocated) {
+            path = x2nrealloc(path, &paths->allocated, sizeof *path);
+            paths->paths = path;
+        }
+        path[paths->n++] = (struct path) { .end = *end };
+    }
+    path[i].n_packets += copy->n_packets;
+    path[i].n_bytes += copy->n_bytes;
+}
+
+/* Adds the ends that 'copy' leads to, but none twice in one walk. */
+static void
+walk(struct snapshot *s, const struct copy *copy, int pass,
+     struct paths *paths)
+{
+    struct copy *next;
+
+    if (copy->end.verdict != ECMP_VERDICT_RECIRC) {
+        paths_add(paths, &copy->end, copy);
+        return;
+    }
+
+    next = bsearch(&copy->next, s->copies, s->n, sizeof *next,
+                   compare_contexts);
+    while (next && next > s->copies && !compare_contexts(next - 1, next)) {
+        next--;
+    }
+    if (next && next->last_walk != s->n_walks && pass < SPILLWAY_MAX_PASSES) {
+        next->last_walk = s->n_walks;
+        for (; next < s->copies + s->n && !compare_contexts(next, &copy->next);
+             next++) {
+            walk(s, next, pass + 1, paths);
+        }
+    }
+}
+
+static struct json *
+string_or_null(char *string)
+{
+    return string ? json_string_create_nocopy(string) : json_null_create();
+}
+
+static void
+put_port(const struct snapshot *s, odp_port_t port_no, struct json *json)
+{
+    struct netdev *netdev = dp_netdev_pmd_ref_netdev(s->pmd, port_no);
+    char device[RTE_ETH_NAME_MAX_LEN] = "";
+    struct netdev_dpdk_info info;
+
+    if (netdev) {
+        json_object_put_string(json, "port", netdev_get_name(netdev));
+        if (netdev_dpdk_get_info(netdev, &info) && info.devargs) {
+            rte_eth_dev_get_name_by_port(info.port_id, device);
+        }
+        netdev_close(netdev);
+    } else {
+        json_object_put_format(json, "port", "#%"PRIu32, odp_to_u32(port_no));
+    }
+    json_object_put(json, "pcie_domain",
+                    string_or_null(report_pci_domain(device)));
+}
+
+static struct json *
+end_report(const struct snapshot *s, const struct end *end)
+{
+    struct json *json = json_object_create();
+
+    json_object_put(json, "port", json_null_create());
+    json_object_put(json, "pcie_domain", json_null_create());
+    json_object_put(json, "next_hop", string_or_null(
+        eth_addr_is_zero(end->next_hop)
+        ? NULL : xasprintf(ETH_ADDR_FMT, ETH_ADDR_ARGS(end->next_hop))));
+
+    if (end->verdict == ECMP_VERDICT_PUNT) {
+        json_object_put_format(json, "action", "stock path (%s)",
+                               ecmp_blocker_name(end->blocker));
+    } else if (end->exit.type == OVS_ACTION_ATTR_OUTPUT) {
+        json_object_put_string(json, "action", "output");
+        put_port(s, u32_to_odp(end->exit.arg), json);
+    } else if (end->exit.type == OVS_ACTION_ATTR_LB_OUTPUT) {
+        json_object_put_format(json, "action", "lb_output(%"PRIu32")",
+                               end->exit.arg);
+    } else {
+        json_object_put_string(json, "action", "drop");
+    }
+    return json;
+}
+
+static int
+compare_paths(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct end));
+}
+
+/* Consumes 'paths'. */
+static struct json *
+paths_report(const struct snapshot *s, struct paths *paths)
+{
+    struct json *array = json_array_create_empty();
+    uint64_t n_packets = 0, n_bytes = 0;
+
+    for (size_t i = 0; i < paths->n; i++) {
+        n_packets += paths->paths[i].n_packets;
+        n_bytes += paths->paths[i].n_bytes;
+    }
+    if (paths->n) {
+        qsort(paths->paths, paths->n, sizeof *paths->paths, compare_paths);
+    }
+    for (size_t i = 0; i < paths->n; i++) {
+        const struct path *path = &paths->paths[i];
+        struct json *json = end_report(s, &path->end);
+
+        report_put(json, "packets", path->n_packets);
+        report_put(json, "bytes", path->n_bytes);
+        json_object_put(json, "packet_share", json_real_create(
+                            (double) path->n_packets / MAX(n_packets, 1)));
+        json_object_put(json, "byte_share", json_real_create(
+                            (double) path->n_bytes / MAX(n_bytes, 1)));
+        json_array_add(array, json);
+    }
+    free(paths->paths);
+    return array;
+}
+
+static char *
+match_string(const struct copy *copy)
+{
+    struct match match;
+
+    memset(&match, 0, sizeof match);
+    ecmp_key_to_flow(&copy->match[0], copy->context.ipv6, &match.flow);
+    ecmp_key_to_flow(&copy->match[1], copy->context.ipv6, &match.wc.masks);
+    match.flow.packet_type = match.wc.masks.packet_type = 0;
+    match.wc.masks.dl_type = OVS_BE16_MAX;
+    return match_to_string(&match, NULL, OFP_DEFAULT_PRIORITY);
+}
+
+static struct json *
+chain_report(struct snapshot *s, const struct copy *copy)
+{
+    struct json *json = json_object_create();
+    struct paths paths = { .n = 0 };
+
+    put_port(s, copy->context.in_port, json);
+    json_object_put(json, "match",
+                    json_string_create_nocopy(match_string(copy)));
+    report_put(json, "packets", copy->n_packets);
+    report_put(json, "bytes", copy->n_bytes);
+
+    s->n_walks++;
+    walk(s, copy, 1, &paths);
+    json_object_put(json, "paths", paths_report(s, &paths));
+    return json;
+}
+
+static int
+compare_busiest(const void *a_, const void *b_)
+{
+    const struct copy *a = *(const struct copy *const *) a_;
+    const struct copy *b = *(const struct copy *const *) b_;
+
+    return (a->n_packets < b->n_packets) - (a->n_packets > b->n_packets);
+}
+
+/* Adds to 'pmd' the 'max_chains' busiest chains of 'ecmp', and totals. */
+void
+ecmp_report_chains(struct ecmp *ecmp, size_t max_chains, struct json *pmd)
+{
+    struct snapshot s = { .pmd = ecmp->pmd };
+    struct paths all = { .n = 0 };
+    const struct copy **roots;
+    struct json *chains;
+    size_t n_roots = 0;
+
+    report_put(pmd, "memory_bytes", take_snapshot(ecmp, &s));
+    report_put(pmd, "n_megaflows", s.n);
+
+    roots = xcalloc(s.n, sizeof(const struct copy *));
+    for (size_t i = 0; i < s.n; i++) {
+        const struct copy *copy = &s.copies[i];
+        struct end end = copy->end;
+
+        if (copy->match) {
+            roots[n_roots++] = copy;
+        }
+        if (end.verdict != ECMP_VERDICT_RECIRC) {
+            end.next_hop = eth_addr_zero;
+            paths_add(&all, &end, copy);
+        }
+    }
+    json_object_put(pmd, "paths", paths_report(&s, &all));
+    report_put(pmd, "n_chains", n_roots);
+
+    qsort(roots, n_roots, sizeof(const struct copy *), compare_busiest);
+    chains = report_add(pmd, "chains", json_array_create_empty());
+    for (size_t i = 0; i < MIN(n_roots, max_chains); i++) {
+        json_array_add(chains, chain_report(&s, roots[i]));
+    }
+
+    for (size_t i = 0; i < s.n; i++) {
+        free(s.copies[i].match);
+    }
+    free(s.copies);
+    free(roots);
+}

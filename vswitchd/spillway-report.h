@@ -1,0 +1,66 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SPILLWAY_REPORT_H
+#define SPILLWAY_REPORT_H 1
+
+/* The reports of the spillway/...-show commands.  Each is gathered as JSON,
+ * and its text is made from that, so the two forms cannot disagree.  Only the
+ * main thread may gather. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "openvswitch/json.h"
+#include "openvswitch/shash.h"
+
+struct dp_netdev_pmd_thread;
+struct ds;
+struct ecmp;
+
+struct json *backlog_report(void);
+void backlog_report_format(const struct json *, struct ds *);
+
+struct json *ecmp_report(size_t max_chains);
+void ecmp_report_format(const struct json *, struct ds *);
+void ecmp_report_chains(struct ecmp *, size_t max_chains, struct json *pmd);
+
+struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
+void report_pmd_format(const struct json *, struct ds *);
+void report_format_name(const char *, struct ds *);
+void report_format_counts(const struct json *, const char *title, struct ds *);
+char *report_pci_domain(const char *device_name);
+
+static inline void
+report_put(struct json *object, const char *name, uint64_t value)
+{
+    json_object_put(object, name, json_integer_create(value));
+}
+
+static inline struct json *
+report_get(const struct json *object, const char *name)
+{
+    return shash_find_data(json_object(object), name);
+}
+
+static inline int64_t
+report_integer(const struct json *object, const char *name)
+{
+    return json_integer(report_get(object, name));
+}
+
+/* Adds 'value' to 'object' and returns 'value'. */
+static inline struct json *
+report_add(struct json *object, const char *name, struct json *value)
+{
+    json_object_put(object, name, value);
+    return value;
+}
+
+#define REPORT_FOR_EACH(ELEM, ARRAY)                                    \
+    for (size_t ELEM##_i = 0;                                           \
+         ELEM##_i < json_array(ARRAY)->n                                \
+         && ((ELEM) = json_array(ARRAY)->elems[ELEM##_i], true);        \
+         ELEM##_i++)
+
+#endif /* spillway-report.h */
