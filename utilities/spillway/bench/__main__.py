@@ -1,0 +1,140 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Measures Spillway beside stock Open vSwitch, VPP and testpmd."""
+
+import argparse
+import json
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Callable, Iterator
+
+from .. import packets, sandbox
+from . import bursts, latency, overload, report, throughput, verify, wire
+from .arena import CONTENDERS, Options, Series
+
+EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
+    "throughput": throughput.throughput,
+    "bursts": bursts.bursts,
+    "flows": throughput.flows,
+    "loss": bursts.loss,
+    "latency": latency.latency,
+    "zero-loss": latency.zero_loss,
+    "backlog-cost": throughput.backlog_cost,
+    "overload": overload.overload,
+    "keepalive": overload.keepalive,
+    "vhost-pause": overload.vhost_pause,
+    "verify": verify.verify,
+}
+DEFAULT_CASES = ("ipv4", "ipv6", "1000-routes", "14.88-into-1024")
+
+
+def _positive(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)
+
+
+def _executable(text: str) -> Path:
+    if not os.path.isfile(text) or not os.access(text, os.X_OK):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return Path(text).absolute()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "ovs-spillway-bench", description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="experiments:\n" + "".join(
+            f"  {name:<14}{function.__doc__}\n"
+            for name, function in EXPERIMENTS.items())
+        + "  all           all of the above\n\n"
+        "With no experiment, runs the main cases of throughput and bursts.")
+    add = parser.add_argument
+    add("experiments", nargs="*", metavar="EXPERIMENT")
+    add("--case", action="append", default=[], help="run only this case")
+    add("--contender", action="append", default=[], choices=CONTENDERS,
+        metavar="NAME", help="run only this one of: " + ", ".join(CONTENDERS))
+    add("--rounds", type=_positive, help="turns for each contender")
+    add("--seconds", type=_positive, default=0.5, help="length of one sample")
+    add("--hugepages", action="store_true",
+        help="use hugepages, of which 4 GB must be free")
+    add("--stock", type=_executable, metavar="PATH",
+        help="stock ovs-vswitchd, if not the distribution's")
+    add("--vpp", type=_executable, metavar="PATH",
+        help="vpp program, with vppctl beside it")
+    add("--json", type=Path, metavar="FILE", help="write every sample")
+    add("--plots", type=Path, metavar="DIR", help="write SVG plots")
+    add("--verbose", action="store_true", help="print each sample")
+
+    add = parser.add_argument_group("to measure another host").add_argument
+    add("--device", action="append", default=[], metavar="PCI-ADDRESS",
+        help="a port cabled to it; the first one sends")
+    add("--cpu", action="append", default=[], type=int,
+        help="a CPU that drives one queue of each port")
+    add("--router-mac", default=packets.ROUTER_MAC, metavar="MAC")
+    add("--max-mpps", type=_positive, default=150, metavar="MPPS",
+        help="where the search for the zero-loss rate starts")
+
+    args = parser.parse_args()
+    for name in set(args.experiments) - {*EXPERIMENTS, "all"}:
+        parser.error(f"unknown experiment {name}")
+    if args.device and args.experiments:
+        parser.error("--device runs a fixed set of experiments")
+    if "all" in args.experiments:
+        args.experiments = list(EXPERIMENTS)
+    elif not args.experiments:
+        args.experiments = ["throughput", "bursts"]
+        args.case = args.case or DEFAULT_CASES
+    return args
+
+
+def _machine(options: Options) -> dict[str, object]:
+    model = re.search(r"model name\s*: (.*)",
+                      Path("/proc/cpuinfo").read_text())
+    return {"cpu": model[1] if model else platform.machine(),
+            "cpus": len(os.sched_getaffinity(0)),
+            "hugepages": options.hugepages}
+
+
+def main() -> None:
+    args = parse_arguments()
+    options = Options(args.rounds and max(int(args.rounds), 1), args.seconds,
+                      args.hugepages, args.stock and str(args.stock), args.vpp,
+                      args.case, args.contender, args.verbose)
+    if args.plots:
+        report.pyplot()
+    if args.json:
+        args.json.touch()
+    if not any(not device.startswith("net_") for device in args.device):
+        sandbox.isolate()       # Some PCI drivers need the host's interfaces.
+
+    if args.device:
+        runs = {"remote": wire.run(options, args.device, args.cpu,
+                                   args.router_mac, args.max_mpps)}
+    elif len(os.sched_getaffinity(0)) < 2:
+        raise sandbox.Error("the benchmark needs two CPUs")
+    else:
+        runs = {name: EXPERIMENTS[name](options) for name in args.experiments}
+
+    machine = _machine(options)
+    results: dict[str, list[Series]] = {}
+    for experiment, run in runs.items():
+        print(f"== {experiment}: median (range) ==", flush=True)
+        for series in run:
+            results.setdefault(experiment, []).append(series)
+            print(report.format_series(experiment, series), flush=True)
+            if args.json:
+                args.json.write_text(json.dumps(
+                    {"machine": machine, "results": report.to_json(results)},
+                    indent=1) + "\n")
+    if not results:
+        raise sandbox.Error("--case and --contender leave nothing to run")
+    if args.plots:
+        report.plot(results, args.plots)
+
+
+if __name__ == "__main__":
+    with sandbox.user_errors("ovs-spillway-bench"):
+        main()

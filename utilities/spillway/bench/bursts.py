@@ -1,0 +1,96 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Loss in a burst.  A frame that finds the receive ring full is lost."""
+
+from typing import Iterator
+
+from .arena import Options, Sample, Series, arena
+from .forwarders import IMIX, Forwarder, Ovs, Scenario
+
+BURST = 100000
+LINE_RATE = 14.88               # Mpps of minimum frames on 10 Gb/s.
+
+# Slots, Mpps, and whether the megaflows are purged first.
+CASES = {
+    "14.88-into-1024": (1024, LINE_RATE, False),
+    "14.88-into-256": (256, LINE_RATE, False),
+    "24-into-1024": (1024, 24, False),
+    "4-into-1024-cold": (1024, 4, True),
+}
+
+# Frame sizes, and the Mpps to try.
+GRID = {
+    "64": ((64,), (2, 4, 8, LINE_RATE, 20, 24)),
+    "imix": (IMIX, (1, 2, 4, 8, 12)),
+    "1518": ((1518,), (0.8, 2, 4, 6)),
+}
+
+
+def burst(forwarder: Forwarder, mpps: float,
+          cold: bool = False) -> tuple[float, float]:
+    """Returns the percentage of one burst that is lost, and its true Mpps.
+
+    A burst that falls short of 'mpps', because the generator was descheduled,
+    is an easier one, so it is repeated whatever its loss."""
+    generator = forwarder.generator
+    tries = []
+    for _ in range(8):
+        generator.send(count=2 * forwarder.scenario.flows, patient=True)
+        forwarder.wait_idle()
+        if cold and isinstance(forwarder, Ovs):
+            forwarder.switch.appctl("revalidator/purge")
+        before = sum(forwarder.sent())
+        result = generator.send(count=BURST, rate=round(mpps * 1e6))
+        forwarder.wait_idle()
+        lost = max(BURST - (sum(forwarder.sent()) - before), 0)
+        tries.append((100 * lost / BURST, BURST / result["seconds"] / 1e6))
+        if tries[-1][1] >= 0.98 * mpps:
+            break
+    return max(tries, key=lambda result: result[1])
+
+
+def bursts(options: Options) -> Iterator[Series]:
+    """loss in a burst of 100,000 minimum frames"""
+    for slots in (1024, 256):
+        cases = {case: (mpps, cold) for case, (n, mpps, cold) in CASES.items()
+                 if n == slots and options.wants(case)}
+
+        def measure(forwarder: Forwarder) -> Sample:
+            sample = {}
+            for case, (mpps, cold) in cases.items():
+                sample[case, "% lost"], sample[case, "Mpps offered"] = burst(
+                    forwarder, mpps, cold)
+            if isinstance(forwarder, Ovs) and (memory := forwarder.memory()):
+                sample[f"backlog of {slots}-slot case", "MB"] = memory / 1e6
+            return sample
+
+        if cases:
+            with arena(options) as a:
+                a.enter_routers(("stock", "backlog", "fastpath", "both"),
+                                Scenario(slots=slots))
+                yield from a.alternate(9, measure)
+
+
+def loss(options: Options) -> Iterator[Series]:
+    """burst loss against rate, ring size and frame size"""
+    for slots in (256, 1024, 4096):
+        grid = {name: entry for name, entry in GRID.items()
+                if options.wants(f"{name}/{slots}")}
+        if not grid:
+            continue
+        with arena(options) as a:
+            a.enter_routers(("stock", "backlog", "fastpath", "both"),
+                            Scenario(slots=slots))
+            captures = {name: Scenario(sizes=sizes).write(a.sandbox.dir / name)
+                        for name, (sizes, _) in grid.items()}
+
+            def measure(forwarder: Forwarder) -> Sample:
+                sample = {}
+                for name, (_, rates) in grid.items():
+                    forwarder.generator.load_file(captures[name])
+                    for mpps in rates:
+                        case = f"{name}/{slots}/{mpps}"
+                        (sample[case, "% lost"],
+                         sample[case, "Mpps offered"]) = burst(forwarder, mpps)
+                return sample
+            yield from a.alternate(5, measure)

@@ -1,0 +1,328 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The programs under test, each set up for the same routes and drivers."""
+
+import abc
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import ovn, packets
+from ..generator import Generator
+from ..sandbox import Error, Sandbox, log_tail, wait_until
+from ..switch import NULL_PORT, Config, Switch
+
+IMIX = (64,) * 7 + (594,) * 4 + (1518,)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A routing table, its traffic, and the drivers that carry it.
+
+    Packets come from net_pcap, which replays them as fast as it is polled, or
+    with 'slots' from the generator through a ring of that size.  They go to
+    net_null, or with 'loop' back to the generator."""
+
+    version: int = 4
+    routes: int = 1
+    next_hops: int = 2
+    flows: int = 4096
+    sizes: tuple[int, ...] = (64,)
+    slots: int = 0
+    loop: bool = False
+
+    # These are for OVS alone.
+    bond: str = ""              # "hash" or "lb_output", behind a VLAN.
+    churn: bool = False         # A route changes every 100 ms.
+    stateful: bool = False      # SNAT, which the fast path cannot compile.
+
+    @property
+    def ovs_only(self) -> bool:
+        return bool(self.bond or self.churn or self.stateful)
+
+    @property
+    def networks(self) -> list[str]:
+        return ovn.prefixes(self.routes, self.version)
+
+    def write(self, path: Path) -> Path:
+        """Writes a capture with one frame of each flow."""
+        hosts = ovn.destinations(self.networks, min(self.flows, 65536))
+        return packets.write_pcap(path, packets.udp_flows(self.flows, hosts,
+                                                          self.sizes))
+
+
+class Forwarder(abc.ABC):
+    process: "subprocess.Popen[str]"
+    generator: Generator
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario,
+                 capture: Path) -> None:
+        self.sandbox = sandbox
+        self.scenario = scenario
+        self.capture = capture
+
+    def attach_generator(self, devices: list[str]) -> None:
+        if devices:
+            self.generator = Generator(self.sandbox, devices).connect()
+            self.generator.load_file(self.capture)
+
+    def pause(self) -> None:
+        """Frees the PMD's CPU for another contender."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self, config: Config) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def wait(self, seconds: float) -> None:
+        """Lets the traffic run."""
+        time.sleep(seconds)
+
+    def warm_up(self) -> None:
+        """With traffic running, waits for a steady state."""
+        self.wait(0.15)
+
+    def wait_idle(self) -> None:
+        time.sleep(0.02)
+
+    @abc.abstractmethod
+    def sent(self) -> list[int]:
+        """Returns the packets sent so far by each egress port."""
+
+
+class Ovs(Forwarder):
+    """An OVN gateway router on 'binary'."""
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
+                 binary: str | None = None) -> None:
+        super().__init__(sandbox, scenario, capture)
+        # Megaflows must outlast the pauses while others are measured.
+        self.switch = switch = Switch(sandbox, binary, {"max-idle": 3600000})
+        self.process = switch.process
+        self.gateway = ovn.Gateway(switch, scenario.next_hops,
+                                   100 if scenario.bond else None)
+        self.gateway.add_routes(scenario.networks)
+        if scenario.stateful:
+            self.gateway.ovn.nbctl("lr-nat-add", "gw", "snat", "10.0.1.1",
+                                   "100.64.0.0/10")
+
+        self._bonds: dict[str, list[str]] = {}
+        devices = [device for name in ovn.UPLINKS
+                   for device in self._add_uplink(name)]
+        self._egress = (sum(self._bonds.values(), []) or list(ovn.UPLINKS))
+        if scenario.slots:
+            devices.insert(0, switch.add_memif("br-in", "in",
+                                               slots=scenario.slots))
+        self.gateway.finish()
+        if not scenario.slots:
+            switch.add_replay("br-in", "in", capture)
+        self.attach_generator(devices)
+        self._n_changes = 0
+
+    def _add_uplink(self, name: str) -> list[str]:
+        bridge, bond = f"br-{name}", self.scenario.bond
+        if self.scenario.loop:
+            return [self.switch.add_memif(bridge, name, slots=4096)]
+        if bond:
+            self._bonds[bridge] = [f"{name}0", f"{name}1"]
+            self.switch.add_bond(
+                bridge, name, dict.fromkeys(self._bonds[bridge], NULL_PORT),
+                "other_config:lb-output-action="
+                + str(bond == "lb_output").lower())
+        else:
+            self.switch.add_device(bridge, name, NULL_PORT)
+        return []
+
+    def pause(self) -> None:
+        super().pause()
+        for process in self.gateway.ovn.processes:
+            process.send_signal(signal.SIGSTOP)
+
+    def resume(self, config: Config) -> None:
+        super().resume(config)
+        for process in self.gateway.ovn.processes:
+            process.send_signal(signal.SIGCONT)
+        self.switch.replace_config(config)
+        for bridge, members in self._bonds.items():
+            self.switch.answer_lacp(bridge, members)
+        # A pause in the middle of a flow dump makes OVS lower its limit.
+        self.switch.settle()
+        self.switch.appctl("upcall/set-flow-limit", "200000")
+
+    def wait(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while self.scenario.churn and (now := time.monotonic()) + 0.1 < end:
+            self._change_route()
+            time.sleep(max(now + 0.1 - time.monotonic(), 0))
+        time.sleep(max(end - time.monotonic(), 0))
+
+    def _change_route(self) -> None:
+        """Moves one route's first next hop to the other uplink."""
+        networks = self.scenario.networks
+        self.gateway.ovn.transact([{
+            "op": "update", "table": "Logical_Router_Static_Route",
+            "where": [["ip_prefix", "==",
+                       networks[self._n_changes % len(networks)]],
+                      ["nexthop", "==", ovn.next_hop(0)]],
+            "row": {"nexthop": ovn.next_hop(3)}}])
+        self._n_changes += 1
+
+    def warm_up(self) -> None:
+        """Waits, for at most a minute, for the upcalls to end."""
+        upcalls = [-1]
+        for _ in range(400):
+            upcalls.append(self.switch.pmd_stats()["miss with success upcall"])
+            if upcalls[-1] == upcalls[-2]:
+                break
+            time.sleep(0.15)
+        if self.scenario.churn:
+            self.wait(1)
+
+    def wait_idle(self) -> None:
+        self.switch.wait_idle()
+
+    def memory(self) -> int:
+        """Returns the bytes that the PMD's receive backlog has allocated."""
+        if "backlog depth" not in self.switch.pmd_stats():
+            return 0
+        return int(self.switch.show("backlog")["pmds"][0]["rx"]
+                   ["memory_bytes"])
+
+    def sent(self) -> list[int]:
+        stats = self.switch.port_stats()
+        return [stats[name]["tx"] for name in self._egress]
+
+
+class Peer(Forwarder):
+    """A DPDK program other than OVS."""
+
+    def devices(self, directory: Path,
+                n_egress: int) -> tuple[list[str], list[str]]:
+        """Returns its own devices, ingress first, and the generator's."""
+        own, far = [], []
+        for i in range(1 + n_egress):
+            path = f"socket={directory}/{i}.memif,socket-abstract=no"
+            slots = 4096 if i else self.scenario.slots
+            if self.scenario.loop if i else slots:
+                own.append(f"net_memif{i},role=server,{path}")
+                far.append(f"net_memif{i},role=client,{path},"
+                           f"rsize={slots.bit_length() - 1}")
+            elif i:
+                own.append(NULL_PORT.format(n=i))
+            else:
+                own.append(f"net_pcap0,rx_pcap={self.capture},infinite_rx=1")
+        return own, far
+
+    def check_alive(self, log: Path) -> None:
+        if self.process.poll() is not None:
+            raise Error(f"{log.stem} has exited:\n{log_tail(log)}")
+
+
+class Testpmd(Peer):
+    """Rewrites addresses and routes nothing: the limit of the drivers."""
+
+    @staticmethod
+    def find() -> str | None:
+        return shutil.which("dpdk-testpmd")
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario,
+                 capture: Path) -> None:
+        super().__init__(sandbox, scenario, capture)
+        directory = sandbox.subdir("testpmd")
+        own, far = self.devices(directory, 1)
+        n_mbufs = 16384 + (0 if scenario.slots else scenario.flows)
+        self.process = sandbox.start(directory, [
+            str(self.find()), *sandbox.eal_args(1200),
+            "--no-pci", "--lcores", f"0@{sandbox.cpu},1@{sandbox.pmd_cpu}",
+            *(f"--vdev={device}" for device in own), "--",
+            "--forward-mode=mac", "--no-flush-rx", "--disable-link-check",
+            "--no-mlockall", f"--total-num-mbufs={n_mbufs}",
+        ], log="testpmd", piped=True, all_cpus=True)
+        self._socket = directory / "dpdk" / "rte" / "dpdk_telemetry.v2"
+
+        def ready() -> bool:
+            self.check_alive(directory / "testpmd.log")
+            return self._socket.exists()
+        wait_until("testpmd", ready)
+        self.attach_generator(far)
+        if not far:
+            wait_until("testpmd's first packet", lambda: self.sent()[0])
+
+    def sent(self) -> list[int]:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
+            sock.connect(str(self._socket))
+            sock.recv(65536)
+            sock.send(b"/ethdev/stats,1")
+            stats = json.loads(sock.recv(65536))["/ethdev/stats"]
+        return [stats["opackets"] if stats else 0]
+
+
+class Vpp(Peer):
+    """An installed VPP, with one worker."""
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
+                 binary: Path) -> None:
+        super().__init__(sandbox, scenario, capture)
+        self._dir = directory = sandbox.subdir("vpp")
+        self._vppctl = binary.parent / "vppctl"
+        own, far = self.devices(directory, len(ovn.UPLINKS))
+        n_buffers = 16384 + (0 if scenario.slots else scenario.flows)
+        pages = "default-hugepage" if sandbox.hugepages else "default"
+        (directory / "startup.conf").write_text(f"""
+            unix {{ nodaemon runtime-dir {directory} cli-listen cli.sock }}
+            api-segment {{ prefix spillway-{os.getpid()} }}
+            cpu {{ main-core {sandbox.pmd_cpu} }}
+            memory {{ main-heap-page-size {pages} }}
+            buffers {{ buffers-per-numa {n_buffers} page-size {pages} }}
+            plugins {{ plugin default {{ disable }}
+                       plugin dpdk_plugin.so {{ enable }} }}
+            dpdk {{ no-pci {"" if sandbox.hugepages else "no-huge"}
+                    no-multi-seg {" ".join(f"vdev {d}" for d in own)} }}""")
+        # VPP keeps files in /dev/shm, which nothing would remove.
+        self.process = sandbox.start(directory, [
+            "unshare", "--mount", "sh", "-c",
+            'mount -t tmpfs none /dev/shm && exec "$0" -c startup.conf',
+            str(binary)], log="vpp", all_cpus=True)
+
+        def interfaces() -> list[str]:
+            self.check_alive(directory / "vpp.log")
+            rows = re.findall(r"^(\S+) +([1-9]\d*) +down",
+                              self._cli("show interface"), re.M)
+            names = [row[0] for row in sorted(rows, key=lambda row: row[1])]
+            return names if len(names) == len(own) else []
+        self._ports = wait_until("VPP", interfaces)
+        (directory / "setup").write_text("\n".join(self._commands()) + "\n")
+        if errors := self._cli(f"exec {directory}/setup").strip():
+            raise Error(f"VPP: {errors}")
+        self.attach_generator(far)
+
+    def _commands(self) -> list[str]:
+        version = self.scenario.version
+        commands = [f"set interface mac address {self._ports[0]} "
+                    + packets.ROUTER_MAC]
+        for i, port in enumerate(self._ports):
+            address = f"10.0.{i}.1/24" if version == 4 else f"fd00:{i}::1/64"
+            commands += [f"set interface ip address {port} {address}",
+                         f"set interface state {port} up"]
+        for i in range(self.scenario.next_hops):
+            port, hop = self._ports[1 + i % 2], ovn.next_hop(i, version)
+            commands.append(f"set ip neighbor {port} {hop} "
+                            f"{ovn.next_hop_mac(i)} static")
+            commands += [f"ip route add {network} via {hop} {port}"
+                         for network in self.scenario.networks]
+        return commands
+
+    def _cli(self, command: str) -> str:
+        return subprocess.run([self._vppctl, "-s", self._dir / "cli.sock",
+                               command], stdin=subprocess.DEVNULL, text=True,
+                              capture_output=True).stdout
+
+    def sent(self) -> list[int]:
+        text = self._cli("show interface " + " ".join(self._ports[1:]))
+        return [int(n) for n in re.findall(r"tx packets +(\d+)", text)]

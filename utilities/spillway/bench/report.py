@@ -1,0 +1,156 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Tables, targets and plots."""
+
+import statistics
+from pathlib import Path
+from typing import Any, Mapping
+
+from ..sandbox import Error
+from .arena import CONTENDERS, Series
+
+Results = Mapping[str, list[Series]]
+
+STOCK = ("stock", "stock-smc")
+
+# (experiment, case, unit): (contender, the best of these, lowest ratio), ...
+RATIO_TARGETS = {
+    ("throughput", "ipv4", "Mpps"): [("fastpath", STOCK, 3),
+                                     ("fastpath", ("vpp",), 1.2)],
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4),
+                                      ("fastpath", ("vpp",), 0.8)]
+       for case in ("1000-routes", "ipv6")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4)]
+       for case in ("bond", "bond-lb-output")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1)]
+       for case in ("10000-routes", "1000-routes-churn",
+                    "10000-routes-churn")},
+    ("throughput", "snat", "Mpps"): [("fastpath", ("stock",), 0.97),
+                                     ("fastpath-smc", ("stock-smc",), 0.97)],
+    **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
+       for case in ("replay", "generator")},
+    **{("overload", case, "Mpps"): [("both", ("fastpath",), 0.85)]
+       for case in ("150%", "never-dry")},
+}
+
+# (experiment, case, unit): (contender, highest median)
+LIMIT_TARGETS = {
+    ("bursts", "14.88-into-1024", "% lost"): ("backlog", 0),
+    ("bursts", "backlog of 1024-slot case", "MB"): ("backlog", 32),
+    **{("bursts", case, "% lost"): ("both", 0)
+       for case in ("14.88-into-256", "24-into-1024", "4-into-1024-cold")},
+    **{("overload", case, "us p99 in backlog"): ("both", 2000)
+       for case in ("150%", "never-dry")},
+    ("keepalive", "keepalive", "flaps"): ("both", 0),
+    ("vhost-pause", "vhost-pause", "% lost"): ("both-tx", 0),
+    ("verify", "verify", "differences"): ("verify", 0),
+}
+
+
+def spread(values: list[float]) -> str:
+    """Returns the median, with the range if there is one."""
+    low, high = f"{min(values):.4g}", f"{max(values):.4g}"
+    return (f"{statistics.median(values):.4g}"
+            + (f" ({low}-{high})" if low != high else ""))
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def format_series(experiment: str, series: Series) -> str:
+    key = experiment, series.case, series.unit
+    lines = [f"{series.case}, {series.unit}"]
+    lines += [f"  {name:<16}{spread(series.samples[name])}"
+              for name in sorted(series.samples, key=_rank)]
+
+    default = [("fastpath", bases, 0.0) for bases in (STOCK, ("vpp",))
+               if experiment in ("throughput", "flows")]
+    for contender, bases, target in RATIO_TARGETS.get(key, default):
+        base = series.best(*bases)
+        if ratios := series.ratios(contender, base):
+            lines.append(f"  {contender} / {base}: {spread(ratios)}")
+            if target:
+                lines[-1] += (f", target {target}: "
+                              + _verdict(statistics.median(ratios) >= target))
+
+    contender, limit = LIMIT_TARGETS.get(key, ("", 0))
+    if contender in series.samples:
+        lines.append(f"  {contender} at most {limit}: "
+                     + _verdict(series.median(contender) <= limit))
+    return "\n".join(lines)
+
+
+def _rank(contender: str) -> int:
+    return [*CONTENDERS, contender].index(contender)
+
+
+def to_json(results: Results) -> dict[str, Any]:
+    return {experiment: [vars(series) for series in all_series]
+            for experiment, all_series in results.items()}
+
+
+def pyplot() -> Any:
+    try:
+        import matplotlib       # type: ignore[import]
+        matplotlib.use("svg")
+        import matplotlib.pyplot  # type: ignore[import]
+    except ImportError:
+        raise Error("plots need the package python3-matplotlib") from None
+    matplotlib.rcParams["svg.fonttype"] = "none"
+    return matplotlib.pyplot
+
+
+def _plot_loss(results: list[Series]) -> Any:
+    by_key = {(series.case, series.unit): series for series in results}
+    panels: dict[tuple[str, str], list[str]] = {}
+    for case in dict.fromkeys(series.case for series in results):
+        size, slots, _ = case.split("/")
+        panels.setdefault((size, slots), []).append(case)
+    sizes, rings = (list(dict.fromkeys(key[i] for key in panels))
+                    for i in (0, 1))
+
+    figure, axes = pyplot().subplots(len(sizes), len(rings), sharey=True,
+                                     squeeze=False, figsize=(10, 8))
+    for (size, slots), cases in panels.items():
+        panel = axes[sizes.index(size)][rings.index(slots)]
+        for name, style in zip(sorted(results[0].samples, key=_rank),
+                               ("s-", "^--", "v--", "o-")):
+            panel.plot(*([by_key[case, unit].median(name) for case in cases]
+                         for unit in ("Mpps offered", "% lost")),
+                       style, label=name, fillstyle="none")
+        frames = "IMIX" if size == "imix" else f"{size} bytes"
+        panel.set(title=f"{frames}, {slots} descriptors",
+                  xlabel="Mpps offered", ylabel="% lost")
+    axes[0][0].legend()
+    return figure
+
+
+def _plot_bars(results: list[Series]) -> Any:
+    results = [series for series in results if series.unit == results[0].unit]
+    names = sorted({name for series in results for name in series.samples},
+                   key=_rank)
+    figure, panel = pyplot().subplots(
+        figsize=(8, 1 + 0.15 * len(results) * (len(names) + 1)))
+    for i, name in enumerate(names):
+        rows = [(row + (i + 1) / (len(names) + 1) - 0.5, series.median(name))
+                for row, series in enumerate(results)
+                if name in series.samples]
+        panel.barh(*zip(*rows), height=1 / (len(names) + 1), label=name)
+    panel.set_yticks(range(len(results)), [series.case for series in results])
+    panel.invert_yaxis()
+    panel.set_xlabel(results[0].unit)
+    panel.legend()
+    return figure
+
+
+def plot(results: Results, directory: Path) -> None:
+    """Writes an SVG file for each experiment."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for experiment, series in results.items():
+        if series:
+            draw = _plot_loss if experiment == "loss" else _plot_bars
+            figure = draw(series)
+            figure.tight_layout()
+            figure.savefig(directory / f"{experiment}.svg",
+                           metadata={"Date": None})

@@ -1,0 +1,97 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Packets per second from a source that never runs dry."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import Iterator
+
+from .arena import Options, Sample, Series, arena
+from .forwarders import Forwarder, Scenario
+
+CASES = {
+    "ipv4": Scenario(),
+    "ipv6": Scenario(version=6),
+    "plain-route": Scenario(next_hops=1),
+    "64-next-hops": Scenario(next_hops=64),
+    **{f"{n}-routes": Scenario(routes=n, flows=max(4096, 4 * n))
+       for n in (10, 100, 1000, 10000)},
+    **{f"{n}-routes-churn": Scenario(routes=n, flows=max(4096, 4 * n),
+                                     churn=True) for n in (1000, 10000)},
+    **{f"{size}-bytes": Scenario(sizes=(size,))
+       for size in (128, 256, 512, 1024, 1518)},
+    "bond": Scenario(bond="hash"),
+    "bond-lb-output": Scenario(bond="lb_output"),
+    "snat": Scenario(stateful=True),
+}
+CONTENDERS = ("stock", "stock-smc", "fastpath", "vpp", "testpmd")
+
+
+@contextlib.contextmanager
+def saturated(forwarder: Forwarder) -> Iterator[None]:
+    """Keeps the ingress port full, and waits for a steady state."""
+    if forwarder.scenario.slots:
+        forwarder.generator.start(patient=True)
+    forwarder.warm_up()
+    yield
+    if forwarder.scenario.slots:
+        forwarder.generator.stop()
+        forwarder.wait_idle()
+
+
+def port_rates(forwarder: Forwarder, seconds: float) -> list[float]:
+    """Returns each egress port's Mpps."""
+    before, start = forwarder.sent(), time.monotonic()
+    forwarder.wait(seconds)
+    after, end = forwarder.sent(), time.monotonic()
+    return [(b - a) / (end - start) / 1e6 for a, b in zip(before, after)]
+
+
+def _run(options: Options, case: str, scenario: Scenario,
+         contenders: tuple[str, ...], rounds: int = 7) -> list[Series]:
+    def measure(forwarder: Forwarder) -> Sample:
+        seconds = options.seconds * (6 if scenario.churn else 1)
+        with saturated(forwarder):
+            return {(case, "Mpps"): sum(port_rates(forwarder, seconds))}
+
+    with arena(options) as a:
+        a.enter_routers(contenders, scenario)
+        return a.alternate(rounds, measure)
+
+
+def throughput(options: Options) -> Iterator[Series]:
+    """routing rate, beside stock, VPP and testpmd"""
+    for case, scenario in CASES.items():
+        if options.wants(case):
+            extra = ("fastpath-smc",) if scenario.stateful else ()
+            yield from _run(options, case, scenario, CONTENDERS + extra,
+                            3 if scenario.churn else 7)
+
+
+def flows(options: Options) -> Iterator[Series]:
+    """routing rate from the generator, for 4,096 to 1,000,000 flows"""
+    counts = (4096, 65536, 1000000)
+    base = Scenario(slots=4096)
+    with arena(options) as a:
+        a.enter_routers(CONTENDERS, base)
+        captures = {n: replace(base, flows=n).write(a.sandbox.dir / f"{n}")
+                    for n in counts}
+
+        def measure(forwarder: Forwarder) -> Sample:
+            sample = {}
+            for n, capture in captures.items():
+                forwarder.generator.load_file(capture)
+                with saturated(forwarder):
+                    sample[f"{n}-flows", "Mpps"] = sum(
+                        port_rates(forwarder, options.seconds))
+            return sample
+        yield from a.alternate(7, measure)
+
+
+def backlog_cost(options: Options) -> Iterator[Series]:
+    """what the backlog takes from the rate of a source that never runs dry"""
+    for case, scenario in (("replay", Scenario()),
+                           ("generator", Scenario(slots=1024))):
+        if options.wants(case):
+            yield from _run(options, case, scenario, ("fastpath", "both"), 21)

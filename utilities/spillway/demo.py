@@ -1,0 +1,119 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Routes packets through OVN, with Spillway's features off and on."""
+
+import argparse
+import shutil
+import statistics
+from pathlib import Path
+
+from . import ovn, packets, sandbox
+from .bench import bursts, throughput
+from .bench.arena import CONTENDERS, Options, Sample, Series, arena
+from .bench.forwarders import Forwarder, Scenario
+from .generator import Generator
+from .switch import Switch
+
+MTU = 1500
+
+
+def _measure_rate(forwarder: Forwarder) -> Sample:
+    with throughput.saturated(forwarder):
+        rates = throughput.port_rates(forwarder, 0.5)
+    return {("rate", "Mpps"): sum(rates),
+            ("split", "%"): 100 * rates[0] / sum(rates)}
+
+
+def _measure_loss(forwarder: Forwarder) -> Sample:
+    return {("burst", "%"): bursts.burst(forwarder, bursts.LINE_RATE)[0]}
+
+
+def compare() -> None:
+    results: list[Series] = []
+    for title, scenario, measure in (
+            ("the routing rate", Scenario(), _measure_rate),
+            ("the loss in a burst", Scenario(slots=1024), _measure_loss)):
+        print(f"Starting OVN and measuring {title}", flush=True)
+        with arena(Options()) as a:
+            a.enter_routers(("off", "both"), scenario)
+            results += a.alternate(5, measure)
+
+    print("\nOne PMD, an OVN router with an ECMP route, 4,096 flows; "
+          "medians of 5\n")
+    print(f"{'features':<10}{'Mpps':>6}{'port a / port b':>20}"
+          f"{'lost of 100,000 at 14.88 Mpps':>33}")
+    for label, name in (("off", "off"), ("on", "both")):
+        rate, split, lost = (statistics.median(series.samples[name])
+                             for series in results)
+        print(f"{label:<10}{rate:>6.1f}"
+              f"{f'{split:.0f}% / {100 - split:.0f}%':>20}{lost:>32.1f}%")
+
+
+def _load(generator: Generator, capture: Path) -> dict[str, int]:
+    try:
+        return generator.load_file(capture, router=packets.ROUTER_MAC)
+    except sandbox.Error as error:
+        raise sandbox.Error(f"cannot use {capture}: {error}") from None
+
+
+def route(capture: Path, output: Path) -> None:
+    """Sends 'capture' to a router whose default routes use both ports."""
+    targets = [output / f"{capture.stem}-port-{name}.pcap"
+               for name in ovn.UPLINKS]
+    with sandbox.Sandbox() as box:
+        _load(Generator(box, ["net_null0"], mtu=MTU), capture)
+        output.mkdir(parents=True, exist_ok=True)
+        for target in targets:
+            if target.exists():
+                raise sandbox.Error(f"{target} exists; remove it, or name "
+                                    "another directory with --output")
+
+        print("Starting OVN", flush=True)
+        # A file can wait, so never shed its packets to meet a delay target.
+        switch = Switch(box, config={**CONTENDERS["both"][1],
+                                     "pmd-backlog-target-us": 10000000})
+        gateway = ovn.Gateway(switch)
+        gateway.add_routes(["0.0.0.0/0", "::/0"])
+        recorders = [switch.add_recorder(f"br-{name}", name)
+                     for name in ovn.UPLINKS]
+        generator = Generator(box, [switch.add_memif("br-in", "in")], mtu=MTU)
+        gateway.finish()
+
+        loaded = _load(generator.connect(), capture)
+        print(f"Routing {loaded['frames']:,} packets", flush=True)
+        generator.send(count=loaded["frames"], patient=True)
+        switch.wait_idle()
+
+        ports, stats = switch.port_stats(), switch.pmd_stats()
+        for name, recorder, target in zip(ovn.UPLINKS, recorders, targets):
+            shutil.copyfile(recorder.path, target)
+            print(f"  port {name}: {ports[name]['tx']:,} packets in {target}")
+
+    unrouted = loaded["frames"] - sum(ports[n]["tx"] for n in ovn.UPLINKS)
+    for count, text in (
+            (stats["ecmp fastpath hits"], "took the fast path"),
+            (unrouted, "were not routed: not IP unicast, malformed, or out of "
+                       "TTL"),
+            (loaded["cut"], "were cut short when they were captured"),
+            (loaded["skipped"], f"were left out: empty, or over MTU {MTU}")):
+        if count > 0:
+            print(f"  {count:,} {text}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("ovs-spillway-demo", description=__doc__)
+    parser.add_argument("capture", nargs="?", type=Path, metavar="CAPTURE",
+                        help="a pcap or pcapng file to route instead")
+    parser.add_argument("--output", type=Path, default=Path(), metavar="DIR",
+                        help="where to write a capture for each port")
+    args = parser.parse_args()
+    sandbox.isolate()
+    if args.capture:
+        route(args.capture, args.output)
+    else:
+        compare()
+
+
+if __name__ == "__main__":
+    with sandbox.user_errors("ovs-spillway-demo"):
+        main()

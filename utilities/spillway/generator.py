@@ -1,0 +1,87 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Drives ovs-spillway-gen."""
+
+import json
+from pathlib import Path
+from typing import Any, Sequence
+
+from . import packets
+from .sandbox import Error, Sandbox, log_tail, program
+
+
+class Generator:
+    """Its ports are 'devices', in order: virtual devices or PCI addresses."""
+
+    def __init__(self, sandbox: Sandbox, devices: Sequence[str], *,
+                 cpus: Sequence[int] = (), mtu: int = 1500) -> None:
+        self._dir = sandbox.subdir("gen")
+        cpus = cpus or [sandbox.cpu]
+        argv = [program("ovs-spillway-gen"),
+                *sandbox.eal_args(256 * len(cpus)), "--lcores",
+                ",".join(f"{i}@{cpu}" for i, cpu in enumerate(cpus))]
+        for i, device in enumerate(devices):
+            argv += ["--vdev" if device.startswith("net_") else "--allow",
+                     device.replace("{n}", str(i))]
+        if "--allow" not in argv:
+            argv.append("--no-pci")
+        self.process = sandbox.start(self._dir, [*argv, "--", f"--mtu={mtu}"],
+                                     log="gen", piped=True, all_cpus=True)
+
+    def _write(self, line: str) -> None:
+        assert self.process.stdin
+        try:
+            self.process.stdin.write(line + "\n")
+            self.process.stdin.flush()
+        except BrokenPipeError:
+            pass                # _reply() says why.
+
+    def _request(self, command: str, **members: object) -> None:
+        self._write(json.dumps({"command": command, **members}))
+
+    def _reply(self) -> dict[str, Any]:
+        assert self.process.stdout
+        while not (line := self.process.stdout.readline()).startswith("{"):
+            if not line:
+                raise Error("the generator has exited:\n"
+                            + log_tail(self._dir / "gen.log"))
+        reply: dict[str, Any] = json.loads(line)
+        if "error" in reply:
+            raise Error(reply["error"])
+        return reply
+
+    def connect(self) -> "Generator":
+        self._request("connect")
+        self._reply()
+        return self
+
+    def load_file(self, path: Path, **options: object) -> dict[str, Any]:
+        self._request("load", file=str(path.absolute()), **options)
+        return self._reply()
+
+    def load(self, frames: Sequence[bytes]) -> None:
+        self.load_file(packets.write_pcap(self._dir / "frames.pcap", frames))
+
+    def start(self, **job: int) -> None:
+        """Starts sending.  The manual's benchmark page lists the options."""
+        self._request("send", **job)
+
+    def wait(self) -> dict[str, Any]:
+        return self._reply()
+
+    def stop(self) -> dict[str, Any]:
+        """Ends a job that has no limit of its own."""
+        self._write("")
+        return self._reply()
+
+    def send(self, **job: int) -> dict[str, Any]:
+        self.start(**job)
+        return self.wait()
+
+    def play(self, frames: Sequence[bytes], **job: int) -> dict[str, Any]:
+        """Sends each of 'frames' once, and loses none."""
+        self.load(frames)
+        return self.send(count=len(frames), patient=True, **job)
+
+    def close(self) -> None:
+        self.process.communicate(timeout=30)

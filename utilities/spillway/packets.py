@@ -1,0 +1,106 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Builds frames, and reads and writes classic pcap files."""
+
+import ipaddress
+import struct
+from pathlib import Path
+from typing import Iterable, Sequence
+
+HOST_MAC = "02:00:00:00:00:01"
+ROUTER_MAC = "02:00:00:00:01:00"
+FCS = 4
+TCP, UDP, SCTP = 6, 17, 132
+PCAP_HEADER = struct.pack("=IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 262144, 1)
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+def mac(text: str) -> bytes:
+    return bytes.fromhex(text.replace(":", ""))
+
+
+def checksum(data: bytes) -> bytes:
+    total = int.from_bytes(data + b"\0" * (len(data) % 2), "big") % 0xffff
+    return (0xffff - total if total else 0).to_bytes(2, "big")
+
+
+def ethernet(ethertype: int, payload: bytes, *, dst: str = ROUTER_MAC,
+             src: str = HOST_MAC, vlan: int | None = None) -> bytes:
+    tag = b"" if vlan is None else struct.pack("!HH", 0x8100, vlan)
+    return mac(dst) + mac(src) + tag + struct.pack("!H", ethertype) + payload
+
+
+def ip(src: Address | str, dst: Address | str, protocol: int, payload: bytes,
+       *, ttl: int = 64, tos: int = 0, fragment: int = 0, ident: int = 0,
+       vlan: int | None = None, dst_mac: str = ROUTER_MAC) -> bytes:
+    """Returns an IPv4 or IPv6 frame.  'fragment' is IPv4's field."""
+    addresses = b"".join((ipaddress.ip_address(a) if isinstance(a, str)
+                          else a).packed for a in (src, dst))
+    if len(addresses) == 8:
+        ethertype = 0x0800
+        start = struct.pack("!BBHHHBB", 0x45, tos, 20 + len(payload), ident,
+                            fragment, ttl, protocol)
+        header = start + checksum(start + addresses) + addresses
+    else:
+        ethertype = 0x86dd
+        header = struct.pack("!IHBB", 6 << 28 | tos << 20, len(payload),
+                             protocol, ttl) + addresses
+    return ethernet(ethertype, header + payload, dst=dst_mac, vlan=vlan)
+
+
+def udp(sport: int, dport: int, payload: bytes = bytes(18)) -> bytes:
+    return struct.pack("!HHHH", sport, dport, 8 + len(payload), 0) + payload
+
+
+def tcp(sport: int, dport: int, flags: int = 0x10,
+        payload: bytes = bytes(18), seq: int = 0, ack: int = 0) -> bytes:
+    return struct.pack("!HHIIHHHH", sport, dport, seq, ack, 5 << 12 | flags,
+                       8192, 0, 0) + payload
+
+
+def udp_flows(count: int, destinations: list[Address],
+              sizes: Sequence[int]) -> list[bytes]:
+    """Returns a frame for each of 'count' flows between distinct hosts.
+
+    'sizes' include the FCS, and are raised to what the headers need."""
+    version = destinations[0].version
+    source = ipaddress.ip_address("100.64.0.1" if version == 4
+                                  else "2001:db8:ffff::1")
+    overhead = FCS + 14 + 8 + (20 if version == 4 else 40)
+    return [ip(source + i * 3 % 4000000, destinations[i % len(destinations)],
+               UDP, udp(1024 + i % 60000, 5001,
+                        bytes(max(sizes[i % len(sizes)] - overhead, 0))))
+            for i in range(count)]
+
+
+def write_pcap(path: Path, frames: Iterable[bytes]) -> Path:
+    with open(path, "wb") as file:
+        file.write(PCAP_HEADER)
+        for frame in frames:
+            file.write(struct.pack("=IIII", 0, 0, len(frame), len(frame)))
+            file.write(frame)
+    return path
+
+
+class PcapTail:
+    """Follows a capture that a port is writing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offset = len(PCAP_HEADER)
+
+    def read(self) -> list[bytes]:
+        """Returns the frames added since the last call."""
+        with open(self.path, "rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+        frames, start = [], 0
+        while start + 16 <= len(data):
+            end = start + 16 + struct.unpack_from("=I", data, start + 8)[0]
+            if end > len(data):
+                break
+            frames.append(data[start + 16:end])
+            start = end
+        self._offset += start
+        return frames

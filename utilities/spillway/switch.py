@@ -1,0 +1,257 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""A private ovs-vswitchd with DPDK, and its database."""
+
+import json
+import re
+import struct
+from pathlib import Path
+from typing import Any, Mapping
+
+from . import packets, rpc
+from .sandbox import Error, Sandbox, log_tail, program, wait_until
+
+Config = Mapping[str, object]
+
+NULL_PORT = "net_null{n},no-rx=1"
+
+
+def start_database(sandbox: Sandbox, directory: Path, name: str,
+                   schema: str) -> Path:
+    """Serves a new database, and returns its socket."""
+    socket = directory / f"{name}.sock"
+    sandbox.run(directory, "ovsdb-tool", "create", f"{name}.db", schema)
+    sandbox.start(directory, [program("ovsdb-server"), f"{name}.db",
+                              f"--remote=punix:{socket}", "-vsyslog:off",
+                              f"--unixctl={directory}/{name}.ctl"], log=name)
+    wait_until(f"the {name} database", lambda: rpc.is_listening(socket))
+    return socket
+
+
+class Switch:
+    """Runs 'binary', or our build, with one PMD in a network namespace."""
+
+    def __init__(self, sandbox: Sandbox, binary: str | None = None,
+                 config: Config | None = None, *, dpdk: bool = True,
+                 own_network: bool = True, megabytes: int = 1200) -> None:
+        self.sandbox = sandbox
+        self.dir = sandbox.subdir("ovs")
+        self._binary = binary or program("ovs-vswitchd")
+        self._own_network = own_network
+        self._n_devices = 0
+        self._config_keys: set[str] = set()
+        self.database = start_database(sandbox, self.dir, "db",
+                                       program("schema"))
+        eal = " ".join([*sandbox.eal_args(megabytes), "--no-pci",
+                        "-l", str(sandbox.cpu)])
+        initial = {"dpdk-init": dpdk, "dpdk-extra": eal,
+                   "pmd-cpu-mask": hex(1 << sandbox.pmd_cpu),
+                   **(config or {})}
+        sandbox.run(self.dir, "ovs-vsctl", f"--db=unix:{self.database}",
+                    "--no-wait", "init", "--", "set", "Open_vSwitch", ".",
+                    *self._pairs(initial))
+        self.start()
+
+    def start(self) -> None:
+        self.process = self.sandbox.start(
+            self.dir, [self._binary, f"unix:{self.database}", "-vsyslog:off",
+                       "-vconsole:info", "--disable-system",
+                       f"--unixctl={self.dir}/vswitchd.ctl"],
+            log="vswitchd", own_network=self._own_network, all_cpus=True)
+
+        def ready() -> bool:
+            self.check_alive()
+            return rpc.is_listening(self.dir / "vswitchd.ctl")
+        wait_until("ovs-vswitchd", ready)
+
+    def stop(self) -> int:
+        """Asks the daemon to exit, and returns its status."""
+        self.appctl("exit", "--cleanup")
+        return self.process.wait(60)
+
+    def check_alive(self) -> None:
+        if self.process.poll() is not None:
+            raise Error("ovs-vswitchd has exited:\n"
+                        + log_tail(self.dir / "vswitchd.log", 40))
+
+    def log(self) -> str:
+        return (self.dir / "vswitchd.log").read_text(errors="replace")
+
+    def vsctl(self, *args: str) -> str:
+        return self.sandbox.run(self.dir, "ovs-vsctl", "--timeout=120",
+                                f"--db=unix:{self.database}", *args,
+                                check=self.check_alive)
+
+    def ofctl(self, *args: str, stdin: str = "") -> str:
+        return self.sandbox.run(self.dir, "ovs-ofctl", "-OOpenFlow15", *args,
+                                stdin=stdin)
+
+    def appctl(self, command: str, *args: str) -> str:
+        try:
+            return str(rpc.call(self.dir / "vswitchd.ctl", command,
+                                list(args)) or "")
+        except Error:
+            self.check_alive()
+            raise
+
+    @staticmethod
+    def _pairs(config: Config) -> list[str]:
+        return [f"other_config:{key}={json.dumps(_text(value))}"
+                for key, value in config.items()]
+
+    def configure(self, config: Config) -> None:
+        """Sets other_config keys, and removes those whose value is None."""
+        commands = []
+        for key, value in config.items():
+            commands += (["--", "remove", "Open_vSwitch", ".", "other_config",
+                          key] if value is None else
+                         ["--", "set", "Open_vSwitch", ".",
+                          *self._pairs({key: value})])
+        self.vsctl(*commands)
+        self.sync()
+
+    def sync(self) -> None:
+        """Waits for the datapath to take up its configuration, which it does
+        in the main loop's turn after ovs-vsctl returns."""
+        self.appctl("version")
+        self.appctl("version")
+
+    def replace_config(self, config: Config) -> None:
+        """Like configure(), but also undoes the last call to this."""
+        changes = {**dict.fromkeys(self._config_keys), **config}
+        if changes:
+            self.configure(changes)
+        self._config_keys = set(config)
+
+    def add_bridge(self, name: str) -> None:
+        self.vsctl("add-br", name, "--", "set", "Bridge", name,
+                   "datapath_type=netdev")
+
+    def _device(self, devargs: str) -> list[str]:
+        self._n_devices += 1
+        text = devargs.replace("{n}", str(self._n_devices))
+        return ["type=dpdk", f"options:dpdk-devargs={json.dumps(text)}"]
+
+    def add_port(self, bridge: str, name: str, *settings: str) -> None:
+        self.vsctl("add-port", bridge, json.dumps(name)[1:-1], "--", "set",
+                   "Interface", name, *settings)
+        error = self.vsctl("get", "Interface", name, "error").strip()
+        if error != "[]":
+            raise Error(f"cannot add port {name}: {error}")
+
+    def add_device(self, bridge: str, name: str, devargs: str,
+                   *settings: str) -> None:
+        """Adds a DPDK port.  '{n}' in 'devargs' becomes a unique number."""
+        self.add_port(bridge, name, *self._device(devargs), *settings)
+
+    def add_replay(self, bridge: str, name: str, capture: Path) -> None:
+        """Adds a port that receives 'capture' for ever, and never runs dry."""
+        self.add_device(bridge, name,
+                        f"net_pcap{{n}},rx_pcap={capture},infinite_rx=1")
+
+    def add_recorder(self, bridge: str, name: str,
+                     *settings: str) -> packets.PcapTail:
+        path = self.dir / f"{name}.pcap"
+        self.add_device(bridge, name, f"net_pcap{{n}},tx_pcap={path}",
+                        *settings)
+        return packets.PcapTail(path)
+
+    def add_memif(self, bridge: str, name: str, *settings: str,
+                  slots: int = 1024) -> str:
+        """Adds a port, and returns the generator's device for its far end."""
+        socket = f"socket={self.dir}/{name}.memif,socket-abstract=no"
+        self.add_device(bridge, name, f"net_memif{{n}},role=server,{socket}",
+                        *settings)
+        return (f"net_memif{{n}},role=client,{socket},"
+                f"rsize={slots.bit_length() - 1}")
+
+    def add_vhost(self, bridge: str, name: str, *settings: str,
+                  slots: int = 1024, queues: int = 1) -> str:
+        """Like add_memif(), for a vhost-user port."""
+        path = self.dir / f"{name}.vhost"
+        self.add_port(bridge, name, "type=dpdkvhostuserclient",
+                      f"options:vhost-server-path={path}", *settings)
+        return (f"net_virtio_user{{n}},path={path},server=1,"
+                f"queue_size={slots},queues={queues}")
+
+    def add_bond(self, bridge: str, name: str, members: Mapping[str, str],
+                 *settings: str) -> None:
+        """Adds a balance-tcp bond of DPDK ports, by name and devargs."""
+        commands = ["add-bond", bridge, name, *members, "lacp=active",
+                    "bond_mode=balance-tcp",
+                    "other_config:bond-rebalance-interval=0", *settings]
+        for member, devargs in members.items():
+            commands += ["--", "set", "Interface", member,
+                         *self._device(devargs)]
+        self.vsctl(*commands)
+        self.answer_lacp(bridge, list(members))
+
+    def answer_lacp(self, bridge: str, members: list[str]) -> None:
+        """Stands in for a bond's partner, for the next 90 seconds."""
+        for number, member in enumerate(members, 1):
+            actor = struct.pack("!BBH6sHHHB3x", 1, 20, 1, b"\2peer!", 1, 1,
+                                number, 0x3d)
+            pdu = (b"\1\1" + actor + b"\2\x14" + bytes(18) + b"\3\x10"
+                   + bytes(66))
+            frame = packets.ethernet(0x8809, pdu, dst="01:80:c2:00:00:02")
+            self.ofctl("packet-out", bridge,
+                       f"in_port={member} packet={frame.hex()} actions=table")
+        wait_until("the bond", lambda: all(
+            f"member {member}: enabled" in self.appctl("bond/show")
+            for member in members))
+
+    def set_flows(self, bridge: str, flows: list[str]) -> None:
+        self.ofctl("--bundle", "replace-flows", bridge, "-",
+                   stdin="\n".join(flows))
+        self.settle()
+
+    def settle(self) -> None:
+        """Waits until the megaflows follow the OpenFlow tables."""
+        self.appctl("revalidator/wait")
+        self.appctl("revalidator/wait")
+
+    def port_stats(self) -> dict[str, dict[str, int]]:
+        """Returns rx, rx_dropped, tx and tx_dropped for each port."""
+        pattern = (r"port \d+: (\S+).*\n +RX packets:(\S+) \S+ dropped:(\S+).*"
+                   r"\n +TX packets:(\S+) \S+ dropped:(\S+)")
+        return {name: dict(zip(("rx", "rx_dropped", "tx", "tx_dropped"),
+                               (int(n.replace("?", "0")) for n in counts)))
+                for name, *counts in re.findall(
+                    pattern, self.appctl("dpctl/show", "-s"))}
+
+    def pmd_stats(self) -> dict[str, int]:
+        """Returns pmd-stats-show's whole numbers, summed over the threads."""
+        totals: dict[str, int] = {}
+        text = self.appctl("dpif-netdev/pmd-stats-show")
+        for name, value in re.findall(r"^  (.+): (\d+)(?: .*)?$", text, re.M):
+            totals[name] = totals.get(name, 0) + int(value)
+        return totals
+
+    def clear_stats(self) -> None:
+        self.appctl("dpif-netdev/pmd-stats-clear")
+
+    def show(self, what: str, *args: str) -> Any:
+        return json.loads(self.appctl(f"spillway/{what}-show", "--json",
+                                      *args))
+
+    def backlog_queue(self, port: str, direction: str = "rx") -> Any:
+        """Returns backlog-show's entry for the first queue of 'port'."""
+        return next(queue for pmd in self.show("backlog")["pmds"]
+                    for queue in pmd[direction]["queues"]
+                    if queue["port"] == port)
+
+    def wait_idle(self) -> None:
+        """Waits until the PMDs have processed all that was sent to them."""
+        last: list[int] = []
+
+        def idle() -> bool:
+            stats = self.pmd_stats()
+            last.append(stats["packets received"])
+            return (not stats.get("backlog depth")
+                    and not stats.get("tx backlog depth")
+                    and len(last) > 4 and last[-5] == last[-1])
+        wait_until("the switch to be idle", idle, 120)
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
