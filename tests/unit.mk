@@ -1,0 +1,52 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# The unit tests and the fuzzer, for build-aux/spillway.mk.  Each compiles its
+# own copy of the files under test, with sanitizers.  Those objects come first
+# in the link, so the library supplies only the rest.
+
+FUZZ_CC ?= clang
+
+unit_shared = lib/dpif-netdev-ecmp-action.c lib/dpif-netdev-ecmp-key.c \
+    lib/netdev-dpdk-backlog-lane.c tests/unit/actions.c tests/unit/check.c \
+    tests/unit/differential.c
+unit_test_sources = $(unit_shared) lib/netdev-dpdk-backlog-ring.c \
+    vswitchd/spillway-report.c tests/unit/frames.c tests/unit/mbufs.c \
+    $(patsubst $(SPILLWAY)/%,%,$(wildcard $(SPILLWAY)/tests/unit/test-*.c))
+unit_fuzz_sources = $(unit_shared) tests/unit/fuzz-parser.c
+
+# AddressSanitizer cannot share a program with ThreadSanitizer.
+unit_has_tsan = $(findstring thread,$(filter -fsanitize=%,$(CFLAGS)))
+unit_sanitizers = -fsanitize=address,undefined
+unit_test_flags = $(if $(unit_has_tsan),-fsanitize=undefined,\
+    $(unit_sanitizers))
+
+# The warning options were chosen for $(CC), which need not be Clang.
+unit_fuzz_flags = $(unit_test_flags) -fsanitize=fuzzer \
+    -Wno-unknown-warning-option
+
+# $(call unit_program,NAME,KIND,COMPILER)
+define unit_program
+unit_$(2)_objects = $$(unit_$(2)_sources:%.c=spillway/unit-$(2)/%.o)
+
+spillway/unit-$(2)/%.o: $$(SPILLWAY)/%.c $$(SPILLWAY)/tests/unit.mk \
+    | $$(BUILT_SOURCES)
+	@mkdir -p $$(@D)
+	@echo "  CC       $$*.c ($(1))"
+	@$(3) $$(DEFS) $$(DEFAULT_INCLUDES) $$(AM_CPPFLAGS) $$(CPPFLAGS) \
+	    $$(AM_CFLAGS) $$(CFLAGS) $$(spillway_flags) $$(unit_$(2)_flags) \
+	    -fno-sanitize-recover=all -MMD -MP -c -o $$@ $$<
+-include $$(wildcard $$(unit_$(2)_objects:.o=.d))
+
+spillway/$(1): $$(unit_$(2)_objects) lib/libopenvswitch.la
+	@echo "  CCLD     $(1)"
+	@$$(LIBTOOL) --silent --tag=CC --mode=link $(3) $$(CFLAGS) \
+	    $$(unit_$(2)_flags) $$(AM_LDFLAGS) $$(LDFLAGS) -o $$@ $$^ \
+	    $$(LIBS) $$(DPDK_vswitchd_LDFLAGS)
+endef
+$(eval $(call unit_program,test-spillway,test,$$(CC)))
+$(eval $(call unit_program,fuzz-parser,fuzz,$$(FUZZ_CC)))
+
+.PHONY: spillway-unit-tests spillway-fuzzer
+spillway-unit-tests: spillway/test-spillway
+spillway-fuzzer: spillway/fuzz-parser

@@ -1,0 +1,90 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The unit tests.  Each runs in a child process, so that the parent can print
+ * the seed however the child dies: by a check, a signal or a sanitizer. */
+
+#include <config.h>
+#include "test-spillway.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "command-line.h"
+#include "process.h"
+#include "util.h"
+
+#define DEFAULT_SEED 1
+
+static void
+run(struct ovs_cmdl_context *ctx, void (*test)(void))
+{
+    unsigned int seed = DEFAULT_SEED;
+    int status;
+    pid_t pid;
+
+    if (ctx->argc > 1 && !str_to_uint(ctx->argv[1], 10, &seed)) {
+        ovs_fatal(0, "%s: seed must be a 32-bit decimal number", ctx->argv[1]);
+    }
+
+    pid = fork();
+    if (pid < 0) {
+        ovs_fatal(errno, "fork failed");
+    } else if (!pid) {
+        /* The generator cannot start from 0. */
+        random_set_seed(seed ? seed : UINT32_MAX);
+        test();
+        exit(EXIT_SUCCESS);
+    }
+
+    if (waitpid(pid, &status, 0) < 0) {
+        ovs_fatal(errno, "waitpid failed");
+    } else if (status) {
+        ovs_fatal(0, "%s failed with seed %u: %s", ctx->argv[0], seed,
+                  process_status_msg(status));
+    }
+}
+
+static void
+run_ecmp(struct ovs_cmdl_context *ctx)
+{
+    run(ctx, test_ecmp);
+}
+
+static void
+run_lane(struct ovs_cmdl_context *ctx)
+{
+    run(ctx, test_lane);
+}
+
+static void
+run_pci(struct ovs_cmdl_context *ctx)
+{
+    run(ctx, test_pci);
+}
+
+static void
+run_ring(struct ovs_cmdl_context *ctx)
+{
+    run(ctx, test_ring);
+}
+
+int
+main(int argc, char *argv[])
+{
+    static const struct ovs_cmdl_command commands[] = {
+        { "ecmp", "[SEED]", 0, 1, run_ecmp, OVS_RO },
+        { "lane", "", 0, 0, run_lane, OVS_RO },
+        { "pci", "", 0, 0, run_pci, OVS_RO },
+        { "ring", "[SEED]", 0, 1, run_ring, OVS_RO },
+        { NULL, NULL, 0, 0, NULL, OVS_RO },
+    };
+    struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
+
+    set_program_name(argv[0]);
+    ovs_cmdl_run_command(&ctx, commands);
+    return 0;
+}

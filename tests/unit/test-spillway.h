@@ -1,0 +1,23 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef TEST_SPILLWAY_H
+#define TEST_SPILLWAY_H 1
+
+#include <stdbool.h>
+
+#include "random.h"
+
+/* Each returns only if it passes. */
+void test_ecmp(void);
+void test_lane(void);
+void test_pci(void);
+void test_ring(void);
+
+static inline bool
+one_in(int n)
+{
+    return !random_range(n);
+}
+
+#endif /* test-spillway.h */
