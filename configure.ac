@@ -75,6 +75,7 @@ AC_ARG_WITH([runtime],
      [root of unpacked OVN and stock Open vSwitch packages, searched before
       the system's @<:@build/runtime@:>@])],
   [runtime=$(readlink -f "$withval")], [runtime=$(pwd)/build/runtime])
+AC_SUBST([RUNTIME], [$runtime])
 ovn_path=$runtime/usr/bin$PATH_SEPARATOR$PATH
 AC_PATH_PROG([OVN_NORTHD], [ovn-northd], [], [$ovn_path])
 AC_PATH_PROG([OVN_CONTROLLER], [ovn-controller], [], [$ovn_path])

@@ -9,12 +9,12 @@
  * into the ring.  While the ring holds anything, batches come from the ring.
  *
  * A burst ends and overload does not.  A queue that is still receiving about
- * as fast as it releases after BACKLOG_BURST_NS is overloaded.  It stops
- * draining, since the device drops packets for free, and then expires whatever
- * is older than the delay target.  A queue on which LACP or BFD is running is
- * "protected": their frames can only be found by receiving everything, so it
- * keeps draining and sheds the data that would wait too long.  Overload ends
- * once the queue is calm for half of a window. */
+ * as fast as it releases after BACKLOG_BURST_NS, and that misses the delay
+ * target, is overloaded.  It stops draining, since the device drops packets
+ * for free, and then expires whatever is too old.  A queue on which LACP or
+ * BFD is running is "protected": their frames can only be found by receiving
+ * everything, so it keeps draining and sheds the data that would wait too
+ * long.  Overload ends once the queue is calm for half of a window. */
 
 #include <config.h>
 #include "netdev-dpdk-backlog.h"
@@ -36,6 +36,9 @@
 /* Bounds on one drain, in batches, so that other queues get their turn. */
 #define MAX_STORE_BATCHES 16
 #define MAX_SHED_BATCHES 128
+
+/* The most descriptors that Open vSwitch gives a receive queue. */
+#define MAX_RX_RING 4096
 
 /* Three of LACP's slow periods, and some. */
 #define PROTECTION_NS (100 * UINT64_C(1000000000))
@@ -76,6 +79,16 @@ start_window(struct backlog_rxq *rxq, uint64_t now)
     rxq->n_arrived = rxq->n_released = rxq->n_shed = 0;
 }
 
+/* Returns true if the ring, which must not be empty, misses the target. */
+static bool
+is_late(const struct backlog_rxq *rxq, uint64_t now)
+{
+    const struct backlog_queue *queue = &rxq->queue;
+    int32_t age = backlog_stamp(now) - backlog_ring_first_stamp(&queue->ring);
+
+    return age > (int32_t) queue->budget->settings.target_us;
+}
+
 static void
 end_window(struct backlog_rxq *rxq, uint64_t now)
 {
@@ -97,7 +110,8 @@ end_window(struct backlog_rxq *rxq, uint64_t now)
         }
     } else if (queue->ring.n_packets
                && ++rxq->n_busy_windows >= BACKLOG_BURST_NS / WINDOW_NS
-               && rxq->n_arrived >= rxq->n_released - rxq->n_released / 8) {
+               && rxq->n_arrived >= rxq->n_released - rxq->n_released / 8
+               && is_late(rxq, now)) {
         rxq->n_overloaded_windows = 1;
         queue->spell_lossy = true;
     }
@@ -187,8 +201,9 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     } else if (!queue->ring.n_packets) {
         rxq->n_busy_windows = 0;
         start_window(rxq, now);
-    } else if (!rxq->port->patient) {
-        /* Keep looking for control frames behind a full ring. */
+    } else if (!rxq->port->patient && queue->ring.n_packets >= MAX_RX_RING) {
+        /* Keep looking for control frames behind a full ring.  That gives up
+         * the device's own ring, so ours must make up for it. */
         may_shed = true;
     }
 

@@ -1,0 +1,48 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+
+# Tests that replay real captures take them from here, and skip without them.
+CAPTURES ?= $(abs_srcdir)/../shared/captures
+
+$(B)/testsuite: $(wildcard $(srcdir)/tests/*.at) Makefile
+	@printf 'm4_define([AT_PACKAGE_%s], [%s])\n' NAME '$(PACKAGE_NAME)' \
+	    TARNAME '$(PACKAGE_TARNAME)' VERSION '$(VERSION)' \
+	    STRING '$(PACKAGE_STRING)' BUGREPORT '' URL '' > $(B)/package.m4
+	@autom4te --language=autotest -I $(B) -I $(srcdir) -o $@ \
+	    $(srcdir)/tests/testsuite.at
+
+check-local: all $(B)/testsuite
+	+@$(OVS_MAKE) spillway-unit-tests
+	@cd $(B) && PATH="$$PWD/bin:$$PWD/ovs/spillway:$$PATH" \
+	    SPILLWAY_BIN="$$PWD/bin" SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
+	    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/tests' \
+	    CAPTURES='$(abspath $(CAPTURES))' \
+	    $(SHELL) ./testsuite $(TESTSUITEFLAGS)
+
+# Open vSwitch's own suite.  FASTPATH=verify forces that mode on throughout.
+check-ovs: all
+	+@$(OVS_MAKE) all
+	+@$(srcdir)/build-aux/in-netns env \
+	    $(if $(FASTPATH),SPILLWAY_ECMP_FASTPATH=$(FASTPATH)) \
+	    $(OVS_MAKE) check TESTSUITEFLAGS='$(TESTSUITEFLAGS)'
+
+FUZZ_SECONDS = 60
+fuzz: all
+	+@$(OVS_MAKE) spillway-fuzzer
+	@mkdir -p $(B)/fuzz-corpus
+	cd $(B) && ovs/spillway/fuzz-parser -max_total_time=$(FUZZ_SECONDS) \
+	    fuzz-corpus
+
+# Our suite, on a second build that has ASan and UBSan throughout.
+SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
+check-sanitize:
+	@mkdir -p $(B)/sanitize
+	@cd $(srcdir) && cp -au Makefile.am Makefile.in aclocal.m4 build-aux \
+	    configure configure.ac lib patches tests utilities vswitchd \
+	    $(abs_builddir)/$(B)/sanitize
+	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
+	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
+	    CFLAGS='-g -O1 $(SANITIZE)'; }
+	+@$(MAKE) -C $(B)/sanitize check CAPTURES='$(abspath $(CAPTURES))'
+
+.PHONY: check-ovs check-sanitize fuzz

@@ -6,6 +6,7 @@
 
 /* ovs-spillway-gen, a paced traffic generator. */
 
+#include <rte_config.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -34,11 +35,13 @@ struct gen_ports {
     struct rte_mempool *mempool;
     size_t max_len;
     uint16_t n_ports;
-    uint16_t n_queues;          /* One for each lcore. */
+    uint16_t n_lcores;
+    uint16_t n_queues[RTE_MAX_ETHPORTS];    /* To receive on. */
+    uint16_t tso_size;          /* If nonzero, frames are TCP over IPv4. */
 };
 
 void gen_ports_init(struct gen_ports *, unsigned int mtu,
-                    unsigned int n_descriptors);
+                    unsigned int n_descriptors, unsigned int n_queues);
 char *gen_ports_connect(const struct gen_ports *);
 void gen_ports_close(const struct gen_ports *);
 

@@ -23,8 +23,9 @@ static void
 usage(void)
 {
     printf("%s: sends captured frames from DPDK ports at an exact rate\n"
-           "usage: %s EAL-OPTIONS -- [--mtu=BYTES] [--descriptors=N]\n\n"
-           "Each lcore drives one queue of every port.  Each line of input\n"
+           "usage: %s EAL-OPTIONS -- [--mtu=BYTES] [--descriptors=N] "
+           "[--memif-queues=N] [--tso=MSS]\n\n"
+           "Each lcore sends on a queue of its own.  Each line of input\n"
            "is a JSON request and gets a line of JSON in reply.  The manual's "
            "page on\nbenchmarking lists the requests.\n",
            program_name, program_name);
@@ -227,9 +228,11 @@ main(int argc, char *argv[])
     static const struct option options[] = {
         { "mtu", required_argument, NULL, 'm' },
         { "descriptors", required_argument, NULL, 'd' },
+        { "memif-queues", required_argument, NULL, 'q' },
+        { "tso", required_argument, NULL, 't' },
         { NULL, 0, NULL, 0 },
     };
-    unsigned int mtu = ETH_PAYLOAD_MAX, n_descriptors = 1024;
+    unsigned int mtu = ETH_PAYLOAD_MAX, n_descriptors = 1024, n_queues = 1;
     int n, c;
 
     set_program_name(argv[0]);
@@ -247,12 +250,16 @@ main(int argc, char *argv[])
             mtu = parse_number("mtu", 68, 9710);
         } else if (c == 'd') {
             n_descriptors = parse_number("descriptors", 64, 32768);
+        } else if (c == 'q') {
+            n_queues = parse_number("memif-queues", 1, 256);
+        } else if (c == 't') {
+            ports.tso_size = parse_number("tso", 64, 9000);
         } else {
             return EXIT_FAILURE;
         }
     }
 
-    gen_ports_init(&ports, mtu, n_descriptors);
+    gen_ports_init(&ports, mtu, n_descriptors, n_queues);
     serve();
     gen_ports_close(&ports);
     gen_frames_clear(&frames);

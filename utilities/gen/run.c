@@ -3,8 +3,8 @@
 
 /* Runs one job.
  *
- * Each lcore is a worker with its own queue on every port and its own share of
- * the frames.  Workers share only the flags in 'struct run', and 'rounds',
+ * Each lcore is a worker with its own queues on every port and its own share
+ * of the frames.  Workers share only the flags in 'struct run', and 'rounds',
  * where a frame's element is written by the worker that receives its flow. */
 
 #include <config.h>
@@ -13,6 +13,8 @@
 #include <poll.h>
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
+#include <rte_ip.h>
+#include <rte_tcp.h>
 #include <unistd.h>
 
 #include "openvswitch/json.h"
@@ -103,39 +105,52 @@ send_or_free(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs,
     rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
 }
 
-/* Polls each port once.  Returns true if any had one of the job's frames. */
+#define FOR_EACH_OWN_QUEUE(QUEUE, WORKER, PORTS, PORT)                  \
+    for (uint16_t QUEUE = (WORKER)->queue; (QUEUE) < (PORTS)->n_queues[PORT]; \
+         (QUEUE) += (PORTS)->n_lcores)
+
+/* Polls one queue.  Returns the number of the job's frames that it had. */
+static uint16_t
+receive_queue(struct worker *w, uint16_t port, uint16_t queue)
+{
+    const struct gen_job *job = w->run->job;
+    struct rte_mbuf *mbufs[2 * GEN_BURST];
+    uint16_t n = rte_eth_rx_burst(port, queue, mbufs, ARRAY_SIZE(mbufs));
+    uint64_t now = n ? rte_get_tsc_cycles() : 0;
+    uint16_t n_ours = 0;
+
+    for (uint16_t i = 0; i < n; i++) {
+        if (!job->stamp || read_stamp(w, mbufs[i], now)) {
+            mbufs[n_ours++] = mbufs[i];
+        } else if (port == job->port && job->control_port != GEN_NO_PORT) {
+            send_or_free(job->control_port, w->queue, &mbufs[i], 1);
+        } else {
+            rte_pktmbuf_free(mbufs[i]);
+        }
+    }
+    rte_pktmbuf_free_bulk(mbufs, n_ours);
+    w->n_received[port] += n_ours;
+    return n_ours;
+}
+
+/* Polls each port.  Returns false if none had any of the job's frames. */
 static bool
 receive(struct worker *w, uint64_t now)
 {
     const struct gen_job *job = w->run->job;
-    bool any = false;
+    size_t n = 0;
 
     if ((now - w->run->start) * w->run->ns_per_cycle < job->pause_us * 1e3) {
         return true;
     }
     for (uint16_t port = 0; port < job->ports->n_ports; port++) {
-        struct rte_mbuf *mbufs[2 * GEN_BURST];
-        uint16_t n, n_ours = 0;
-
-        if (port == job->control_port) {
-            continue;
-        }
-        n = rte_eth_rx_burst(port, w->queue, mbufs, ARRAY_SIZE(mbufs));
-        now = n ? rte_get_tsc_cycles() : now;
-        for (uint16_t i = 0; i < n; i++) {
-            if (!job->stamp || read_stamp(w, mbufs[i], now)) {
-                mbufs[n_ours++] = mbufs[i];
-            } else if (port == job->port && job->control_port != GEN_NO_PORT) {
-                send_or_free(job->control_port, w->queue, &mbufs[i], 1);
-            } else {
-                rte_pktmbuf_free(mbufs[i]);
+        if (port != job->control_port) {
+            FOR_EACH_OWN_QUEUE (queue, w, job->ports, port) {
+                n += receive_queue(w, port, queue);
             }
         }
-        rte_pktmbuf_free_bulk(mbufs, n_ours);
-        w->n_received[port] += n_ours;
-        any = any || n_ours;
     }
-    return any;
+    return n > 0;
 }
 
 /* Does what needs system calls, now and then.  Returns false to stop. */
@@ -151,11 +166,13 @@ do_chores(struct worker *w, uint64_t now)
     w->next_chore = now + us_to_cycles(CHORE_INTERVAL_US);
 
     if (job->control_port != GEN_NO_PORT) {
-        struct rte_mbuf *mbufs[GEN_BURST];
+        FOR_EACH_OWN_QUEUE (queue, w, job->ports, job->control_port) {
+            struct rte_mbuf *mbufs[GEN_BURST];
 
-        send_or_free(job->port, w->queue, mbufs,
-                     rte_eth_rx_burst(job->control_port, w->queue, mbufs,
-                                      GEN_BURST));
+            send_or_free(job->port, w->queue, mbufs,
+                         rte_eth_rx_burst(job->control_port, queue, mbufs,
+                                          GEN_BURST));
+        }
     }
     if (!w->queue && !job->count && !job->duration_us) {
         struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
@@ -183,13 +200,23 @@ fill(struct worker *w, struct rte_mbuf *m, uint64_t now)
     } else {
         memcpy(data, frame, len);
     }
+    if (OVS_UNLIKELY(job->ports->tso_size)) {
+        m->l2_len = sizeof(struct rte_ether_hdr);
+        m->l3_len = sizeof(struct rte_ipv4_hdr);
+        m->l4_len = sizeof(struct rte_tcp_hdr);
+        m->tso_segsz = job->ports->tso_size;
+        m->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_CKSUM;
+        if (len > m->l2_len + m->l3_len + m->l4_len + (size_t) m->tso_segsz) {
+            m->ol_flags |= RTE_MBUF_F_TX_TCP_SEG;
+        }
+    }
     if (job->stamp) {
         struct stamp stamp = { STAMP_MAGIC, w->frame, w->round, now };
 
         memcpy(data + len - sizeof stamp, &stamp, sizeof stamp);
     }
 
-    w->frame += job->ports->n_queues;
+    w->frame += job->ports->n_lcores;
     if (w->frame >= frames->n) {
         w->frame = w->queue;
         w->round++;
@@ -229,7 +256,7 @@ static void
 send_all(struct worker *w)
 {
     const struct gen_job *job = w->run->job;
-    uint64_t n_workers = MIN(job->ports->n_queues, job->frames->n);
+    uint64_t n_workers = MIN(job->ports->n_lcores, job->frames->n);
     double per_cycle = job->rate * w->run->ns_per_cycle / 1e9 / n_workers;
     uint64_t start = rte_get_tsc_cycles(), now = start;
     uint64_t count = UINT64_MAX, end = UINT64_MAX;
@@ -298,7 +325,7 @@ summarize(const struct run *run, struct worker *workers)
     struct json *json = json_object_create();
     struct worker *sum = workers;
 
-    for (const struct worker *w = sum + 1; w < sum + ports->n_queues; w++) {
+    for (const struct worker *w = sum + 1; w < sum + ports->n_lcores; w++) {
         sum->n_offered += w->n_offered;
         sum->n_sent += w->n_sent;
         sum->n_reordered += w->n_reordered;
@@ -330,7 +357,7 @@ summarize(const struct run *run, struct worker *workers)
 struct json *
 gen_run(const struct gen_job *job)
 {
-    uint16_t n_workers = job->ports->n_queues;
+    uint16_t n_workers = job->ports->n_lcores;
     struct worker *workers = xcalloc(n_workers, sizeof *workers);
     struct run run = {
         .job = job,

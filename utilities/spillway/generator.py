@@ -11,10 +11,14 @@ from .sandbox import Error, Sandbox, log_tail, program
 
 
 class Generator:
-    """Its ports are 'devices', in order: virtual devices or PCI addresses."""
+    """Its ports are 'devices', in order: virtual devices or PCI addresses.
+
+    A memif port needs as many 'queues' as its peer sends on, which for OVS is
+    one more than it has PMDs."""
 
     def __init__(self, sandbox: Sandbox, devices: Sequence[str], *,
-                 cpus: Sequence[int] = (), mtu: int = 1500) -> None:
+                 cpus: Sequence[int] = (), mtu: int = 1500,
+                 tso: int = 0, queues: int = 2) -> None:
         self._dir = sandbox.subdir("gen")
         cpus = cpus or [sandbox.cpu]
         argv = [program("ovs-spillway-gen"),
@@ -25,8 +29,10 @@ class Generator:
                      device.replace("{n}", str(i))]
         if "--allow" not in argv:
             argv.append("--no-pci")
-        self.process = sandbox.start(self._dir, [*argv, "--", f"--mtu={mtu}"],
-                                     log="gen", piped=True, all_cpus=True)
+        argv += ["--", f"--mtu={mtu}", f"--memif-queues={queues}",
+                 *([f"--tso={tso}"] if tso else [])]
+        self.process = sandbox.start(self._dir, argv, log="gen", piped=True,
+                                     all_cpus=True)
 
     def _write(self, line: str) -> None:
         assert self.process.stdin

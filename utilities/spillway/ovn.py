@@ -3,6 +3,7 @@
 """A private OVN, and the gateway router that most runs use."""
 
 import ipaddress
+import signal
 from pathlib import Path
 from typing import Any, Iterable, Sequence
 
@@ -31,7 +32,7 @@ class Ovn:
                 "ovn-encap-type": "geneve", "ovn-encap-ip": "192.0.2.1",
                 "ovn-bridge-datapath-type": "netdev"}.items()))
         self._mappings: list[str] = []
-        self.processes = [
+        self._processes = [
             sandbox.start(directory, [
                 program("ovn-northd"), "-vsyslog:off",
                 f"--ovnnb-db=unix:{self.nb}", f"--ovnsb-db=unix:{self.sb}",
@@ -41,6 +42,14 @@ class Ovn:
                 f"unix:{switch.database}"], log="controller")]
         wait_until("ovn-controller", lambda: self.sbctl("--bare", "list",
                                                         "Chassis"))
+
+    def pause(self) -> None:
+        for process in self._processes:
+            process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        for process in self._processes:
+            process.send_signal(signal.SIGCONT)
 
     def nbctl(self, *args: str) -> str:
         return self._sandbox.run(self.switch.dir, "ovn-nbctl", "--timeout=900",
@@ -168,7 +177,9 @@ class Gateway:
 
     def finish(self, ports: Sequence[str] = UPLINKS) -> None:
         """Tells the provider bridges where each address is.  They would
-        otherwise flood every packet to their kernel interfaces too."""
+        otherwise flood every packet to their kernel interfaces too.
+
+        'ports' names an interface on each uplink: for a bond, any member."""
         self.ovn.sync()
         self.switch.appctl("fdb/add", "br-in", "patch-ln-in-to-br-int", "0",
                            packets.ROUTER_MAC)

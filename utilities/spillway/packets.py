@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Iterable, Sequence
 
 HOST_MAC = "02:00:00:00:00:01"
-ROUTER_MAC = "02:00:00:00:01:00"
+# The address that net_pcap gives its first port, which VPP cannot change.
+ROUTER_MAC = "02:70:63:61:70:00"
 FCS = 4
 TCP, UDP, SCTP = 6, 17, 132
 PCAP_HEADER = struct.pack("=IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 262144, 1)

@@ -5,7 +5,7 @@
 import ipaddress
 import random
 import struct
-from typing import Sequence
+from typing import Callable, Sequence
 
 from . import packets
 
@@ -54,9 +54,10 @@ def damage(rng: random.Random, frame: bytes) -> bytes:
     elif kind == 6 and len(data) > l4 + 12:  # Any TCP offset.
         data[l4 + 12] = rng.randrange(256)
     elif kind == 7:             # One or two tags, of either type.
-        for _ in range(rng.randint(1, 2)):
-            data[12:12] = struct.pack("!HH", rng.choice((0x8100, 0x88a8)),
-                                      rng.choice((0, 0x1000, 0xa000, 5)))
+        # An outer tag is never for priority alone.  Stock makes a megaflow for
+        # such a packet that overlaps others, and is then unpredictable.
+        for tci in (rng.choice((0, 0x1000, 0xa000, 5)), 5)[:rng.randint(1, 2)]:
+            data[12:12] = struct.pack("!HH", rng.choice((0x8100, 0x88a8)), tci)
     else:                       # Padded.
         data += rng.randbytes(rng.randint(1, 30))
     return bytes(data)
@@ -66,27 +67,27 @@ def varied(rng: random.Random, networks: Sequence[str], count: int,
            odd: float = 0.1, flows: int | None = None) -> list[bytes]:
     """Returns frames to hosts in 'networks', each with its own payload.
 
-    The fraction 'odd' is damaged."""
-    def flow() -> tuple[packets.Address, packets.Address, int,
-                        tuple[int, int]]:
+    The fraction 'odd' is damaged, and each of those is a flow of its own."""
+    def new_flow() -> Callable[[int], bytes]:
         network = ipaddress.ip_network(rng.choice(networks))
-        source = ipaddress.ip_address("100.64.0.0" if network.version == 4
-                                      else "2001:db8:ffff::")
-        return (source + rng.randrange(1, 1 << 16),
-                network[rng.randrange(1, min(network.num_addresses, 1 << 16))],
-                rng.choices((packets.UDP, packets.TCP, packets.SCTP, 47, 50),
-                            (8, 8, 1, 1, 1))[0],
-                (rng.randrange(1024, 65536), rng.choice((80, 443, 5001))))
+        src = ipaddress.ip_address("100.64.0.0" if network.version == 4
+                                   else "2001:db8:ffff::")
+        src += rng.randrange(1, 1 << 16)
+        dst = network[rng.randrange(1, min(network.num_addresses, 1 << 16))]
+        protocol = rng.choices((packets.UDP, packets.TCP, packets.SCTP, 47,
+                                50), (8, 8, 1, 1, 1))[0]
+        ports = rng.randrange(1024, 65536), rng.choice((80, 443, 5001))
+        ttl = rng.choice((64, 64, 64, 3, 128, 255))
+        tos = rng.choice((0, 0, 2, 0xb8))
 
-    table = [flow() for _ in range(flows or count)]
-    frames = []
-    for i in range(count):
-        src, dst, protocol, ports = rng.choice(table)
-        payload = struct.pack("!I", i) + rng.randbytes(
-            rng.choice((4, 14, 14, 100, 500, 1400)))
-        frame = packets.ip(src, dst, protocol,
-                           _segment(rng, protocol, ports, payload),
-                           ttl=rng.choice((64, 64, 64, 2, 128, 255)),
-                           tos=rng.choice((0, 0, 2, 0xb8)), ident=i & 0xffff)
-        frames.append(damage(rng, frame) if rng.random() < odd else frame)
-    return frames
+        def frame(i: int) -> bytes:
+            payload = struct.pack("!I", i) + rng.randbytes(
+                rng.choice((4, 14, 14, 100, 500, 1400)))
+            return packets.ip(src, dst, protocol,
+                              _segment(rng, protocol, ports, payload),
+                              ttl=ttl, tos=tos, ident=i & 0xffff)
+        return frame
+
+    table = [new_flow() for _ in range(flows or count)]
+    return [damage(rng, new_flow()(i)) if rng.random() < odd
+            else rng.choice(table)(i) for i in range(count)]

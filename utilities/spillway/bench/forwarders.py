@@ -61,6 +61,7 @@ class Scenario:
 class Forwarder(abc.ABC):
     process: "subprocess.Popen[str]"
     generator: Generator
+    N_TX_QUEUES = 2
 
     def __init__(self, sandbox: Sandbox, scenario: Scenario,
                  capture: Path) -> None:
@@ -70,7 +71,8 @@ class Forwarder(abc.ABC):
 
     def attach_generator(self, devices: list[str]) -> None:
         if devices:
-            self.generator = Generator(self.sandbox, devices).connect()
+            self.generator = Generator(self.sandbox, devices,
+                                       queues=self.N_TX_QUEUES).connect()
             self.generator.load_file(self.capture)
 
     def pause(self) -> None:
@@ -119,7 +121,7 @@ class Ovs(Forwarder):
         if scenario.slots:
             devices.insert(0, switch.add_memif("br-in", "in",
                                                slots=scenario.slots))
-        self.gateway.finish()
+        self.gateway.finish(self._egress[::2 if scenario.bond else 1])
         if not scenario.slots:
             switch.add_replay("br-in", "in", capture)
         self.attach_generator(devices)
@@ -141,13 +143,11 @@ class Ovs(Forwarder):
 
     def pause(self) -> None:
         super().pause()
-        for process in self.gateway.ovn.processes:
-            process.send_signal(signal.SIGSTOP)
+        self.gateway.ovn.pause()
 
     def resume(self, config: Config) -> None:
         super().resume(config)
-        for process in self.gateway.ovn.processes:
-            process.send_signal(signal.SIGCONT)
+        self.gateway.ovn.resume()
         self.switch.replace_config(config)
         for bridge, members in self._bonds.items():
             self.switch.answer_lacp(bridge, members)
@@ -202,6 +202,8 @@ class Ovs(Forwarder):
 class Peer(Forwarder):
     """A DPDK program other than OVS."""
 
+    N_TX_QUEUES = 1
+
     def devices(self, directory: Path,
                 n_egress: int) -> tuple[list[str], list[str]]:
         """Returns its own devices, ingress first, and the generator's."""
@@ -210,7 +212,8 @@ class Peer(Forwarder):
             path = f"socket={directory}/{i}.memif,socket-abstract=no"
             slots = 4096 if i else self.scenario.slots
             if self.scenario.loop if i else slots:
-                own.append(f"net_memif{i},role=server,{path}")
+                own.append(f"net_memif{i},role=server,{path},"
+                           f"mac={packets.ROUTER_MAC}")
                 far.append(f"net_memif{i},role=client,{path},"
                            f"rsize={slots.bit_length() - 1}")
             elif i:
@@ -275,20 +278,21 @@ class Vpp(Peer):
         n_buffers = 16384 + (0 if scenario.slots else scenario.flows)
         pages = "default-hugepage" if sandbox.hugepages else "default"
         (directory / "startup.conf").write_text(f"""
-            unix {{ nodaemon runtime-dir {directory} cli-listen cli.sock }}
+            unix {{ nodaemon runtime-dir {directory} nosyslog
+                    cli-listen {directory}/cli.sock }}
             api-segment {{ prefix spillway-{os.getpid()} }}
             cpu {{ main-core {sandbox.pmd_cpu} }}
             memory {{ main-heap-page-size {pages} }}
             buffers {{ buffers-per-numa {n_buffers} page-size {pages} }}
             plugins {{ plugin default {{ disable }}
                        plugin dpdk_plugin.so {{ enable }} }}
-            dpdk {{ no-pci {"" if sandbox.hugepages else "no-huge"}
+            dpdk {{ no-pci {"" if sandbox.hugepages else "no-hugetlb"}
                     no-multi-seg {" ".join(f"vdev {d}" for d in own)} }}""")
         # VPP keeps files in /dev/shm, which nothing would remove.
         self.process = sandbox.start(directory, [
             "unshare", "--mount", "sh", "-c",
-            'mount -t tmpfs none /dev/shm && exec "$0" -c startup.conf',
-            str(binary)], log="vpp", all_cpus=True)
+            'mount -t tmpfs none /dev/shm && exec "$0" -c "$1"',
+            str(binary), str(directory / "startup.conf")], log="vpp", all_cpus=True)
 
         def interfaces() -> list[str]:
             self.check_alive(directory / "vpp.log")
@@ -304,8 +308,7 @@ class Vpp(Peer):
 
     def _commands(self) -> list[str]:
         version = self.scenario.version
-        commands = [f"set interface mac address {self._ports[0]} "
-                    + packets.ROUTER_MAC]
+        commands = []
         for i, port in enumerate(self._ports):
             address = f"10.0.{i}.1/24" if version == 4 else f"fd00:{i}::1/64"
             commands += [f"set interface ip address {port} {address}",

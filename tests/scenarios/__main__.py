@@ -1,0 +1,40 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""usage: python3 -m scenarios MODULE FUNCTION [ARGUMENT...]"""
+
+import importlib
+import re
+import signal
+import sys
+
+from spillway import sandbox
+
+from . import common
+
+# These mean a defect in any test.
+FATAL = re.compile(r"\|EMER\||runtime error:|Sanitizer|fast path differs")
+
+
+def time_out(*_):
+    raise sandbox.Error("the test is taking too long")
+
+
+def main(module, function, *args):
+    signal.signal(signal.SIGALRM, time_out)
+    signal.alarm(900)
+    sandbox.isolate()
+    scenario = getattr(importlib.import_module(f"scenarios.{module}"),
+                       function)
+    with sandbox.Sandbox() as box:
+        try:
+            scenario(box, *args)
+            common.stop_all()
+            for log in box.dir.glob("*/*.log"):
+                assert not FATAL.search(log.read_text(errors="replace")), log
+        except Exception:
+            for log in box.dir.glob("*/*.log"):
+                print(f"--- {log}\n{sandbox.log_tail(log, 60)}")
+            raise
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,213 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""What scenarios share."""
+
+import collections
+import os
+import re
+import sys
+from pathlib import Path
+
+from spillway import ovn, packets, sandbox
+from spillway.generator import Generator
+from spillway.switch import Switch
+
+# With this target a stalled machine cannot make the backlog shed packets.
+BACKLOG = {"pmd-backlog-size": 131072, "pmd-backlog-target-us": 10000000}
+ON = {"ecmp-fastpath": "on"}
+VERIFY = {"ecmp-fastpath": "verify"}
+
+_switches = []
+
+
+def skip(reason):
+    print(f"skipped: {reason}")
+    sys.exit(77)
+
+
+def need_two_cpus(box):
+    if box.cpu == box.pmd_cpu:
+        skip("two CPUs are needed")
+
+
+def captures():
+    directory = os.environ.get("CAPTURES")
+    if not directory or not os.path.isdir(directory):
+        skip("CAPTURES does not name a directory")
+    return sorted(Path(directory).glob("*.pcap*"))
+
+
+def start_switch(box, config=None, **options):
+    """Returns a switch that must exit cleanly at the end of the test."""
+    switch = Switch(box, config=config, **options)
+    _switches.append(switch)
+    return switch
+
+
+def stop_all():
+    for switch in _switches:
+        switch.check_alive()
+        assert switch.stop() == 0
+
+
+def bridge(box, config=None, **options):
+    switch = start_switch(box, config, **options)
+    switch.add_bridge("br0")
+    return switch
+
+
+def slowly(output, cost=100):
+    """Returns actions that take about cost/20 microseconds per packet."""
+    return ",".join([*(f"ct(zone={i})" for i in range(cost)), output])
+
+
+def numbered(count, sizes=(64,), dst="20.0.0.1"):
+    """Returns frames of one UDP flow that all differ."""
+    return [packets.ip("10.0.0.2", dst, packets.UDP, packets.udp(
+        1, 2, (i.to_bytes(4, "big") * 2500)[:sizes[i % len(sizes)] - 46]))
+        for i in range(count)]
+
+
+def mbufs_in_use(switch, port):
+    text = switch.appctl("netdev-dpdk/get-mempool-info", port)
+    return int(re.search(r"in use \((\d+)\)", text)[1])
+
+
+def flow_of(frame):
+    """Returns the headers of 'frame', less what varies within a flow."""
+    l3 = 14
+    while frame[l3 - 2:l3] in (b"\x81\x00", b"\x88\xa8"):
+        l3 += 4
+    ip = frame[l3:]
+    if frame[l3 - 2:l3] == b"\x08\x00" and len(ip) >= 20:
+        l4 = (ip[0] & 15) * 4
+        header, plain = ip[:2] + ip[6:10] + ip[12:20], ip[9] in (6, 17, 132)
+        length = int.from_bytes(ip[2:4], "big")
+    elif frame[l3 - 2:l3] == b"\x86\xdd" and len(ip) >= 40:
+        l4 = 40
+        header, plain = ip[:4] + ip[6:40], ip[6] in (6, 17, 132)
+        length = int.from_bytes(ip[4:6], "big") + 40
+    else:
+        return frame
+    # Stock treats a packet with a bad L3 or L4 header as another flow.
+    tcp = header[5 if l4 != 40 else 4] == 6
+    need = (ip[l4 + 12] >> 4) * 4 if tcp and len(ip) > l4 + 12 else 12
+    if not l4 + max(need, 20 * tcp) <= length <= len(ip) or need < 20 * tcp:
+        return frame
+    # It also reorders a flow whose packets match different megaflows.
+    syn = bytes([ip[l4 + 13] & 2]) if tcp else b""
+    return frame[:l3] + header + ip[l4:l4 + 4] + syn if plain else frame
+
+
+def assert_same_output(expected, actual):
+    """Compares dicts from port to frames: bytes, and order within flows."""
+    for port in expected:
+        flows = [collections.defaultdict(list) for _ in range(2)]
+        for by_flow, output in zip(flows, (expected, actual)):
+            for frame in output[port]:
+                by_flow[flow_of(frame)].append(frame.hex())
+        for flow in flows[0].keys() | flows[1].keys():
+            assert flows[0][flow] == flows[1][flow], (
+                port, [[frame[:150] for frame in by_flow[flow][:4]]
+                       for by_flow in flows])
+
+
+class Rig:
+    """A switch with a generator in front of it and recorders behind it."""
+
+    def __init__(self, switch, generator, recorders, bridges, gateway=None):
+        self.switch = switch
+        self.generator = generator
+        self.recorders = recorders
+        self.bridges = bridges
+        self.gateway = gateway
+        # Leave out bond members, which send LACP of their own.
+        self.counted_ports = ["in", *recorders]
+
+    def counters(self):
+        """Returns every OpenFlow, group and port counter, by description."""
+        self.switch.settle()
+        counts = collections.Counter()
+        for name in self.bridges:
+            for line in self.switch.ofctl("dump-flows", name).splitlines():
+                if m := re.search(r"(table=\d+), n_packets=(\d+), "
+                                  r"n_bytes=(\d+), (?:\w+_age=\d+, )*(.*)",
+                                  line):
+                    counts[name, m[1], m[4], "packets"] += int(m[2])
+                    counts[name, m[1], m[4], "bytes"] += int(m[3])
+            for group, rest in re.findall(
+                    r"group_id=(\d+),(.*)",
+                    self.switch.ofctl("dump-group-stats", name)):
+                for i, n in enumerate(re.findall(
+                        r"(?:packet|byte)_count=(\d+)", rest)):
+                    counts[name, "group", group, i] = int(n)
+        ports = self.switch.port_stats()
+        for port in self.counted_ports:
+            for kind, n in ports[port].items():
+                counts[port, kind] = n
+        return counts
+
+    def output(self):
+        self.switch.wait_idle()
+        return {port: [frame for frame in recorder.read()
+                       if port in self.counted_ports
+                       or frame[12:14] != b"\x88\x09"]
+                for port, recorder in self.recorders.items()}
+
+    def run(self, send):
+        """Returns what 'send' makes come out, and what that was counted as."""
+        self.output()
+        before = self.counters()
+        send()
+        return self.output(), self.counters() - before
+
+    def compare(self, frames, configs=(ON, {**VERIFY, **BACKLOG}), base=None):
+        """Checks that 'configs' forward as no features do.  'frames' may be a
+        function that sends.  Returns the output, and the lowest hit rate."""
+        send = frames if callable(frames) else (
+            lambda: self.generator.play(frames))
+        if self.gateway:
+            self.gateway.ovn.pause()    # It sends ARP when it likes.
+        self.switch.replace_config(base or {})
+        self.run(send)          # Bridges learn addresses.
+        expected, expected_counts = self.run(send)
+        rates = []
+        for config in configs:
+            self.switch.replace_config({**(base or {}), **config})
+            self.switch.appctl("revalidator/purge")
+            for _ in ("cold", "warm"):
+                self.switch.clear_stats()
+                output, counts = self.run(send)
+                assert_same_output(expected, output)
+                assert counts == expected_counts, (
+                    counts - expected_counts, expected_counts - counts)
+                stats = self.switch.pmd_stats()
+                assert not stats.get("ecmp fastpath differences")
+            rates.append(stats["ecmp fastpath hits"]
+                         / stats["packets received"])
+        return expected, min(rates)
+
+
+def openflow_rig(box, ports="ab", config=None, **options):
+    switch = bridge(box, config, **options)
+    device = switch.add_memif("br0", "in", "ofport_request=100")
+    recorders = {port: switch.add_recorder("br0", port, f"ofport_request={i}")
+                 for i, port in enumerate(ports, 1)}
+    return Rig(switch, Generator(box, [device]).connect(), recorders, ["br0"])
+
+
+def gateway_rig(box, networks, config=None, **options):
+    """Returns a rig on an OVN router.  Its 'gateway' may be changed."""
+    switch = start_switch(box, config)
+    gateway = ovn.Gateway(switch, **options)
+    gateway.add_routes(networks)
+    device = switch.add_memif("br-in", "in")
+    recorders = {port: switch.add_recorder(f"br-{port}", port)
+                 for port in ovn.UPLINKS}
+    gateway.finish()
+    return Rig(switch, Generator(box, [device]).connect(), recorders,
+               ["br-int", "br-in", "br-a", "br-b"], gateway)
+
+
+def wait_until(what, condition):
+    return sandbox.wait_until(what, condition, 60)

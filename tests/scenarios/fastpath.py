@@ -1,0 +1,276 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The fast path under OpenFlow tables."""
+
+import random
+import re
+import time
+
+from spillway import packets, sandbox, traffic
+
+from .common import (BACKLOG, ON, VERIFY, assert_same_output, captures,
+                     numbered, openflow_rig, wait_until)
+
+NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
+GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
+         "bucket=actions=mod_dl_dst:02:00:00:00:0a:02,output:a,"
+         "bucket=actions=mod_dl_dst:02:00:00:00:0b:02,output:b")
+
+
+def select_rig(box, config=None):
+    rig = openflow_rig(box, config=config)
+    rig.switch.ofctl("add-group", "br0", GROUP)
+    rig.switch.set_flows("br0", ["ip,actions=dec_ttl,group:1",
+                                 "ipv6,actions=dec_ttl,group:1",
+                                 "priority=0,actions=group:1"])
+    return rig
+
+
+def raw_captures(box):
+    """Captures as they are, tags and all."""
+    files = [path for path in captures() if "sll" not in path.name]
+    rig = select_rig(box)
+
+    def send():
+        for path in files:
+            rig.generator.send(count=rig.generator.load_file(path)["frames"],
+                               patient=True)
+
+    output, hit_rate = rig.compare(send, ({**ON, **BACKLOG}, VERIFY))
+    assert output["a"] and output["b"] and hit_rate > 0.3, hit_rate
+
+
+def _random_actions(rng, table, family):
+    """Returns actions that go only to later tables and to their groups."""
+    choices = [
+        "dec_ttl", f"mod_nw_ttl:{rng.randrange(2, 256)}", "ct_clear",
+        f"mod_nw_tos:{rng.randrange(64) * 4}", f"mod_nw_ecn:{rng.randrange(4)}",
+        f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x}",
+        f"mod_dl_src:02:00:00:00:09:{rng.randrange(4):02x}",
+        f"mod_vlan_vid:{rng.randrange(1, 4)}", f"mod_vlan_pcp:{rng.randrange(8)}",
+        f"set_field:{rng.randrange(2)}->pkt_mark",
+        f"set_queue:{rng.randrange(3)}"]
+    actions = rng.sample(choices, rng.randrange(4))
+    if rng.random() < 0.08:     # These cannot be compiled.
+        actions.append(rng.choice((
+            "push_vlan:0x88a8", "output:3",
+            "mod_nw_dst:20.0.1.1" if family == "ip" else "output:2")))
+    ends = [f"output:{rng.randint(1, 3)}"]
+    if table < 3:
+        ends += [f"resubmit(,{table + 1})"] + [f"group:{table + 1}"] * 3
+    return ",".join([*actions, rng.choice(ends)])
+
+
+def _random_flow(rng, table):
+    family = rng.choice(("ip", "ipv6"))
+    suffix = "6" if family == "ipv6" else ""
+    match = [rng.choice((family, family, f"tcp{suffix}", f"udp{suffix}"))]
+    options = [
+        f"nw_dst=20.0.{rng.randrange(4)}.0/{rng.choice((23, 24, 25))}"
+        if family == "ip" else f"ipv6_dst=2001:db8:1::{rng.randrange(4)}0/124",
+        f"nw_ttl={rng.choice((63, 64, 128))}", "ip_dscp=46", "pkt_mark=1",
+        f"dl_dst=02:00:00:00:00:{rng.randrange(4):02x}", "ip_frag=no",
+        rng.choice(("vlan_tci=0", "vlan_tci=0x1000/0x1000", "dl_vlan=2"))]
+    if match[0] != family:
+        options += ["tp_dst=80", "tp_src=0x8000/0x8000"]
+    if match[0].startswith("tcp"):
+        options.append("tcp_flags=+syn")
+    match += rng.sample(options, rng.randrange(3))
+    actions = ("drop" if rng.random() < 0.05
+               else _random_actions(rng, table, family))
+    if "vlan_tci=0x1000/0x1000" in match and actions != "drop":
+        actions = "pop_vlan," + actions
+    return f"table={table},{','.join(match)},actions={actions}"
+
+
+def _random_group(rng, number):
+    method = rng.choice(("", "selection_method=dp_hash,",
+                         "selection_method=dp_hash,selection_method_param="
+                         f"{1 << 32 | rng.getrandbits(32)},"))
+    return f"group_id={number},type=select,{method}" + ",".join(
+        f"bucket=weight:{rng.randint(1, 3)},actions="
+        f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x},"
+        + rng.choice((f"resubmit(,{number})", f"output:{rng.randint(1, 3)}"))
+        for _ in range(rng.choice((1, 2, 3, 9, 20))))
+
+
+def random_tables(box, seed):
+    """Our daemon against the stock one, as tables change between bursts."""
+    rng = random.Random(int(seed))
+    stock = openflow_rig(box, "abc", {"pmd-maxsleep": 200},
+                         binary=sandbox.program("stock"))
+    ours = openflow_rig(box, "abc", {**ON, **BACKLOG, "pmd-maxsleep": 200})
+    flows = {}
+    for step in range(10):
+        # Each flow has its own priority, so that no two overlap.
+        for _ in range(8 if step else 30):
+            flows[rng.randrange(1, 60)] = _random_flow(rng, rng.randrange(4))
+        table = [f"priority={priority},{flow}"
+                 for priority, flow in flows.items()]
+        table += [f"table={i},priority=0,actions=group:{i + 1}"
+                  for i in range(3)] + ["table=3,priority=0,actions=output:1"]
+        groups = [_random_group(rng, number) for number in
+                  ([rng.randint(1, 3)] if step else (1, 2, 3))]
+        frames = traffic.varied(rng, NETWORKS, 1500, odd=0.1, flows=150)
+
+        ours.switch.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
+        results = []
+        for rig in (stock, ours):
+            for group in groups:
+                rig.switch.ofctl("--may-create", "mod-group", "br0", group)
+            rig.switch.set_flows("br0", table)
+            results.append(rig.run(lambda: rig.generator.play(frames * 2)))
+        assert_same_output(results[0][0], results[1][0])
+        assert results[0][1] == results[1][1], (
+            step, results[0][1] - results[1][1], results[1][1] - results[0][1])
+
+    stats = ours.switch.pmd_stats()
+    assert stats["ecmp fastpath hits"] > 5000, stats
+    assert stats["ecmp fastpath verified"] > 2000, stats
+    assert not stats["ecmp fastpath differences"]
+
+
+def changes_in_flight(box):
+    """Tables change while packets flow, and each hit is verified."""
+    rng = random.Random(3)
+    rig = openflow_rig(box, "", VERIFY)
+    switch = rig.switch
+    for i in (1, 2, 3):
+        switch.add_device("br0", f"out{i}", "net_null{n},no-rx=1",
+                          f"ofport_request={i}")
+        switch.ofctl("add-group", "br0", _random_group(rng, i))
+    switch.set_flows("br0", [f"table={i},priority=0,actions=group:{i + 1}"
+                             for i in range(3)])
+    rig.generator.load(traffic.varied(rng, NETWORKS, 2000, odd=0.02))
+    rig.generator.start(patient=True, rate=200000)
+    for step in range(150):
+        switch.ofctl("add-flow", "br0", f"priority={step % 20 + 1},"
+                     + _random_flow(rng, rng.randrange(4)))
+        switch.ofctl("mod-group", "br0", _random_group(rng, step % 3 + 1))
+        if step % 10 == 9:
+            switch.appctl("revalidator/purge")
+    wait_until("hits", lambda: switch.pmd_stats()["ecmp fastpath verified"]
+               > 50000)
+    rig.generator.stop()
+    assert not switch.pmd_stats()["ecmp fastpath differences"]
+    assert int(switch.appctl("coverage/read-counter", "ecmp_node_retire"))
+
+
+def no_overtaking(box):
+    """Packets with IP options miss, amid hits of the same flow."""
+    rig = openflow_rig(box, "a", ON)
+    rig.switch.set_flows("br0", ["actions=output:a"])
+    frames = numbered(5000)
+    for i in range(0, len(frames), 23):
+        frames[i] = (frames[i][:14] + b"\x46\0\0\x32" + frames[i][18:34]
+                     + b"\1\1\1\0" + frames[i][34:])
+    rig.generator.play(frames)
+    assert rig.output()["a"] == frames
+    pmd = rig.switch.show("ecmp")["pmds"][0]
+    assert pmd["hits"] and pmd["miss_reasons"]["behind a miss"]
+
+
+def busy_flows_stay(box):
+    rig = select_rig(box, {**ON, "max-idle": 1500})
+    switch = rig.switch
+    rig.generator.load([packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
+                                   packets.tcp(1, 2, flags))
+                        for flags in (0x10, 0x10, 0x10, 0x18, 0x01)])
+    rig.generator.start(rate=1000, patient=True)
+    wait_until("hits", lambda: switch.pmd_stats()["ecmp fastpath hits"] > 10)
+    switch.clear_stats()
+    wait_until("twice max-idle",
+               lambda: switch.pmd_stats()["ecmp fastpath hits"] > 3500)
+    assert not switch.pmd_stats()["miss with success upcall"]
+    assert switch.appctl("dpctl/dump-flows").count("flags:FP.") == 2
+    rig.generator.stop()
+    wait_until("idle flows to leave the cache",
+               lambda: not switch.show("ecmp")["pmds"][0]["n_megaflows"])
+
+
+def explains(box):
+    rig = select_rig(box, ON)
+    switch = rig.switch
+    switch.ofctl("add-flow", "br0",
+                 "priority=40000,ip,nw_dst=30.0.0.0/8,actions=ct,output:a")
+    frames = [packets.ip(f"10.0.{i // 250}.{i % 250}", "20.0.0.1",
+                         packets.UDP, packets.udp(1, 2, bytes(18 + i % 2)))
+              for i in range(1000)]
+    rig.generator.play(frames + numbered(20, dst="30.0.0.1")
+                       + [packets.ethernet(0x0806, bytes(46))] * 3)
+    output = rig.output()
+    switch.clear_stats()
+    rig.generator.play(frames + numbered(20, dst="30.0.0.1")
+                       + [packets.ethernet(0x0806, bytes(46))] * 3)
+    switch.wait_idle()
+
+    pmd = switch.show("ecmp")["pmds"][0]
+    assert (pmd["hits"], pmd["misses"]) == (1000, 23), pmd
+    assert pmd["miss_reasons"]["not ip"] == 3
+    assert pmd["miss_actions"] == {"ct": 20}
+    chain = pmd["chains"][0]
+    assert (chain["port"], chain["packets"]) == ("in", 1999), chain
+    for path in chain["paths"]:
+        mac = f"02:00:00:00:0{path['port']}:02"
+        sent = [frame for frame in output[path["port"]]
+                if frame[:6] == packets.mac(mac) and frame[12:14] == b"\x08\0"]
+        # A megaflow is not credited with the packet that made it.
+        assert 0 <= 2 * len(sent) - path["packets"] <= 16, path
+        assert 60 * path["packets"] < path["bytes"] < 61 * path["packets"]
+        assert path["next_hop"] == mac
+    assert abs(sum(path["byte_share"] for path in chain["paths"]) - 1) < 1e-6
+
+    text = switch.appctl("spillway/ecmp-show", "--max-chains=1")
+    assert re.search(r"output a via \S+: \d+ packets \([45]\d\.\d%\)", text)
+    assert "misses by action: ct 20" in text and "1 more chains" in text
+
+
+def backs_off(box):
+    """A port whose traffic cannot be compiled stops trying, then recovers."""
+    rig = openflow_rig(box, "", ON)
+    switch = rig.switch
+    switch.add_device("br0", "out", "net_null{n},no-rx=1")
+    switch.set_flows("br0", ["ip,actions=ct,output:out"])
+    rig.generator.load(numbered(100))
+    rig.generator.send(count=200000, patient=True)
+    reasons = switch.show("ecmp")["pmds"][0]["miss_reasons"]
+    assert reasons["backoff"] > 10 * reasons["action"] > 0, reasons
+
+    switch.set_flows("br0", ["ip,actions=output:out"])
+    rig.generator.send(count=200000, patient=True)
+    assert switch.pmd_stats()["ecmp fastpath hits"] > 150000
+
+
+def hw_offload(box):
+    rig = openflow_rig(box, "a", {**ON, "hw-offload": True})
+    rig.switch.set_flows("br0", ["actions=output:a"])
+    rig.generator.play(numbered(500))
+    assert len(rig.output()["a"]) == 500
+    pmd = rig.switch.show("ecmp")["pmds"][0]
+    assert (pmd["hits"], pmd["miss_reasons"]["hw-offload"]) == (0, 500)
+
+
+def memory_bound(box):
+    """More megaflows than the cache holds: the rest take the stock path."""
+    rig = openflow_rig(box, "", {**ON, "flow-limit": 1000000,
+                                 "max-idle": 3600000})
+    switch = rig.switch
+    switch.add_device("br0", "out", "net_null{n},no-rx=1")
+    switch.set_flows("br0", ["ip,actions=move:ip_src->reg0,output:out"])
+    n = 300000
+    rig.generator.load(packets.udp_flows(
+        n, [packets.ipaddress.ip_address("20.0.0.1")], [64]))
+    deadline = time.monotonic() + 600
+    total = 0
+    while True:
+        switch.appctl("upcall/set-flow-limit", "1000000")
+        switch.clear_stats()
+        total += rig.generator.send(count=n, patient=True)["sent"]
+        switch.wait_idle()
+        pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
+        if pmd["miss_reasons"]["cache full"]:
+            break
+        assert time.monotonic() < deadline, pmd
+    assert pmd["n_megaflows"] < 1 << 18 and pmd["memory_bytes"] < 97 << 20
+    assert pmd["hits"] > n / 2
+    assert switch.port_stats()["out"]["tx"] == total

@@ -1,0 +1,89 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Keys and commands."""
+
+import re
+
+from spillway import sandbox
+
+from .common import numbered, openflow_rig, wait_until
+
+
+def stock_by_default(box):
+    """With no key set, commands print what the stock daemon's do."""
+    outputs = []
+    for binary in (sandbox.program("stock"), None):
+        rig = openflow_rig(box, "a", {"pmd-maxsleep": 100}, binary=binary)
+        switch = rig.switch
+        switch.set_flows("br0", ["ipv6,ipv6_dst=2001::/16,actions=drop",
+                                 "ip,actions=output:a"])
+        rig.generator.play(numbered(100))
+        assert len(rig.output()["a"]) == 100
+        wait_until("statistics", lambda: "ovs_rx_qos_drops" in switch.vsctl(
+            "get", "Interface", "in", "statistics"))
+        text = "".join([
+            switch.appctl("dpif-netdev/pmd-stats-show"),
+            switch.appctl("dpif-netdev/pmd-rxq-show"),
+            switch.vsctl("get", "Interface", "in", "statistics"),
+            switch.ofctl("dump-ports", "br0", "in")])
+        outputs.append(re.sub(r" *(\d[\d.]*|NOT AVAIL)( %)?", "N", text)
+                       + switch.appctl("ofproto/trace", "br0",
+                                       "in_port=in,ipv6,ipv6_dst=3001::1"))
+    assert outputs[0] == outputs[1], outputs
+
+
+def stats_lines(box):
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.set_flows("br0", ["ip,actions=output:a"])
+    switch.configure({"pmd-backlog-size": 1000, "ecmp-fastpath": "on"})
+    rig.generator.play(numbered(500))
+    switch.wait_idle()
+
+    blocks = re.split(r"^\S.*\n", switch.appctl("dpif-netdev/pmd-stats-show"),
+                      flags=re.M)[1:]
+    assert len(blocks) == 2
+    for block in blocks:
+        assert re.search(r"  backlog depth: 0\n  backlog peak: \d+\n"
+                         r"  backlog drops: 0\n  ecmp fastpath hits: \d+\n"
+                         r"  ecmp fastpath misses: \d+\n\Z", block), block
+    stats = switch.pmd_stats()
+    assert stats["packets received"] == 500
+    assert stats["ecmp fastpath hits"] + stats["ecmp fastpath misses"] == 500
+    assert "lookups: hit:499 missed:1 " in switch.appctl("dpctl/show")
+
+    switch.clear_stats()
+    assert not switch.pmd_stats()["ecmp fastpath hits"]
+    switch.configure({"pmd-backlog-size": None, "ecmp-fastpath": None})
+    assert not re.search("backlog|ecmp",
+                         switch.appctl("dpif-netdev/pmd-stats-show"))
+
+
+def bad_values(box):
+    switch = openflow_rig(box, "a", {"pmd-backlog-size": 1000,
+                                     "ecmp-fastpath": "on"}).switch
+    cases = {"pmd-backlog-size": ("-1", "16777216"),
+             "pmd-tx-backlog-size": ("64k", "16777216"),
+             "pmd-backlog-target-us": ("0", "10000000"),
+             "ecmp-fastpath": ("yes", "verify")}
+    for key, (value, _) in cases.items():
+        switch.configure({key: value})
+    switch.vsctl("set", "Interface", "in", "other_config:backlog-enable=no")
+    switch.configure({"unrelated": 1})
+
+    for key, (value, limit) in {**cases,
+                                "backlog-enable": ("no", "true")}.items():
+        warnings = re.findall(rf"\|WARN\|.*{key}.*", switch.log())
+        assert len(warnings) == 1, (key, warnings)
+        assert f'"{value}"' in warnings[0] and limit in warnings[0]
+    assert switch.show("ecmp")["mode"] == "off"
+    assert switch.show("backlog")["pmds"][0]["rx"]["size"] == 0
+    assert switch.backlog_queue("in")["enabled"]
+
+    for args in (["spillway/backlog-show", "--jsn"],
+                 ["spillway/ecmp-show", "--max-chains=few"]):
+        try:
+            switch.appctl(*args)
+            assert False, args
+        except sandbox.Error as error:
+            assert args[1] in str(error)

@@ -1,0 +1,127 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The demo, the benchmark and the generator, as a user runs them."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from spillway import packets, sandbox
+from spillway.generator import Generator
+
+from .common import bridge, captures, need_two_cpus, numbered, wait_until
+
+
+def _start(box, name, *args):
+    """Runs a tool whose temporary files go in a directory of their own."""
+    temporary = box.dir / "t"
+    temporary.mkdir(exist_ok=True)
+    return subprocess.Popen(
+        [sandbox.program(name), *map(str, args)], text=True, cwd=box.dir,
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        env={**os.environ, "TMPDIR": str(temporary)},
+        preexec_fn=lambda: os.sched_setaffinity(0, {box.cpu, box.pmd_cpu}))
+
+
+def _run(box, name, *args, status=0):
+    process = _start(box, name, *args)
+    output = process.communicate()[0]
+    assert process.returncode == status, output
+    assert "Traceback" not in output and not any((box.dir / "t").iterdir())
+    return output
+
+
+def demo(box):
+    need_two_cpus(box)
+    output = _run(box, "ovs-spillway-demo")
+    for label in ("off", "on"):
+        row = re.search(rf"^{label} +([\d.]+) +(\d+)% / \d+% +[\d.]+%$",
+                        output, re.M)
+        assert row and float(row[1]) > 0 and 40 < int(row[2]) < 60, output
+
+
+def demo_capture(box):
+    source = next(path for path in captures() if path.suffix == ".pcapng")
+    output = _run(box, "ovs-spillway-demo", source)
+    frames = [frame for port in "ab" for frame in packets.PcapTail(
+        box.dir / f"{source.stem}-port-{port}.pcap").read()]
+    assert f"Routing {len(frames)} packets" in output
+    assert "exists" in _run(box, "ovs-spillway-demo", source, status=1)
+
+
+def demo_bad_files(box):
+    good = packets.write_pcap(box.dir / "good", numbered(3)).read_bytes()
+    for content, cause in ((b"", "not a pcap"), (b"text\n" * 9, "not a pcap"),
+                           (good[:24], "no packets"),
+                           (good[:-5], "after packet 2"),
+                           (good[:20] + b"\x71\0\0\0" + good[24:],
+                            "not Ethernet"), (None, "No such file")):
+        path = box.dir / ("absent" if content is None else "bad file.pcap")
+        if content is not None:
+            path.write_bytes(content)
+        output = _run(box, "ovs-spillway-demo", path, status=1)
+        assert cause in output and path.name in output, output
+
+
+def demo_interrupted(box):
+    process = _start(box, "ovs-spillway-demo")
+    wait_until("OVN", lambda: list(box.dir.glob("t/*/*/controller.log")))
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    pids = children.read_text().split()
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate()[0]
+    assert process.returncode == 130 and len(pids) >= 5
+    assert not any(Path(f"/proc/{pid}").exists() for pid in pids)
+    assert not any((box.dir / "t").iterdir())
+
+
+def bench(box):
+    need_two_cpus(box)
+    output = _run(box, "ovs-spillway-bench", "throughput", "bursts", "latency",
+                  "--case=ipv4", "--case=14.88-into-1024", "--rounds=1",
+                  "--seconds=0.1", "--json=out.json")
+    assert re.search(r"fastpath / stock\S*: [\d.]+, target 3", output), output
+    results = json.loads((box.dir / "out.json").read_text())["results"]
+    assert list(results) == ["throughput", "bursts", "latency"]
+    for series in (results["throughput"][0], results["latency"][0]):
+        assert {"stock", "fastpath"} <= set(series["samples"])
+        assert all(samples[0] > 0 for samples in series["samples"].values())
+    assert "unknown experiment" in _run(box, "ovs-spillway-bench", "speed",
+                                        status=2)
+
+
+def bench_remote(box):
+    """The two-host mode, with a switch here as the other host."""
+    switch = bridge(box)
+    devices = [switch.add_memif("br0", name) for name in ("in", "out")]
+    switch.set_flows("br0", ["in_port=in,actions=output:out"])
+    _run(box, "ovs-spillway-bench", *(f"--device={d}" for d in devices),
+         "--rounds=1", "--seconds=0.05", "--max-mpps=1", "--json=out.json")
+    results = json.loads((box.dir / "out.json").read_text())["results"]
+    values = {series["case"]: series["samples"]["remote"][0]
+              for series in results["remote"]}
+    assert values["64-bytes 0.1-Mpps p50"] > 0
+    assert "1518-bytes zero-loss" in values
+
+
+def generator_queues(box):
+    """Each of several queues sends its share, and never beyond the rate."""
+    switch = bridge(box, {"pmd-tx-backlog-size": 8192})
+    devices = [switch.add_vhost("br0", name, queues=2)
+               for name in ("in", "out")]
+    switch.set_flows("br0", ["in_port=in,actions=output:out"])
+    generator = Generator(box, devices, cpus=[box.cpu] * 2).connect()
+    generator.load(numbered(10))
+    result = generator.send(count=1001, rate=5000, patient=True, stamp=True,
+                            linger_us=500000)
+    assert result["received"] == [0, 1001] and not result["reordered"], result
+    assert result["seconds"] >= 0.199
+    assert 0 < result["latency_us"]["p50"] <= result["latency_us"]["max"]
+    try:
+        generator.send(cuont=1)
+        assert False
+    except sandbox.Error as error:
+        assert "cuont" in str(error)
