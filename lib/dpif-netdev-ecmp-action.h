@@ -68,9 +68,7 @@ const char *ecmp_blocker_name(int blocker);
 static inline ALWAYS_INLINE void
 ecmp_action_apply(const struct ecmp_action *action, union ecmp_fields *f)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(f->v); i++) {
-        f->v[i] = (f->v[i] & action->keep.v[i]) | action->set.v[i];
-    }
+    f->v = (f->v & action->keep.v) | action->set.v;
 }
 
 static inline ALWAYS_INLINE void
@@ -82,9 +80,9 @@ ecmp_rewrite_ipv4(struct ip_header *ip, const union ecmp_fields *f)
     memcpy(&old_ttl_proto, &ip->ip_ttl, sizeof old_ttl_proto);
     memcpy(&new_ttl_proto, &f->nw_ttl, sizeof new_ttl_proto);
 
-    /* RFC 1624, equation 3. */
-    sum = (uint16_t) ~(OVS_FORCE uint16_t) ip->ip_csum;
-    sum += (uint16_t) ~old_ttl_proto + new_ttl_proto;
+    /* RFC 1624, equation 3, with ~x written as 0xffff - x. */
+    sum = 2 * UINT16_MAX + new_ttl_proto - old_ttl_proto
+          - (OVS_FORCE uint16_t) ip->ip_csum;
     if (OVS_UNLIKELY(ip->ip_tos != f->nw_tos)) {
         sum += (uint16_t) ~(OVS_FORCE uint16_t) htons(ip->ip_tos);
         sum += (OVS_FORCE uint16_t) htons(f->nw_tos);
@@ -93,7 +91,7 @@ ecmp_rewrite_ipv4(struct ip_header *ip, const union ecmp_fields *f)
     sum += (sum << 16) | (sum >> 16);
 
     ip->ip_csum = (OVS_FORCE ovs_be16) (~sum >> 16);
-    ip->ip_ttl = f->nw_ttl;
+    memcpy(&ip->ip_ttl, &new_ttl_proto, sizeof new_ttl_proto);
 }
 
 static inline ALWAYS_INLINE void
@@ -105,37 +103,43 @@ ecmp_rewrite_ipv6(struct ovs_16aligned_ip6_hdr *ip, const union ecmp_fields *f)
     ip->ip6_hlim = f->nw_ttl;
 }
 
+/* Gives 'packet', whose IP header follows 'l2' + ETH_HEADER_LEN, the tag in
+ * 'f'.  Returns the new start of the frame. */
+static inline ALWAYS_INLINE uint8_t *
+ecmp_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
+                  const union ecmp_fields *f)
+{
+    struct vlan_eth_header *eth;
+
+    if (!f->vlan_tci) {
+        dp_packet_pull(packet, VLAN_HEADER_LEN);
+        return l2;
+    }
+
+    /* Pushing may move the data of a packet that is not an mbuf. */
+    l2 = (was_tagged ? l2 - VLAN_HEADER_LEN
+                     : dp_packet_push_uninit(packet, VLAN_HEADER_LEN));
+    eth = ALIGNED_CAST(void *, l2);
+    eth->veth_type = htons(ETH_TYPE_VLAN_8021Q);
+    eth->veth_tci = (f->vlan_tci & htons(~VLAN_CFI))
+                    | (f->tcp_flags & htons(ECMP_DEI));
+    return l2;
+}
+
 /* Makes 'packet', which ecmp_parse() described as 'frame', carry 'f'. */
 static inline ALWAYS_INLINE void
 ecmp_rewrite(struct dp_packet *packet, const struct ecmp_frame *frame,
              const union ecmp_fields *f, bool ipv6)
 {
     uint8_t *l2 = frame->l3 - ETH_HEADER_LEN;
-    bool tagged = ecmp_fields_tagged(f);
 
     if (ipv6) {
-        ecmp_rewrite_ipv6(ALIGNED_CAST(void *, frame->l3), f);
+        ecmp_rewrite_ipv6(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
     } else {
-        ecmp_rewrite_ipv4(ALIGNED_CAST(void *, frame->l3), f);
+        ecmp_rewrite_ipv4(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
     }
-
-    if (tagged != frame->tagged) {
-        if (tagged) {
-            /* This may move the data of a packet that is not an mbuf. */
-            l2 = dp_packet_push_uninit(packet, VLAN_HEADER_LEN);
-            l2 += VLAN_HEADER_LEN;
-        } else {
-            dp_packet_pull(packet, VLAN_HEADER_LEN);
-        }
-    }
-    if (tagged) {
-        struct vlan_eth_header *eth;
-
-        l2 -= VLAN_HEADER_LEN;
-        eth = ALIGNED_CAST(void *, l2);
-        eth->veth_type = htons(ETH_TYPE_VLAN_8021Q);
-        eth->veth_tci = (f->vlan_tci & htons(~VLAN_CFI))
-                        | (f->tcp_flags & htons(ECMP_DEI));
+    if (OVS_UNLIKELY(f->vlan_tci || frame->tagged)) {
+        l2 = ecmp_rewrite_vlan(packet, l2, frame->tagged, f);
     }
     memcpy(l2, &f->dl_dst, 2 * ETH_ADDR_LEN);
 }

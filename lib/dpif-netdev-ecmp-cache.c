@@ -312,7 +312,8 @@ ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
                 break;
             }
             if (b.hash == hash
-                && ecmp_node_matches(cache, b.node, key, ipv6)) {
+                && ecmp_node_matches(cache, &cache->nodes[b.node], key, ipv6,
+                                     ECMP_ISA_BASE)) {
                 stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
                 return b.node;
             }
@@ -397,10 +398,10 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
 
     node = &cache->nodes[index];
     rest = &cache->rests[index];
-    for (size_t i = 0; i < ARRAY_SIZE(mask.f.v); i++) {
-        node->value.v[i] = key->f.v[i] & mask.f.v[i];
-        rest->value.v[i] = context.ipv6 ? key->a6.v[i] & mask.a6.v[i]
-                                        : mask.a6.v[i];
+    node->value.v = key->f.v & mask.f.v;
+    rest->value = mask.a6;
+    if (context.ipv6) {
+        rest->value.v &= key->a6.v;
     }
     node->mask = shared_ref(cache, &mask, sizeof mask, sizeof mask);
     node->action = action_ref(cache, &action);

@@ -187,33 +187,35 @@ ecmp_table_hash(const struct ecmp_cache *cache, const struct ecmp_key *key,
 }
 
 static inline ALWAYS_INLINE bool
-ecmp_node_matches(const struct ecmp_cache *cache, uint32_t index,
-                  const struct ecmp_key *key, bool ipv6)
+ecmp_node_matches(const struct ecmp_cache *cache, const struct ecmp_node *node,
+                  const struct ecmp_key *key, bool ipv6, enum ecmp_isa isa)
 {
-    const struct ecmp_node *node = &cache->nodes[index];
     const struct ecmp_key *mask = node->mask;
-    ecmp_vector diff = { 0, 0 };
+    ecmp_u32x8 diff = (key->f.v & mask->f.v) ^ node->value.v;
 
-    for (size_t i = 0; i < ARRAY_SIZE(key->f.v); i++) {
-        diff |= (key->f.v[i] & mask->f.v[i]) ^ node->value.v[i];
-        if (ipv6) {
-            diff |= (key->a6.v[i] & mask->a6.v[i])
-                    ^ cache->rests[index].value.v[i];
-        }
+    if (ipv6) {
+        diff |= ((key->a6.v & mask->a6.v)
+                 ^ cache->rests[node - cache->nodes].value.v);
     }
-    return !(diff[0] | diff[1]);
+    return ecmp_is_zero(&diff, isa);
+}
+
+static inline ALWAYS_INLINE void
+ecmp_node_prefetch(const struct ecmp_cache *cache,
+                   const struct ecmp_node *node, bool ipv6)
+{
+    OVS_PREFETCH(node);
+    if (ipv6) {
+        OVS_PREFETCH(&cache->rests[node - cache->nodes]);
+    }
 }
 
 /* Returns the node that 'key' probably matches in 'stage', without touching
  * that node.  If the guess is wrong, ecmp_stage_search() has the answer. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_stage_guess(const struct ecmp_cache *cache, struct ecmp_stage *stage,
+ecmp_stage_probe(const struct ecmp_cache *cache, struct ecmp_stage *stage,
                  const struct ecmp_key *key, bool ipv6)
 {
-    if (stage->slot_mask) {
-        return stage->slots[key->f.dp_hash & stage->slot_mask];
-    }
-
     for (size_t i = 0; i < stage->n_tables; i++) {
         struct ecmp_table *table = &stage->tables[i];
         uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);

@@ -87,4 +87,91 @@ ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key, bool ipv6,
             : hash_int(ecmp_hash_rss(packet, key, ipv6), basis));
 }
 
+/* The same hashes, for 8 packets at once. */
+
+#define ECMP_HASH_WIDTH 8
+
+/* hash.h has these same conditions for its CRC instructions. */
+#if (defined(__SSE4_2__) && defined(__x86_64__)) \
+    || (defined(__ARM_FEATURE_CRC32) && defined(__aarch64__))
+#define ECMP_STOCK_IS_MURMUR false
+#else
+#define ECMP_STOCK_IS_MURMUR true
+#endif
+
+static inline bool
+ecmp_hash_has_vector(uint32_t alg)
+{
+    return alg == OVS_HASH_ALG_SYM_L4 && ECMP_STOCK_IS_MURMUR;
+}
+
+/* These equal mhash_add() and mhash_finish(), element by element. */
+static inline ALWAYS_INLINE void
+ecmp_murmur_add(ecmp_u32x8 *hash, const ecmp_u32x8 *word)
+{
+    ecmp_u32x8 x = *word * 0xcc9e2d51;
+
+    x = *hash ^ (x << 15 | x >> 17) * 0x1b873593;
+    x = x << 13 | x >> 19;
+    *hash = (x << 2) + x + 0xe6546b64;
+}
+
+static inline ALWAYS_INLINE void
+ecmp_murmur_finish(ecmp_u32x8 *hash)
+{
+    ecmp_u32x8 x = *hash;
+
+    x = (x ^ x >> 16) * 0x85ebca6b;
+    x = (x ^ x >> 13) * 0xc2b2ae35;
+    *hash = x ^ x >> 16;
+}
+
+/* Stores in '*hash' what ecmp_hash() gives for each of 'keys'.  Requires
+ * ecmp_hash_has_vector(). */
+static inline ALWAYS_INLINE void
+ecmp_hash_vector(const struct ecmp_key *const keys[ECMP_HASH_WIDTH], bool ipv6,
+                 uint32_t basis, ecmp_u32x8 *hash)
+{
+#ifdef WORDS_BIGENDIAN
+    enum { PROTO_SHIFT = 16 };
+#else
+    enum { PROTO_SHIFT = 8 };
+#endif
+    ecmp_u32x4 rows[ECMP_HASH_WIDTH];
+    ecmp_u32x8 f[4], proto, ports, has_ports, with_ports;
+
+    ECMP_UNROLL
+    for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
+        rows[i] = keys[i]->f.halves[1];
+    }
+    ecmp_transpose(rows, f);
+    proto = f[0] >> PROTO_SHIFT & UINT8_MAX;
+    ports = (f[3] ^ f[3] >> 16) & UINT16_MAX;
+
+    *hash = (ecmp_u32x8) { 0 } + basis;
+    if (ipv6) {
+        ECMP_UNROLL
+        for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
+            rows[i] = keys[i]->a6.halves[0] ^ keys[i]->a6.halves[1];
+        }
+        ecmp_transpose(rows, f);
+        ECMP_UNROLL
+        for (int i = 0; i < 4; i++) {
+            ecmp_murmur_add(hash, &f[i]);
+        }
+    } else {
+        f[1] ^= f[2];
+        ecmp_murmur_add(hash, &f[1]);
+    }
+    ecmp_murmur_add(hash, &proto);
+
+    /* A lane is 0 - 1 only where its protocol is equal. */
+    has_ports = -((((proto ^ IPPROTO_TCP) - 1) | ((proto ^ IPPROTO_SCTP) - 1))
+                  >> 31);
+    with_ports = *hash;
+    ecmp_murmur_add(&with_ports, &ports);
+    *hash = ((with_ports & has_ports) | (*hash & ~has_ports)) ^ basis;
+    ecmp_murmur_finish(hash);
+}
+
 #endif /* dpif-netdev-ecmp-hash.h */

@@ -16,6 +16,7 @@
 #include <string.h>
 
 #include "dp-packet.h"
+#include "dpif-netdev-ecmp-vector.h"
 #include "packets.h"
 #include "unaligned.h"
 #include "util.h"
@@ -53,15 +54,19 @@ enum ecmp_miss {
  * it.  A spare bit of 'tcp_flags' carries it until the tag is written back. */
 #define ECMP_DEI VLAN_CFI
 
-typedef uint64_t ecmp_vector __attribute__((vector_size(16)));
-
 /* The fields that both families have, which are all that an IPv4 packet needs
- * and all that a compiled action can change. */
+ * and all that a compiled action can change.  The halves are laid out like
+ * bytes 0 to 15 and 22 to 37 of an untagged IPv4 frame. */
 union ecmp_fields {
     struct {
         struct eth_addr dl_dst;
         struct eth_addr dl_src;
         ovs_be16 vlan_tci;      /* Has VLAN_CFI set if and only if tagged. */
+        uint8_t dp_hash;        /* Select groups and bonds use 8 bits. */
+        uint8_t nw_tos;
+
+        uint8_t nw_ttl;
+        uint8_t nw_proto;
         ovs_be16 tcp_flags;     /* And ECMP_DEI. */
         union {
             ovs_be32 nw_src;
@@ -70,13 +75,10 @@ union ecmp_fields {
         ovs_be32 nw_dst;
         ovs_be16 tp_src;
         ovs_be16 tp_dst;
-        uint8_t nw_ttl;
-        uint8_t nw_proto;
-        uint8_t nw_tos;
-        uint8_t dp_hash;        /* Select groups and bonds use 8 bits. */
     };
     uint64_t u64[4];
-    ecmp_vector v[2];
+    ecmp_u32x4 halves[2];
+    ecmp_u32x8 v;
 };
 BUILD_ASSERT_DECL(sizeof(union ecmp_fields) == 32);
 
@@ -87,7 +89,8 @@ union ecmp_addrs6 {
     };
     uint32_t u32[8];
     uint64_t u64[4];
-    ecmp_vector v[2];
+    ecmp_u32x4 halves[2];
+    ecmp_u32x8 v;
 };
 BUILD_ASSERT_DECL(sizeof(union ecmp_addrs6) == 32);
 
@@ -120,40 +123,41 @@ ecmp_fields_tagged(const union ecmp_fields *f)
     return (f->vlan_tci & htons(VLAN_CFI)) != 0;
 }
 
+/* Checks the 'len' bytes at 'l4'.  For TCP and UDP, returns ECMP_HIT and adds
+ * any TCP flags to '*flags', or returns a miss.  For other protocols, returns
+ * ECMP_MISS_PROTOCOL. */
 static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_l4(const uint8_t *l4, size_t l4_len, uint8_t proto, bool ipv6,
-              union ecmp_fields *f)
+ecmp_check_l4(const uint8_t *l4, size_t len, uint8_t proto, ovs_be16 *flags)
 {
     if (proto == IPPROTO_UDP) {
-        if (OVS_UNLIKELY(l4_len < UDP_HEADER_LEN)) {
-            return ECMP_MISS_MALFORMED;
-        }
+        return OVS_LIKELY(len >= UDP_HEADER_LEN) ? ECMP_HIT
+                                                 : ECMP_MISS_MALFORMED;
     } else if (OVS_LIKELY(proto == IPPROTO_TCP)) {
         const struct tcp_header *tcp = ALIGNED_CAST(const void *, l4);
         size_t header_len;
 
-        if (OVS_UNLIKELY(l4_len < TCP_HEADER_LEN)) {
+        if (OVS_UNLIKELY(len < TCP_HEADER_LEN)) {
             return ECMP_MISS_MALFORMED;
         }
         header_len = TCP_OFFSET(tcp->tcp_ctl) * 4;
-        if (OVS_UNLIKELY(header_len < TCP_HEADER_LEN || header_len > l4_len)) {
+        if (OVS_UNLIKELY(header_len < TCP_HEADER_LEN || header_len > len)) {
             return ECMP_MISS_MALFORMED;
         }
-        f->tcp_flags |= TCP_FLAGS_BE16(tcp->tcp_ctl);
-    } else {
-        return ecmp_parse_other_l4(l4, l4_len, ipv6, f);
+        *flags |= TCP_FLAGS_BE16(tcp->tcp_ctl);
+        return ECMP_HIT;
     }
-    memcpy(&f->tp_src, l4, 2 * sizeof f->tp_src);
-    return ECMP_HIT;
+    return ECMP_MISS_PROTOCOL;
 }
 
 static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_ipv4(const uint8_t *l3, size_t size, struct ecmp_key *key,
-                struct ecmp_frame *frame)
+ecmp_parse_ipv4(const uint8_t *l3, size_t size, ovs_be16 flags,
+                struct ecmp_key *key, struct ecmp_frame *frame)
 {
     const struct ip_header *ip = ALIGNED_CAST(const void *, l3);
     size_t ip_len = ntohs(ip->ip_tot_len);
-    uint8_t proto = ip->ip_proto;
+    size_t l4_len = ip_len - IP_HEADER_LEN;
+    const uint8_t *l4 = l3 + IP_HEADER_LEN;
+    enum ecmp_miss miss;
 
     if (OVS_UNLIKELY(ip->ip_ihl_ver != IP_IHL_VER(5, 4))) {
         return (IP_IHL(ip->ip_ihl_ver) > 5 ? ECMP_MISS_OPTIONS
@@ -165,28 +169,34 @@ ecmp_parse_ipv4(const uint8_t *l3, size_t size, struct ecmp_key *key,
 
     /* No sum yields 0xffff, and it is the one value for which a single
      * checksum update can differ from stock's series of them. */
-    if (OVS_UNLIKELY(ip_len > size || ip_len < IP_HEADER_LEN
-                     || ip->ip_csum == OVS_BE16_MAX)) {
+    if (OVS_UNLIKELY(l4_len > size - IP_HEADER_LEN)
+        || OVS_UNLIKELY(ip->ip_csum == OVS_BE16_MAX)) {
         return ECMP_MISS_MALFORMED;
     }
 
     frame->ip_len = ip_len;
     frame->ipv6 = false;
-    memcpy(&key->f.nw_src, &ip->ip_src, 2 * sizeof key->f.nw_src);
-    memcpy(&key->f.nw_ttl, &ip->ip_ttl, 2 * sizeof key->f.nw_ttl);
-    key->f.nw_tos = ip->ip_tos;
-    return ecmp_parse_l4(l3 + IP_HEADER_LEN, ip_len - IP_HEADER_LEN, proto,
-                         false, &key->f);
+    miss = ecmp_check_l4(l4, l4_len, ip->ip_proto, &flags);
+    if (OVS_LIKELY(miss == ECMP_HIT)) {
+        memcpy(&key->f.halves[1], &ip->ip_ttl, sizeof key->f.halves[1]);
+    } else if (miss == ECMP_MISS_PROTOCOL) {
+        memcpy(&key->f.halves[1], &ip->ip_ttl,
+               IP_HEADER_LEN - offsetof(struct ip_header, ip_ttl));
+        miss = ecmp_parse_other_l4(l4, l4_len, false, &key->f);
+    }
+    key->f.tcp_flags = flags;
+    return miss;
 }
 
 static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_ipv6(const uint8_t *l3, size_t size, struct ecmp_key *key,
-                struct ecmp_frame *frame)
+ecmp_parse_ipv6(const uint8_t *l3, size_t size, ovs_be16 flags,
+                struct ecmp_key *key, struct ecmp_frame *frame)
 {
     const struct ovs_16aligned_ip6_hdr *ip = ALIGNED_CAST(const void *, l3);
+    const uint8_t *l4 = l3 + IPV6_HEADER_LEN;
     size_t l4_len = ntohs(ip->ip6_plen);
-    ovs_be32 tc_flow = get_16aligned_be32(&ip->ip6_flow);
-    uint8_t proto = ip->ip6_nxt;
+    ovs_be32 tc_flow;
+    enum ecmp_miss miss;
 
     if (OVS_UNLIKELY(l4_len + IPV6_HEADER_LEN > size)) {
         return ECMP_MISS_MALFORMED;
@@ -194,13 +204,56 @@ ecmp_parse_ipv6(const uint8_t *l3, size_t size, struct ecmp_key *key,
 
     frame->ip_len = l4_len + IPV6_HEADER_LEN;
     frame->ipv6 = true;
+    memcpy(&tc_flow, &ip->ip6_flow, sizeof tc_flow);
     memcpy(&key->a6, &ip->ip6_src, sizeof key->a6);
     key->f.ipv6_label = tc_flow & htonl(IPV6_LABEL_MASK);
     key->f.nw_dst = 0;
     key->f.nw_ttl = ip->ip6_hlim;
-    key->f.nw_proto = proto;
+    key->f.nw_proto = ip->ip6_nxt;
     key->f.nw_tos = ntohl(tc_flow) >> 20;
-    return ecmp_parse_l4(l3 + IPV6_HEADER_LEN, l4_len, proto, true, &key->f);
+
+    miss = ecmp_check_l4(l4, l4_len, key->f.nw_proto, &flags);
+    if (OVS_LIKELY(miss == ECMP_HIT)) {
+        memcpy(&key->f.tp_src, l4, 2 * sizeof key->f.tp_src);
+    } else if (miss == ECMP_MISS_PROTOCOL) {
+        miss = ecmp_parse_other_l4(l4, l4_len, true, &key->f);
+    }
+    key->f.tcp_flags = flags;
+    return miss;
+}
+
+/* Parses the 'size'-byte frame at 'l2', which has a tag if 'tagged'. */
+static inline ALWAYS_INLINE enum ecmp_miss
+ecmp_parse_frame(uint8_t *l2, size_t size, bool tagged, struct ecmp_key *key,
+                 struct ecmp_frame *frame)
+{
+    const struct vlan_eth_header *eth = ALIGNED_CAST(const void *, l2);
+    uint8_t *l3 = l2 + (tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN);
+    ovs_be16 type = tagged ? eth->veth_next_type : eth->veth_type;
+    ovs_be16 dei = tagged ? eth->veth_tci & htons(ECMP_DEI) : 0;
+    ecmp_u32x4 start;
+
+    size -= tagged ? VLAN_HEADER_LEN : 0;
+    frame->l3 = l3;
+    frame->untagged_size = size;
+    frame->tagged = tagged;
+
+    memcpy(&start, l2, sizeof start);
+    key->f.halves[0] = start & (ecmp_u32x4) {
+        UINT32_MAX, UINT32_MAX, UINT32_MAX,
+        (OVS_FORCE uint32_t) CONSTANT_HTONL(0xff)
+    };
+    if (tagged) {
+        key->f.vlan_tci = eth->veth_tci | htons(VLAN_CFI);
+        key->f.nw_tos = l3[offsetof(struct ip_header, ip_tos)];
+    }
+
+    if (OVS_LIKELY(type == htons(ETH_TYPE_IP))) {
+        return ecmp_parse_ipv4(l3, size - ETH_HEADER_LEN, dei, key, frame);
+    } else if (OVS_LIKELY(type == htons(ETH_TYPE_IPV6))) {
+        return ecmp_parse_ipv6(l3, size - ETH_HEADER_LEN, dei, key, frame);
+    }
+    return eth_type_vlan(type) ? ECMP_MISS_VLAN_STACK : ECMP_MISS_NOT_IP;
 }
 
 /* Fills in 'key' and 'frame' from 'packet' and returns ECMP_HIT, or returns
@@ -211,41 +264,23 @@ ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
 {
     enum { MIN_SIZE = VLAN_ETH_HEADER_LEN + IP_HEADER_LEN };
     uint8_t *l2 = (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
-    const struct vlan_eth_header *eth = ALIGNED_CAST(const void *, l2);
-    uint8_t *l3 = l2 + ETH_HEADER_LEN;
+    const struct eth_header *eth = ALIGNED_CAST(const void *, l2);
     size_t size = dp_packet_size(packet);
-    ovs_be16 type;
 
-    if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & ECMP_TX_OFFLOADS
-                     || size != packet->mbuf.data_len)) {
+    if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & ECMP_TX_OFFLOADS)
+        || OVS_UNLIKELY(size != packet->mbuf.data_len)) {
         return ECMP_MISS_OFFLOAD;
     }
-    if (OVS_UNLIKELY(size < MIN_SIZE || !dp_packet_is_eth(packet))) {
+    if (OVS_UNLIKELY(size < MIN_SIZE)
+        || OVS_UNLIKELY(!dp_packet_is_eth(packet))) {
         return ECMP_MISS_NOT_IP;
     }
 
-    type = eth->veth_type;
-    memcpy(&key->f.dl_dst, l2, 2 * ETH_ADDR_LEN);
-    key->f.vlan_tci = key->f.tcp_flags = 0;
-    key->f.dp_hash = 0;
-    frame->tagged = false;
-    if (type == htons(ETH_TYPE_VLAN_8021Q)) {
-        key->f.vlan_tci = eth->veth_tci | htons(VLAN_CFI);
-        key->f.tcp_flags = eth->veth_tci & htons(ECMP_DEI);
-        frame->tagged = true;
-        type = eth->veth_next_type;
-        l3 += VLAN_HEADER_LEN;
-        size -= VLAN_HEADER_LEN;
+    if (OVS_LIKELY(eth->eth_type == htons(ETH_TYPE_IP))
+        || eth->eth_type != htons(ETH_TYPE_VLAN_8021Q)) {
+        return ecmp_parse_frame(l2, size, false, key, frame);
     }
-    frame->l3 = l3;
-    frame->untagged_size = size;
-
-    if (OVS_LIKELY(type == htons(ETH_TYPE_IP))) {
-        return ecmp_parse_ipv4(l3, size - ETH_HEADER_LEN, key, frame);
-    } else if (OVS_LIKELY(type == htons(ETH_TYPE_IPV6))) {
-        return ecmp_parse_ipv6(l3, size - ETH_HEADER_LEN, key, frame);
-    }
-    return eth_type_vlan(type) ? ECMP_MISS_VLAN_STACK : ECMP_MISS_NOT_IP;
+    return ecmp_parse_frame(l2, size, true, key, frame);
 }
 
 #endif /* dpif-netdev-ecmp-key.h */

@@ -36,6 +36,7 @@ struct ecmp_stats {
 
 struct ecmp {
     struct dp_netdev_pmd_thread *pmd;
+    enum ecmp_isa isa;
 
     /* The owner changes these while it holds the PMD's 'flow_mutex'. */
     enum ecmp_mode mode;

@@ -46,11 +46,10 @@ spillway_megaflow_read_stats(struct dp_netdev_flow *flow, uint64_t *n_packets,
     *n_bytes = n;
 }
 
-/* Only the PMD that owns 'flow' may call this. */
+/* Counts one packet.  Only the PMD that owns 'flow' may call this. */
 static inline ALWAYS_INLINE void
-spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
-                         uint32_t n_bytes, uint16_t tcp_flags,
-                         long long int now_ms)
+spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_bytes,
+                         uint16_t tcp_flags, long long int now_ms)
 {
     struct dp_netdev_flow_stats *stats = &flow->stats;
     unsigned long long int n;
@@ -58,11 +57,13 @@ spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
 
     atomic_store_relaxed(&stats->used, now_ms);
     atomic_read_relaxed(&stats->packet_count, &n);
-    atomic_store_relaxed(&stats->packet_count, n + n_packets);
+    atomic_store_relaxed(&stats->packet_count, n + 1);
     atomic_read_relaxed(&stats->byte_count, &n);
     atomic_store_relaxed(&stats->byte_count, n + n_bytes);
     atomic_read_relaxed(&stats->tcp_flags, &flags);
-    atomic_store_relaxed(&stats->tcp_flags, flags | tcp_flags);
+    if (OVS_UNLIKELY(tcp_flags & ~flags)) {
+        atomic_store_relaxed(&stats->tcp_flags, flags | tcp_flags);
+    }
 }
 
 #endif /* spillway-compat.h */
