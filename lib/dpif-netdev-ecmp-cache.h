@@ -219,10 +219,11 @@ ecmp_stage_probe(const struct ecmp_cache *cache, struct ecmp_stage *stage,
     for (size_t i = 0; i < stage->n_tables; i++) {
         struct ecmp_table *table = &stage->tables[i];
         uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);
+        const struct ecmp_bucket *b;
 
-        for (uint32_t j = hash; ; j++) {
-            const struct ecmp_bucket *b;
-
+        /* A branch on the first collision would often be mispredicted. */
+        b = &table->buckets[hash & table->bucket_mask];
+        for (uint32_t j = hash + (b->hash != hash); ; j++) {
             b = &table->buckets[j & table->bucket_mask];
             if (OVS_LIKELY(b->hash == hash)) {
                 table->n_hits++;

@@ -259,7 +259,7 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
         }
         action = node->action;
         stage = node->next;
-        OVS_PREFETCH_WRITE(&node->flow->stats);
+        spillway_megaflow_prefetch_stats(node->flow);
 
         /* A punt's limit is 0, so this catches punts too. */
         if (OVS_UNLIKELY(lane->frame.ip_len > action->max_ip_len)) {
@@ -351,22 +351,24 @@ keep_order(struct walk *w, size_t n)
     }
 }
 
-/* Returns the size of 'lane' as it enters 'node'. */
+/* Returns the size of the tag that packets have as they enter 'node'. */
 static inline ALWAYS_INLINE uint32_t
-size_at_node(const struct lane *lane, const struct ecmp_node *node)
+tag_size(const struct ecmp_node *node)
 {
-    return (lane->frame.untagged_size
-            + (ecmp_fields_tagged(&node->value) ? VLAN_HEADER_LEN : 0));
+    return ecmp_fields_tagged(&node->value) ? VLAN_HEADER_LEN : 0;
 }
 
-/* Credits the megaflows of 'lanes', rewrites the packets, and adds each to the
- * batch of its exit. */
 static inline ALWAYS_INLINE void
-finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
+credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
 {
     long long int now = w->ecmp->pmd->ctx.now / 1000;
-    size_t n_exits = w->n_exits;
     size_t n_passes = 0;
+
+    /* The packets of a train are credited to its megaflow all at once. */
+    const struct ecmp_node *train = (w->entry->in_trains[ipv6]
+                                     ? lanes->at[0]->nodes[0] : NULL);
+    uint32_t train_packets = 0, train_bytes = 0;
+    uint16_t train_flags = 0;
 
     FOR_EACH_LANE (lane, lanes) {
         const struct ecmp_node *const *node = lane->nodes;
@@ -374,12 +376,31 @@ finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
         uint16_t tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags);
 
         n_passes += lane->n_passes;
-        do {
-            spillway_megaflow_credit((*node)->flow, size_at_node(lane, *node),
-                                     tcp_flags, now);
-        } while (++node < end);
+        if (*node == train) {
+            train_packets++;
+            train_bytes += lane->frame.untagged_size;
+            train_flags |= tcp_flags;
+            node++;
+        }
+        for (; node < end; node++) {
+            spillway_megaflow_credit((*node)->flow, 1,
+                                     lane->frame.untagged_size
+                                     + tag_size(*node), tcp_flags, now);
+        }
+    }
+    if (train) {
+        spillway_megaflow_credit(train->flow, train_packets,
+                                 train_bytes + train_packets * tag_size(train),
+                                 train_flags, now);
     }
     spillway_counter_add(&w->ecmp->stats.passes, n_passes);
+}
+
+/* Rewrites the packets of 'lanes', and adds each to the batch of its exit. */
+static inline ALWAYS_INLINE void
+finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
+{
+    size_t n_exits = w->n_exits;
 
     FOR_EACH_LANE (lane, lanes) {
         const struct ecmp_action *action = lane->action;
@@ -432,7 +453,7 @@ finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6)
         for (size_t i = 0; i < lane->n_passes; i++) {
             outcome.passes[i] = (struct ecmp_pass) {
                 .flow = lane->nodes[i]->flow,
-                .size = size_at_node(lane, lane->nodes[i]),
+                .size = lane->frame.untagged_size + tag_size(lane->nodes[i]),
                 .tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags),
             };
         }
@@ -452,7 +473,10 @@ finish_family(struct walk *w, bool ipv6)
 
     if (!family->n) {
         return;
-    } else if (OVS_UNLIKELY(w->ecmp->mode == ECMP_VERIFY)) {
+    }
+
+    credit_megaflows(w, family, ipv6);
+    if (OVS_UNLIKELY(w->ecmp->mode == ECMP_VERIFY)) {
         finish_and_verify(w, family, ipv6);
     } else {
         finish_packets(w, family, ipv6);

@@ -15,6 +15,9 @@
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
+/* These take the fast path about as long as one batch takes the stock path. */
+#define MAX_BATCHES_PER_TURN 8
+
 static struct ovs_list all_pmds = OVS_LIST_INITIALIZER(&all_pmds);
 
 /* Pools that no PMD draws on any more, but that rings may have chunks of. */
@@ -251,17 +254,38 @@ spillway_pmd_load(struct dp_netdev_pmd_thread *pmd)
 
 /* Polling. */
 
-/* Returns true if the fast path leaves any of 'batch' to the stock path. */
-bool
-spillway_pmd_input(struct dp_netdev_pmd_thread *pmd,
-                   struct dp_packet_batch *batch, odp_port_t in_port)
+/* Runs the fast path on 'batch', which came from 'rx' through 'backlog', if
+ * that is nonnull.  Leaves in 'batch' what the stock path must process.
+ *
+ * While whole batches hit, this receives more, and returns how many packets
+ * that added.  A turn of the PMD's loop has a fixed cost that is small beside
+ * the stock path, but not beside this one. */
+int
+spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
+                   struct backlog_rxq *backlog, struct dp_packet_batch *batch,
+                   odp_port_t in_port)
 {
     struct ecmp *ecmp = &pmd->spillway->ecmp;
+    int n_more = 0;
 
-    if (ecmp->cache) {
+    for (int i = 1; ecmp->cache && !dp_packet_batch_is_empty(batch); i++) {
+        bool was_full = dp_packet_batch_is_full(batch);
+
         ecmp_input(ecmp, batch, in_port);
+        if (!was_full || !dp_packet_batch_is_empty(batch)
+            || i == MAX_BATCHES_PER_TURN) {
+            break;
+        }
+
+        dp_packet_batch_init(batch);
+        if (backlog) {
+            backlog_recv_again(backlog, batch);
+        } else {
+            netdev_rxq_recv(rx, batch, NULL);
+        }
+        n_more += dp_packet_batch_size(batch);
     }
-    return !dp_packet_batch_is_empty(batch);
+    return n_more;
 }
 
 /* Call this before an upcall, with its packet and the backlog of the queue

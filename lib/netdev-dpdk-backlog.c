@@ -323,6 +323,21 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     return error;
 }
 
+/* Like backlog_recv(), in the same turn as a call to that. */
+void
+backlog_recv_again(struct backlog_rxq *rxq, struct dp_packet_batch *batch)
+{
+    if (is_overloaded(rxq) && !backlog_queue_depth(&rxq->queue)
+        && !backlog_rxq_is_protected(rxq, rxq->last_poll)) {
+        /* There will be no drain, so save reading the clock. */
+        receive(rxq, batch, NULL, rxq->last_poll);
+        rxq->n_released += batch->count;
+        rxq->calm = !dp_packet_batch_is_full(batch);
+    } else {
+        backlog_recv(rxq, batch, NULL, rte_get_tsc_cycles());
+    }
+}
+
 /* Returns true if 'rxq', which may be null, has packets to release. */
 bool
 backlog_rxq_holds(const struct backlog_rxq *rxq)

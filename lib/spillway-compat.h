@@ -46,10 +46,19 @@ spillway_megaflow_read_stats(struct dp_netdev_flow *flow, uint64_t *n_packets,
     *n_bytes = n;
 }
 
-/* Counts one packet.  Only the PMD that owns 'flow' may call this. */
 static inline ALWAYS_INLINE void
-spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_bytes,
-                         uint16_t tcp_flags, long long int now_ms)
+spillway_megaflow_prefetch_stats(struct dp_netdev_flow *flow)
+{
+    /* They can straddle two cache lines. */
+    OVS_PREFETCH_WRITE(&flow->stats.used);
+    OVS_PREFETCH_WRITE(&flow->stats.tcp_flags);
+}
+
+/* Only the PMD that owns 'flow' may call this. */
+static inline ALWAYS_INLINE void
+spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
+                         uint32_t n_bytes, uint16_t tcp_flags,
+                         long long int now_ms)
 {
     struct dp_netdev_flow_stats *stats = &flow->stats;
     unsigned long long int n;
@@ -57,7 +66,7 @@ spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_bytes,
 
     atomic_store_relaxed(&stats->used, now_ms);
     atomic_read_relaxed(&stats->packet_count, &n);
-    atomic_store_relaxed(&stats->packet_count, n + 1);
+    atomic_store_relaxed(&stats->packet_count, n + n_packets);
     atomic_read_relaxed(&stats->byte_count, &n);
     atomic_store_relaxed(&stats->byte_count, n + n_bytes);
     atomic_read_relaxed(&stats->tcp_flags, &flags);

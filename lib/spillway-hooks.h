@@ -18,6 +18,7 @@ struct backlog_port;
 struct backlog_rxq;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
+struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
 struct ds;
@@ -68,12 +69,21 @@ void spillway_pmd_load(struct dp_netdev_pmd_thread *);
 bool backlog_rxq_holds(const struct backlog_rxq *);
 int backlog_recv(struct backlog_rxq *, struct dp_packet_batch *, int *qfill,
                  uint64_t cycles);
-bool spillway_pmd_input(struct dp_netdev_pmd_thread *,
-                        struct dp_packet_batch *, odp_port_t in_port);
+int spillway_pmd_input(struct dp_netdev_pmd_thread *, struct netdev_rxq *,
+                       struct backlog_rxq *, struct dp_packet_batch *,
+                       odp_port_t in_port);
 void spillway_pmd_upcall(struct dp_netdev_pmd_thread *, struct backlog_rxq *,
                          const struct dp_packet *);
 bool spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *,
                                 uint64_t *n_sent);
+
+/* From any thread that sends. */
+void spillway_batch_append(struct dp_packet_batch *dst,
+                           const struct dp_packet_batch *src,
+                           struct dp_netdev_rxq *rxqs[],
+                           struct dp_netdev_rxq *);
+int spillway_batch_run_length(struct dp_netdev_rxq *const rxqs[], int n);
+bool spillway_batch_has_offloads(const struct dp_packet_batch *);
 
 /* From netdev-dpdk, in any thread that sends. */
 int backlog_tx_defer(struct netdev *, int qid, struct rte_mbuf **, int n);

@@ -240,3 +240,17 @@ def ipv6_megaflows(box):
         2000, ovn.destinations(networks, 2000), [64]))
     assert count(rig.output()) == 2000
     assert rig.switch.pmd_stats()["miss with success upcall"] < 100
+
+
+def toggling(box):
+    """The key changes the classifiers' prefix fields while upcalls use them."""
+    networks = ovn.prefixes(200) + ovn.prefixes(200, 6)
+    rig = gateway_rig(box, networks)
+    rig.generator.load(traffic.varied(random.Random(4), networks, 20000, odd=0))
+    rig.generator.start(rate=30000)
+    for i in range(200):
+        if i % 4 == 0:
+            rig.switch.appctl("revalidator/purge")
+        rig.switch.configure({"ecmp-fastpath": ("on", "off")[i % 2]})
+    rig.generator.stop()
+    assert rig.switch.pmd_stats()["miss with success upcall"] > 5000

@@ -71,7 +71,8 @@ class Switch:
 
     def check_alive(self) -> None:
         if self.process.poll() is not None:
-            raise Error("ovs-vswitchd has exited:\n"
+            raise Error("ovs-vswitchd has exited with status "
+                        f"{self.process.returncode}:\n"
                         + log_tail(self.dir / "vswitchd.log", 40))
 
     def log(self) -> str:
