@@ -6,18 +6,93 @@
 
 /* The datapath's hashes, computed from a 'struct ecmp_key'.
  *
- * These must equal the stock ones bit for bit.  hash.h selects its function
+ * Stock's must come out bit for bit the same.  hash.h selects its function
  * from the compiler's target flags, so no Spillway file may be built with
- * flags that the rest of Open vSwitch lacks.  Use target attributes. */
+ * flags that the rest of Open vSwitch lacks.  Use target attributes.
+ *
+ * Ours use murmur on every build.  Flows rely on them to stay in place across
+ * an upgrade: do not change them. */
 
 #include "dpif-netdev-ecmp-key.h"
 #include "hash.h"
 #include "odp-netlink.h"
 
+/* Our algorithms, far above the OVS_HASH_ALG_* of any version. */
+enum {
+    ECMP_HASH_5TUPLE = 0x100,
+    ECMP_HASH_TUNNEL,
+};
+
+/* To translation a dp_hash of 0 means "none", so ours have this bit. */
+#define ECMP_HASH_NONZERO 0x80000000u
+
+static inline bool
+ecmp_hash_is_ours(uint32_t alg)
+{
+    return alg == ECMP_HASH_5TUPLE || alg == ECMP_HASH_TUNNEL;
+}
+
 static inline bool
 ecmp_hash_is_known(uint32_t alg)
 {
-    return alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4;
+    return (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4
+            || ecmp_hash_is_ours(alg));
+}
+
+static inline bool
+ecmp_is_gtpu(const union ecmp_fields *f)
+{
+    return f->tp_dst == htons(2152) && f->nw_proto == IPPROTO_UDP;
+}
+
+/* Returns the TEID in the 'len'-byte UDP datagram at 'udp', or 0 if that does
+ * not start with a header of GTP version 1. */
+static inline uint32_t
+ecmp_gtpu_teid(const uint8_t *udp, size_t len)
+{
+    uint32_t teid = 0;
+
+    if (len >= UDP_HEADER_LEN + sizeof(struct gtpuhdr)
+        && (udp[UDP_HEADER_LEN] & 0xf0) == 0x30) {
+        memcpy(&teid, udp + UDP_HEADER_LEN + offsetof(struct gtpuhdr, teid),
+               sizeof teid);
+    }
+    return teid;
+}
+
+/* Returns the TEID that ECMP_HASH_TUNNEL takes from a packet, or 0. */
+static inline ALWAYS_INLINE uint32_t
+ecmp_teid(const struct ecmp_key *key, const struct ecmp_frame *frame,
+          bool ipv6)
+{
+    size_t ofs = ipv6 ? IPV6_HEADER_LEN : IP_HEADER_LEN;
+
+    return (ecmp_is_gtpu(&key->f)
+            ? ecmp_gtpu_teid(frame->l3 + ofs, frame->ip_len - ofs) : 0);
+}
+
+/* Both of our hashes.  They are symmetric, like sym_l4, but take the sum of
+ * each pair of fields as well as its XOR, which alone is often constant. */
+static inline ALWAYS_INLINE uint32_t
+ecmp_hash_flow(const struct ecmp_key *key, bool ipv6, uint32_t teid,
+               uint32_t basis)
+{
+    uint32_t src_port = (OVS_FORCE uint16_t) key->f.tp_src;
+    uint32_t dst_port = (OVS_FORCE uint16_t) key->f.tp_dst;
+    uint32_t hash = basis;
+
+    for (int i = 0; i < (ipv6 ? 4 : 1); i++) {
+        uint32_t src = ipv6 ? key->a6.u32[i]
+                            : (OVS_FORCE uint32_t) key->f.nw_src;
+        uint32_t dst = ipv6 ? key->a6.u32[i + 4]
+                            : (OVS_FORCE uint32_t) key->f.nw_dst;
+
+        hash = mhash_add(mhash_add(hash, src ^ dst), src + dst);
+    }
+    hash = mhash_add(hash,
+                     (src_port ^ dst_port) | (src_port + dst_port) << 16);
+    hash = mhash_add(hash, teid + key->f.nw_proto);
+    return mhash_finish(hash) | ECMP_HASH_NONZERO;
 }
 
 /* Equals flow_hash_symmetric_l3l4(), without UDP ports. */
@@ -79,99 +154,20 @@ ecmp_hash_rss(struct dp_packet *packet, const struct ecmp_key *key, bool ipv6)
 
 /* Returns the dp_hash that a hash action gives 'packet'. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key, bool ipv6,
-          uint32_t alg, uint32_t basis)
+ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key,
+          const struct ecmp_frame *frame, bool ipv6, uint32_t alg,
+          uint32_t basis)
 {
-    return (alg == OVS_HASH_ALG_SYM_L4
-            ? ecmp_hash_sym_l4(key, ipv6, basis)
-            : hash_int(ecmp_hash_rss(packet, key, ipv6), basis));
-}
-
-/* The same hashes, for 8 packets at once. */
-
-#define ECMP_HASH_WIDTH 8
-
-/* hash.h has these same conditions for its CRC instructions. */
-#if (defined(__SSE4_2__) && defined(__x86_64__)) \
-    || (defined(__ARM_FEATURE_CRC32) && defined(__aarch64__))
-#define ECMP_STOCK_IS_MURMUR false
-#else
-#define ECMP_STOCK_IS_MURMUR true
-#endif
-
-static inline bool
-ecmp_hash_has_vector(uint32_t alg)
-{
-    return alg == OVS_HASH_ALG_SYM_L4 && ECMP_STOCK_IS_MURMUR;
-}
-
-/* These equal mhash_add() and mhash_finish(), element by element. */
-static inline ALWAYS_INLINE void
-ecmp_murmur_add(ecmp_u32x8 *hash, const ecmp_u32x8 *word)
-{
-    ecmp_u32x8 x = *word * 0xcc9e2d51;
-
-    x = *hash ^ (x << 15 | x >> 17) * 0x1b873593;
-    x = x << 13 | x >> 19;
-    *hash = (x << 2) + x + 0xe6546b64;
-}
-
-static inline ALWAYS_INLINE void
-ecmp_murmur_finish(ecmp_u32x8 *hash)
-{
-    ecmp_u32x8 x = *hash;
-
-    x = (x ^ x >> 16) * 0x85ebca6b;
-    x = (x ^ x >> 13) * 0xc2b2ae35;
-    *hash = x ^ x >> 16;
-}
-
-/* Stores in '*hash' what ecmp_hash() gives for each of 'keys'.  Requires
- * ecmp_hash_has_vector(). */
-static inline ALWAYS_INLINE void
-ecmp_hash_vector(const struct ecmp_key *const keys[ECMP_HASH_WIDTH], bool ipv6,
-                 uint32_t basis, ecmp_u32x8 *hash)
-{
-#ifdef WORDS_BIGENDIAN
-    enum { PROTO_SHIFT = 16 };
-#else
-    enum { PROTO_SHIFT = 8 };
-#endif
-    ecmp_u32x4 rows[ECMP_HASH_WIDTH];
-    ecmp_u32x8 f[4], proto, ports, has_ports, with_ports;
-
-    ECMP_UNROLL
-    for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
-        rows[i] = keys[i]->f.halves[1];
+    if (alg == OVS_HASH_ALG_SYM_L4) {
+        return ecmp_hash_sym_l4(key, ipv6, basis);
+    } else if (alg == OVS_HASH_ALG_L4) {
+        return hash_int(ecmp_hash_rss(packet, key, ipv6), basis);
     }
-    ecmp_transpose(rows, f);
-    proto = f[0] >> PROTO_SHIFT & UINT8_MAX;
-    ports = (f[3] ^ f[3] >> 16) & UINT16_MAX;
-
-    *hash = (ecmp_u32x8) { 0 } + basis;
-    if (ipv6) {
-        ECMP_UNROLL
-        for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
-            rows[i] = keys[i]->a6.halves[0] ^ keys[i]->a6.halves[1];
-        }
-        ecmp_transpose(rows, f);
-        ECMP_UNROLL
-        for (int i = 0; i < 4; i++) {
-            ecmp_murmur_add(hash, &f[i]);
-        }
-    } else {
-        f[1] ^= f[2];
-        ecmp_murmur_add(hash, &f[1]);
-    }
-    ecmp_murmur_add(hash, &proto);
-
-    /* A lane is 0 - 1 only where its protocol is equal. */
-    has_ports = -((((proto ^ IPPROTO_TCP) - 1) | ((proto ^ IPPROTO_SCTP) - 1))
-                  >> 31);
-    with_ports = *hash;
-    ecmp_murmur_add(&with_ports, &ports);
-    *hash = ((with_ports & has_ports) | (*hash & ~has_ports)) ^ basis;
-    ecmp_murmur_finish(hash);
+    return ecmp_hash_flow(
+        key, ipv6, alg == ECMP_HASH_TUNNEL ? ecmp_teid(key, frame, ipv6) : 0,
+        basis);
 }
+
+uint32_t ecmp_hash_slowly(struct dp_packet *, uint32_t alg, uint32_t basis);
 
 #endif /* dpif-netdev-ecmp-hash.h */

@@ -20,7 +20,7 @@
 
 #include "bitmap.h"
 #include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp-hash.h"
+#include "dpif-netdev-ecmp-hash8.h"
 #include "dpif-netdev-ecmp-verify.h"
 #include "netlink.h"
 #include "spillway-compat.h"
@@ -52,6 +52,7 @@ struct walk {
     struct lane lanes[NETDEV_MAX_BURST];
     struct lanes families[2];           /* IPv4 and IPv6. */
     uint32_t misses;                    /* A bit for each of 'lanes'. */
+    uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
 
     struct ecmp_exit *exits[NETDEV_MAX_BURST];      /* Those with packets. */
     size_t n_exits;
@@ -189,6 +190,40 @@ guess_next(const struct ecmp_cache *cache, struct lane *lane, int pass,
     ecmp_node_prefetch(cache, &cache->nodes[index], ipv6);
 }
 
+/* A word for each packet of a batch. */
+union words {
+    ecmp_u32x8 vectors[NETDEV_MAX_BURST / ECMP_HASH_WIDTH];
+    uint32_t words[NETDEV_MAX_BURST];
+};
+
+/* Runs the hash action that all of 'lanes' have. */
+static inline ALWAYS_INLINE void
+hash_alike(struct lanes *lanes, bool ipv6, union words *hashes)
+{
+    const struct ecmp_action *action = lanes->at[0]->action;
+    union words teids = { .words = { 0 } };
+    size_t n = lanes->n;
+
+    for (size_t i = 0; action->hash_alg == ECMP_HASH_TUNNEL && i < n; i++) {
+        const struct lane *lane = lanes->at[i];
+
+        teids.words[i] = ecmp_teid(&lane->key, &lane->frame, ipv6);
+    }
+    for (size_t i = n; i % ECMP_HASH_WIDTH; i++) {
+        lanes->at[i] = lanes->at[0];
+    }
+    for (size_t i = 0; i * ECMP_HASH_WIDTH < n; i++) {
+        const struct ecmp_key *keys[ECMP_HASH_WIDTH];
+
+        ECMP_UNROLL
+        for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
+            keys[j] = &lanes->at[i * ECMP_HASH_WIDTH + j]->key;
+        }
+        ecmp_hash_vector(keys, &teids.vectors[i], ipv6, action->hash_alg,
+                         action->hash_basis, &hashes->vectors[i]);
+    }
+}
+
 /* Runs the hash actions of the last pass, and guesses the nodes of 'pass'.
  * 'alike' says that all of 'lanes' have the same hash action. */
 static inline ALWAYS_INLINE void
@@ -199,24 +234,9 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes, int pass,
     size_t n = lanes->n;
 
     if (alike && n > 2 && ecmp_hash_has_vector(action->hash_alg)) {
-        union {
-            ecmp_u32x8 vectors[NETDEV_MAX_BURST / ECMP_HASH_WIDTH];
-            uint32_t words[NETDEV_MAX_BURST];
-        } hashes;
+        union words hashes;
 
-        for (size_t i = n; i % ECMP_HASH_WIDTH; i++) {
-            lanes->at[i] = lanes->at[0];
-        }
-        for (size_t i = 0; i < n; i += ECMP_HASH_WIDTH) {
-            const struct ecmp_key *keys[ECMP_HASH_WIDTH];
-
-            ECMP_UNROLL
-            for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
-                keys[j] = &lanes->at[i + j]->key;
-            }
-            ecmp_hash_vector(keys, ipv6, action->hash_basis,
-                             &hashes.vectors[i / ECMP_HASH_WIDTH]);
-        }
+        hash_alike(lanes, ipv6, &hashes);
         for (size_t i = 0; i < n; i++) {
             guess_next(cache, lanes->at[i], pass, hashes.words[i], ipv6);
         }
@@ -228,7 +248,7 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes, int pass,
         guess_next(cache, lane, pass,
                    action->hash_alg == ECMP_NO_HASH
                    ? lane->key.f.dp_hash
-                   : ecmp_hash(lane->packet, &lane->key, ipv6,
+                   : ecmp_hash(lane->packet, &lane->key, &lane->frame, ipv6,
                                action->hash_alg, action->hash_basis), ipv6);
     }
 }
@@ -251,7 +271,7 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
 
         if (OVS_UNLIKELY(!ecmp_node_matches(cache, node, &lane->key, ipv6,
                                             isa))) {
-            ++*n_wrong;
+            *n_wrong += 1;
             node = resolve_node(w, lane, pass);
             if (!node) {
                 continue;
@@ -457,6 +477,9 @@ finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6)
                 .tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags),
             };
         }
+        if (!(w->had_rss & (1u << (lane - w->lanes)))) {
+            *dp_packet_ol_flags_ptr(original) &= ~DP_PACKET_OL_RSS_HASH;
+        }
         one.n = 1;
         one.at[0] = lane;
         finish_packets(w, &one, ipv6);
@@ -554,8 +577,11 @@ ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
     }
     w.ecmp = ecmp;
     w.entry = entry;
-    w.misses = 0;
+    w.misses = w.had_rss = 0;
     w.n_exits = 0;
+    for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
+        w.had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
+    }
     (ecmp->isa == ECMP_ISA_AVX2 ? process_avx2 : process_base)(&w, batch);
     if (OVS_UNLIKELY(start)) {
         spillway_counter_add(&ecmp->stats.timed_cycles,

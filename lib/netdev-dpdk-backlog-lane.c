@@ -95,7 +95,7 @@ backlog_classify(const void *frame, size_t size)
             if (!outer) {
                 return BACKLOG_DATA;
             } else if (type == ETH_TYPE_LACP) {
-                return BACKLOG_KEEPALIVE;
+                return BACKLOG_LACP;
             } else if (type == ETH_TYPE_ARP
                        || (type == ETH_TYPE_IPV6 && proto == IPPROTO_ICMPV6
                            && size && *p >= ND_ROUTER_SOLICIT
@@ -107,7 +107,7 @@ backlog_classify(const void *frame, size_t size)
 
         udp = pull(&p, &size, sizeof *udp);
         if (udp && is_bfd_port(ntohs(udp->udp_dst))) {
-            return BACKLOG_KEEPALIVE;
+            return BACKLOG_BFD;
         } else if (!udp || !outer || udp->udp_dst != htons(GENEVE_PORT)) {
             return BACKLOG_DATA;
         }

@@ -394,7 +394,7 @@ backlog_ring_pop(struct backlog_ring *ring, struct rte_mempool *mp,
         }
         if (OVS_UNLIKELY(copy->len > max_len)) {
             discard_first(ring);
-            ++*n_too_big;
+            *n_too_big += 1;
             continue;
         }
         if (OVS_UNLIKELY(!n_fresh)) {

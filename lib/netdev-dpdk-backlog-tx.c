@@ -21,8 +21,9 @@
 /* The longest wait in a burst.  Under overload the delay target applies. */
 #define MAX_WAIT_US 50000
 
-/* Bounds the work of one retry of one queue. */
-#define MAX_RETRY_BATCHES 16
+/* One retry of a queue sends at most this many more packets than it has gained
+ * since the last. */
+#define MAX_CATCH_UP 512
 
 /* A reload waits for as long as some device takes a packet this often. */
 #define FLUSH_PATIENCE_NS 1000000
@@ -30,6 +31,7 @@
 struct backlog_txq {
     struct backlog_queue queue;
     uint64_t busy_since;
+    size_t n_gained;            /* Since the last retry. */
 
     /* The first 'queue.n_aside' packets, ready to send, from 'start' on. */
     struct rte_mbuf *ready[NETDEV_MAX_BURST];
@@ -97,6 +99,7 @@ txq_append(struct backlog_txq *txq, struct rte_mbuf **mbufs, size_t n)
     if (backlog_queue_has_memory(queue)) {
         n_fit = MIN(n, backlog_queue_room(queue));
         backlog_queue_push(queue, mbufs, n_fit, now);
+        txq->n_gained += n_fit;
     }
     rte_pktmbuf_free_bulk(&mbufs[n_fit], n - n_fit);
     backlog_queue_count_drops(queue, BACKLOG_DROP_FULL, n - n_fit);
@@ -126,7 +129,8 @@ txq_retry(struct backlog_txq *txq, uint64_t now)
     }
     backlog_queue_expire(queue, now, max_wait);
 
-    for (int i = 0; i < MAX_RETRY_BATCHES && backlog_queue_depth(queue); i++) {
+    while (n_total < txq->n_gained + MAX_CATCH_UP
+           && backlog_queue_depth(queue)) {
         size_t n;
 
         if (!queue->n_aside) {
@@ -146,6 +150,7 @@ txq_retry(struct backlog_txq *txq, uint64_t now)
         queue->n_aside -= n;
         n_total += n;
     }
+    txq->n_gained = 0;
     backlog_queue_publish(queue);
     return n_total;
 }

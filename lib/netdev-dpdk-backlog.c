@@ -14,7 +14,10 @@
  * for free, and then expires whatever is too old.  A queue on which LACP or
  * BFD is running is "protected": their frames can only be found by receiving
  * everything, so it keeps draining and sheds the data that would wait too
- * long.  Overload ends once the queue is calm for half of a window. */
+ * long.  Overload ends once the queue is calm for half of a window.
+ *
+ * A "patient" source waits for room where a device would drop, so nothing that
+ * comes from one is shed or expired. */
 
 #include <config.h>
 #include "netdev-dpdk-backlog.h"
@@ -146,11 +149,27 @@ device_may_be_filling(const struct backlog_rxq *rxq, uint64_t now)
                                 * MIN_NS_PER_PACKET);
 }
 
+/* Returns true if the ring may hold a frame that 'lane' has refused. */
+static bool
+would_overtake(const struct backlog_rxq *rxq, const struct backlog_lane *lane,
+               uint64_t now)
+{
+    const struct backlog_ring *ring = &rxq->queue.ring;
+    uint64_t age_us = 0;
+
+    if (ring->n_packets) {
+        age_us = (uint32_t) (backlog_stamp(now)
+                             - backlog_ring_first_stamp(ring));
+    }
+    return lane->refused_at && now - lane->refused_at <= (age_us + 1) * 1000;
+}
+
 /* Moves the control frames among the 'n' in 'mbufs' to their lanes, as far as
- * those take them.  Returns the number of frames left. */
+ * those take them.  If 'fits', the ring has room for all the frames, so keeps
+ * those of each class in order.  Returns the number of frames left. */
 static size_t
 divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
-               uint64_t now)
+               bool fits, uint64_t now)
 {
     size_t n_left = 0;
 
@@ -163,14 +182,18 @@ divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
 
         class = backlog_classify(rte_pktmbuf_mtod(m, void *), m->data_len);
         if (OVS_UNLIKELY(class != BACKLOG_DATA)) {
-            if (class == BACKLOG_KEEPALIVE) {
+            struct backlog_lane *lane = &rxq->lanes[class];
+
+            if (backlog_is_keepalive(class)) {
                 protect(rxq, now);
             }
-            if (backlog_lane_push(&rxq->lanes[class], m, now)) {
+            if (!(fits && would_overtake(rxq, lane, now))
+                && backlog_lane_push(lane, m, now)) {
                 spillway_counter_add(&rxq->n_control, 1);
                 rxq->queue.n_aside++;
                 continue;
             }
+            lane->refused_at = now;
         }
         mbufs[n_left++] = m;
     }
@@ -188,7 +211,8 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     size_t room;
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
-    may_shed = backlog_rxq_is_protected(rxq, now);
+    may_shed = (is_overloaded(rxq) && !rxq->port->patient
+                && backlog_rxq_is_protected(rxq, now));
     if (!enabled || !queue->budget->settings.pool
         || (is_overloaded(rxq) && !may_shed)) {
         return;
@@ -226,7 +250,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 
         dp_packet_batch_init(&batch);
         receive(rxq, &batch, NULL, now);
-        n = divert_control(rxq, mbufs, batch.count, now);
+        n = divert_control(rxq, mbufs, batch.count, room >= batch.count, now);
         n_fit = MIN(n, room);
         if (n_fit) {
             backlog_queue_push(queue, mbufs, n_fit, now);
@@ -258,7 +282,7 @@ release(struct backlog_rxq *rxq, struct dp_packet_batch *batch, uint64_t now)
     size_t n = 0;
 
     /* In its first window an overloaded queue may empty without loss. */
-    if (OVS_UNLIKELY(rxq->n_overloaded_windows > 1)) {
+    if (OVS_UNLIKELY(rxq->n_overloaded_windows > 1) && !rxq->port->patient) {
         uint32_t target_us = queue->budget->settings.target_us;
 
         backlog_queue_expire(queue, now, target_us + target_us / 2);
@@ -367,8 +391,8 @@ void
 backlog_note_upcall(struct backlog_rxq *rxq, const struct dp_packet *packet)
 {
     if (dp_packet_is_eth(packet)
-        && backlog_classify(dp_packet_data(packet),
-                            packet->mbuf.data_len) == BACKLOG_KEEPALIVE) {
+        && backlog_is_keepalive(backlog_classify(dp_packet_data(packet),
+                                                 packet->mbuf.data_len))) {
         protect(rxq, rxq->last_poll);
     }
 }

@@ -22,10 +22,12 @@ struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
 struct ds;
+struct group_dpif;
 struct netdev;
 struct netdev_custom_stats;
 struct netdev_rxq;
 struct nlattr;
+struct ofputil_bucket;
 struct rte_mbuf;
 struct rte_mempool;
 struct smap;
@@ -96,6 +98,30 @@ struct backlog_netdev_stats {
 };
 void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
                                  struct netdev_custom_stats *);
+
+/* From ofproto-dpif. */
+struct spillway_select {        /* The last select group of a translation. */
+    bool picked;                /* False if there has been none. */
+    int resubmits;
+    uint32_t group_id;
+};
+bool spillway_select_take_change(const char *datapath_type);
+bool spillway_select_hash_is_stale(const struct spillway_select *,
+                                   const struct group_dpif *,
+                                   bool just_resumed);
+void spillway_select_choose_hash(const struct spillway_select *,
+                                 const struct group_dpif *, uint8_t table_id,
+                                 ovs_be64 metadata, int resubmits,
+                                 uint32_t *alg, uint32_t *basis);
+struct ofputil_bucket **spillway_select_slots(struct spillway_select *,
+                                              struct group_dpif *,
+                                              int resubmits, uint32_t *mask);
+void spillway_select_destroy(struct group_dpif *);
+
+/* For datapath actions. */
+bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
+                           uint32_t basis);
+const char *spillway_hash_name(uint32_t alg);
 
 /* Into dpif-netdev. */
 void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,

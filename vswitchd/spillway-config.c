@@ -13,6 +13,7 @@
 #include "openvswitch/vlog.h"
 #include "smap.h"
 #include "spillway-hooks.h"
+#include "spillway-select.h"
 #include "util.h"
 
 VLOG_DEFINE_THIS_MODULE(spillway);
@@ -33,6 +34,10 @@ struct key {
 static const char *const booleans[] = { "false", "true", NULL };
 static const char *const modes[] = {
     [ECMP_OFF] = "off", [ECMP_ON] = "on", [ECMP_VERIFY] = "verify", NULL
+};
+static const char *const hashes[] = {
+    [SELECT_HASH_STOCK] = "stock", [SELECT_HASH_5TUPLE] = "5-tuple",
+    [SELECT_HASH_TUNNEL] = "tunnel", NULL
 };
 
 static struct spillway_config config = {
@@ -58,6 +63,12 @@ static struct setting {
     { .key = { "ecmp-fastpath", ECMP_OFF, .words = modes },
       .value = &config.ecmp_mode,
       .environment = "SPILLWAY_ECMP_FASTPATH" },
+    { .key = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
+      .value = &config.hash },
+    { .key = { "ecmp-hash-seed", .max = UINT32_MAX },
+      .value = &config.hash_seed },
+    { .key = { "ecmp-resilient", false, .words = booleans },
+      .value = &config.resilient },
 };
 
 static bool
@@ -66,8 +77,9 @@ parse_value(const struct key *key, const char *text, uint32_t *value)
     long long int number;
 
     if (key->words) {
-        for (*value = 0; key->words[*value]; ++*value) {
-            if (!strcasecmp(text, key->words[*value])) {
+        for (uint32_t i = 0; key->words[i]; i++) {
+            if (!strcasecmp(text, key->words[i])) {
+                *value = i;
                 return true;
             }
         }
@@ -157,6 +169,7 @@ spillway_config_update(const struct smap *other_config)
             ds_destroy(&ds);
         }
     }
+    spillway_select_configure(config.hash, config.hash_seed, config.resilient);
 }
 
 const struct spillway_config *

@@ -16,6 +16,9 @@ struct spillway_config {
     uint32_t backlog_target_us;
     uint32_t tx_backlog_size;
     uint32_t ecmp_mode;         /* An 'enum ecmp_mode'. */
+    uint32_t hash;              /* An 'enum select_hash'. */
+    uint32_t hash_seed;
+    uint32_t resilient;         /* Boolean. */
 };
 
 const struct spillway_config *spillway_config(void);

@@ -124,23 +124,40 @@ def control_overtakes(box):
 
 
 def control_survives_full_ring(box):
-    rig = slow_rig(box, {"pmd-backlog-size": 1024}, cost=400)
-    rig.generator.load([*numbered(19999), LACP])
+    rig = slow_rig(box, {"pmd-backlog-size": 8192}, cost=400)
+    rig.generator.load([*numbered(19998), LACP, ARP])
     rig.generator.send(count=100 * 20000, patient=True)
-    assert rig.output()["a"].count(LACP) == 100
+    output = rig.output()["a"]
+    assert output.count(LACP) == output.count(ARP) == 100
     queue = rig.switch.backlog_queue("in")
     assert queue["protected"] and sum(queue["drops"].values()) > 100000
 
 
 def control_flood(box):
-    """Control frames beyond the lane's rate wait their turn as data."""
+    """Control frames beyond the lane's rate wait their turn, in order."""
     rig = slow_rig(box, BACKLOG, cost=400)
-    frames = [frame for data in numbered(10000) for frame in (data, ARP, ARP)]
-    rig.generator.play(frames)
+    data = numbered(10000)
+    flood = [ARP + i.to_bytes(2, "big") for i in range(20000)]
+    rig.generator.play([frame for i in range(10000) for frame in (
+        data[i], flood[2 * i], flood[2 * i + 1])] + [LACP])
     output = rig.output()["a"]
-    assert sorted(output) == sorted(frames)
+    assert [frame for frame in output if frame[12:14] == ARP[12:14]] == flood
+    assert [frame for frame in output if frame[12:14] == b"\x08\0"] == data
     assert 0 < rig.switch.backlog_queue("in")["control"] < 5000
-    assert output[:6000].count(ARP) < 5000
+    assert output.index(data[1000]) < 4000 and output.index(LACP) < 25000
+
+
+def vhost_waits(box):
+    """Overload makes a guest wait, even one that runs BFD."""
+    switch = slow_sink(box, {"pmd-backlog-size": 65536})
+    generator = Generator(box, [switch.add_vhost("br0", "in")]).connect()
+    generator.load([*numbered(999), LACP])
+    generator.start(patient=True)
+    wait_until("overload", lambda: switch.backlog_queue("in")["overloaded"])
+    wait_until("an empty ring", lambda: not depth(switch))
+    sent = generator.stop()["sent"]
+    switch.wait_idle()
+    assert switch.port_stats()["out"]["tx"] == sent
 
 
 def sharing(box):
@@ -182,6 +199,7 @@ def vhost_tso(box):
     devices = [switch.add_vhost("br0", name) for name in ("in", "out")]
     switch.set_flows("br0", [f"ip,actions={slowly('output:out', 400)}"])
     generator = Generator(box, devices, mtu=9000, tso=1400).connect()
+    switch.wait_vhost(["in", "out"])
     generator.load([packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
                                packets.tcp(1, 2, payload=bytes(size)))
                     for size in (20, 100, 1400, 1800, 8900)])

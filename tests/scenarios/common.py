@@ -196,16 +196,19 @@ def openflow_rig(box, ports="ab", config=None, **options):
     return Rig(switch, Generator(box, [device]).connect(), recorders, ["br0"])
 
 
-def gateway_rig(box, networks, config=None, **options):
-    """Returns a rig on an OVN router.  Its 'gateway' may be changed."""
+def gateway_rig(box, networks, config=None, two_way=False, **options):
+    """Returns a rig on an OVN router.  With 'two_way', the generator's ports 1
+    and 2 send from the uplinks."""
     switch = start_switch(box, config)
     gateway = ovn.Gateway(switch, **options)
     gateway.add_routes(networks)
-    device = switch.add_memif("br-in", "in")
+    devices = [switch.add_memif("br-in", "in"),
+               *(switch.add_memif(f"br-{port}", f"from-{port}")
+                 for port in ovn.UPLINKS if two_way)]
     recorders = {port: switch.add_recorder(f"br-{port}", port)
                  for port in ovn.UPLINKS}
     gateway.finish()
-    return Rig(switch, Generator(box, [device]).connect(), recorders,
+    return Rig(switch, Generator(box, devices).connect(), recorders,
                ["br-int", "br-in", "br-a", "br-b"], gateway)
 
 

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The fast path under OpenFlow tables."""
 
+import os
 import random
 import re
 import time
@@ -44,10 +45,12 @@ def _random_actions(rng, table, family):
     """Returns actions that go only to later tables and to their groups."""
     choices = [
         "dec_ttl", f"mod_nw_ttl:{rng.randrange(2, 256)}", "ct_clear",
-        f"mod_nw_tos:{rng.randrange(64) * 4}", f"mod_nw_ecn:{rng.randrange(4)}",
+        f"mod_nw_tos:{rng.randrange(64) * 4}",
+        f"mod_nw_ecn:{rng.randrange(4)}",
         f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x}",
         f"mod_dl_src:02:00:00:00:09:{rng.randrange(4):02x}",
-        f"mod_vlan_vid:{rng.randrange(1, 4)}", f"mod_vlan_pcp:{rng.randrange(8)}",
+        f"mod_vlan_vid:{rng.randrange(1, 4)}",
+        f"mod_vlan_pcp:{rng.randrange(8)}",
         f"set_field:{rng.randrange(2)}->pkt_mark",
         f"set_queue:{rng.randrange(3)}"]
     actions = rng.sample(choices, rng.randrange(4))
@@ -94,8 +97,9 @@ def _random_group(rng, number):
         for _ in range(rng.choice((1, 2, 3, 9, 20))))
 
 
-def random_tables(box, seed):
+def random_tables(box, seed, isa):
     """Our daemon against the stock one, as tables change between bursts."""
+    os.environ["SPILLWAY_ECMP_ISA"] = isa
     rng = random.Random(int(seed))
     stock = openflow_rig(box, "abc", {"pmd-maxsleep": 200},
                          binary=sandbox.program("stock"))
@@ -119,6 +123,9 @@ def random_tables(box, seed):
             for group in groups:
                 rig.switch.ofctl("--may-create", "mod-group", "br0", group)
             rig.switch.set_flows("br0", table)
+            # With tables like these, stock's revalidators leave some stale
+            # megaflows, and not the same ones in each run.
+            rig.switch.appctl("revalidator/purge")
             results.append(rig.run(lambda: rig.generator.play(frames * 2)))
         assert_same_output(results[0][0], results[1][0])
         assert results[0][1] == results[1][1], (
@@ -274,3 +281,15 @@ def memory_bound(box):
     assert pmd["n_megaflows"] < 1 << 18 and pmd["memory_bytes"] < 97 << 20
     assert pmd["hits"] > n / 2
     assert switch.port_stats()["out"]["tx"] == total
+
+
+def actions_swapped(box):
+    """A megaflow that gets new actions is followed from the next packet."""
+    rig = openflow_rig(box, config={**ON, "max-idle": 3600000})
+    frames = numbered(200)
+    for port in "abab":
+        rig.switch.set_flows("br0", [f"ip,actions=output:{port}"])
+        rig.generator.play(frames)
+        assert rig.output()[port] == frames
+    stats = rig.switch.pmd_stats()
+    assert stats["ecmp fastpath hits"] > 700, stats

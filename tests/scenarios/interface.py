@@ -65,7 +65,10 @@ def bad_values(box):
     cases = {"pmd-backlog-size": ("-1", "16777216"),
              "pmd-tx-backlog-size": ("64k", "16777216"),
              "pmd-backlog-target-us": ("0", "10000000"),
-             "ecmp-fastpath": ("yes", "verify")}
+             "ecmp-fastpath": ("yes", "verify"),
+             "ecmp-hash": ("5tuple", "5-tuple"),
+             "ecmp-hash-seed": ("4294967296", "4294967295"),
+             "ecmp-resilient": ("on", "true")}
     for key, (value, _) in cases.items():
         switch.configure({key: value})
     switch.vsctl("set", "Interface", "in", "other_config:backlog-enable=no")
@@ -73,7 +76,7 @@ def bad_values(box):
 
     for key, (value, limit) in {**cases,
                                 "backlog-enable": ("no", "true")}.items():
-        warnings = re.findall(rf"\|WARN\|.*{key}.*", switch.log())
+        warnings = re.findall(rf"\|WARN\|.*{key}=.*", switch.log())
         assert len(warnings) == 1, (key, warnings)
         assert f'"{value}"' in warnings[0] and limit in warnings[0]
     assert switch.show("ecmp")["mode"] == "off"

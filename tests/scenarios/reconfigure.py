@@ -3,6 +3,7 @@
 """Changes to the switch while its backlogs hold packets."""
 
 import random
+import re
 
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
@@ -88,6 +89,7 @@ def random_changes(box, count):
                              "priority=1,ip,actions="
                              + slowly("output:out", 300)])
     generator = Generator(box, devices, cpus=[box.cpu] * 2).connect()
+    switch.wait_vhost(["in", "out"], 2)
     idle = mbufs_in_use(switch, "in")
     generator.load([frame for i in range(1, 4) for frame in numbered(
         4, (64, 200, 600, 1518), dst=f"20.0.0.{i}")])
@@ -133,7 +135,9 @@ def random_changes(box, count):
     ports = switch.port_stats()
     drops = ports["in"]["rx_dropped"] + ports["out"]["tx_dropped"]
     assert n_holding > int(count) / 20 and drops, (n_holding, result)
-    assert result["sent"] == result["received"][1] + drops, (result, ports)
+    assert result["sent"] == result["received"][1] + drops, (
+        result, ports, re.findall("datapath_drop.*",
+                                  switch.appctl("coverage/show")))
     assert mbufs_in_use(switch, "in") == idle
 
 

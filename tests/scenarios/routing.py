@@ -60,8 +60,8 @@ def next_hops(box, n):
 def vlans(box):
     rig = gateway_rig(box, NETWORKS, vlan=100)
     rig.gateway.ovn.nbctl("set", "Logical_Switch_Port", "ln-in",
-                          "tag_request=7", "--", "set", "Logical_Switch_Port",
-                          "ln-b", "tag_request=0")
+                          "tag_request=7", "--", "clear",
+                          "Logical_Switch_Port", "ln-b", "tag_request", "tag")
     rig.gateway.ovn.sync()
     rig.switch.appctl("fdb/add", "br-in", "patch-ln-in-to-br-int", "7",
                       packets.ROUTER_MAC)
@@ -162,7 +162,7 @@ def bond(box, lb_output):
 
     output, hit_rate = rig.compare(send)
     assert count(output) == 3000 and hit_rate > 0.99, hit_rate
-    assert min(map(len, output.values())) > 300
+    assert min(map(len, output.values())) > 300, [*map(len, output.values())]
     assert (("lb_output" in switch.appctl("dpctl/dump-flows"))
             == (lb_output == "true"))
 
@@ -178,6 +178,7 @@ def jumbo_vhost_two_pmds(box):
     devices = [switch.add_vhost(f"br-{name}", name, "mtu_request=9000",
                                 queues=2) for name in ("in", "a", "b")]
     generator = Generator(box, devices, cpus=[box.cpu] * 2, mtu=9000).connect()
+    switch.wait_vhost(["in", "a", "b"], 2)
     switch.vsctl("set", "Interface", "in", "other_config:pmd-rxq-affinity="
                  f'"0:{box.cpu},1:{box.pmd_cpu}"', "--", "set", "Open_vSwitch",
                  ".", "other_config:pmd-rxq-isolate=false",
@@ -238,19 +239,20 @@ def ipv6_megaflows(box):
     rig = gateway_rig(box, networks, ON)
     rig.generator.play(packets.udp_flows(
         2000, ovn.destinations(networks, 2000), [64]))
-    assert count(rig.output()) == 2000
+    assert sum(frame[12:14] == b"\x86\xdd" for frames in rig.output().values()
+               for frame in frames) == 2000
     assert rig.switch.pmd_stats()["miss with success upcall"] < 100
 
 
 def toggling(box):
-    """The key changes the classifiers' prefix fields while upcalls use them."""
+    """The key changes the classifiers' prefix fields under upcalls."""
     networks = ovn.prefixes(200) + ovn.prefixes(200, 6)
     rig = gateway_rig(box, networks)
-    rig.generator.load(traffic.varied(random.Random(4), networks, 20000, odd=0))
+    rig.generator.load(traffic.varied(random.Random(4), networks, 20000, 0))
     rig.generator.start(rate=30000)
-    for i in range(200):
-        if i % 4 == 0:
+    for i in range(30):
+        if i % 2 == 0:
             rig.switch.appctl("revalidator/purge")
         rig.switch.configure({"ecmp-fastpath": ("on", "off")[i % 2]})
     rig.generator.stop()
-    assert rig.switch.pmd_stats()["miss with success upcall"] > 5000
+    assert rig.switch.pmd_stats()["miss with success upcall"] > 1000

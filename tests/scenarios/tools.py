@@ -114,6 +114,7 @@ def generator_queues(box):
                for name in ("in", "out")]
     switch.set_flows("br0", ["in_port=in,actions=output:out"])
     generator = Generator(box, devices, cpus=[box.cpu] * 2).connect()
+    switch.wait_vhost(["in", "out"], 2)
     generator.load(numbered(10))
     result = generator.send(count=1001, rate=5000, patient=True, stamp=True,
                             linger_us=500000)

@@ -16,6 +16,7 @@ def _start(box, kind, config=CONFIG):
     devices = [switch.add_memif("br0", "in"), add("br0", "out", slots=256)]
     switch.set_flows("br0", ["in_port=in,actions=output:out"])
     generator = Generator(box, devices).connect()
+    switch.wait_vhost(["out"] if kind == "vhost" else [])
     generator.load(numbered(7, (64, 200, 1518)))
     return switch, generator
 

@@ -4,6 +4,7 @@
 #include <config.h>
 #include "actions.h"
 
+#include "dpif-netdev-ecmp-hash.h"
 #include "netlink.h"
 #include "odp-netlink.h"
 #include "openvswitch/ofpbuf.h"
@@ -134,7 +135,10 @@ put_hash(struct ofpbuf *b, struct choices *c)
 {
     struct ovs_action_hash hash;
 
-    hash.hash_alg = choose_u8(c) % 2 ? OVS_HASH_ALG_SYM_L4 : OVS_HASH_ALG_L4;
+    hash.hash_alg = choose_u8(c) % 4;
+    if (hash.hash_alg > OVS_HASH_ALG_SYM_L4) {
+        hash.hash_alg = ECMP_HASH_5TUPLE + hash.hash_alg % 2;
+    }
     hash.hash_basis = choose_u32(c);
     nl_msg_put_unspec(b, OVS_ACTION_ATTR_HASH, &hash, sizeof hash);
 }

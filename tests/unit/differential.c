@@ -148,8 +148,10 @@ check_parse(struct dp_packet *packet, const struct ecmp_key *key,
 }
 
 static void
-check_hash(const struct ecmp_key *key, bool ipv6, uint32_t alg, uint32_t basis)
+check_hash(const struct ecmp_key *key, const struct ecmp_frame *frame,
+           uint32_t alg, uint32_t basis)
 {
+    bool ipv6 = frame->ipv6;
     struct ovs_action_hash hash = { .hash_alg = alg, .hash_basis = basis };
     struct dp_packet *packet = receive();
     struct ofpbuf actions;
@@ -161,8 +163,13 @@ check_hash(const struct ecmp_key *key, bool ipv6, uint32_t alg, uint32_t basis)
     result = stock_execute(stock_receive(), &actions);
 
     CHECK(ecmp_hash_is_known(alg));
-    CHECK_EQ(ecmp_hash(packet, key, ipv6, alg, basis),
+    CHECK_EQ(ecmp_hash(packet, key, frame, ipv6, alg, basis),
              result.packet->md.dp_hash);
+    if (alg != OVS_HASH_ALG_L4) {
+        /* The executor runs our parser for these, so try stock's too. */
+        CHECK_EQ(ecmp_hash_slowly(result.packet, alg, basis),
+                 result.packet->md.dp_hash);
+    }
     CHECK_EQ(ecmp_hash_rss(packet, key, ipv6),
              dp_packet_get_rss_hash(result.packet));
 
@@ -244,7 +251,7 @@ check_chain(struct dp_packet *packet, struct ecmp_key *key,
         CHECK_EQ(context.skb_priority, result.packet->md.skb_priority);
         CHECK_EQ(context.pkt_mark, result.packet->md.pkt_mark);
         if (action.hash_alg != ECMP_NO_HASH) {
-            key->f.dp_hash = ecmp_hash(packet, key, frame->ipv6,
+            key->f.dp_hash = ecmp_hash(packet, key, frame, frame->ipv6,
                                        action.hash_alg, action.hash_basis);
         }
         check_key(key, frame->ipv6, result.packet);
@@ -288,12 +295,15 @@ differential_check(const void *data, size_t size, struct choices *choices)
 
         CHECK(has_pair);
         check_parse(packet, &key, &frame);
-        check_hash(&key, frame.ipv6, OVS_HASH_ALG_L4, basis);
-        check_hash(&key, frame.ipv6, OVS_HASH_ALG_SYM_L4, basis);
+        check_hash(&key, &frame, OVS_HASH_ALG_L4, basis);
+        check_hash(&key, &frame, OVS_HASH_ALG_SYM_L4, basis);
+        check_hash(&key, &frame, ECMP_HASH_5TUPLE, basis);
+        check_hash(&key, &frame, ECMP_HASH_TUNNEL, basis);
         outcome = check_chain(packet, &key, &frame, &stock, choices);
         dp_packet_delete(stock);
     } else {
         CHECK(!memcmp(dp_packet_data(packet), data, size));
+        CHECK(ecmp_hash_slowly(packet, ECMP_HASH_TUNNEL, 0));
     }
 
     while (n_passes) {

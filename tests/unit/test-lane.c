@@ -118,7 +118,7 @@ test_ethernet_types(int n_tags)
         uint16_t type;
         enum backlog_class class;
     } cases[] = {
-        { ETH_TYPE_LACP, BACKLOG_KEEPALIVE },
+        { ETH_TYPE_LACP, BACKLOG_LACP },
         { ETH_TYPE_ARP, BACKLOG_NEIGHBOR },
         { ETH_TYPE_RARP, BACKLOG_DATA },
         { ETH_TYPE_MPLS, BACKLOG_DATA },
@@ -160,7 +160,7 @@ test_bfd(int n_tags, bool ipv6)
     for (size_t i = 0; i < ARRAY_SIZE(bfd); i++) {
         start(n_tags);
         put_udp(ipv6, bfd[i]);
-        expect(BACKLOG_KEEPALIVE);
+        expect(BACKLOG_BFD);
 
         start(n_tags);
         put_ip(ipv6, IPPROTO_TCP);
@@ -194,7 +194,7 @@ test_ipv4_header(int n_tags)
 {
     for (int ihl = 0; ihl < 16; ihl++) {
         expect_ipv4(n_tags, ihl, IP_DONT_FRAGMENT,
-                    ihl < 5 ? BACKLOG_DATA : BACKLOG_KEEPALIVE);
+                    ihl < 5 ? BACKLOG_DATA : BACKLOG_BFD);
     }
     expect_ipv4(n_tags, 5, IP_MORE_FRAGMENTS, BACKLOG_DATA);
     expect_ipv4(n_tags, 5, 1, BACKLOG_DATA);
@@ -214,7 +214,7 @@ test_geneve(int n_tags, bool ipv6)
     for (size_t n_words = 0; n_words < 64; n_words++) {
         start_tunnel(n_tags, ipv6, n_words);
         put_udp(n_words % 2, BFD_PORT);
-        expect(BACKLOG_KEEPALIVE);
+        expect(BACKLOG_BFD);
     }
 
     /* All else in a tunnel belongs to a tenant. */

@@ -48,43 +48,24 @@ run(struct ovs_cmdl_context *ctx, void (*test)(void))
     }
 }
 
-static void
-run_ecmp(struct ovs_cmdl_context *ctx)
-{
-    run(ctx, test_ecmp);
-}
-
-static void
-run_lane(struct ovs_cmdl_context *ctx)
-{
-    run(ctx, test_lane);
-}
-
-static void
-run_pci(struct ovs_cmdl_context *ctx)
-{
-    run(ctx, test_pci);
-}
-
-static void
-run_ring(struct ovs_cmdl_context *ctx)
-{
-    run(ctx, test_ring);
-}
-
 int
 main(int argc, char *argv[])
 {
-    static const struct ovs_cmdl_command commands[] = {
-        { "ecmp", "[SEED]", 0, 1, run_ecmp, OVS_RO },
-        { "lane", "", 0, 0, run_lane, OVS_RO },
-        { "pci", "", 0, 0, run_pci, OVS_RO },
-        { "ring", "[SEED]", 0, 1, run_ring, OVS_RO },
-        { NULL, NULL, 0, 0, NULL, OVS_RO },
+    static const struct {
+        const char *name;
+        void (*function)(void);
+    } tests[] = {
+        { "ecmp", test_ecmp }, { "hash", test_hash }, { "lane", test_lane },
+        { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 
     set_program_name(argv[0]);
-    ovs_cmdl_run_command(&ctx, commands);
-    return 0;
+    for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(tests); i++) {
+        if (!strcmp(argv[1], tests[i].name)) {
+            run(&ctx, tests[i].function);
+            return 0;
+        }
+    }
+    ovs_fatal(0, "usage: %s TEST [SEED]", program_name);
 }

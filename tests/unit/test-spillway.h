@@ -10,9 +10,11 @@
 
 /* Each returns only if it passes. */
 void test_ecmp(void);
+void test_hash(void);
 void test_lane(void);
 void test_pci(void);
 void test_ring(void);
+void test_slots(void);
 
 static inline bool
 one_in(int n)

@@ -3,7 +3,6 @@
 """Routes packets through OVN, with Spillway's features off and on."""
 
 import argparse
-import shutil
 import statistics
 from pathlib import Path
 
@@ -79,17 +78,26 @@ def route(capture: Path, output: Path) -> None:
         generator = Generator(box, [switch.add_memif("br-in", "in")], mtu=MTU)
         gateway.finish()
 
+        # Keep the router's own announcements out of the captures.
+        gateway.ovn.pause()
+        switch.wait_idle()
+        before = switch.port_stats()
+        for recorder in recorders:
+            recorder.read()
+
         loaded = _load(generator.connect(), capture)
         print(f"Routing {loaded['frames']:,} packets", flush=True)
         generator.send(count=loaded["frames"], patient=True)
         switch.wait_idle()
 
         ports, stats = switch.port_stats(), switch.pmd_stats()
+        unrouted = loaded["frames"]
         for name, recorder, target in zip(ovn.UPLINKS, recorders, targets):
-            shutil.copyfile(recorder.path, target)
-            print(f"  port {name}: {ports[name]['tx']:,} packets in {target}")
+            recorder.save(target)
+            n_sent = ports[name]["tx"] - before[name]["tx"]
+            unrouted -= n_sent
+            print(f"  port {name}: {n_sent:,} packets in {target}")
 
-    unrouted = loaded["frames"] - sum(ports[n]["tx"] for n in ovn.UPLINKS)
     for count, text in (
             (stats["ecmp fastpath hits"], "took the fast path"),
             (unrouted, "were not routed: not IP unicast, malformed, or out of "

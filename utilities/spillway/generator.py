@@ -19,6 +19,7 @@ class Generator:
     def __init__(self, sandbox: Sandbox, devices: Sequence[str], *,
                  cpus: Sequence[int] = (), mtu: int = 1500,
                  tso: int = 0, queues: int = 2) -> None:
+        self.devices = devices
         self._dir = sandbox.subdir("gen")
         cpus = cpus or [sandbox.cpu]
         argv = [program("ovs-spillway-gen"),

@@ -3,6 +3,7 @@
 """Builds frames, and reads and writes classic pcap files."""
 
 import ipaddress
+import shutil
 import struct
 from pathlib import Path
 from typing import Iterable, Sequence
@@ -34,10 +35,16 @@ def ethernet(ethertype: int, payload: bytes, *, dst: str = ROUTER_MAC,
 
 def ip(src: Address | str, dst: Address | str, protocol: int, payload: bytes,
        *, ttl: int = 64, tos: int = 0, fragment: int = 0, ident: int = 0,
-       vlan: int | None = None, dst_mac: str = ROUTER_MAC) -> bytes:
+       vlan: int | None = None, dst_mac: str = ROUTER_MAC,
+       src_mac: str = HOST_MAC) -> bytes:
     """Returns an IPv4 or IPv6 frame.  'fragment' is IPv4's field."""
     addresses = b"".join((ipaddress.ip_address(a) if isinstance(a, str)
                           else a).packed for a in (src, dst))
+    if protocol == TCP and not fragment:
+        # Conntrack checks it.  UDP's may be left out.
+        payload = payload[:16] + checksum(
+            addresses + struct.pack("!HH", TCP, len(payload))
+            + payload) + payload[18:]
     if len(addresses) == 8:
         ethertype = 0x0800
         start = struct.pack("!BBHHHBB", 0x45, tos, 20 + len(payload), ident,
@@ -47,7 +54,8 @@ def ip(src: Address | str, dst: Address | str, protocol: int, payload: bytes,
         ethertype = 0x86dd
         header = struct.pack("!IHBB", 6 << 28 | tos << 20, len(payload),
                              protocol, ttl) + addresses
-    return ethernet(ethertype, header + payload, dst=dst_mac, vlan=vlan)
+    return ethernet(ethertype, header + payload, dst=dst_mac, src=src_mac,
+                    vlan=vlan)
 
 
 def udp(sport: int, dport: int, payload: bytes = bytes(18)) -> bytes:
@@ -60,8 +68,13 @@ def tcp(sport: int, dport: int, flags: int = 0x10,
                        8192, 0, 0) + payload
 
 
-def udp_flows(count: int, destinations: list[Address],
-              sizes: Sequence[int]) -> list[bytes]:
+def gtpu(teid: int, payload: bytes = bytes(10)) -> bytes:
+    return udp(2152, 2152,
+               struct.pack("!BBHI", 0x30, 0xff, len(payload), teid) + payload)
+
+
+def udp_flows(count: int, destinations: list[Address], sizes: Sequence[int],
+              tunneled: bool = False) -> list[bytes]:
     """Returns a frame for each of 'count' flows between distinct hosts.
 
     'sizes' include the FCS, and are raised to what the headers need."""
@@ -69,10 +82,14 @@ def udp_flows(count: int, destinations: list[Address],
     source = ipaddress.ip_address("100.64.0.1" if version == 4
                                   else "2001:db8:ffff::1")
     overhead = FCS + 14 + 8 + (20 if version == 4 else 40)
+
+    def datagram(i: int) -> bytes:
+        payload = bytes(max(sizes[i % len(sizes)] - overhead, 0))
+        return (gtpu(i, payload[8:]) if tunneled
+                else udp(1024 + i % 60000, 5001, payload))
+
     return [ip(source + i * 3 % 4000000, destinations[i % len(destinations)],
-               UDP, udp(1024 + i % 60000, 5001,
-                        bytes(max(sizes[i % len(sizes)] - overhead, 0))))
-            for i in range(count)]
+               UDP, datagram(i)) for i in range(count)]
 
 
 def write_pcap(path: Path, frames: Iterable[bytes]) -> Path:
@@ -105,3 +122,10 @@ class PcapTail:
             start = end
         self._offset += start
         return frames
+
+    def save(self, target: Path) -> None:
+        """Writes a capture of the frames that read() would return."""
+        with open(self.path, "rb") as source, open(target, "wb") as file:
+            file.write(source.read(len(PCAP_HEADER)) or PCAP_HEADER)
+            source.seek(self._offset)
+            shutil.copyfileobj(source, file)

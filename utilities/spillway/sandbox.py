@@ -129,7 +129,7 @@ class Sandbox:
         names = [f"{project}_{kind}DIR" for project in ("OVS", "OVN")
                  for kind in ("RUN", "LOG", "DB", "SYSCONF")]
         inherited = {name: value for name, value in os.environ.items()
-                     if not name.startswith(("OVS_", "OVN_", "SPILLWAY_"))}
+                     if not name.startswith(("OVS_", "OVN_"))}
         return inherited | dict.fromkeys([*names, "RUNTIME_DIRECTORY"],
                                          str(directory))
 

@@ -175,6 +175,15 @@ class Switch:
         return (f"net_virtio_user{{n}},path={path},server=1,"
                 f"queue_size={slots},queues={queues}")
 
+    def wait_vhost(self, names: list[str], queues: int = 1) -> None:
+        """Waits for the ports to be reconfigured for a new guest."""
+        def ready() -> bool:
+            text = self.appctl("dpif-netdev/pmd-rxq-show")
+            return all(len(re.findall(rf"port: {name} .*\(enabled\)", text))
+                       == queues for name in names)
+        wait_until("the vhost ports", ready)
+        self.sync()
+
     def add_bond(self, bridge: str, name: str, members: Mapping[str, str],
                  *settings: str) -> None:
         """Adds a balance-tcp bond of DPDK ports, by name and devargs."""

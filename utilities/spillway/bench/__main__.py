@@ -22,6 +22,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "latency": latency.latency,
     "zero-loss": latency.zero_loss,
     "backlog-cost": throughput.backlog_cost,
+    "hashes": throughput.hashes,
     "overload": overload.overload,
     "keepalive": overload.keepalive,
     "vhost-pause": overload.vhost_pause,

@@ -29,6 +29,8 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "both": ("spillway", {**BACKLOG, **FASTPATH}),
     "both-tx": ("spillway", {**BACKLOG, **FASTPATH,
                              "pmd-tx-backlog-size": 131072}),
+    "5-tuple": ("spillway", {**FASTPATH, "ecmp-hash": "5-tuple"}),
+    "tunnel": ("spillway", {**FASTPATH, "ecmp-hash": "tunnel"}),
     "verify": ("spillway", {"ecmp-fastpath": "verify"}),
     "vpp": ("vpp", {}),
     "testpmd": ("testpmd", {}),

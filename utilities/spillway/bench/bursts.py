@@ -33,7 +33,7 @@ def burst(forwarder: Forwarder, mpps: float,
     A burst that falls short of 'mpps', because the generator was descheduled,
     is an easier one, so it is repeated whatever its loss."""
     generator = forwarder.generator
-    tries = []
+    tries: list[tuple[float, float]] = []
     for _ in range(8):
         generator.send(count=2 * forwarder.scenario.flows, patient=True)
         forwarder.wait_idle()

@@ -4,6 +4,7 @@
 
 import abc
 import json
+import operator
 import os
 import re
 import shutil
@@ -35,6 +36,7 @@ class Scenario:
     next_hops: int = 2
     flows: int = 4096
     sizes: tuple[int, ...] = (64,)
+    gtpu: bool = False
     slots: int = 0
     loop: bool = False
 
@@ -54,8 +56,8 @@ class Scenario:
     def write(self, path: Path) -> Path:
         """Writes a capture with one frame of each flow."""
         hosts = ovn.destinations(self.networks, min(self.flows, 65536))
-        return packets.write_pcap(path, packets.udp_flows(self.flows, hosts,
-                                                          self.sizes))
+        return packets.write_pcap(path, packets.udp_flows(
+            self.flows, hosts, self.sizes, self.gtpu))
 
 
 class Forwarder(abc.ABC):
@@ -117,7 +119,8 @@ class Ovs(Forwarder):
         self._bonds: dict[str, list[str]] = {}
         devices = [device for name in ovn.UPLINKS
                    for device in self._add_uplink(name)]
-        self._egress = (sum(self._bonds.values(), []) or list(ovn.UPLINKS))
+        self._egress = [member for members in self._bonds.values()
+                        for member in members] or list(ovn.UPLINKS)
         if scenario.slots:
             devices.insert(0, switch.add_memif("br-in", "in",
                                                slots=scenario.slots))
@@ -291,14 +294,15 @@ class Vpp(Peer):
         # VPP keeps files in /dev/shm, which nothing would remove.
         self.process = sandbox.start(directory, [
             "unshare", "--mount", "sh", "-c",
-            'mount -t tmpfs none /dev/shm && exec "$0" -c "$1"',
-            str(binary), str(directory / "startup.conf")], log="vpp", all_cpus=True)
+            'mount -t tmpfs none /dev/shm && exec "$0" -c "$1"', str(binary),
+            str(directory / "startup.conf")], log="vpp", all_cpus=True)
 
         def interfaces() -> list[str]:
             self.check_alive(directory / "vpp.log")
-            rows = re.findall(r"^(\S+) +([1-9]\d*) +down",
-                              self._cli("show interface"), re.M)
-            names = [row[0] for row in sorted(rows, key=lambda row: row[1])]
+            names = re.findall(r"^(\S+) +[1-9]\d* +down",
+                               self._cli("show interface"), re.M)
+            # Whatever a name starts with, it ends with its port's number.
+            names.sort(key=operator.itemgetter(-1))
             return names if len(names) == len(own) else []
         self._ports = wait_until("VPP", interfaces)
         (directory / "setup").write_text("\n".join(self._commands()) + "\n")

@@ -41,6 +41,7 @@ class Bridge(Forwarder):
         if peer:
             devices.append(f"net_tap{{n}},iface=to-{kind}")
         self.attach_generator(devices)
+        switch.wait_vhost(["out"] if egress == "vhost" else [])
 
     def resume(self, config: Config) -> None:
         super().resume(config)

@@ -13,8 +13,10 @@ Results = Mapping[str, list[Series]]
 
 STOCK = ("stock", "stock-smc")
 
-# (experiment, case, unit): (contender, the best of these, lowest ratio), ...
-RATIO_TARGETS = {
+Key = tuple[str, str, str]      # Experiment, case and unit.
+
+# The contender, those whose best it is divided by, and the lowest ratio.
+RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     ("throughput", "ipv4", "Mpps"): [("fastpath", STOCK, 3),
                                      ("fastpath", ("vpp",), 1.2)],
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4),
@@ -29,12 +31,15 @@ RATIO_TARGETS = {
                                      ("fastpath-smc", ("stock-smc",), 0.97)],
     **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
        for case in ("replay", "generator")},
+    **{("hashes", case, "Mpps"): [("5-tuple", ("fastpath",), 0.9),
+                                  ("tunnel", ("fastpath",), 0.9)]
+       for case in ("ipv4", "ipv6", "gtp-u")},
     **{("overload", case, "Mpps"): [("both", ("fastpath",), 0.85)]
        for case in ("150%", "never-dry")},
 }
 
-# (experiment, case, unit): (contender, highest median)
-LIMIT_TARGETS = {
+# The contender, and its highest median.
+LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     ("bursts", "14.88-into-1024", "% lost"): ("backlog", 0),
     ("bursts", "backlog of 1024-slot case", "MB"): ("backlog", 32),
     **{("bursts", case, "% lost"): ("both", 0)

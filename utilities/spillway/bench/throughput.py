@@ -95,3 +95,12 @@ def backlog_cost(options: Options) -> Iterator[Series]:
                            ("generator", Scenario(slots=1024))):
         if options.wants(case):
             yield from _run(options, case, scenario, ("fastpath", "both"), 21)
+
+
+def hashes(options: Options) -> Iterator[Series]:
+    """the fast path's rate with each ecmp-hash"""
+    for case, scenario in (("ipv4", Scenario()), ("ipv6", Scenario(version=6)),
+                           ("gtp-u", Scenario(gtpu=True))):
+        if options.wants(case):
+            yield from _run(options, case, scenario,
+                            ("fastpath", "5-tuple", "tunnel"), 11)

@@ -1,0 +1,74 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The hash action on the stock path. */
+
+#include <config.h>
+#include "dpif-netdev-ecmp-hash.h"
+
+#include "flow.h"
+#include "spillway-hooks.h"
+
+/* Like ecmp_hash() for all but OVS_HASH_ALG_L4, but takes any packet. */
+uint32_t
+ecmp_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
+{
+    struct ecmp_key key;
+    uint32_t teid = 0;
+    struct flow flow;
+
+    flow_extract(packet, &flow);
+    if (alg == OVS_HASH_ALG_SYM_L4) {
+        return flow_hash_symmetric_l3l4(&flow, basis, false);
+    } else if (!is_ip_any(&flow)) {
+        return flow_hash_symmetric_l2(&flow, basis) | ECMP_HASH_NONZERO;
+    }
+
+    ecmp_key_from_flow(&key, &flow, flow.dl_type == htons(ETH_TYPE_IPV6));
+    if (flow.nw_frag & FLOW_NW_FRAG_ANY) {
+        /* Later IPv6 fragments do not even show the protocol. */
+        key.f.nw_proto = 0;
+    }
+    if (key.f.nw_proto != IPPROTO_TCP && key.f.nw_proto != IPPROTO_UDP
+        && key.f.nw_proto != IPPROTO_SCTP) {
+        key.f.tp_src = key.f.tp_dst = 0;
+    }
+    if (alg == ECMP_HASH_TUNNEL && ecmp_is_gtpu(&key.f)) {
+        teid = ecmp_gtpu_teid(dp_packet_l4(packet), dp_packet_l4_size(packet));
+    }
+    return ecmp_hash_flow(&key, flow.dl_type == htons(ETH_TYPE_IPV6), teid,
+                          basis);
+}
+
+/* Runs a hash action on 'batch' and returns true, or returns false to leave it
+ * to stock.  This takes over sym_l4 because stock parses each packet in full
+ * for it. */
+bool
+spillway_execute_hash(struct dp_packet_batch *batch, uint32_t alg,
+                      uint32_t basis)
+{
+    struct dp_packet *packet;
+
+    if (alg == OVS_HASH_ALG_L4 || !ecmp_hash_is_known(alg)) {
+        return false;
+    }
+
+    DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
+        struct ecmp_frame frame;
+        struct ecmp_key key;
+
+        packet->md.dp_hash = (
+            OVS_LIKELY(ecmp_parse(packet, &key, &frame) == ECMP_HIT)
+            ? ecmp_hash(packet, &key, &frame, frame.ipv6, alg, basis)
+            : ecmp_hash_slowly(packet, alg, basis));
+    }
+    return true;
+}
+
+/* Returns the name of 'alg' in datapath actions, if it is one of ours. */
+const char *
+spillway_hash_name(uint32_t alg)
+{
+    return (alg == ECMP_HASH_5TUPLE ? "5-tuple"
+            : alg == ECMP_HASH_TUNNEL ? "tunnel" : NULL);
+}

@@ -1,0 +1,191 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Changes how select groups hash, and which bucket each hash value gets.
+ *
+ * Stock hashes a packet once and lets every later group reuse the value, even
+ * after NAT.  With a hash of ours, each group has the packet hashed afresh,
+ * with a basis that follows from the group's place in the pipeline.
+ *
+ *
+ * Thread-safety
+ * =============
+ *
+ * The main thread writes the settings, and any thread that translates reads
+ * them.  One that sees a change only in part makes a megaflow that the
+ * revalidation after the change corrects.  A group's buckets never change once
+ * it is visible, so the first thread that needs its slots deals them. */
+
+#include <config.h>
+#include "spillway-select.h"
+
+#include "dpif-netdev-ecmp-hash.h"
+#include "ofproto/ofproto-dpif.h"
+#include "spillway-hooks.h"
+
+static atomic_uint hash_kind;   /* An 'enum select_hash'. */
+static atomic_uint32_t seed;
+static atomic_bool resilient;
+static bool changed;            /* The main thread's alone. */
+
+struct settings {
+    enum select_hash hash;
+    uint32_t seed;
+    bool resilient;
+};
+
+/* The kernel's datapath has none of our hashes, so its bridges get none of
+ * this. */
+static struct settings
+settings_for(const char *datapath_type)
+{
+    struct settings s = { .hash = SELECT_HASH_STOCK };
+    unsigned int kind;
+
+    if (strcmp(datapath_type, "system") != 0) {
+        atomic_read_relaxed(&hash_kind, &kind);
+        atomic_read_relaxed(&seed, &s.seed);
+        atomic_read_relaxed(&resilient, &s.resilient);
+        s.hash = kind;
+    }
+    return s;
+}
+
+void
+spillway_select_configure(enum select_hash new_hash, uint32_t new_seed,
+                          bool new_resilient)
+{
+    struct settings old = settings_for("netdev");
+
+    if (old.hash != new_hash || old.seed != new_seed
+        || old.resilient != new_resilient) {
+        atomic_store_relaxed(&hash_kind, new_hash);
+        atomic_store_relaxed(&seed, new_seed);
+        atomic_store_relaxed(&resilient, new_resilient);
+        changed = true;
+    }
+}
+
+/* Returns true, once, if a change calls for revalidating 'datapath_type'. */
+bool
+spillway_select_take_change(const char *datapath_type)
+{
+    if (changed && strcmp(datapath_type, "system") != 0) {
+        changed = false;
+        return true;
+    }
+    return false;
+}
+
+/* Returns true if the packet's dp_hash was not computed for 'group'.  It was
+ * only if translation has just resumed, after a recirculation, at this group
+ * action. */
+bool
+spillway_select_hash_is_stale(const struct spillway_select *history,
+                              const struct group_dpif *group,
+                              bool just_resumed)
+{
+    return (settings_for(group->up.ofproto->type).hash != SELECT_HASH_STOCK
+            && (!just_resumed || history->picked));
+}
+
+/* Replaces stock's '*alg' and '*basis' for 'group', which is reached from
+ * 'table_id' with OpenFlow 'metadata' after that many 'resubmits'. */
+void
+spillway_select_choose_hash(const struct spillway_select *history,
+                            const struct group_dpif *group, uint8_t table_id,
+                            ovs_be64 metadata, int resubmits, uint32_t *alg,
+                            uint32_t *basis)
+{
+    const struct ofproto *ofproto = group->up.ofproto;
+    struct settings s = settings_for(ofproto->type);
+    uint32_t hash = mhash_add(*basis, s.seed);
+
+    if (s.hash == SELECT_HASH_STOCK) {
+        *basis = s.seed ? mhash_finish(hash) : *basis;
+        return;
+    }
+
+    /* In OVN, 'metadata' names the logical router.  The group's own id would
+     * not do, because OVN gives a route a new one when it likes. */
+    for (const char *c = ofproto->name; *c; c++) {
+        hash = mhash_add(hash, (uint8_t) *c);
+    }
+    hash = mhash_add(hash, table_id);
+    hash = mhash_add(hash, ntohll(metadata));
+    hash = mhash_add(hash, ntohll(metadata) >> 32);
+
+    /* A group in another's bucket has the same place as that one. */
+    if (history->picked && history->resubmits == resubmits) {
+        hash = mhash_add(hash, history->group_id);
+    }
+    *basis = mhash_finish(hash);
+    *alg = s.hash == SELECT_HASH_TUNNEL ? ECMP_HASH_TUNNEL : ECMP_HASH_5TUPLE;
+}
+
+static struct ofputil_bucket **
+deal(const struct ofgroup *group)
+{
+    struct select_bucket *specs = xcalloc(group->n_buckets, sizeof *specs);
+    struct ofputil_bucket **buckets, **slots;
+    uint32_t indexes[SELECT_N_SLOTS];
+    struct ofputil_bucket *bucket;
+    size_t n = 0;
+
+    buckets = xcalloc(group->n_buckets, sizeof(struct ofputil_bucket *));
+    LIST_FOR_EACH (bucket, list_node, &group->buckets) {
+        specs[n] = (struct select_bucket) { bucket->bucket_id,
+                                            bucket->weight };
+        buckets[n++] = bucket;
+    }
+    select_deal_slots(specs, n, indexes);
+
+    slots = xcalloc(SELECT_N_SLOTS, sizeof(struct ofputil_bucket *));
+    for (size_t i = 0; i < SELECT_N_SLOTS; i++) {
+        slots[i] = buckets[indexes[i]];
+    }
+    free(buckets);
+    free(specs);
+    return slots;
+}
+
+/* Returns the bucket for each hash value of 'group', and stores their number,
+ * less 1, in '*mask'.  Notes in 'history' that 'group' has picked one. */
+struct ofputil_bucket **
+spillway_select_slots(struct spillway_select *history,
+                      struct group_dpif *group, int resubmits, uint32_t *mask)
+{
+    struct ofputil_bucket **slots, **other = NULL;
+
+    *history = (struct spillway_select) {
+        .picked = true,
+        .resubmits = resubmits,
+        .group_id = group->up.group_id,
+    };
+    if (!settings_for(group->up.ofproto->type).resilient) {
+        *mask = group->hash_mask;
+        return group->hash_map;
+    }
+
+    *mask = SELECT_N_SLOTS - 1;
+    atomic_read(&group->resilient_map, &slots);
+    if (!slots) {
+        slots = deal(&group->up);
+        if (!atomic_compare_exchange_strong(&group->resilient_map, &other,
+                                            slots)) {
+            free(slots);
+            slots = other;
+        }
+    }
+    return slots;
+}
+
+/* Call this when no other thread can have 'group'. */
+void
+spillway_select_destroy(struct group_dpif *group)
+{
+    struct ofputil_bucket **slots;
+
+    atomic_read(&group->resilient_map, &slots);
+    free(slots);
+}

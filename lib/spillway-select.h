@@ -1,0 +1,34 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SPILLWAY_SELECT_H
+#define SPILLWAY_SELECT_H 1
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The values of other_config:ecmp-hash. */
+enum select_hash {
+    SELECT_HASH_STOCK,
+    SELECT_HASH_5TUPLE,
+    SELECT_HASH_TUNNEL,
+};
+
+/* For the main thread. */
+void spillway_select_configure(enum select_hash, uint32_t seed,
+                               bool resilient);
+
+/* The most that Open vSwitch gives a group.  The number cannot depend on the
+ * buckets, since changing it would move every flow. */
+#define SELECT_N_SLOTS 256
+
+struct select_bucket {
+    uint32_t id;
+    uint16_t weight;
+};
+
+void select_deal_slots(const struct select_bucket[], size_t n,
+                       uint32_t indexes[SELECT_N_SLOTS]);
+
+#endif /* spillway-select.h */
