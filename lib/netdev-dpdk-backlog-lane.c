@@ -7,22 +7,11 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip6.h>
 
-#include "packets.h"
 #include "util.h"
 
 /* A control frame costs an upcall, which is the work of hundreds of data
  * packets, so a lane admits one per this time, after a lane's worth. */
 #define LANE_NS_PER_FRAME 400000
-
-#define GENEVE_PORT 6081
-
-static bool
-is_bfd_port(uint16_t port)
-{
-    /* Single hop, echo, multihop, and on bond members: RFC 5881, 5883 and
-     * 7130. */
-    return port == 3784 || port == 3785 || port == 4784 || port == 6784;
-}
 
 /* Returns the next 'n' of the '*size' bytes at '*p' and steps over them, or
  * returns null if there are too few. */
@@ -78,10 +67,10 @@ pull_ip(const uint8_t **p, size_t *size, uint16_t type)
     return IPPROTO_NONE;
 }
 
-/* Classifies the 'size'-byte Ethernet 'frame'.  Inside Geneve only BFD counts
- * as control traffic: the rest belongs to tenants. */
+/* Inside Geneve only BFD counts as control traffic: the rest belongs to
+ * tenants. */
 enum backlog_class
-backlog_classify(const void *frame, size_t size)
+backlog_classify__(const void *frame, size_t size)
 {
     const uint8_t *p = frame;
 
@@ -106,9 +95,10 @@ backlog_classify(const void *frame, size_t size)
         }
 
         udp = pull(&p, &size, sizeof *udp);
-        if (udp && is_bfd_port(ntohs(udp->udp_dst))) {
+        if (udp && backlog_is_bfd_port(ntohs(udp->udp_dst))) {
             return BACKLOG_BFD;
-        } else if (!udp || !outer || udp->udp_dst != htons(GENEVE_PORT)) {
+        } else if (!udp || !outer
+                   || udp->udp_dst != htons(BACKLOG_GENEVE_PORT)) {
             return BACKLOG_DATA;
         }
 

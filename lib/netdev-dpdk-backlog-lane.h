@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "packets.h"
+
 struct rte_mbuf;
 
 /* Each class has its own lane, so that an ARP storm cannot break a bond. */
@@ -21,7 +23,37 @@ enum backlog_class {
     BACKLOG_DATA = BACKLOG_N_LANES
 };
 
-enum backlog_class backlog_classify(const void *frame, size_t size);
+#define BACKLOG_GENEVE_PORT 6081
+
+static inline bool
+backlog_is_bfd_port(uint16_t port)
+{
+    /* Single hop, echo, multihop, and on bond members: RFC 5881, 5883 and
+     * 7130. */
+    return port == 3784 || port == 3785 || port == 4784 || port == 6784;
+}
+
+enum backlog_class backlog_classify__(const void *frame, size_t size);
+
+/* Classifies the 'size'-byte Ethernet 'frame'. */
+static inline enum backlog_class
+backlog_classify(const void *frame, size_t size)
+{
+    const struct eth_header *eth = frame;
+    const struct ip_header *ip = (const void *) (eth + 1);
+    const struct udp_header *udp = (const void *) (ip + 1);
+
+    /* Plain IPv4 is settled here, since a drain has no time for a call. */
+    if (OVS_LIKELY(size >= ETH_HEADER_LEN + IP_HEADER_LEN + UDP_HEADER_LEN
+                   && eth->eth_type == htons(ETH_TYPE_IP)
+                   && ip->ip_ihl_ver == IP_IHL_VER(5, 4))
+        && (ip->ip_proto != IPPROTO_UDP
+            || (!backlog_is_bfd_port(ntohs(udp->udp_dst))
+                && udp->udp_dst != htons(BACKLOG_GENEVE_PORT)))) {
+        return BACKLOG_DATA;
+    }
+    return backlog_classify__(frame, size);
+}
 
 /* A link is declared down if frames of these classes stop arriving. */
 static inline bool

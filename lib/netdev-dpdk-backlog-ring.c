@@ -61,8 +61,8 @@ BUILD_ASSERT_DECL(offsetof(struct copy, stamp)
 /* Shorter frames are padded, since a copy of constant size is fastest. */
 #define MIN_COPY 64
 
-/* How far ahead to prefetch, in bytes. */
-#define LOOKAHEAD 512
+/* How far ahead to prefetch, in bytes: a batch of minimum frames. */
+#define LOOKAHEAD 3072
 
 static inline size_t
 padded_len(size_t len)
@@ -337,7 +337,7 @@ backlog_ring_push(struct backlog_ring *ring, struct backlog_pool *pool,
     size_t small = plenty ? BACKLOG_COPY_MAX : 0;
     size_t max_len = max_copy_len(mp);
 
-    struct rte_mbuf *copied[NETDEV_MAX_BURST];
+    void *copied[NETDEV_MAX_BURST];
     const struct rte_mempool *checked = NULL;
     size_t n_copied = 0;
     bool spare = false;
@@ -365,10 +365,17 @@ backlog_ring_push(struct backlog_ring *ring, struct backlog_pool *pool,
             }
         }
         push_copy(ring, pool, m, stamp);
-        copied[n_copied++] = m;
+
+        /* What is left of rte_pktmbuf_free() for an mbuf that is not bulky. */
+        if (OVS_LIKELY(m->pool == mp && rte_mbuf_refcnt_read(m) == 1)) {
+            copied[n_copied++] = m;
+        } else {
+            rte_pktmbuf_free(m);
+        }
     }
     ring->n_packets += n;
-    rte_pktmbuf_free_bulk(copied, n_copied);
+    rte_mempool_put_bulk(CONST_CAST(struct rte_mempool *, mp), copied,
+                         n_copied);
 }
 
 /* Moves the first frames, at most 'max' and at most a batch, to 'mbufs', and

@@ -40,6 +40,11 @@
 #define MAX_STORE_BATCHES 16
 #define MAX_SHED_BATCHES 128
 
+/* Forwarding a batch can take longer than storing ten.  So if one drain does
+ * not empty a device, a PMD drains all of its queues up to this many times
+ * before it forwards again. */
+#define MAX_DRAIN_ROUNDS 16
+
 /* The most descriptors that Open vSwitch gives a receive queue. */
 #define MAX_RX_RING 4096
 
@@ -200,7 +205,8 @@ divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
     return n_left;
 }
 
-static void
+/* Returns true if the device has more packets, and the ring room for them. */
+static bool
 drain(struct backlog_rxq *rxq, uint64_t now)
 {
     struct backlog_queue *queue = &rxq->queue;
@@ -215,7 +221,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
                 && backlog_rxq_is_protected(rxq, now));
     if (!enabled || !queue->budget->settings.pool
         || (is_overloaded(rxq) && !may_shed)) {
-        return;
+        return false;
     }
 
     room = backlog_queue_room(queue);
@@ -271,6 +277,34 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     rxq->n_shed += n_shed;
     backlog_queue_count_drops(queue, reason, n_shed);
     backlog_queue_publish(queue);
+    return n_stored && rxq->n_since_dry && room >= NETDEV_MAX_BURST;
+}
+
+/* Empties the devices of all of a PMD's queues, within bounds. */
+void
+backlog_drain_all(struct backlog_budget *budget)
+{
+    bool more = true;
+
+    for (int round = 0; more && round < MAX_DRAIN_ROUNDS; round++) {
+        more = false;
+        for (size_t i = 0; i < budget->n_queues; i++) {
+            struct backlog_rxq *rxq;
+
+            rxq = CONTAINER_OF(budget->queues[i], struct backlog_rxq, queue);
+            if (netdev_rxq_enabled(rxq->rx) && drain(rxq, backlog_now())) {
+                more = true;
+            }
+        }
+    }
+}
+
+static inline void
+relieve_device(struct backlog_rxq *rxq, uint64_t now)
+{
+    if (device_may_be_filling(rxq, now) && drain(rxq, now)) {
+        backlog_drain_all(rxq->queue.budget);
+    }
 }
 
 /* Fills 'batch' from the lanes and the ring. */
@@ -290,12 +324,12 @@ release(struct backlog_rxq *rxq, struct dp_packet_batch *batch, uint64_t now)
 
     for (size_t i = 0; queue->n_aside && i < BACKLOG_N_LANES; i++) {
         size_t n_lane = backlog_lane_pop(&rxq->lanes[i], &mbufs[n],
-                                         NETDEV_MAX_BURST / 4);
+                                         NETDEV_MAX_BURST - n);
 
         queue->n_aside -= n_lane;
         n += n_lane;
     }
-    if (queue->ring.n_packets) {
+    if (queue->ring.n_packets && n < NETDEV_MAX_BURST) {
         uint32_t stamp = backlog_ring_first_stamp(&queue->ring);
         size_t n_data;
 
@@ -328,9 +362,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
 
     if (OVS_UNLIKELY(backlog_queue_depth(&rxq->queue))) {
         rxq->calm = false;
-        if (device_may_be_filling(rxq, now)) {
-            drain(rxq, now);
-        }
+        relieve_device(rxq, now);
         release(rxq, batch, now);
         if (batch->count || backlog_queue_depth(&rxq->queue)) {
             /* Only an empty mempool leaves 'batch' empty. */
@@ -341,8 +373,8 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     error = receive(rxq, batch, qfill, now);
     rxq->n_released += batch->count;
     rxq->calm = !dp_packet_batch_is_full(batch);
-    if (!rxq->calm && device_may_be_filling(rxq, now)) {
-        drain(rxq, now);
+    if (!rxq->calm) {
+        relieve_device(rxq, now);
     }
     return error;
 }
@@ -367,21 +399,6 @@ bool
 backlog_rxq_holds(const struct backlog_rxq *rxq)
 {
     return rxq && backlog_queue_depth(&rxq->queue);
-}
-
-/* Empties the devices of all of a PMD's queues, before and after something
- * slow. */
-void
-backlog_drain_all(struct backlog_budget *budget)
-{
-    for (size_t i = 0; i < budget->n_queues; i++) {
-        struct backlog_rxq *rxq;
-
-        rxq = CONTAINER_OF(budget->queues[i], struct backlog_rxq, queue);
-        if (netdev_rxq_enabled(rxq->rx)) {
-            drain(rxq, backlog_now());
-        }
-    }
 }
 
 /* Learns from 'packet', which came from 'rxq', whether 'rxq' needs protection.

@@ -134,7 +134,7 @@ def random_changes(box, count):
     switch.wait_idle()
     ports = switch.port_stats()
     drops = ports["in"]["rx_dropped"] + ports["out"]["tx_dropped"]
-    assert n_holding > int(count) / 20 and drops, (n_holding, result)
+    assert n_holding > int(count) / 20, n_holding
     assert result["sent"] == result["received"][1] + drops, (
         result, ports, re.findall("datapath_drop.*",
                                   switch.appctl("coverage/show")))

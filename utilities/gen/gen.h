@@ -60,6 +60,7 @@ struct gen_job {
     uint64_t rate;              /* Packets per second, or 0 for no pacing. */
     bool patient;               /* Wait for room, instead of losing frames. */
     bool stamp;                 /* Measure latency and order. */
+    uint64_t lead_us;           /* Spin for this long before all else. */
     uint64_t pause_us;          /* Receive nothing for this long, at first. */
     uint64_t warmup_us;         /* Record no latency for this long. */
     uint64_t linger_us;         /* Silence that ends the job after sending. */

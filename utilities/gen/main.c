@@ -134,6 +134,7 @@ do_send(struct request *r)
     job.rate = take_integer(r, "rate", 0);
     job.patient = take_integer(r, "patient", false);
     job.stamp = take_integer(r, "stamp", false);
+    job.lead_us = take_integer(r, "lead_us", 0);
     job.pause_us = take_integer(r, "pause_us", 0);
     job.warmup_us = take_integer(r, "warmup_us", 0);
     job.linger_us = take_integer(r, "linger_us", 0);

@@ -374,6 +374,9 @@ gen_run(const struct gen_job *job)
         workers[i].round = 1;
     }
     atomic_count_init(&run.n_sending, n_workers);
+
+    /* A CPU that has just been idle is slow, in a virtual machine above all. */
+    rte_delay_us_block(job->lead_us);
     run.start = rte_get_tsc_cycles();
     RTE_LCORE_FOREACH_WORKER (lcore) {
         rte_eal_remote_launch(worker_main, &workers[next++], lcore);

@@ -198,14 +198,17 @@ class Switch:
 
     def answer_lacp(self, bridge: str, members: list[str]) -> None:
         """Stands in for a bond's partner, for the next 90 seconds."""
+        messages = []
         for number, member in enumerate(members, 1):
             actor = struct.pack("!BBH6sHHHB3x", 1, 20, 1, b"\2peer!", 1, 1,
                                 number, 0x3d)
             pdu = (b"\1\1" + actor + b"\2\x14" + bytes(18) + b"\3\x10"
                    + bytes(66))
             frame = packets.ethernet(0x8809, pdu, dst="01:80:c2:00:00:02")
-            self.ofctl("packet-out", bridge,
-                       f"in_port={member} packet={frame.hex()} actions=table")
+            messages.append(f"packet-out in_port={member} "
+                            f"packet={frame.hex()} actions=table\n")
+        # A member that came up alone would get every hash value.
+        self.ofctl("bundle", bridge, "-", stdin="".join(messages))
         wait_until("the bond", lambda: all(
             f"member {member}: enabled" in self.appctl("bond/show")
             for member in members))

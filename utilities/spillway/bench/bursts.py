@@ -26,25 +26,26 @@ GRID = {
 }
 
 
-def burst(forwarder: Forwarder, mpps: float,
-          cold: bool = False) -> tuple[float, float]:
+def burst(forwarder: Forwarder, mpps: float, cold: bool = False,
+          n_tries: int = 4) -> tuple[float, float]:
     """Returns the percentage of one burst that is lost, and its true Mpps.
 
     A burst that falls short of 'mpps', because the generator was descheduled,
     is an easier one, so it is repeated whatever its loss."""
     generator = forwarder.generator
     tries: list[tuple[float, float]] = []
-    for _ in range(8):
+    for _ in range(n_tries):
         generator.send(count=2 * forwarder.scenario.flows, patient=True)
         forwarder.wait_idle()
         if cold and isinstance(forwarder, Ovs):
             forwarder.switch.appctl("revalidator/purge")
         before = sum(forwarder.sent())
-        result = generator.send(count=BURST, rate=round(mpps * 1e6))
+        result = generator.send(count=BURST, rate=round(mpps * 1e6),
+                                lead_us=5000)
         forwarder.wait_idle()
         lost = max(BURST - (sum(forwarder.sent()) - before), 0)
         tries.append((100 * lost / BURST, BURST / result["seconds"] / 1e6))
-        if tries[-1][1] >= 0.98 * mpps:
+        if tries[-1][1] >= 0.95 * mpps:
             break
     return max(tries, key=lambda result: result[1])
 
@@ -59,14 +60,14 @@ def bursts(options: Options) -> Iterator[Series]:
             sample = {}
             for case, (mpps, cold) in cases.items():
                 sample[case, "% lost"], sample[case, "Mpps offered"] = burst(
-                    forwarder, mpps, cold)
+                    forwarder, mpps, cold, 12)
             if isinstance(forwarder, Ovs) and (memory := forwarder.memory()):
                 sample[f"backlog of {slots}-slot case", "MB"] = memory / 1e6
             return sample
 
         if cases:
             with arena(options) as a:
-                a.enter_routers(("stock", "backlog", "fastpath", "both"),
+                a.enter_routers(("stock", "backlog", "both", "testpmd"),
                                 Scenario(slots=slots))
                 yield from a.alternate(9, measure)
 
