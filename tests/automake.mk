@@ -17,7 +17,7 @@ check-local: all $(B)/testsuite
 	    SPILLWAY_BIN="$$PWD/bin" SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
 	    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/tests' \
 	    CAPTURES='$(abspath $(CAPTURES))' \
-	    $(SHELL) ./testsuite $(TESTSUITEFLAGS)
+	    $(SHELL) ./testsuite -j2 $(TESTSUITEFLAGS)
 
 # Open vSwitch's own suite.  FASTPATH=verify forces that mode on throughout.
 check-ovs: all

@@ -88,7 +88,7 @@ def drops_are_counted(box):
 
 
 def port_removal(box):
-    switch = slow_sink(box, BACKLOG, cost=1000)
+    switch = slow_sink(box, {**BACKLOG, "per-port-memory": False}, cost=1000)
     idle = mbufs_in_use(switch, "out")
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
     generator.play(numbered(60000, (64, 1000)))

@@ -17,6 +17,9 @@ BACKLOG = {"pmd-backlog-size": 131072, "pmd-backlog-target-us": 10000000}
 ON = {"ecmp-fastpath": "on"}
 VERIFY = {"ecmp-fastpath": "verify"}
 
+# These make a switch start and settle sooner, and share a CPU with another.
+QUICK = {"per-port-memory": True, "max-revalidator": 100, "pmd-maxsleep": 100}
+
 _switches = []
 
 
@@ -39,7 +42,7 @@ def captures():
 
 def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
-    switch = Switch(box, config=config, **options)
+    switch = Switch(box, config={**QUICK, **(config or {})}, **options)
     _switches.append(switch)
     return switch
 

@@ -101,9 +101,8 @@ def random_tables(box, seed, isa):
     """Our daemon against the stock one, as tables change between bursts."""
     os.environ["SPILLWAY_ECMP_ISA"] = isa
     rng = random.Random(int(seed))
-    stock = openflow_rig(box, "abc", {"pmd-maxsleep": 200},
-                         binary=sandbox.program("stock"))
-    ours = openflow_rig(box, "abc", {**ON, **BACKLOG, "pmd-maxsleep": 200})
+    stock = openflow_rig(box, "abc", binary=sandbox.program("stock"))
+    ours = openflow_rig(box, "abc", {**ON, **BACKLOG})
     flows = {}
     for step in range(10):
         # Each flow has its own priority, so that no two overlap.

@@ -13,7 +13,7 @@ def stock_by_default(box):
     """With no key set, commands print what the stock daemon's do."""
     outputs = []
     for binary in (sandbox.program("stock"), None):
-        rig = openflow_rig(box, "a", {"pmd-maxsleep": 100}, binary=binary)
+        rig = openflow_rig(box, "a", binary=binary)
         switch = rig.switch
         switch.set_flows("br0", ["ipv6,ipv6_dst=2001::/16,actions=drop",
                                  "ip,actions=output:a"])

@@ -34,8 +34,7 @@ def queue_moves(box):
     need_two_cpus(box)
     cpus = box.pmd_cpu, box.cpu
     rig, frames = _holding(box, {
-        **BACKLOG, "pmd-maxsleep": 500,
-        "pmd-cpu-mask": hex(sum(1 << cpu for cpu in cpus))})
+        **BACKLOG, "pmd-cpu-mask": hex(sum(1 << cpu for cpu in cpus))})
     for cpu in cpus * 3:
         rig.switch.vsctl("set", "Interface", "in",
                          f'other_config:pmd-rxq-affinity="0:{cpu}"')
@@ -55,7 +54,7 @@ def resize_and_off(box):
 
 def mtu_shrinks(box):
     """Frames that are held by reference keep their old mempool."""
-    switch = bridge(box, {**BACKLOG, "per-port-memory": True}, megabytes=2000)
+    switch = bridge(box, BACKLOG, megabytes=2000)
     device = switch.add_vhost("br0", "in", "mtu_request=9000")
     switch.add_device("br0", "out", NULL_PORT, "mtu_request=9000")
     switch.set_flows("br0", [f"ip,actions={slowly('output:out', 1000)}"])
@@ -79,7 +78,7 @@ def random_changes(box, count):
     need_two_cpus(box)
     rng = random.Random(5)
     cpus = box.cpu, box.pmd_cpu
-    switch = bridge(box, {**BACKLOG, **ON, "pmd-maxsleep": 100,
+    switch = bridge(box, {**BACKLOG, **ON, "per-port-memory": False,
                           "pmd-rxq-assign": "group", "pmd-rxq-isolate": False,
                           "shared-mempool-config": "2500"}, megabytes=1600)
     devices = [switch.add_vhost("br0", name, queues=2)

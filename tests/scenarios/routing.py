@@ -170,7 +170,7 @@ def bond(box, lb_output):
 def jumbo_vhost_two_pmds(box):
     need_two_cpus(box)
     switch = start_switch(box, {
-        **VERIFY, "pmd-tx-backlog-size": 65536, "per-port-memory": True,
+        **VERIFY, "pmd-tx-backlog-size": 65536,
         "pmd-backlog-target-us": 10000000,
         "pmd-cpu-mask": hex(1 << box.cpu | 1 << box.pmd_cpu)}, megabytes=2400)
     gateway = ovn.Gateway(switch)

@@ -150,7 +150,7 @@ def restart_and_pmds(box):
     before = paths(rig, frames)
 
     switch = rig.switch
-    switch.configure({"pmd-cpu-mask": hex(1 << box.cpu), "pmd-maxsleep": 100,
+    switch.configure({"pmd-cpu-mask": hex(1 << box.cpu),
                       "ecmp-fastpath": "off"})
     rig.generator.close()
     assert switch.stop() == 0

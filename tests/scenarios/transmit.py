@@ -7,7 +7,7 @@ from spillway.switch import NULL_PORT
 
 from .common import BACKLOG, bridge, mbufs_in_use, numbered, wait_until
 
-CONFIG = {**BACKLOG, "pmd-tx-backlog-size": 65536}
+CONFIG = {**BACKLOG, "pmd-tx-backlog-size": 65536, "per-port-memory": False}
 
 
 def _start(box, kind, config=CONFIG):
