@@ -42,12 +42,14 @@ $(B)/ovs-options: config.status
 $(B)/patched: $(B)/ovs-options
 
 # The directories are the distribution's, so that the daemon is a drop-in.
+# Open vSwitch's linters and manual are left out.
 $(B)/ovs/Makefile: $(B)/ovs-options | $(B)/patched
 	@echo "  CONFIG   Open vSwitch (log in $(B)/ovs/configure.log)"
 	@mkdir -p $(B)/ovs
 	@cd $(B)/ovs && ../ovs-source/configure --enable-silent-rules \
 	    --prefix=/usr --sysconfdir=/etc --localstatedir=/var \
 	    --with-dpdk=shared --enable-ssl --enable-libcapng \
+	    ovs_cv_flake8=no ovs_cv_groff=no ovs_cv_dot=no SPHINXBUILD=none \
 	    CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' \
 	    PYTHON3='$(PYTHON3)' $(OVS_CONFIGURE_FLAGS) > configure.log 2>&1 \
 	    || { tail configure.log; exit 1; }

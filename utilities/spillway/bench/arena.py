@@ -23,7 +23,6 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "stock-smc": ("stock", SMC),
     "off": ("spillway", {}),
     "backlog": ("spillway", BACKLOG),
-    "backlog-smc": ("spillway", {**BACKLOG, **SMC}),
     "fastpath": ("spillway", FASTPATH),
     "fastpath-smc": ("spillway", {**FASTPATH, **SMC}),
     "both": ("spillway", {**BACKLOG, **FASTPATH}),

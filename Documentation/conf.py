@@ -1,0 +1,9 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+
+project = "Spillway"
+copyright = "2026 The Spillway Authors"
+highlight_language = "none"
+man_pages = [("reference", "spillway",
+              "keys, commands and counters that Spillway adds to ovs-vswitchd",
+              [], 7)]
