@@ -62,6 +62,7 @@ struct backlog_budget {
     struct backlog_queue **queues;
     size_t n_queues, allocated_queues;
     size_t n_absent;            /* Queues that may yet join. */
+    uint64_t shed_ns;           /* Time spent in drains that shed packets. */
 
     struct spillway_gauge depth;
     struct spillway_counter drops;

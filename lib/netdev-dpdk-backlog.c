@@ -205,6 +205,18 @@ divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
     return n_left;
 }
 
+/* Returns how long 'rxq' may shed for: as long as its PMD has done other work
+ * since its last drain.  A queue that sheds alone thus gets at most half of
+ * the PMD's time, and none is paid for time that another spent shedding. */
+static uint64_t
+shed_allowance(const struct backlog_rxq *rxq, uint64_t now)
+{
+    uint64_t elapsed = now - MIN(rxq->last_drain, now);
+    uint64_t shedding = rxq->queue.budget->shed_ns - rxq->shed_ns_seen;
+
+    return elapsed - MIN(shedding, elapsed);
+}
+
 /* Returns true if the device has more packets, and the ring room for them. */
 static bool
 drain(struct backlog_rxq *rxq, uint64_t now)
@@ -214,6 +226,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     size_t n_stored = 0, n_shed = 0;
     bool enabled, may_shed;
     uint64_t shed_until;
+    uint64_t start = now;
     size_t room;
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
@@ -237,8 +250,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
         may_shed = true;
     }
 
-    /* Shedding gets at most half of the PMD's time. */
-    shed_until = now + (now - MIN(rxq->last_drain, now));
+    shed_until = now + shed_allowance(rxq, now);
 
     for (int i = 0; i < MAX_SHED_BATCHES; i++) {
         struct dp_packet_batch batch;
@@ -273,6 +285,8 @@ drain(struct backlog_rxq *rxq, uint64_t now)
         now = backlog_now();
     }
 
+    queue->budget->shed_ns += n_shed ? now - MIN(start, now) : 0;
+    rxq->shed_ns_seen = queue->budget->shed_ns;
     rxq->last_drain = now;
     rxq->n_shed += n_shed;
     backlog_queue_count_drops(queue, reason, n_shed);

@@ -29,8 +29,9 @@ struct backlog_rxq {
     struct backlog_port *port;
     struct netdev_rxq *rx;
 
-    uint64_t last_poll;
     uint64_t last_drain;        /* When it ended. */
+    uint64_t shed_ns_seen;      /* The budget's 'shed_ns' at that time. */
+    uint64_t last_poll;
     uint64_t dry_at;            /* When the device last had nothing left. */
     uint64_t n_since_dry;       /* Packets taken from it since. */
     bool calm;                  /* Nothing waited after the last poll. */

@@ -12,10 +12,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "openvswitch/meta-flow.h"
 #include "openvswitch/types.h"
 
 struct backlog_port;
 struct backlog_rxq;
+struct classifier;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 struct dp_netdev_rxq;
@@ -23,6 +25,7 @@ struct dp_packet;
 struct dp_packet_batch;
 struct ds;
 struct group_dpif;
+struct minimask;
 struct netdev;
 struct netdev_custom_stats;
 struct netdev_rxq;
@@ -36,7 +39,13 @@ struct smap;
 void spillway_print_version(void);
 void spillway_unixctl_register(void);
 void spillway_config_update(const struct smap *other_config);
-bool spillway_config_wants_ipv6_prefixes(void);
+
+/* From the bridge and the classifier, in any thread. */
+bool spillway_prefix_is_tracking(void);
+bool spillway_prefix_only_adds(const struct classifier *,
+                               const enum mf_field_id[], size_t n);
+unsigned int spillway_prefix_len(const struct minimask *,
+                                 const struct mf_field *);
 
 /* From dpif-netdev, in the main thread. */
 void spillway_run(void);

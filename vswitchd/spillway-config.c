@@ -13,6 +13,7 @@
 #include "openvswitch/vlog.h"
 #include "smap.h"
 #include "spillway-hooks.h"
+#include "spillway-prefix.h"
 #include "spillway-select.h"
 #include "util.h"
 
@@ -170,6 +171,7 @@ spillway_config_update(const struct smap *other_config)
         }
     }
     spillway_select_configure(config.hash, config.hash_seed, config.resilient);
+    spillway_prefix_set_tracking(config.ecmp_mode != ECMP_OFF);
 }
 
 const struct spillway_config *
@@ -194,15 +196,6 @@ spillway_config_backlog_enable(const struct smap *other_config,
 
     return get_value(&key, smap_get(other_config, key.name), interface,
                      last_bad);
-}
-
-/* Returns true if OpenFlow tables that have no 'prefixes' of their own should
- * track IPv6 destinations.  Otherwise each destination needs its own megaflow,
- * and no cache can keep up. */
-bool
-spillway_config_wants_ipv6_prefixes(void)
-{
-    return config.ecmp_mode != ECMP_OFF;
 }
 
 void

@@ -99,7 +99,9 @@ def flow_of(frame):
         return frame
     # It also reorders a flow whose packets match different megaflows.
     syn = bytes([ip[l4 + 13] & 2]) if tcp else b""
-    return frame[:l3] + header + ip[l4:l4 + 4] + syn if plain else frame
+    teid = ip[l4 + 12:l4 + 16] if ip[l4 + 2:l4 + 4] == b"\x08\x68" else b""
+    return (frame[:l3] + header + ip[l4:l4 + 4] + syn + teid if plain
+            else frame)
 
 
 def assert_same_output(expected, actual):

@@ -292,3 +292,21 @@ def actions_swapped(box):
         assert rig.output()[port] == frames
     stats = rig.switch.pmd_stats()
     assert stats["ecmp fastpath hits"] > 700, stats
+
+
+def ipv6_masks(box):
+    """Tracking a mask by its leading ones changes no packet's way."""
+    rig = openflow_rig(box, "abc")
+    rig.switch.set_flows("br0", [
+        "priority=4,ipv6,ipv6_dst=2001::1/ffff::ffff,actions=output:a",
+        "priority=3,ipv6,ipv6_dst=2000:1::/fff0:ffff::,actions=output:b",
+        "priority=2,ipv6,ipv6_dst=2001:db8::/32,actions=output:c",
+        "priority=1,ipv6,ipv6_dst=3000::/8,actions=output:c"])
+    hosts = [f"{first}:{second}::{last}" for last in (2, 1, 3)
+             for first in ("3001", "2010", "2001", "200f")
+             for second in ("db8", "1", "0")]
+    output, _ = rig.compare([packets.ip("fd00::2", host, packets.UDP,
+                                        packets.udp(1, 2, bytes(20)))
+                             for host in hosts])
+    assert [len(output[port]) for port in "abc"] == [3, 5, 11]
+    assert rig.switch.appctl("dpctl/dump-flows").count("dst=30") == 1

@@ -105,7 +105,9 @@ def too_big(box):
     for mode in ("off", "on", "on"):
         rig.switch.configure({"ecmp-fastpath": mode})
         rig.generator.play(frames)
-        lengths.append(sorted(map(len, sum(rig.output().values(), []))))
+        lengths.append(sorted(
+            len(frame) for output in rig.output().values() for frame in output
+            if frame[12:14] == b"\x08\x00"))
     assert lengths[0] == lengths[2] and 0 < len(lengths[0]) < len(frames)
     pmd = rig.switch.show("ecmp")["pmds"][0]
     assert pmd["hits"] and pmd["miss_reasons"]["too long"]

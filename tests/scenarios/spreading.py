@@ -225,14 +225,17 @@ def buckets_under_traffic(box, is_resilient):
     assert paths(rig, frames) == edited
 
 
-def nested_groups(box):
+def nested_groups(box, link):
     rig = openflow_rig(box, "a", {**VERIFY, "ecmp-hash": "5-tuple"})
     for number in (2, 3):
         rig.switch.ofctl("add-group", "br0",
                          group({2 * number: 1, 2 * number + 1: 1}, number))
-    rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
-                     "bucket=actions=group:2,bucket=actions=group:3")
-    rig.switch.set_flows("br0", ["actions=group:1"])
+    rig.switch.ofctl("add-group", "br0", "group_id=1,type=select," + ",".join(
+        f"bucket=actions=group:{n}" if link == "bucket"
+        else f"bucket=actions=ct(table={n})" for n in (2, 3)))
+    rig.switch.set_flows("br0", ["ip,actions=group:1", "ipv6,actions=group:1",
+                                 "table=2,actions=group:2",
+                                 "table=3,actions=group:3"])
     share = shares(paths(rig, many_flows(4000)))
     assert len(share) == 4 and all(0.2 < x < 0.3 for x in share.values())
 

@@ -44,7 +44,10 @@ def demo(box):
 
 
 def demo_capture(box):
-    source = next(path for path in captures() if path.suffix == ".pcapng")
+    original = next(path for path in captures() if path.suffix == ".pcapng")
+    source = box.dir / "routable.pcapng"
+    source.write_bytes(original.read_bytes().replace(
+        bytes([127, 0, 0, 1] * 2), bytes([10, 0, 0, 2, 20, 0, 0, 1])))
     output = _run(box, "ovs-spillway-demo", source)
     frames = [frame for port in "ab" for frame in packets.PcapTail(
         box.dir / f"{source.stem}-port-{port}.pcap").read()]

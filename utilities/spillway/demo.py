@@ -100,8 +100,8 @@ def route(capture: Path, output: Path) -> None:
 
     for count, text in (
             (stats["ecmp fastpath hits"], "took the fast path"),
-            (unrouted, "were not routed: not IP unicast, malformed, or out of "
-                       "TTL"),
+            (unrouted, "were not routed: not IP unicast, loopback, malformed, "
+                       "or out of TTL"),
             (loaded["cut"], "were cut short when they were captured"),
             (loaded["skipped"], f"were left out: empty, or over MTU {MTU}")):
         if count > 0:

@@ -21,6 +21,7 @@ CLONE_NEWUSER = 0x10000000
 CLONE_NEWNET = 0x40000000
 PR_SET_PDEATHSIG = 1
 LIBC = ctypes.CDLL(None, use_errno=True)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SEARCH_PATH = os.environ.get("PATH", "") + ":/usr/sbin:/sbin"
 
 
@@ -81,6 +82,21 @@ def _silence_ipv6() -> None:
         Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
 
 
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts signals off until the end of the block."""
+    caught: list[int] = []
+    handlers = {number: signal.signal(number, lambda n, _: caught.append(n))
+                for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
 class Sandbox:
     """A temporary directory and the processes that run in it.
 
@@ -103,14 +119,12 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-        for process in reversed(self._processes):
-            process.kill()
-            process.wait()
-        shutil.rmtree(self.dir)
-        os.sched_setaffinity(0, self._allowed)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+        with _uninterrupted():
+            for process in reversed(self._processes):
+                process.kill()
+                process.wait()
+            shutil.rmtree(self.dir)
+            os.sched_setaffinity(0, self._allowed)
 
     def subdir(self, name: str) -> Path:
         self._n_dirs += 1
@@ -138,13 +152,15 @@ class Sandbox:
         """Runs the program 'name' to its end and returns its output.
 
         Calls 'check' each second, which may raise an error to give up."""
-        with tempfile.TemporaryFile("w+", dir=directory) as source:
+        with (_uninterrupted(),
+              tempfile.TemporaryFile("w+", dir=directory) as source):
             source.write(stdin)
             source.seek(0)
             process = subprocess.Popen(
                 [program(name), *args], text=True, cwd=directory, stdin=source,
                 stdout=subprocess.PIPE, stderr=subprocess.PIPE,
                 env=self._environment(directory))
+            self._processes.append(process)
         try:
             while process.returncode is None:
                 try:
@@ -154,6 +170,7 @@ class Sandbox:
         finally:
             process.kill()
             process.wait()
+            self._processes.remove(process)
         if process.returncode:
             raise Error(f"{name} {' '.join(args)[:200]}: {errors.strip()}")
         return output
@@ -170,14 +187,14 @@ class Sandbox:
                 os.sched_setaffinity(0, self._allowed)
             LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
-        with open(directory / f"{log}.log", "a") as output:
+        with _uninterrupted(), open(directory / f"{log}.log", "a") as output:
             process = subprocess.Popen(
                 argv, text=True, cwd=directory, stderr=output,
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else output,
                 env=self._environment(directory), start_new_session=True,
                 preexec_fn=prepare)
-        self._processes.append(process)
+            self._processes.append(process)
         return process
 
 
@@ -192,7 +209,7 @@ def user_errors(name: str) -> Iterator[None]:
         print(f"\n{name}: interrupted; cleaning up", file=sys.stderr)
         sys.exit(128 + number)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in SIGNALS:
         signal.signal(number, interrupt)
     try:
         yield

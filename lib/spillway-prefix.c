@@ -1,0 +1,71 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Prefix tracking for IPv6 destinations.
+ *
+ * The classifier can use its tries only for masks that are prefixes.  Each OVN
+ * 23.03 router has a flow for reserved multicast addresses whose mask is not
+ * one, fff0:ffff:...:ffff, so every destination gets a megaflow of its own.
+ * But a packet cannot match a flow unless it matches the run of ones that the
+ * mask starts with, so that run can stand for the flow in a trie. */
+
+#include <config.h>
+#include "spillway-prefix.h"
+
+#include "classifier.h"
+#include "flow.h"
+#include "ovs-atomic.h"
+#include "spillway-hooks.h"
+
+static atomic_bool tracking;
+
+/* A subtable keeps the length that it was given, so this may change at any
+ * time. */
+void
+spillway_prefix_set_tracking(bool enable)
+{
+    atomic_store_relaxed(&tracking, enable);
+}
+
+/* Returns true if OpenFlow tables that have no 'prefixes' of their own should
+ * track IPv6 destinations. */
+bool
+spillway_prefix_is_tracking(void)
+{
+    bool enabled;
+
+    atomic_read_relaxed(&tracking, &enabled);
+    return enabled;
+}
+
+/* Returns true if giving 'cls' the 'n' prefix 'fields' adds tries and changes
+ * none.  That does not wait for RCU, so it can be done under a mutex. */
+bool
+spillway_prefix_only_adds(const struct classifier *cls,
+                          const enum mf_field_id fields[], size_t n)
+{
+    for (size_t i = 0; i < cls->n_tries && i < n; i++) {
+        if (ovsrcu_get(struct mf_field *, &cls->tries[i].field)
+            != mf_from_id(fields[i])) {
+            return false;
+        }
+    }
+    return n > cls->n_tries;
+}
+
+/* Returns the prefix length under which to track 'field' for rules with
+ * 'mask', which is not a prefix, or 0 to leave them out. */
+unsigned int
+spillway_prefix_len(const struct minimask *mask, const struct mf_field *field)
+{
+    unsigned int length = 0;
+
+    if (field->id == MFF_IPV6_DST && spillway_prefix_is_tracking()) {
+        for (unsigned int i = 0; i < 4 && length == 32 * i; i++) {
+            ovs_be32 word = minimask_get_be32(mask, field->flow_be32ofs + i);
+
+            length += clz32(~ntohl(word));
+        }
+    }
+    return length;
+}
