@@ -14,7 +14,7 @@ all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
 	+@$(OVS_MAKE) spillway-programs
 	@for program in vswitchd/ovs-vswitchd ovsdb/ovsdb-server ovsdb/ovsdb-tool \
 	    utilities/ovs-appctl utilities/ovs-ofctl utilities/ovs-vsctl \
-	    spillway/ovs-spillway-gen; do \
+	    spillway/ovs-spillway spillway/ovs-spillway-gen; do \
 	    ln -sf ../ovs/$$program $(B)/bin/ || exit; \
 	done
 	@for module in bench demo; do \
@@ -58,6 +58,7 @@ $(B)/ovs/GNUmakefile: $(B)/ovs/Makefile $(B)/patched Makefile
 	@printf '%s\n' 'SPILLWAY = $(abs_srcdir)' \
 	    'SPILLWAY_VERSION = $(VERSION)' 'SPILLWAY_WERROR = $(WERROR)' \
 	    'SPILLWAY_PCAP_LIBS = $(PCAP_LIBS)' \
+	    'SPILLWAY_TOOL_LIBS = $(CURSES_LIBS) $(HTTPD_LIBS)' \
 	    'include $$(SPILLWAY)/build-aux/spillway.mk' > $@
 
 # Tells the demo, the benchmark and the tests where other programs are.

@@ -51,6 +51,10 @@ PKG_CHECK_MODULES([DPDK], [libdpdk], [],
   [SPILLWAY_MISSING([DPDK], [libdpdk-dev])])
 PKG_CHECK_MODULES([PCAP], [libpcap], [],
   [SPILLWAY_MISSING([libpcap], [libpcap-dev])])
+PKG_CHECK_MODULES([CURSES], [ncurses], [],
+  [SPILLWAY_MISSING([ncurses], [libncurses-dev])])
+PKG_CHECK_MODULES([HTTPD], [libmicrohttpd >= 0.9.73], [],
+  [SPILLWAY_MISSING([libmicrohttpd], [libmicrohttpd-dev])])
 PKG_CHECK_EXISTS([numa], [], [SPILLWAY_MISSING([libnuma], [libnuma-dev])])
 PKG_CHECK_EXISTS([openssl], [], [SPILLWAY_MISSING([OpenSSL], [libssl-dev])])
 PKG_CHECK_EXISTS([libcap-ng], [],

@@ -6,4 +6,6 @@ copyright = "2026 The Spillway Authors"
 highlight_language = "none"
 man_pages = [("reference", "spillway",
               "keys, commands and counters that Spillway adds to ovs-vswitchd",
-              [], 7)]
+              [], 7),
+             ("ovs-spillway", "ovs-spillway",
+              "check and watch a switch that runs Spillway", [], 8)]

@@ -6,7 +6,7 @@
 # hash.h, and every file must hash alike.
 #
 # The top-level Makefile sets SPILLWAY (our source directory),
-# SPILLWAY_VERSION, SPILLWAY_WERROR and SPILLWAY_PCAP_LIBS.
+# SPILLWAY_VERSION, SPILLWAY_WERROR, SPILLWAY_PCAP_LIBS and SPILLWAY_TOOL_LIBS.
 
 include Makefile
 
@@ -29,15 +29,17 @@ spillway_library := $(call spillway_objects,lib/*.c vswitchd/*.c)
 lib_libopenvswitch_la_OBJECTS += $(spillway_library)
 lib/libopenvswitch.la: $(spillway_library)
 
-# $(call spillway_program,NAME,PATTERNS,LIBS)
+# $(call spillway_program,NAME,PATTERNS,LIBS,OVS-LIBRARIES)
 define spillway_program
-spillway/$(1): $(call spillway_objects,$(2)) lib/libopenvswitch.la
+spillway/$(1): $(call spillway_objects,$(2)) $(4) lib/libopenvswitch.la
 	@echo "  CCLD     $(1)"
 	@$$(LINK) $$^ $$(LIBS) $$(DPDK_vswitchd_LDFLAGS) $(3)
 spillway-programs: spillway/$(1)
 endef
 $(eval $(call spillway_program,ovs-spillway-gen,utilities/gen/*.c,\
     $(SPILLWAY_PCAP_LIBS)))
+$(eval $(call spillway_program,ovs-spillway,utilities/ovs-spillway/*.c,\
+    $(SPILLWAY_TOOL_LIBS),ovsdb/libovsdb.la))
 
 .PHONY: spillway-headers spillway-programs spillway-flags
 spillway-headers: $(BUILT_SOURCES)

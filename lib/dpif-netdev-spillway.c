@@ -4,6 +4,8 @@
 #include <config.h>
 #include "dpif-netdev-spillway.h"
 
+#include <unistd.h>
+
 #include "dpdk.h"
 #include "dpif-netdev-ecmp-cache.h"
 #include "dpif-netdev.h"
@@ -12,6 +14,7 @@
 #include "openvswitch/vlog.h"
 #include "spillway-compat.h"
 #include "spillway-config.h"
+#include "spillway-placement.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
@@ -31,9 +34,8 @@ spillway_pmds(void)
 
 /* Configuration, in the main thread. */
 
-/* Frees the pools that are no longer in use. */
-void
-spillway_run(void)
+static void
+free_unused_pools(void)
 {
     struct hmapx_node *node;
 
@@ -42,6 +44,13 @@ spillway_run(void)
             hmapx_delete(&old_pools, node);
         }
     }
+}
+
+void
+spillway_run(void)
+{
+    free_unused_pools();
+    placement_run();
 }
 
 static void
@@ -141,11 +150,12 @@ spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = pmd->spillway;
     struct spillway_pmd_settings next = s->next;
 
+    s->generation = placement_get()->generation;
     if (!spillway_pmd_is_outdated(pmd)) {
         return;
     }
 
-    spillway_run();
+    free_unused_pools();
     if (rx_size && rx_size != s->rx_size_asked) {
         allocate_pool(pmd, "pmd-backlog-size", rx_size, &next.rx);
     }
@@ -246,6 +256,9 @@ spillway_pmd_load(struct dp_netdev_pmd_thread *pmd)
 {
     struct spillway_pmd *s = pmd->spillway;
 
+    if (pmd->core_id != NON_PMD_CORE_ID) {
+        atomic_store(&s->tid, gettid());
+    }
     ecmp_reload(&s->ecmp, s->next.ecmp_mode, s->steers_by_hash);
     backlog_tx_start(&s->tx, &s->next.tx, &s->tx_netdevs);
     hmapx_clear(&s->tx_netdevs);

@@ -26,6 +26,8 @@ struct spillway_pmd {
     struct backlog_budget rx;
     struct backlog_tx tx;
 
+    atomic_int tid;             /* Set by the PMD once it has tried its pin. */
+
     /* Gathered by the PMD during a reload. */
     struct hmapx tx_netdevs;
     bool steers_by_hash;
@@ -38,6 +40,7 @@ struct spillway_pmd {
     struct ovs_list node;       /* In spillway_pmds(). */
     uint32_t rx_size_asked;     /* 'next' has less if this did not fit. */
     uint32_t tx_size_asked;
+    unsigned int generation;    /* Of the placement that it follows. */
 };
 
 /* The running PMDs of all datapaths, by core.  For the main thread. */

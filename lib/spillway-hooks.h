@@ -18,6 +18,7 @@
 struct backlog_port;
 struct backlog_rxq;
 struct classifier;
+struct dp_netdev;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 struct dp_netdev_rxq;
@@ -31,13 +32,14 @@ struct netdev_custom_stats;
 struct netdev_rxq;
 struct nlattr;
 struct ofputil_bucket;
+struct ovs_numa_dump;
 struct rte_mbuf;
 struct rte_mempool;
 struct smap;
 
 /* From ovs-vswitchd's main thread. */
 void spillway_print_version(void);
-void spillway_unixctl_register(void);
+void spillway_init(void);
 void spillway_config_update(const struct smap *other_config);
 
 /* From the bridge and the classifier, in any thread. */
@@ -58,6 +60,10 @@ void spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *,
                                struct ds *);
 void spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *);
 uint64_t spillway_pmd_n_lookups(const struct dp_netdev_pmd_thread *);
+bool spillway_placement_is_outdated(const struct dp_netdev *);
+void spillway_placement_begin(void);
+void spillway_placement_add_port(const struct netdev *);
+struct ovs_numa_dump *spillway_placement_choose(void);
 void backlog_port_reconfigure(struct backlog_port **, struct netdev *);
 void backlog_port_set_config(struct backlog_port *, const struct smap *);
 void backlog_port_destroy(struct backlog_port *);

@@ -19,6 +19,7 @@ struct spillway_config {
     uint32_t hash;              /* An 'enum select_hash'. */
     uint32_t hash_seed;
     uint32_t resilient;         /* Boolean. */
+    uint32_t n_auto_pmds;
 };
 
 const struct spillway_config *spillway_config(void);

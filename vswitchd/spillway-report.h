@@ -18,6 +18,14 @@ struct dp_netdev_pmd_thread;
 struct ds;
 struct ecmp;
 
+void spillway_unixctl_register(void);
+
+struct json *cpu_report(void);
+void cpu_report_format(const struct json *, struct ds *);
+
+struct json *stats_report(void);
+void stats_report_format(const struct json *, struct ds *);
+
 struct json *backlog_report(void);
 void backlog_report_format(const struct json *, struct ds *);
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "openvswitch/dynamic-string.h"
-#include "spillway-hooks.h"
 #include "spillway-report.h"
 #include "unixctl.h"
 #include "util.h"
@@ -61,14 +60,21 @@ reply(struct unixctl_conn *conn, struct json *report, bool json,
     json_destroy(report);
 }
 
+/* A command whose only option is --json. */
+struct command {
+    const char *name;
+    struct json *(*report)(void);
+    void (*format)(const struct json *, struct ds *);
+};
+
 static void
-backlog_show(struct unixctl_conn *conn, int argc, const char *argv[],
-             void *aux OVS_UNUSED)
+show(struct unixctl_conn *conn, int argc, const char *argv[], void *command_)
 {
+    const struct command *command = command_;
     bool json;
 
     if (parse_options(conn, argc, argv, &json, NULL)) {
-        reply(conn, backlog_report(), json, backlog_report_format);
+        reply(conn, command->report(), json, command->format);
     }
 }
 
@@ -87,8 +93,16 @@ ecmp_show(struct unixctl_conn *conn, int argc, const char *argv[],
 void
 spillway_unixctl_register(void)
 {
-    unixctl_command_register("spillway/backlog-show", "[--json]", 0, 1,
-                             backlog_show, NULL);
+    static struct command commands[] = {
+        { "spillway/backlog-show", backlog_report, backlog_report_format },
+        { "spillway/cpu-show", cpu_report, cpu_report_format },
+        { "spillway/stats-show", stats_report, stats_report_format },
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        unixctl_command_register(commands[i].name, "[--json]", 0, 1, show,
+                                 &commands[i]);
+    }
     unixctl_command_register("spillway/ecmp-show", "[--json] [--max-chains=N]",
                              0, 2, ecmp_show, NULL);
 }

@@ -5,6 +5,7 @@
 import collections
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,6 +20,9 @@ VERIFY = {"ecmp-fastpath": "verify"}
 
 # These make a switch start and settle sooner, and share a CPU with another.
 QUICK = {"per-port-memory": True, "max-revalidator": 100, "pmd-maxsleep": 100}
+
+# A name that a shell, a terminal or a parser could act on.
+HOSTILE = "a\"b'c $(false)\\d\x1b[2J\x7f\x9b\n\u00e9"
 
 _switches = []
 
@@ -215,6 +219,20 @@ def gateway_rig(box, networks, config=None, two_way=False, **options):
     gateway.finish()
     return Rig(switch, Generator(box, devices).connect(), recorders,
                ["br-int", "br-in", "br-a", "br-b"], gateway)
+
+
+def tool(box, *args, status=0):
+    """Runs ovs-spillway, whose default sockets and files are in 'box'."""
+    result = subprocess.run([sandbox.program("ovs-spillway"), *args],
+                            env=box.environment(box.dir), capture_output=True,
+                            stdin=subprocess.DEVNULL, encoding="utf-8")
+    assert status in (None, result.returncode), result
+    assert not re.search("Sanitizer|runtime error", result.stderr), result
+    return result
+
+
+def assert_plain_text(text):
+    assert text and not re.search("[\0-\t\v-\x1f\x7f-\x9f]", text), repr(text)
 
 
 def wait_until(what, condition):

@@ -68,7 +68,8 @@ def bad_values(box):
              "ecmp-fastpath": ("yes", "verify"),
              "ecmp-hash": ("5tuple", "5-tuple"),
              "ecmp-hash-seed": ("4294967296", "4294967295"),
-             "ecmp-resilient": ("on", "true")}
+             "ecmp-resilient": ("on", "true"),
+             "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():
         switch.configure({key: value})
     switch.vsctl("set", "Interface", "in", "other_config:backlog-enable=no")

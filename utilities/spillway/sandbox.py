@@ -33,8 +33,9 @@ def program(name: str) -> str:
     """Returns the path of something that the build made or found."""
     directory = Path(os.environ["SPILLWAY_BIN"])
     found = json.loads((directory / "paths.json").read_text())
-    if name in ("ovn-nbctl", "ovn-sbctl"):
-        path = shutil.which(name, path=os.path.dirname(found["ovn-northd"]))
+    if name in ("ovn-nbctl", "ovn-sbctl", "promtool"):
+        path = shutil.which(name, path=os.path.dirname(found["ovn-northd"])
+                            + f":{SEARCH_PATH}")
     elif name in found:
         path = found[name]
     else:
@@ -103,9 +104,9 @@ class Sandbox:
     'pmd_cpu' is for the thread that forwards, and 'cpu' for all else."""
 
     def __init__(self, hugepages: bool = False) -> None:
-        self._allowed = sorted(os.sched_getaffinity(0))
-        self.cpu = self._allowed[0]
-        self.pmd_cpu = self._allowed[min(1, len(self._allowed) - 1)]
+        self.allowed = sorted(os.sched_getaffinity(0))
+        self.cpu = self.allowed[0]
+        self.pmd_cpu = self.allowed[min(1, len(self.allowed) - 1)]
         self.hugepages = hugepages
         # Socket names are short, so the directory's must be too.
         base = tempfile.gettempdir()
@@ -124,7 +125,7 @@ class Sandbox:
                 process.kill()
                 process.wait()
             shutil.rmtree(self.dir)
-            os.sched_setaffinity(0, self._allowed)
+            os.sched_setaffinity(0, self.allowed)
 
     def subdir(self, name: str) -> Path:
         self._n_dirs += 1
@@ -139,7 +140,7 @@ class Sandbox:
         return ["--no-huge", "--legacy-mem", "--no-shconf",
                 "-m", str(megabytes)]
 
-    def _environment(self, directory: Path) -> dict[str, str]:
+    def environment(self, directory: Path) -> dict[str, str]:
         names = [f"{project}_{kind}DIR" for project in ("OVS", "OVN")
                  for kind in ("RUN", "LOG", "DB", "SYSCONF")]
         inherited = {name: value for name, value in os.environ.items()
@@ -159,7 +160,7 @@ class Sandbox:
             process = subprocess.Popen(
                 [program(name), *args], text=True, cwd=directory, stdin=source,
                 stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                env=self._environment(directory))
+                env=self.environment(directory))
             self._processes.append(process)
         try:
             while process.returncode is None:
@@ -184,7 +185,7 @@ class Sandbox:
                 _unshare(CLONE_NEWNET)
                 _silence_ipv6()
             if all_cpus:
-                os.sched_setaffinity(0, self._allowed)
+                os.sched_setaffinity(0, self.allowed)
             LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
         with _uninterrupted(), open(directory / f"{log}.log", "a") as output:
@@ -192,7 +193,7 @@ class Sandbox:
                 argv, text=True, cwd=directory, stderr=output,
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else output,
-                env=self._environment(directory), start_new_session=True,
+                env=self.environment(directory), start_new_session=True,
                 preexec_fn=prepare)
             self._processes.append(process)
         return process

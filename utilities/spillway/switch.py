@@ -6,7 +6,7 @@ import json
 import re
 import struct
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from . import packets, rpc
 from .sandbox import Error, Sandbox, log_tail, program, wait_until
@@ -33,10 +33,12 @@ class Switch:
 
     def __init__(self, sandbox: Sandbox, binary: str | None = None,
                  config: Config | None = None, *, dpdk: bool = True,
-                 own_network: bool = True, megabytes: int = 1200) -> None:
+                 own_network: bool = True, megabytes: int = 1200,
+                 args: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
         self.dir = sandbox.subdir("ovs")
         self._binary = binary or program("ovs-vswitchd")
+        self._args = args
         self._own_network = own_network
         self._n_devices = 0
         self._config_keys: set[str] = set()
@@ -55,7 +57,7 @@ class Switch:
     def start(self) -> None:
         self.process = self.sandbox.start(
             self.dir, [self._binary, f"unix:{self.database}", "-vsyslog:off",
-                       "-vconsole:info", "--disable-system",
+                       "-vconsole:info", "--disable-system", *self._args,
                        f"--unixctl={self.dir}/vswitchd.ctl"],
             log="vswitchd", own_network=self._own_network, all_cpus=True)
 
@@ -134,7 +136,7 @@ class Switch:
         return ["type=dpdk", f"options:dpdk-devargs={json.dumps(text)}"]
 
     def add_port(self, bridge: str, name: str, *settings: str) -> None:
-        self.vsctl("add-port", bridge, json.dumps(name)[1:-1], "--", "set",
+        self.vsctl("add-port", bridge, name, "--", "set",
                    "Interface", name, *settings)
         error = self.vsctl("get", "Interface", name, "error").strip()
         if error != "[]":

@@ -23,6 +23,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "zero-loss": latency.zero_loss,
     "backlog-cost": throughput.backlog_cost,
     "hashes": throughput.hashes,
+    "polling": throughput.polling,
     "overload": overload.overload,
     "keepalive": overload.keepalive,
     "vhost-pause": overload.vhost_pause,

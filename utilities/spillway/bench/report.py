@@ -46,6 +46,8 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for case in ("14.88-into-256", "24-into-1024", "4-into-1024-cold")},
     **{("overload", case, "us p99 in backlog"): ("both", 2000)
        for case in ("150%", "never-dry")},
+    **{("polling", case, "% cost"): ("both", 1)
+       for case in ("ipv4", "1000-routes")},
     ("keepalive", "keepalive", "flaps"): ("both", 0),
     ("vhost-pause", "vhost-pause", "% lost"): ("both-tx", 0),
     ("verify", "verify", "differences"): ("verify", 0),

@@ -7,8 +7,9 @@ import time
 from dataclasses import replace
 from typing import Iterator
 
-from .arena import Options, Sample, Series, arena
-from .forwarders import Forwarder, Scenario
+from .arena import CONTENDERS as CONTENDER_CONFIGS
+from .arena import Arena, Options, Sample, Series, arena
+from .forwarders import Forwarder, Ovs, Scenario
 
 CASES = {
     "ipv4": Scenario(),
@@ -95,6 +96,41 @@ def backlog_cost(options: Options) -> Iterator[Series]:
                            ("generator", Scenario(slots=1024))):
         if options.wants(case):
             yield from _run(options, case, scenario, ("fastpath", "both"), 21)
+
+
+def polling(options: Options) -> Iterator[Series]:
+    """what a look at the metrics each second takes from the rate"""
+    for case in ("ipv4", "1000-routes"):
+        if options.wants(case):
+            with arena(options) as a:
+                a.enter_routers(("both",), CASES[case])
+                yield _poll(a, case)
+
+
+def _poll(a: Arena, case: str) -> Series:
+    """A poll is too brief to show in a second's packets.  So this compares
+    short windows with and without one, and spreads the loss over a second."""
+    forwarder = a.forwarders["spillway"]
+    assert isinstance(forwarder, Ovs)
+    switch = forwarder.switch
+    forwarder.resume(CONTENDER_CONFIGS["both"][1])
+    forwarder.warm_up()
+
+    def rate(poll: bool) -> tuple[float, float]:
+        before, start = sum(forwarder.sent()), time.monotonic()
+        if poll:
+            a.sandbox.run(switch.dir, "ovs-spillway", "metrics",
+                          f"--target={switch.dir}/vswitchd.ctl")
+        time.sleep(max(start + 0.1 - time.monotonic(), 0))
+        after, seconds = sum(forwarder.sent()), time.monotonic() - start
+        return (after - before) / seconds, seconds
+
+    costs = []
+    for _ in range(a.options.rounds or 51):
+        (early, _), (polled, seconds), (late, _) = map(rate,
+                                                       (False, True, False))
+        costs.append(100 * (1 - 2 * polled / (early + late)) * seconds)
+    return Series(case, "% cost", {"both": costs})
 
 
 def hashes(options: Options) -> Iterator[Series]:

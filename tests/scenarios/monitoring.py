@@ -1,0 +1,408 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""ovs-spillway top and metrics."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+from spillway import ovn, packets, sandbox
+from spillway.generator import Generator
+from spillway.switch import NULL_PORT
+
+from .common import (BACKLOG, HOSTILE, ON, assert_plain_text, bridge, numbered,
+                     slowly, tool, wait_until)
+
+SOURCE = Path(os.environ["SOURCE"]) / "utilities" / "ovs-spillway"
+PLACES = ["before DMA", "no descriptor", "no mbuf", "backlog", "datapath",
+          "transmit"]
+
+
+def _target(switch):
+    return f"--target={switch.dir}/vswitchd.ctl"
+
+
+def _router(box):
+    """Returns a switch that spreads a generator's flows over two ports."""
+    switch = bridge(box, {**BACKLOG, **ON, "pmd-tx-backlog-size": 1024})
+    device = switch.add_memif("br0", "in")
+    for number, name in enumerate(("left", HOSTILE), 10):
+        switch.add_device("br0", name, NULL_PORT, f"ofport_request={number}")
+    switch.ofctl("add-group", "br0", "group_id=1,type=select,"
+                 "bucket=actions=output:10,bucket=actions=output:11")
+    switch.set_flows("br0", ["in_port=in,actions=group:1"])
+    generator = Generator(box, [device]).connect()
+    generator.load(packets.udp_flows(
+        1000, ovn.destinations(["20.0.0.0/24"], 100), [64]))
+    return switch, generator
+
+
+class Terminal:
+    def __init__(self, box, width, height, *args):
+        self._box = box
+        self._socket = box.subdir("tmux") / "socket"
+        self._server = box.start(self._socket.parent, [
+            sandbox.program("tmux"), "-D", "-f/dev/null", "-S", self._socket],
+            log="tmux")
+        wait_until("tmux", self._socket.exists)
+        command = shlex.join([sandbox.program("ovs-spillway"), "top", *args])
+        self.tmux("new-session", "-d", f"-x{width}", f"-y{height}",
+                  f"trap : INT; {command}; echo status $?; stty -a; read line")
+
+    def tmux(self, *args):
+        return self._box.run(self._box.dir, "tmux", "-S", str(self._socket),
+                             *args)
+
+    def wait_for(self, *patterns):
+        screens = [""]
+
+        def shown():
+            screens[0] = self.tmux("capture-pane", "-p")
+            return all(re.search(pattern, screens[0], re.M)
+                       for pattern in patterns)
+        try:
+            wait_until(f"{patterns} on the screen", shown)
+        finally:
+            print(screens[0])
+        return screens[0]
+
+
+def top_live(box):
+    switch, generator = _router(box)
+    generator.start(rate=20000)
+    args = _target(switch), "--interval=0.3"
+    busy = (rf"^{box.pmd_cpu} +\d+ +[\d.]+% +\d{{4,5}} +\d+ +100\.0%$",
+            r"^in +rx 0 .* 131\.1k", r"^left +[45]\d\.\d%",
+            r"^a\"b'c .*\\012\\303\\251 +[45]\d\.\d%",
+            *(f"^{place} " for place in PLACES))
+
+    terminal = Terminal(box, 80, 24, *args)
+    terminal.wait_for(*busy)
+    terminal.tmux("resize-window", "-x132", "-y50")
+    terminal.wait_for(*busy, re.escape(r"$(false)\d\033[2J\177\302\233"))
+    terminal.tmux("resize-window", "-x20", "-y5")
+    terminal.wait_for("^LOSS")
+    terminal.tmux("resize-window", "-x80", "-y24")
+
+    switch.set_flows("br0", ["actions=drop"])
+    terminal.wait_for(r"^datapath +[1-9]\d{3,} .* no: flows say to drop")
+    generator.stop()
+    generator.close()
+
+    assert switch.stop() == 0
+    terminal.wait_for("not running")
+    switch.start()
+    terminal.wait_for("^PMD", "^datapath +0 +0$")
+    terminal.tmux("send-keys", "q")
+    terminal.wait_for("^status 0", " echo ")
+
+    terminal = Terminal(box, 80, 24, *args)
+    terminal.wait_for("^PMD")
+    terminal.tmux("send-keys", "C-c")
+    terminal.wait_for("status 130", " echo ")
+
+
+def _losses(box, switch):
+    view = json.loads(tool(box, "top", "--json", "--interval=0.05",
+                           _target(switch)).stdout)
+    return {(loss["place"], loss["cause"], loss["port"]): loss
+            for loss in view["losses"]}
+
+
+def real_losses(box):
+    """Each kind that virtual ports can have is counted in its place."""
+    switch = bridge(box, {**BACKLOG, "pmd-backlog-size": 4096},
+                    own_network=False)
+    devices = [switch.add_memif("br0", "in", slots=8192),
+               switch.add_memif("br0", "out", slots=64)]
+    switch.add_device("br0", "null", NULL_PORT)
+    generator = Generator(box, devices).connect()
+    generator.load(numbered(100))
+    assert not _losses(box, switch)
+
+    def expect(place, cause, port, cures):
+        switch.wait_idle()
+        loss = wait_until(place, lambda: _losses(box, switch).get(
+            (place, cause, port)))
+        assert loss["backlog_cures"] == cures, loss
+        return loss["packets"]
+
+    def send_at_once(count):
+        switch.process.send_signal(signal.SIGSTOP)
+        generator.send(count=count)
+        switch.process.send_signal(signal.SIGCONT)
+
+    switch.set_flows("br0", ["ip,actions=" + slowly("null")])
+    send_at_once(8000)
+    assert (expect("backlog", "full", "in", True)
+            == 8000 - switch.port_stats()["null"]["tx"])
+
+    switch.set_flows("br0", ["in_port=in,actions=out"])
+    send_at_once(1000)
+    assert (expect("transmit", "ring_full", "out", True)
+            == 1000 - switch.port_stats()["out"]["tx"])
+    switch.configure({"pmd-tx-backlog-size": 4096})
+    send_at_once(1000)
+    assert expect("transmit", "expired", "out", False) > 900
+
+    switch.set_flows("br0", ["actions=drop"])
+    generator.send(count=123, patient=True)
+    wait_until("the count",
+               lambda: expect("datapath", "openflow", None, False) == 123)
+
+    # The kernel's capture ring stands in for a NIC's.
+    box.run(box.dir, "ip", "link", "add", "near", "up", "type", "veth",
+            "peer", "far")
+    box.run(box.dir, "ip", "link", "set", "far", "up")
+    switch.add_device("br0", "nic", "net_pcap{n},iface=near")
+    switch.process.send_signal(signal.SIGSTOP)
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+        for frame in numbered(10, [1000]) * 1000:
+            wire.sendto(frame, ("far", 0))
+    switch.process.send_signal(signal.SIGCONT)
+    assert (expect("no_descriptor", "ring_full", "nic", True)
+            == 10000 - switch.port_stats()["nic"]["rx"])
+
+
+@contextlib.contextmanager
+def _stand_in(box, answer):
+    """Serves answer(command, sample number) as a switch would."""
+    path = box.subdir("stand-in") / "ctl"
+    listener = socket.create_server(str(path), family=socket.AF_UNIX)
+
+    def serve():
+        n = 0
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as client:
+                    request = json.loads(client.recv(4096))
+                    n += "stats" in request["method"]
+                    result = answer(request["method"], n)
+                    client.sendall(json.dumps({
+                        "id": request["id"], "error": None,
+                        "result": json.dumps(result)}).encode())
+    thread = threading.Thread(target=serve)
+    thread.start()
+    try:
+        yield f"--target={path}"
+    finally:
+        listener.shutdown(socket.SHUT_RDWR)
+        thread.join()
+
+
+def large_box(box):
+    """Ten PMDs and 40 queues, with the losses that only a NIC has."""
+    def answer(command, n):
+        return {"spillway/stats-show": {
+            "instance": "one", "uptime_ms": 1000 * n,
+            "pmds": [{"core": core, "numa": 0, "packets": n * 10 ** 7,
+                      "busy_cycles": n * (91 + core),
+                      "idle_cycles": n * (9 - core)} for core in range(10)],
+            "ports": [{"port": f"dpdk{i}", "loss": {
+                "before_dma": n * 1000 * i, "no_mbuf": 5,
+                "no_descriptor": n * 7 * (i in (0, 9))}} for i in range(10)]},
+            "spillway/backlog-show": {"pmds": [
+                {"core": core, "rx": {"size": 131072, "queues": [
+                    {"port": f"dpdk{core}", "queue": i, "peak": core * 10 + i}
+                    for i in range(4)]}} for core in range(10)]},
+            "spillway/ecmp-show": {"mode": "on", "pmds": [
+                {"core": 0, "paths": [
+                    {"action": "output", "port": f"dpdk{i}",
+                     "packets": n * (1 + 2 * i), "pcie_domain": f"000{2 * i}"}
+                    for i in range(2)]}]}}.get(command, {})
+
+    with _stand_in(box, answer) as target:
+        screen = Terminal(box, 80, 24, target, "--interval=0.2").wait_for(
+            r"^before DMA +45000 .* dpdk9 +no: NIC or PCIe",
+            r"^no mbuf +0 +50 .* no: mempool", r"^9 +0 +100\.0% +10\.0M",
+            r"^dpdk9 +rx 3 ", r"\(\d of 10\)$", r"\(\d of 40\)$",
+            r"^dpdk0 +25\.0% .* 0000$", r"^dpdk1 +75\.0% .* 0002$")
+        assert re.findall("^" + "|^".join(PLACES), screen, re.M) == PLACES
+
+    with _stand_in(box, answer) as target:
+        args = "top", target, "--interval=0.01"
+        lines = tool(box, *args, "--once").stdout.splitlines()
+        assert len(lines) > 60 and max(map(len, lines)) <= 80
+
+        # A full ring is no burst if its PMD never rests.
+        losses = json.loads(tool(box, *args, "--json").stdout)["losses"]
+        assert {loss["port"]: loss["backlog_cures"] for loss in losses
+                if loss["place"] == "no_descriptor"} == {"dpdk0": True,
+                                                         "dpdk9": False}
+
+    with _stand_in(box, lambda _, n: {"instance": str(n)}) as target:
+        assert "restarted" in tool(box, "top", "--once", "--interval=0.01",
+                                   target, status=3).stderr
+    with _stand_in(box, lambda *_: {"pmds": [1, {"rx": [], "core": "x"}],
+                                    "ports": {}}) as target:
+        tool(box, "top", "--once", "--interval=0.01", target)
+        _accept(box, tool(box, "metrics", target).stdout)
+
+
+def _accept(box, text):
+    """Returns the samples in 'text', which must satisfy promtool."""
+    assert_plain_text(text)
+    box.run(box.dir, "promtool", "check", "metrics", stdin=text)
+    lines = [line.rsplit(" ", 1) for line in text.splitlines()
+             if not line.startswith("#")]
+    assert len(dict(lines)) == len(lines)
+    return {name: float(value) for name, value in lines}
+
+
+def metrics(box):
+    switch, generator = _router(box)
+    switch.process.send_signal(signal.SIGSTOP)
+    generator.send(count=1000)
+    switch.process.send_signal(signal.SIGCONT)
+    switch.wait_idle()
+
+    text = tool(box, "metrics", _target(switch)).stdout
+    values = _accept(box, text)
+    core = f'core="{box.pmd_cpu}"'
+    queue = f'{core},direction="rx",%sport="in",queue="0"'
+    assert values["spillway_up"] == 1
+    assert values['spillway_port_rx_packets_total{port="in"}'] == 1000
+    assert values['spillway_port_kernel{port="br0"}'] == 1
+    assert values[f"spillway_pmd_packets_total{{{core}}}"] == 1000
+    assert values[f"spillway_fastpath_hits_total{{{core}}}"] == (
+        switch.pmd_stats()["ecmp fastpath hits"])
+    assert 0 < values["spillway_backlog_delay_seconds_bucket{%s}" % (
+        queue % 'le="+Inf",')] == values[
+        "spillway_backlog_delay_seconds_count{%s}" % (queue % "")]
+    assert sum(value for name, value in values.items() if name.startswith(
+        "spillway_port_tx_packets_total")) == 1000
+
+    output = tool(box, "metrics", "--json", _target(switch)).stdout
+    families = json.loads(output)
+    assert sum(len(f["samples"]) for f in families.values()) == len(values)
+    assert {"port": HOSTILE} in [sample["labels"] for sample in families[
+        "spillway_port_kernel"]["samples"]]
+    assert_plain_text(output)
+    for args in (["--once"], ["--json"]):
+        assert_plain_text(tool(box, "top", _target(switch), "--interval=0.01",
+                               *args).stdout)
+    for command in ("backlog", "ecmp", "stats"):
+        assert_plain_text(switch.appctl(f"spillway/{command}-show"))
+
+    manual = (SOURCE / "../../Documentation/ovs-spillway.rst").read_text()
+    assert not [name for name in families
+                if f"``{name.removeprefix('spillway_')}``" not in manual]
+    rules = (SOURCE / "alerts.yml").read_text()
+    assert set(re.findall(r"spillway_\w+", rules)) <= set(families)
+
+
+def listen(box):
+    box.run(box.dir, "ip", "link", "set", "lo", "up")
+    switch = bridge(box)
+    server = box.start(box.subdir("metrics"), [
+        sandbox.program("ovs-spillway"), "metrics", "--listen",
+        _target(switch)], log="metrics", piped=True)
+    assert "http://127.0.0.1:19475/metrics" in server.stdout.readline()
+
+    def get(path="/metrics", method="GET"):
+        client = http.client.HTTPConnection("127.0.0.1", 19475, timeout=30)
+        client.request(method, path)
+        response = client.getresponse()
+        return response.status, response.read().decode()
+
+    # A client that says nothing holds up no other.
+    with socket.create_connection(("127.0.0.1", 19475)):
+        assert _accept(box, get()[1])["spillway_up"] == 1
+    assert get("/")[0] == 404 and get(method="POST")[0] == 405
+    assert "in use" in tool(box, "metrics", "--listen=19475", status=3).stderr
+
+    assert switch.stop() == 0
+    wait_until("the switch to be missed", lambda: "up 0\n" in get()[1])
+    switch.start()
+    wait_until("the switch to be found", lambda: "up 1\n" in get()[1])
+    server.terminate()
+    assert server.wait(30) == -signal.SIGTERM
+
+
+def alerts(box):
+    """Each rule fires on its fault, and not on a healthy switch."""
+    cases = {
+        "Down": {"up": ("0x30", "1x30")},
+        "PacketLoss": {'lost_packets_total{cause="full"}': ("0+900x30",
+                                                            "5x30"),
+                       'lost_packets_total{cause="meter"}': ("0+900x30",) * 2},
+        "Overloaded": {"backlog_overloaded": ("1x30", "0x17 1 0x12")},
+        "PmdSaturated": {"pmd_busy_cycles_total": ("0+99x30", "0+90x30"),
+                         "pmd_idle_cycles_total": ("0+1x30", "0+10x30")},
+        "PmdUnpinned": {"pmd_pinned": ("0x30", "1x30")},
+        "KernelTraffic": {"port_rx_packets_total": ("0+60000x30",) * 2,
+                          "port_tx_packets_total": ("0x30",) * 2,
+                          "port_kernel": ("1x30", "0x30")},
+        "FastPathDiffers": {"fastpath_differences_total": ("1x30", "0x30")}}
+    rules = SOURCE / "alerts.yml"
+    assert re.findall(r"alert: Spillway(\w+)", rules.read_text()) == [*cases]
+    box.run(box.dir, "promtool", "check", "rules", str(rules))
+
+    (box.dir / "tests.yml").write_text(json.dumps({
+        "rule_files": [str(rules)],
+        "tests": [{
+            "interval": "1m",
+            "input_series": [{"series": f"spillway_{metric}",
+                              "values": values[healthy]}
+                             for metric, values in series.items()],
+            "promql_expr_test": [{
+                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                "eval_time": "20m",
+                "exp_samples": [] if healthy else [
+                    {"labels": f'{{alertname="Spillway{name}"}}',
+                     "value": 1}]}],
+        } for name, series in cases.items() for healthy in (0, 1)]}))
+    box.run(box.dir, "promtool", "test", "rules", "tests.yml")
+
+
+def no_switch(box):
+    ours = bridge(box)
+    stock = bridge(box, binary=sandbox.program("stock"))
+    ours.process.send_signal(signal.SIGSTOP)
+    for args, cause in (([], "no pidfile"), (["--target=gone"], "not running"),
+                        ([_target(stock)], "is stock"),
+                        ([_target(ours), "--timeout=0.2"], "did not answer")):
+        assert cause in tool(box, "top", "--once", *args, status=3).stderr
+        result = tool(box, "metrics", *args, status=3)
+        assert cause in result.stderr
+        assert _accept(box, result.stdout) == {"spillway_up": 0}
+    ours.process.send_signal(signal.SIGCONT)
+
+    (box.dir / "ovs-vswitchd.pid").write_text("77\n")
+    (box.dir / "ovs-vswitchd.77.ctl").symlink_to(ours.dir / "vswitchd.ctl")
+    assert "spillway_up 1" in tool(box, "metrics").stdout
+
+
+def usage(box):
+    for args, cause in (([], "command is missing"), (["tpo"], "tpo"),
+                        (["top"], "--once"), (["top", "--listen"], "metrics"),
+                        (["check", "--interval=soon"], "soon"),
+                        (["check", "--sysroot=/absent"], "/absent"),
+                        (["metrics", "--listen", "9000"], '"9000"'),
+                        (["metrics", "--listen=1:99999"], "99999"),
+                        (["--jsno"], "--jsno")):
+        assert cause in tool(box, *args, status=64).stderr, args
+    assert "Spillway" in tool(box, "--version").stdout
+
+    def complete(line):
+        return subprocess.check_output(
+            ["bash", "-c", f". {SOURCE}/completion.bash; COMP_LINE=$0; "
+             'COMP_POINT=${#0}; _ovs_spillway; echo "${COMPREPLY[@]}"',
+             f"ovs-spillway {line}"], text=True, cwd=SOURCE).split()
+
+    assert complete("ch") == ["check"] and complete("top --o") == ["--once"]
+    assert complete("check --db=al") == ["alerts.yml"]
+    options = set(re.findall(r"--\w+", tool(box, "--help").stdout))
+    assert options == {word.rstrip("=") for command in ("check", "top",
+                                                        "metrics")
+                       for word in complete(f"{command} --")}
+    manual = (SOURCE / "../../Documentation/ovs-spillway.rst").read_text()
+    assert options <= set(re.findall(r"--\w+", manual))

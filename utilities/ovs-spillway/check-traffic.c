@@ -1,0 +1,126 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Data that crosses the kernel.  The main thread polls such ports, one system
+ * call at a time, and a PMD that sends to one makes a system call too. */
+
+#include <config.h>
+#include "check.h"
+
+#include <stdlib.h>
+
+#include "client.h"
+#include "member.h"
+#include "options.h"
+#include "spillway-sysfs.h"
+#include "util.h"
+
+/* Health probes, ARP and routing protocols stay far below these. */
+#define DATA_PACKETS_PER_SECOND 500
+#define DATA_BYTES_PER_SECOND 500000
+
+static const char *
+traffic_fix(struct check *c, const struct iface *iface)
+{
+    const char *name = check_word(c, iface->name);
+    char *device = sysfs_link_name("/sys/class/net/%s/device", iface->name);
+    const char *fix;
+
+    if (!strcmp(iface->name, iface->bridge)) {
+        fix = check_format(c, "ovs-appctl fdb/add %s PORT VLAN MAC", name);
+    } else if (device) {
+        fix = check_format(c, "ovs-vsctl set Interface %s type=dpdk "
+                           "options:dpdk-devargs=%s", name,
+                           check_word(c, device));
+    } else {
+        fix = check_format(c, "ovs-vsctl set Interface %s "
+                           "type=dpdkvhostuserclient "
+                           "options:vhost-server-path=SOCKET", name);
+    }
+    free(device);
+    return fix;
+}
+
+static const struct json *
+find_port(const struct json *stats, const char *name)
+{
+    const struct json *port;
+
+    FOR_EACH_ELEMENT (port, member(stats, "ports")) {
+        if (!strcmp(member_string(port, "port"), name)) {
+            return port;
+        }
+    }
+    return NULL;
+}
+
+/* A port that is down counts what it is sent as loss. */
+static double
+packets(const struct json *port)
+{
+    return (member_number(port, "rx_packets")
+            + member_number(port, "tx_packets")
+            + member_number(member(port, "loss"), "tx_other"));
+}
+
+static double
+bytes(const struct json *port)
+{
+    return member_number(port, "rx_bytes") + member_number(port, "tx_bytes");
+}
+
+static void
+compare(struct check *c, const struct json *before, const struct json *after)
+{
+    double seconds = MAX(member_number(after, "uptime_ms")
+                         - member_number(before, "uptime_ms"), 1) / 1000;
+    const struct iface *iface;
+
+    SETUP_FOR_EACH_IFACE (iface, &c->setup) {
+        const struct json *old = find_port(before, iface->name);
+        const struct json *new = find_port(after, iface->name);
+        double packet_rate = (packets(new) - packets(old)) / seconds;
+        double byte_rate = (bytes(new) - bytes(old)) / seconds;
+
+        if (old && member_is(new, "kernel", JSON_TRUE)
+            && (packet_rate >= DATA_PACKETS_PER_SECOND
+                || byte_rate >= DATA_BYTES_PER_SECOND)) {
+            finding(c, WARNING, "kernel-traffic", traffic_fix(c, iface),
+                    "port %s goes through the kernel and carries %.0f packets "
+                    "a second (%.1f Mb/s), which is more than health probes.%s",
+                    check_word(c, iface->name), packet_rate, byte_rate * 8e-6,
+                    !strcmp(iface->name, iface->bridge)
+                    ? "  A bridge floods to its own port what it has not "
+                      "learned the way for." : "");
+        }
+    }
+}
+
+void
+check_traffic(struct check *c)
+{
+    static const char command[] = "spillway/stats-show --json";
+    struct switch_error error = { .message = NULL };
+    struct json *before, *after = NULL;
+
+    if (!c->cpu_report) {
+        return;
+    }
+    before = switch_show(c->options, command, &error);
+    if (before) {
+        xnanosleep(c->options->interval_ms * UINT64_C(1000000));
+        after = switch_show(c->options, command, &error);
+    }
+
+    if (after && !strcmp(member_string(before, "instance"),
+                         member_string(after, "instance"))) {
+        compare(c, before, after);
+    } else {
+        finding(c, ERROR, "switch-failing", "ovs-spillway check", "%s during "
+                "the check, so traffic is not checked.",
+                after ? "ovs-vswitchd restarted" : error.message);
+    }
+    json_destroy(before);
+    json_destroy(after);
+    free(error.message);
+}

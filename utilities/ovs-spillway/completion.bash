@@ -1,0 +1,30 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash
+
+_ovs_spillway() {
+    local line=${COMP_LINE:0:COMP_POINT}
+    local word=${line##*[[:space:]]}
+    local words="--help --version --json --target= --timeout="
+
+    case $word in
+    --db=* | --target=* | --sysroot=*)
+        compopt -o filenames 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -f -- "${word##*[=:]}")
+        return
+        ;;
+    esac
+
+    case $line in
+    *" check "*) words+=" --db= --interval= --sysroot=" ;;
+    *" top "*) words+=" --interval= --once" ;;
+    *" metrics "*) words+=" --listen" ;;
+    *) words+=" check top metrics" ;;
+    esac
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
+    if [[ ${COMPREPLY[0]-} == *= ]]; then
+        compopt -o nospace 2>/dev/null
+    fi
+}
+
+complete -F _ovs_spillway ovs-spillway

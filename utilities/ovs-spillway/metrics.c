@@ -1,0 +1,354 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* ovs-spillway metrics.
+ *
+ * Metrics are gathered as JSON, an object with a member for each family, and
+ * Prometheus's text is made from that. */
+
+#include <config.h>
+#include "metrics.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client.h"
+#include "member.h"
+#include "openvswitch/dynamic-string.h"
+#include "options.h"
+#include "sample.h"
+#include "text.h"
+#include "util.h"
+
+/* A family, whose type follows from its name, and the member of a report that
+ * has its value. */
+struct family {
+    const char *name;
+    const char *source;
+    const char *help;
+};
+
+static void
+put_sample(struct json *metrics, const struct family *family,
+           const char *suffix, const struct json *labels, double value)
+{
+    char *name = xasprintf("spillway_%s", family->name);
+    struct json *json = member(metrics, name);
+    struct json *sample;
+
+    if (!json) {
+        json = json_object_create();
+        json_object_put(metrics, name, json);
+        json_object_put_string(json, "help", family->help);
+        json_object_put_string(json, "type",
+                               *suffix ? "histogram"
+                               : string_ends_with(name, "_total") ? "counter"
+                               : "gauge");
+        add_array(json, "samples");
+    }
+    sample = append_object(member(json, "samples"));
+    json_object_put_format(sample, "name", "%s%s", name, suffix);
+    json_object_put(sample, "labels", labels ? json_deep_clone(labels)
+                                             : json_object_create());
+    put_number(sample, "value", value);
+    free(name);
+}
+
+/* Adds a sample to each of the 'n' 'families' that 'source' has a value
+ * for. */
+static void
+put_samples(struct json *metrics, const struct family families[], size_t n,
+            const struct json *labels, const struct json *source)
+{
+    for (size_t i = 0; i < n; i++) {
+        const struct json *value = member(source, families[i].source);
+
+        if (value && value->type != JSON_NULL) {
+            put_sample(metrics, &families[i], "", labels,
+                       value->type == JSON_TRUE ? 1 : as_number(value));
+        }
+    }
+}
+
+/* Makes the member 'name' of 'source' a label, unless it is null. */
+static struct json *
+label(struct json *labels, const struct json *source, const char *name)
+{
+    const struct json *value = member(source, name);
+
+    if (is_number(value)) {
+        json_object_put_format(labels, name, "%.0f", as_number(value));
+    } else if (*as_string(value)) {
+        json_object_put_string(labels, name, as_string(value));
+    }
+    return labels;
+}
+
+/* Adds 'families' for each object in 'array', with the labels 'keys'. */
+static void
+put_array(struct json *metrics, const struct family families[], size_t n,
+          const struct json *array, const char *const keys[])
+{
+    const struct json *source;
+
+    FOR_EACH_ELEMENT (source, array) {
+        struct json *labels = json_object_create();
+
+        for (size_t i = 0; keys[i]; i++) {
+            label(labels, source, keys[i]);
+        }
+        put_samples(metrics, families, n, labels, source);
+        json_destroy(labels);
+    }
+}
+
+static void
+put_stats(struct json *metrics, const struct json *sample)
+{
+    static const struct family pmd[] = {
+        { "pmd_packets_total", "packets", "Packets received." },
+        { "pmd_upcalls_total", "upcalls", "Packets that had no megaflow." },
+        { "pmd_busy_cycles_total", "busy_cycles", "Cycles with packets." },
+        { "pmd_idle_cycles_total", "idle_cycles", "Cycles idle or asleep." },
+    };
+    static const struct family port[] = {
+        { "port_rx_packets_total", "rx_packets", "Packets received." },
+        { "port_rx_bytes_total", "rx_bytes", "Bytes received." },
+        { "port_tx_packets_total", "tx_packets", "Packets sent." },
+        { "port_tx_bytes_total", "tx_bytes", "Bytes sent." },
+        { "port_kernel", "kernel", "1 if the kernel carries its packets." },
+    };
+    static const struct family lost = {
+        "lost_packets_total", "packets", "Packets lost, by place and cause."
+    };
+    static const struct family pinned = {
+        "pmd_pinned", "pinned", "1 if the PMD runs on its own CPU alone."
+    };
+    static const struct family repairs = {
+        "pmd_pin_repairs_total", "repairs", "Pins that failed or were lost."
+    };
+    static const struct family uptime = {
+        .name = "uptime_seconds", .help = "Time since ovs-vswitchd started."
+    };
+    static const char *const by_core[] = { "core", NULL };
+    static const char *const by_port[] = { "port", NULL };
+    static const char *const by_loss[] = { "place", "cause", "port", NULL };
+
+    const struct json *stats = member(sample, "stats");
+    const struct json *cpu = member(sample, "cpu");
+
+    put_sample(metrics, &uptime, "", NULL,
+               member_number(stats, "uptime_ms") / 1000);
+    put_array(metrics, pmd, ARRAY_SIZE(pmd), member(stats, "pmds"), by_core);
+    put_array(metrics, port, ARRAY_SIZE(port), member(stats, "ports"),
+              by_port);
+    put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
+    put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);
+    put_samples(metrics, &repairs, 1, NULL, cpu);
+}
+
+/* The daemon keeps no sum of delays, so the histogram has none. */
+static void
+put_delays(struct json *metrics, const struct json *queue_labels,
+           const struct json *delays)
+{
+    static const struct family family = {
+        .name = "backlog_delay_seconds", .help = "Time that packets waited."
+    };
+    struct json *labels = json_deep_clone(queue_labels);
+    const struct json *bucket;
+    double count = 0;
+
+    FOR_EACH_ELEMENT (bucket, delays) {
+        if (is_number(member(bucket, "below_us"))) {
+            json_object_put_format(labels, "le", "%g",
+                                   member_number(bucket, "below_us") / 1e6);
+        } else {
+            json_object_put_string(labels, "le", "+Inf");
+        }
+        count += member_number(bucket, "packets");
+        put_sample(metrics, &family, "_bucket", labels, count);
+    }
+    put_sample(metrics, &family, "_count", queue_labels, count);
+    json_destroy(labels);
+}
+
+static void
+put_backlog(struct json *metrics, const struct json *pmd,
+            const char *direction)
+{
+    static const struct family size = {
+        "backlog_size_packets", "size", "Packets that the PMD may hold."
+    };
+    static const struct family families[] = {
+        { "backlog_depth_packets", "depth", "Packets held." },
+        { "backlog_peak_packets", "peak", "The most packets ever held." },
+        { "backlog_bursts_total", "bursts", "Bursts absorbed whole." },
+        { "backlog_overloaded", "overloaded", "1 in lasting overload." },
+    };
+    struct json *labels = label(json_object_create(), pmd, "core");
+    const struct json *budget = member(pmd, direction);
+    const struct json *queue;
+
+    json_object_put_string(labels, "direction", direction);
+    put_samples(metrics, &size, 1, labels, budget);
+    if (member_number(budget, "size")) {
+        FOR_EACH_ELEMENT (queue, member(budget, "queues")) {
+            label(label(labels, queue, "port"), queue, "queue");
+            put_samples(metrics, families, ARRAY_SIZE(families), labels,
+                        queue);
+            put_delays(metrics, labels, member(queue, "delays"));
+        }
+    }
+    json_destroy(labels);
+}
+
+static void
+put_fastpath(struct json *metrics, const struct json *pmd)
+{
+    static const struct family families[] = {
+        { "fastpath_hits_total", "hits", "Packets that took the fast path." },
+        { "fastpath_differences_total", "differences",
+          "Hits that verify mode found to differ from the stock path." },
+    };
+    static const struct family misses = {
+        .name = "fastpath_misses_total",
+        .help = "Packets left to the stock path, by reason.",
+    };
+    static const struct family path_packets = {
+        "fastpath_path_packets", "packets",
+        "Packets counted by the megaflows that now end in this path."
+    };
+    struct json *labels = label(json_object_create(), pmd, "core");
+    const struct json *path;
+
+    put_samples(metrics, families, ARRAY_SIZE(families), labels, pmd);
+    FOR_EACH_ELEMENT (path, member(pmd, "paths")) {
+        struct json *own = label(json_deep_clone(labels), path, "action");
+
+        label(label(own, path, "port"), path, "pcie_domain");
+        put_samples(metrics, &path_packets, 1, own, path);
+        json_destroy(own);
+    }
+    if (member_is(pmd, "miss_reasons", JSON_OBJECT)) {
+        const struct shash_node *node;
+
+        SHASH_FOR_EACH (node, json_object(member(pmd, "miss_reasons"))) {
+            json_object_put_string(labels, "reason", node->name);
+            put_sample(metrics, &misses, "", labels, as_number(node->data));
+        }
+    }
+    json_destroy(labels);
+}
+
+/* If the switch cannot be asked, fills in '*error' and returns only
+ * spillway_up.  Otherwise makes 'error->message' null. */
+struct json *
+metrics_collect(const struct options *options, struct switch_error *error)
+{
+    static const struct family up = {
+        .name = "up", .help = "1 if Spillway's ovs-vswitchd answered."
+    };
+    struct json *metrics = json_object_create();
+    const struct json *pmd;
+    struct json *sample;
+
+    error->message = NULL;
+    sample = sample_take(options, error);
+    put_sample(metrics, &up, "", NULL, sample != NULL);
+    if (sample) {
+        put_stats(metrics, sample);
+        FOR_EACH_ELEMENT (pmd, member(member(sample, "backlog"), "pmds")) {
+            put_backlog(metrics, pmd, "rx");
+            put_backlog(metrics, pmd, "tx");
+        }
+        FOR_EACH_ELEMENT (pmd, member(member(sample, "ecmp"), "pmds")) {
+            if (is_number(member(pmd, "core"))) {
+                put_fastpath(metrics, pmd);
+            }
+        }
+        json_destroy(sample);
+    }
+    return metrics;
+}
+
+/* The format has escapes for only three characters.  Other control characters
+ * become octal text, as does a backslash, so that names stay distinct. */
+static void
+format_label_value(const char *value, struct ds *ds)
+{
+    for (const unsigned char *c = (const unsigned char *) value; *c; c++) {
+        if (*c == '"') {
+            ds_put_cstr(ds, "\\\"");
+        } else if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) {
+            ds_put_format(ds, "\\\\302\\\\%03o", *++c);
+        } else if (*c < 0x20 || *c == 0x7f || *c == '\\') {
+            ds_put_format(ds, "\\\\%03o", *c);
+        } else {
+            ds_put_char(ds, *c);
+        }
+    }
+}
+
+static void
+format_sample(const struct json *sample, struct ds *ds)
+{
+    const struct shash *labels = json_object(member(sample, "labels"));
+    const struct shash_node **nodes = shash_sort(labels);
+
+    ds_put_cstr(ds, member_string(sample, "name"));
+    for (size_t i = 0; i < shash_count(labels); i++) {
+        ds_put_format(ds, "%c%s=\"", i ? ',' : '{', nodes[i]->name);
+        format_label_value(as_string(nodes[i]->data), ds);
+        ds_put_char(ds, '"');
+    }
+    ds_put_cstr(ds, shash_count(labels) ? "} " : " ");
+    json_to_ds(member(sample, "value"), 0, ds);
+    ds_put_char(ds, '\n');
+    free(nodes);
+}
+
+char *
+metrics_to_text(const struct json *metrics)
+{
+    const struct shash_node **nodes = shash_sort(json_object(metrics));
+    struct ds ds = DS_EMPTY_INITIALIZER;
+
+    for (size_t i = 0; i < shash_count(json_object(metrics)); i++) {
+        const struct json *family = nodes[i]->data;
+        const struct json *sample;
+
+        ds_put_format(&ds, "# HELP %s %s\n# TYPE %s %s\n",
+                      nodes[i]->name, member_string(family, "help"),
+                      nodes[i]->name, member_string(family, "type"));
+        FOR_EACH_ELEMENT (sample, member(family, "samples")) {
+            format_sample(sample, &ds);
+        }
+    }
+    free(nodes);
+    return ds_steal_cstr(&ds);
+}
+
+enum status
+metrics_main(const struct options *options)
+{
+    struct switch_error error;
+    struct json *metrics = metrics_collect(options, &error);
+
+    if (options->json) {
+        text_print_json(metrics);
+    } else {
+        char *text = metrics_to_text(metrics);
+
+        fputs(text, stdout);
+        free(text);
+    }
+    json_destroy(metrics);
+
+    if (error.message) {
+        ovs_error(0, "%s", error.message);
+        free(error.message);
+        return STATUS_UNAVAILABLE;
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,144 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "sample.h"
+
+#include <stdlib.h>
+
+#include "client.h"
+#include "member.h"
+#include "util.h"
+
+const char *const loss_places[N_LOSS_PLACES] = {
+    "before_dma", "no_descriptor", "no_mbuf", "backlog", "datapath",
+    "transmit",
+};
+
+struct losses {
+    struct json *array;
+    struct shash index;         /* The elements of 'array'. */
+};
+
+/* Queues of one port add up. */
+static void
+add_loss(struct losses *losses, const char *place, const char *cause,
+         const char *port, double packets)
+{
+    char *key = xasprintf("%s %s %s", place, cause, port ? port : "");
+    struct json *loss = shash_find_data(&losses->index, key);
+
+    if (!loss) {
+        loss = append_object(losses->array);
+        json_object_put_string(loss, "place", place);
+        json_object_put_string(loss, "cause", cause);
+        json_object_put(loss, "port", port ? json_string_create(port)
+                                           : json_null_create());
+        shash_add(&losses->index, key, loss);
+    }
+    put_number(loss, "packets", member_number(loss, "packets") + packets);
+    free(key);
+}
+
+static void
+add_port_losses(struct losses *losses, const struct json *port)
+{
+    static const struct {
+        const char *counter, *place, *cause;
+    } kinds[] = {
+        { "before_dma", "before_dma", "nic_buffer_full" },
+        { "no_descriptor", "no_descriptor", "ring_full" },
+        { "no_mbuf", "no_mbuf", "mempool_empty" },
+        { "policer", "datapath", "policer" },
+        { "tx_ring_full", "transmit", "ring_full" },
+        { "tx_other", "transmit", "refused" },
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        add_loss(losses, kinds[i].place, kinds[i].cause,
+                 member_string(port, "port"),
+                 member_number(member(port, "loss"), kinds[i].counter));
+    }
+}
+
+static void
+add_backlog_losses(struct losses *losses, const struct json *budget,
+                   const char *place)
+{
+    static const char *const causes[] = {
+        "full", "overload", "expired", "reconfigure",
+    };
+    const struct json *queue;
+
+    FOR_EACH_ELEMENT (queue, member(budget, "queues")) {
+        for (size_t i = 0; i < ARRAY_SIZE(causes); i++) {
+            add_loss(losses, place, causes[i], member_string(queue, "port"),
+                     member_number(member(queue, "drops"), causes[i]));
+        }
+    }
+}
+
+/* Only coverage/show has the datapath's drops by cause.  It lists the counters
+ * that are not zero, each on a line that ends in "total: N". */
+static void
+add_datapath_losses(struct losses *losses, char *coverage)
+{
+    char *line;
+
+    while ((line = strsep(&coverage, "\n"))) {
+        const char *total = strstr(line, "total: ");
+        char cause[64];
+
+        if (total && (ovs_scan(line, "datapath_drop_%63s", cause)
+                      || ovs_scan(line, "drop_action_%63s", cause))) {
+            add_loss(losses, "datapath",
+                     strcmp(cause, "of_pipeline") ? cause : "openflow", NULL,
+                     strtod(total + strlen("total: "), NULL));
+        }
+    }
+}
+
+/* Returns a sample, or null after filling in '*error'. */
+struct json *
+sample_take(const struct options *options, struct switch_error *error)
+{
+    static const char *const reports[][2] = {
+        { "stats", "spillway/stats-show --json" },
+        { "backlog", "spillway/backlog-show --json" },
+        { "ecmp", "spillway/ecmp-show --json --max-chains=0" },
+        { "cpu", "spillway/cpu-show --json" },
+    };
+    struct json *sample = json_object_create();
+    const struct json *port, *pmd;
+    struct losses losses;
+    char *coverage;
+
+    for (size_t i = 0; i < ARRAY_SIZE(reports); i++) {
+        struct json *report = switch_show(options, reports[i][1], error);
+
+        if (!report) {
+            json_destroy(sample);
+            return NULL;
+        }
+        json_object_put(sample, reports[i][0], report);
+    }
+    coverage = switch_ask(options, "coverage/show", error);
+    if (!coverage) {
+        json_destroy(sample);
+        return NULL;
+    }
+
+    losses.array = add_array(sample, "losses");
+    shash_init(&losses.index);
+    FOR_EACH_ELEMENT (port, member(member(sample, "stats"), "ports")) {
+        add_port_losses(&losses, port);
+    }
+    FOR_EACH_ELEMENT (pmd, member(member(sample, "backlog"), "pmds")) {
+        add_backlog_losses(&losses, member(pmd, "rx"), "backlog");
+        add_backlog_losses(&losses, member(pmd, "tx"), "transmit");
+    }
+    add_datapath_losses(&losses, coverage);
+    shash_destroy(&losses.index);
+    free(coverage);
+    return sample;
+}

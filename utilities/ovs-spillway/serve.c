@@ -1,0 +1,176 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* ovs-spillway metrics --listen.
+ *
+ * One thread serves all clients, and they share a sample for a moment, so no
+ * number of them can keep ovs-vswitchd's main thread busy. */
+
+#include <config.h>
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "fatal-signal.h"
+#include "metrics.h"
+#include "openvswitch/dynamic-string.h"
+#include "openvswitch/json.h"
+#include "options.h"
+#include "socket-util.h"
+#include "timeval.h"
+#include "util.h"
+
+#define FRESH_MS 250
+#define MAX_CLIENTS 64
+#define CLIENT_TIMEOUT_S 30
+
+struct server {
+    const struct options *options;
+    char *text;
+    long long int stale_at;
+    char *last_error;
+};
+
+static const char *
+current_text(struct server *server)
+{
+    if (time_msec() >= server->stale_at) {
+        struct switch_error error;
+        struct json *metrics = metrics_collect(server->options, &error);
+
+        if (!nullable_string_is_equal(error.message, server->last_error)) {
+            ovs_error(0, "%s", error.message ? error.message
+                                             : "ovs-vswitchd answers again");
+        }
+        free(server->last_error);
+        server->last_error = error.message;
+
+        free(server->text);
+        server->text = metrics_to_text(metrics);
+        server->stale_at = time_msec() + FRESH_MS;
+        json_destroy(metrics);
+    }
+    return server->text;
+}
+
+static enum MHD_Result
+respond(struct MHD_Connection *connection, unsigned int code, const char *text)
+{
+    struct MHD_Response *response;
+    enum MHD_Result result;
+
+    response = MHD_create_response_from_buffer(
+        strlen(text), CONST_CAST(char *, text), MHD_RESPMEM_MUST_COPY);
+    if (!response) {
+        return MHD_NO;
+    }
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result
+handle(void *server, struct MHD_Connection *connection, const char *url,
+       const char *method, const char *version OVS_UNUSED,
+       const char *upload OVS_UNUSED, size_t *upload_size OVS_UNUSED,
+       void **state OVS_UNUSED)
+{
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+        return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
+    }
+    if (strcmp(url, "/metrics") != 0) {
+        return respond(connection, MHD_HTTP_NOT_FOUND, "See /metrics.\n");
+    }
+    return respond(connection, MHD_HTTP_OK, current_text(server));
+}
+
+/* Parses [IP:]PORT. */
+static bool
+parse_address(const char *text, struct sockaddr_storage *address)
+{
+    const char *colon = strrchr(text, ':');
+    unsigned int port;
+    char *reversed;
+    bool ok;
+
+    if (!str_to_uint(colon ? colon + 1 : text, 10, &port) || port > 65535
+        || colon == text) {
+        return false;
+    }
+    reversed = (colon ? xasprintf("%u:%.*s", port, (int) (colon - text), text)
+                      : xasprintf("%u:127.0.0.1", port));
+    ok = inet_parse_passive(reversed, -1, address, false, NULL);
+    free(reversed);
+    return ok;
+}
+
+/* Returns a socket, or -1 after setting 'errno'.  Fills in any port. */
+static int
+open_listener(struct sockaddr_storage *address)
+{
+    int fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    struct sockaddr *sa = (struct sockaddr *) address;
+    socklen_t length = sizeof *address;
+    int yes = 1;
+
+    if (fd >= 0
+        && (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes)
+            || bind(fd, sa, ss_length(address)) || listen(fd, MAX_CLIENTS)
+            || getsockname(fd, sa, &length))) {
+        int error = errno;
+
+        close(fd);
+        errno = error;
+        return -1;
+    }
+    return fd;
+}
+
+/* Runs until a signal ends it. */
+enum status
+serve_main(const struct options *options)
+{
+    struct server server = { .options = options, .stale_at = LLONG_MIN };
+    struct ds host = DS_EMPTY_INITIALIZER;
+    struct sockaddr_storage address;
+    struct MHD_Daemon *daemon;
+    int fd;
+
+    if (!parse_address(options->listen, &address)) {
+        ovs_error(0, "--listen=%s is not PORT, IP:PORT or [IPV6]:PORT",
+                  options->listen);
+        return STATUS_USAGE;
+    }
+    fd = open_listener(&address);
+    daemon = fd < 0 ? NULL : MHD_start_daemon(
+        MHD_USE_AUTO, 0, NULL, NULL, handle, &server,
+        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CLIENTS,
+        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_TIMEOUT_S, MHD_OPTION_END);
+    if (!daemon) {
+        ovs_error(errno, "cannot listen on %s", options->listen);
+        return STATUS_UNAVAILABLE;
+    }
+
+    fatal_signal_init();
+    ss_format_address(&address, &host);
+    printf("Serving http://%s:%d/metrics\n", ds_cstr(&host),
+           ss_get_port(&address));
+    fflush(stdout);
+    ds_destroy(&host);
+
+    while (MHD_run_wait(daemon, 1000) == MHD_YES) {
+        fatal_signal_run();
+    }
+    ovs_error(errno, "cannot go on serving");
+    MHD_stop_daemon(daemon);
+    free(server.text);
+    free(server.last_error);
+    return STATUS_UNAVAILABLE;
+}

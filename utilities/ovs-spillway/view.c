@@ -1,0 +1,297 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Turns two samples into rates, and says what would cure each loss. */
+
+#include <config.h>
+#include "view.h"
+
+#include <stdlib.h>
+
+#include "member.h"
+#include "sample.h"
+#include "util.h"
+
+/* A PMD that is this busy for a whole interval has no time to catch up. */
+#define SATURATED 0.97
+
+struct interval {
+    const struct json *before, *after;
+    double seconds;
+};
+
+static const struct json *
+pmds_of(const struct json *sample, const char *report)
+{
+    return member(member(sample, report), "pmds");
+}
+
+static bool
+same_member(const struct json *a, const struct json *b, const char *name)
+{
+    const struct json *x = member(a, name), *y = member(b, name);
+
+    return x && y ? json_equal(x, y) : x == y;
+}
+
+static const struct json *
+find_like(const struct json *array, const struct json *like, const char *key)
+{
+    const struct json *json;
+
+    FOR_EACH_ELEMENT (json, array) {
+        if (same_member(json, like, key)) {
+            return json;
+        }
+    }
+    return NULL;
+}
+
+/* A counter that has gone down was cleared meanwhile. */
+static double
+growth(const struct json *before, const struct json *after, const char *name)
+{
+    double old = member_number(before, name);
+    double new = member_number(after, name);
+
+    return new >= old ? new - old : new;
+}
+
+static void
+put_fraction(struct json *json, const char *name, double part, double rest)
+{
+    json_object_put(json, name, part + rest > 0
+                                ? json_real_create(part / (part + rest))
+                                : json_null_create());
+}
+
+static void
+add_pmds(const struct interval *in, struct json *array)
+{
+    const struct json *new;
+
+    FOR_EACH_ELEMENT (new, pmds_of(in->after, "stats")) {
+        struct json *pmd = append_object(array);
+        const struct json *old, *old_ecmp, *ecmp;
+
+        old = find_like(pmds_of(in->before, "stats"), new, "core");
+        old_ecmp = find_like(pmds_of(in->before, "ecmp"), new, "core");
+        ecmp = find_like(pmds_of(in->after, "ecmp"), new, "core");
+
+        copy_member(pmd, new, "core");
+        copy_member(pmd, new, "numa");
+        put_fraction(pmd, "load", growth(old, new, "busy_cycles"),
+                     growth(old, new, "idle_cycles"));
+        put_number(pmd, "packets_per_second",
+                   growth(old, new, "packets") / in->seconds);
+        put_number(pmd, "upcalls_per_second",
+                   growth(old, new, "upcalls") / in->seconds);
+        put_fraction(pmd, "hit_rate", growth(old_ecmp, ecmp, "hits"),
+                     growth(old_ecmp, ecmp, "misses"));
+    }
+}
+
+static void
+add_queues(const struct json *pmd, const char *direction, struct json *array)
+{
+    const struct json *budget = member(pmd, direction);
+    const struct json *source;
+
+    FOR_EACH_ELEMENT (source, member(budget, "queues")) {
+        struct json *queue = append_object(array);
+
+        json_object_put_string(queue, "direction", direction);
+        copy_member(queue, pmd, "core");
+        copy_member(queue, budget, "size");
+        copy_member(queue, source, "port");
+        copy_member(queue, source, "queue");
+        copy_member(queue, source, "depth");
+        copy_member(queue, source, "peak");
+        copy_member(queue, source, "bursts");
+        copy_member(queue, source, "enabled");
+        copy_member(queue, source, "overloaded");
+    }
+}
+
+static struct json *
+find_path(const struct json *paths, const struct json *like)
+{
+    struct json *path;
+
+    FOR_EACH_ELEMENT (path, paths) {
+        if (same_member(path, like, "port")
+            && same_member(path, like, "action")) {
+            return path;
+        }
+    }
+    return NULL;
+}
+
+/* A path's count is that of its megaflows, so it falls when one expires. */
+static void
+add_paths(const struct interval *in, struct json *array)
+{
+    const struct json *pmd, *new;
+    struct json *path;
+    double total = 0;
+
+    FOR_EACH_ELEMENT (pmd, pmds_of(in->after, "ecmp")) {
+        const struct json *old_pmd;
+
+        old_pmd = find_like(pmds_of(in->before, "ecmp"), pmd, "core");
+        FOR_EACH_ELEMENT (new, member(pmd, "paths")) {
+            const struct json *old = find_path(member(old_pmd, "paths"), new);
+            double rate = (member_number(new, "packets")
+                           - member_number(old, "packets")) / in->seconds;
+
+            path = find_path(array, new);
+            if (!path) {
+                path = append_object(array);
+                copy_member(path, new, "action");
+                copy_member(path, new, "port");
+                copy_member(path, new, "pcie_domain");
+            }
+            rate = MAX(rate, 0);
+            total += rate;
+            put_number(path, "packets_per_second",
+                       member_number(path, "packets_per_second") + rate);
+        }
+    }
+    FOR_EACH_ELEMENT (path, array) {
+        double rate = member_number(path, "packets_per_second");
+
+        put_fraction(path, "share", rate, total - rate);
+    }
+}
+
+/* Returns true if a PMD that polls 'port' cannot keep up at all. */
+static bool
+is_overloaded(const struct json *view, const char *port)
+{
+    const struct json *queue;
+
+    FOR_EACH_ELEMENT (queue, member(view, "queues")) {
+        const struct json *pmd = find_like(member(view, "pmds"), queue,
+                                           "core");
+
+        if (!strcmp(member_string(queue, "port"), port)
+            && !strcmp(member_string(queue, "direction"), "rx")
+            && (member_is(queue, "overloaded", JSON_TRUE)
+                || member_number(pmd, "load") >= SATURATED)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void
+put_advice(const struct json *view, struct json *loss)
+{
+    static const struct advice {
+        const char *place;
+        const char *cause;      /* Null for any. */
+        bool cures;
+        const char *text;
+    } table[] = {
+        { "before_dma", NULL, false, "NIC or PCIe limit" },
+        { "no_descriptor", NULL, true, "raise pmd-backlog-size" },
+        { "no_mbuf", NULL, false, "mempool too small" },
+        { "backlog", "full", true, "raise pmd-backlog-size" },
+        { "backlog", "reconfigure", false, "the port changed" },
+        { "backlog", NULL, false, "overload; add PMDs" },
+        { "datapath", "openflow", false, "flows say to drop" },
+        { "datapath", NULL, false, NULL },
+        { "transmit", "ring_full", true, "set pmd-tx-backlog-size" },
+        { "transmit", "full", true, "raise pmd-tx-backlog-size" },
+        { "transmit", "expired", false, "the consumer is too slow" },
+        { "transmit", "reconfigure", false, "the port changed" },
+        { "transmit", NULL, false, "port down, MTU or QoS" },
+    };
+    static const struct advice overload = {
+        .cures = false, .text = "overload; add PMDs",
+    };
+    const char *place = member_string(loss, "place");
+    const char *cause = member_string(loss, "cause");
+    const struct advice *advice = table;
+
+    while (strcmp(advice->place, place) != 0
+           || (advice->cause && strcmp(advice->cause, cause) != 0)) {
+        advice++;
+    }
+    if (advice->cures && strcmp(place, "transmit") != 0
+        && member_number(loss, "per_second") > 0
+        && is_overloaded(view, member_string(loss, "port"))) {
+        advice = &overload;
+    }
+    json_object_put(loss, "backlog_cures", json_boolean_create(advice->cures));
+    json_object_put_string(loss, "advice",
+                           advice->text ? advice->text : cause);
+}
+
+static char *
+loss_key(const struct json *loss)
+{
+    return xasprintf("%s %s %s", member_string(loss, "place"),
+                     member_string(loss, "cause"),
+                     member_string(loss, "port"));
+}
+
+static void
+add_losses(const struct interval *in, struct json *view)
+{
+    struct shash earlier = SHASH_INITIALIZER(&earlier);
+    struct json *array = add_array(view, "losses");
+    const struct json *old, *new;
+
+    FOR_EACH_ELEMENT (old, member(in->before, "losses")) {
+        shash_add_nocopy(&earlier, loss_key(old), old);
+    }
+    for (size_t i = 0; i < N_LOSS_PLACES; i++) {
+        FOR_EACH_ELEMENT (new, member(in->after, "losses")) {
+            if (member_number(new, "packets") > 0
+                && !strcmp(member_string(new, "place"), loss_places[i])) {
+                struct json *loss = json_deep_clone(new);
+                char *key = loss_key(new);
+
+                old = shash_find_data(&earlier, key);
+                put_number(loss, "per_second",
+                           growth(old, new, "packets") / in->seconds);
+                put_advice(view, loss);
+                json_array_add(array, loss);
+                free(key);
+            }
+        }
+    }
+    shash_destroy(&earlier);
+}
+
+/* Returns null if the samples are from different runs of the daemon. */
+struct json *
+view_create(const struct json *before, const struct json *after)
+{
+    const struct json *old = member(before, "stats");
+    const struct json *new = member(after, "stats");
+    struct interval in = { before, after, 0 };
+    struct json *view, *queues;
+    const struct json *pmd;
+
+    if (!same_member(old, new, "instance")) {
+        return NULL;
+    }
+    in.seconds = MAX(growth(old, new, "uptime_ms"), 1) / 1000;
+
+    view = json_object_create();
+    put_number(view, "seconds", in.seconds);
+    copy_member(view, new, "uptime_ms");
+    json_object_put_string(view, "fastpath",
+                           member_string(member(after, "ecmp"), "mode"));
+    add_pmds(&in, add_array(view, "pmds"));
+    queues = add_array(view, "queues");
+    FOR_EACH_ELEMENT (pmd, pmds_of(after, "backlog")) {
+        add_queues(pmd, "rx", queues);
+        add_queues(pmd, "tx", queues);
+    }
+    add_paths(&in, add_array(view, "paths"));
+    add_losses(&in, view);
+    return view;
+}

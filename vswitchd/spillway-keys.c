@@ -1,0 +1,95 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "spillway-keys.h"
+
+#include <strings.h>
+
+#include "dpif-netdev-ecmp.h"
+#include "openvswitch/dynamic-string.h"
+#include "spillway-select.h"
+#include "util.h"
+
+#define MAX_BACKLOG_SIZE (1u << 24)
+
+static const char *const booleans[] = { "false", "true", NULL };
+static const char *const modes[] = {
+    [ECMP_OFF] = "off", [ECMP_ON] = "on", [ECMP_VERIFY] = "verify", NULL
+};
+static const char *const hashes[] = {
+    [SELECT_HASH_STOCK] = "stock", [SELECT_HASH_5TUPLE] = "5-tuple",
+    [SELECT_HASH_TUNNEL] = "tunnel", NULL
+};
+
+const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
+    [KEY_BACKLOG_SIZE] = { "pmd-backlog-size", .max = MAX_BACKLOG_SIZE },
+    [KEY_BACKLOG_TARGET_US] = { "pmd-backlog-target-us",
+                                SPILLWAY_DEFAULT_TARGET_US,
+                                .min = 10, .max = 10 * 1000 * 1000 },
+    [KEY_TX_BACKLOG_SIZE] = { "pmd-tx-backlog-size", .max = MAX_BACKLOG_SIZE },
+    [KEY_ECMP_FASTPATH] = { "ecmp-fastpath", ECMP_OFF, .words = modes },
+    [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
+    [KEY_ECMP_HASH_SEED] = { "ecmp-hash-seed", .max = UINT32_MAX },
+    [KEY_ECMP_RESILIENT] = { "ecmp-resilient", false, .words = booleans },
+    [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
+    [KEY_BACKLOG_ENABLE] = { "backlog-enable", true, .per_interface = true,
+                             .words = booleans },
+};
+
+/* Stores in '*value' the value in 'text', or the default if 'text' is null or
+ * bad.  Returns false if it is bad. */
+bool
+spillway_key_parse(const struct spillway_key *key, const char *text,
+                   uint32_t *value)
+{
+    long long int number;
+
+    *value = key->fallback;
+    if (!text) {
+        return true;
+    }
+
+    if (key->words) {
+        for (uint32_t i = 0; key->words[i]; i++) {
+            if (!strcasecmp(text, key->words[i])) {
+                *value = i;
+                return true;
+            }
+        }
+        return false;
+    }
+
+    if (!str_to_llong(text, 10, &number)
+        || number < key->min || number > key->max) {
+        return false;
+    }
+    *value = number;
+    return true;
+}
+
+void
+spillway_key_format_value(const struct spillway_key *key, uint32_t value,
+                          struct ds *ds)
+{
+    if (key->words) {
+        ds_put_cstr(ds, key->words[value]);
+    } else {
+        ds_put_format(ds, "%"PRIu32, value);
+    }
+}
+
+void
+spillway_key_format_range(const struct spillway_key *key, struct ds *ds)
+{
+    if (key->words) {
+        for (size_t i = 0; key->words[i]; i++) {
+            ds_put_format(ds, "%s%s", !i ? "" : key->words[i + 1] ? ", "
+                                                                  : " or ",
+                          key->words[i]);
+        }
+    } else {
+        ds_put_format(ds, "a whole number from %"PRIu32" to %"PRIu32,
+                      key->min, key->max);
+    }
+}

@@ -1,0 +1,48 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SPILLWAY_KEYS_H
+#define SPILLWAY_KEYS_H 1
+
+/* The names and ranges of Spillway's other_config keys. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct ds;
+
+#define SPILLWAY_DEFAULT_TARGET_US 1000
+
+enum spillway_key_id {
+    KEY_BACKLOG_SIZE,
+    KEY_BACKLOG_TARGET_US,
+    KEY_TX_BACKLOG_SIZE,
+    KEY_ECMP_FASTPATH,
+    KEY_ECMP_HASH,
+    KEY_ECMP_HASH_SEED,
+    KEY_ECMP_RESILIENT,
+    KEY_PMD_CPU_AUTO,
+    KEY_BACKLOG_ENABLE,
+    N_SPILLWAY_KEYS
+};
+
+struct spillway_key {
+    const char *name;
+    uint32_t fallback;
+    bool per_interface;         /* Otherwise, in the Open_vSwitch table. */
+
+    /* The value is the index of one of 'words' or, if that is null, a number
+     * from 'min' to 'max'. */
+    const char *const *words;
+    uint32_t min, max;
+};
+
+extern const struct spillway_key spillway_keys[N_SPILLWAY_KEYS];
+
+bool spillway_key_parse(const struct spillway_key *, const char *text,
+                        uint32_t *value);
+void spillway_key_format_value(const struct spillway_key *, uint32_t value,
+                               struct ds *);
+void spillway_key_format_range(const struct spillway_key *, struct ds *);
+
+#endif /* spillway-keys.h */

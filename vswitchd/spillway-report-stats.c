@@ -1,0 +1,205 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* spillway/stats-show: the load of each PMD, and each port's traffic and loss.
+ *
+ * Stock adds several kinds of loss into rx_dropped, leaves out what a NIC
+ * discards before DMA, and updates the database only every five seconds. */
+
+#include <config.h>
+#include "spillway-report.h"
+
+#include <rte_ethdev.h>
+
+#include "dpif-netdev-spillway.h"
+#include "dpif-netdev.h"
+#include "dpif.h"
+#include "netdev-provider.h"
+#include "odp-util.h"
+#include "openvswitch/dynamic-string.h"
+#include "spillway-compat.h"
+#include "timeval.h"
+#include "uuid.h"
+
+static struct json *
+pmd_report(struct dp_netdev_pmd_thread *pmd)
+{
+    struct json *json = report_pmd_create(pmd);
+    uint64_t stats[PMD_N_STATS];
+
+    pmd_perf_read_counters(&pmd->perf_stats, stats);
+    report_put(json, "packets", stats[PMD_STAT_RECV]);
+    report_put(json, "upcalls", stats[PMD_STAT_MISS] + stats[PMD_STAT_LOST]);
+    report_put(json, "busy_cycles", stats[PMD_CYCLES_ITER_BUSY]);
+    report_put(json, "idle_cycles", (stats[PMD_CYCLES_ITER_IDLE]
+                                     + stats[PMD_CYCLES_SLEEP]));
+    return json;
+}
+
+/* A netdev marks a counter that it lacks with all ones. */
+static uint64_t
+known(uint64_t value)
+{
+    return value == UINT64_MAX ? 0 : value;
+}
+
+static uint64_t
+custom_stat(const struct netdev_custom_stats *stats, const char *name)
+{
+    for (size_t i = 0; i < stats->size; i++) {
+        if (!strcmp(stats->counters[i].name, name)) {
+            return stats->counters[i].value;
+        }
+    }
+    return 0;
+}
+
+/* Returns what mlx5's kernel driver calls rx_discards_phy. */
+static uint64_t
+discards_before_dma(uint16_t port_id)
+{
+    uint64_t id, value;
+
+    return (!rte_eth_xstats_get_id_by_name(port_id, "rx_phy_discard_packets",
+                                           &id)
+            && rte_eth_xstats_get_by_id(port_id, &id, &value, 1) == 1
+            ? value : 0);
+}
+
+static struct json *
+loss_report(const struct netdev *netdev, const struct netdev_stats *stats)
+{
+    struct json *json = json_object_create();
+    struct rte_eth_stats device = { .rx_nombuf = 0 };
+    uint64_t tx_dropped = known(stats->tx_dropped);
+    struct netdev_custom_stats custom;
+    uint64_t tx_full, tx_backlog;
+    struct netdev_dpdk_info info;
+    uint64_t before_dma = 0;
+
+    if (netdev_dpdk_get_info(netdev, &info) && info.devargs
+        && rte_eth_dev_is_valid_port(info.port_id)) {
+        rte_eth_stats_get(info.port_id, &device);
+        before_dma = discards_before_dma(info.port_id);
+    }
+    netdev_get_custom_stats(netdev, &custom);
+    tx_full = custom_stat(&custom, "ovs_tx_failure_drops");
+    tx_backlog = custom_stat(&custom, "ovs_tx_backlog_drops");
+
+    report_put(json, "before_dma", before_dma);
+    report_put(json, "no_descriptor", known(stats->rx_missed_errors));
+    report_put(json, "no_mbuf", device.rx_nombuf);
+    report_put(json, "policer", custom_stat(&custom, "ovs_rx_qos_drops"));
+    report_put(json, "tx_ring_full", tx_full);
+
+    /* The total was read first, so its parts can be ahead of it. */
+    report_put(json, "tx_other",
+               tx_dropped - MIN(tx_dropped, tx_full + tx_backlog));
+    netdev_free_custom_stats_counters(&custom);
+    return json;
+}
+
+static struct json *
+port_report(const struct netdev *netdev)
+{
+    struct json *json = json_object_create();
+    struct netdev_stats stats;
+
+    netdev_get_stats(netdev, &stats);
+    json_object_put_string(json, "port", netdev_get_name(netdev));
+    json_object_put(json, "kernel",
+                    json_boolean_create(!netdev_is_pmd(netdev)));
+    report_put(json, "rx_packets", known(stats.rx_packets));
+    report_put(json, "rx_bytes", known(stats.rx_bytes));
+    report_put(json, "tx_packets", known(stats.tx_packets));
+    report_put(json, "tx_bytes", known(stats.tx_bytes));
+    json_object_put(json, "loss", loss_report(netdev, &stats));
+    return json;
+}
+
+static void
+add_ports(struct json *array)
+{
+    struct shash netdevs = SHASH_INITIALIZER(&netdevs);
+    const struct shash_node **nodes;
+    struct dpif_port_dump dump;
+    struct dpif_port port;
+    struct dpif *dpif;
+
+    if (dpif_open("ovs-netdev", "netdev", &dpif)) {
+        return;
+    }
+    DPIF_PORT_FOR_EACH (&port, &dump, dpif) {
+        struct netdev *netdev = netdev_from_name(port.name);
+
+        if (netdev && port.port_no != ODPP_LOCAL
+            && !netdev_get_tunnel_config(netdev)) {
+            shash_add(&netdevs, port.name, netdev);
+        } else {
+            netdev_close(netdev);
+        }
+    }
+    dpif_close(dpif);
+
+    nodes = shash_sort(&netdevs);
+    for (size_t i = 0; i < shash_count(&netdevs); i++) {
+        json_array_add(array, port_report(nodes[i]->data));
+        netdev_close(nodes[i]->data);
+    }
+    free(nodes);
+    shash_destroy(&netdevs);
+}
+
+struct json *
+stats_report(void)
+{
+    static struct uuid instance;
+
+    struct json *json = json_object_create();
+    struct json *pmds = report_add(json, "pmds", json_array_create_empty());
+    struct json *ports = report_add(json, "ports", json_array_create_empty());
+    struct spillway_pmd *s;
+
+    if (uuid_is_zero(&instance)) {
+        uuid_generate(&instance);
+    }
+    json_object_put_format(json, "instance", UUID_FMT, UUID_ARGS(&instance));
+    report_put(json, "uptime_ms", time_msec() - time_boot_msec());
+
+    LIST_FOR_EACH (s, node, spillway_pmds()) {
+        if (s->pmd->core_id != NON_PMD_CORE_ID) {
+            json_array_add(pmds, pmd_report(s->pmd));
+        }
+    }
+    if (!ovs_list_is_empty(spillway_pmds())) {
+        add_ports(ports);
+    }
+    return json;
+}
+
+void
+stats_report_format(const struct json *report, struct ds *ds)
+{
+    const struct json *pmd, *port;
+
+    REPORT_FOR_EACH (pmd, report_get(report, "pmds")) {
+        report_pmd_format(pmd, ds);
+        ds_put_format(ds, "  packets %"PRId64", upcalls %"PRId64", busy "
+                      "cycles %"PRId64", idle cycles %"PRId64"\n",
+                      report_integer(pmd, "packets"),
+                      report_integer(pmd, "upcalls"),
+                      report_integer(pmd, "busy_cycles"),
+                      report_integer(pmd, "idle_cycles"));
+    }
+    REPORT_FOR_EACH (port, report_get(report, "ports")) {
+        ds_put_cstr(ds, "port ");
+        report_format_name(json_string(report_get(port, "port")), ds);
+        ds_put_format(ds, "%s:\n  rx packets %"PRId64", tx packets %"PRId64
+                      "\n",
+                      json_boolean(report_get(port, "kernel")) ? " (kernel)"
+                                                               : "",
+                      report_integer(port, "rx_packets"),
+                      report_integer(port, "tx_packets"));
+        report_format_counts(report_get(port, "loss"), "  loss:", ds);
+    }
+}
