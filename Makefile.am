@@ -9,6 +9,13 @@ B = build
 PATCHES = $(sort $(wildcard $(srcdir)/patches/$(OVS_SERIES)/*.patch))
 OVS_MAKE = $(MAKE) --no-print-directory -C $(B)/ovs
 
+# $(call launcher,MODULE,DIRECTORY,PROGRAMS PYTHON-MODULES)
+launcher = sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$(1)|' \
+    -e 's|@''BIN@|$(word 1,$(3))|; s|@''PATH@|$(word 2,$(3))|' \
+    $(srcdir)/utilities/launcher.in > $(2)/ovs-spillway-$(1) && \
+    chmod 755 $(2)/ovs-spillway-$(1)
+BUILT_PATHS = $(abs_builddir)/$(B)/bin $(abs_srcdir)/utilities
+
 all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
 	+@$(OVS_MAKE) -s spillway-headers
 	+@$(OVS_MAKE) spillway-programs
@@ -17,13 +24,9 @@ all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
 	    spillway/ovs-spillway spillway/ovs-spillway-gen; do \
 	    ln -sf ../ovs/$$program $(B)/bin/ || exit; \
 	done
-	@for module in bench demo; do \
-	    sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|'$$module'|' \
-	        -e 's|@''SOURCE@|$(abs_srcdir)|' \
-	        -e 's|@''BIN@|$(abs_builddir)/$(B)/bin|' \
-	        $(srcdir)/utilities/launcher.in > $(B)/bin/ovs-spillway-$$module && \
-	    chmod +x $(B)/bin/ovs-spillway-$$module || exit; \
-	done
+	@ln -sf $(abs_srcdir)/utilities/node/ovs-spillway-node $(B)/bin/
+	@$(call launcher,bench,$(B)/bin,$(BUILT_PATHS))
+	@$(call launcher,demo,$(B)/bin,$(BUILT_PATHS))
 
 $(B)/patched: $(PATCHES) $(OVS_SOURCE)
 	@echo "  PATCH    $(OVS_SOURCE)"
@@ -34,7 +37,7 @@ $(B)/patched: $(PATCHES) $(OVS_SOURCE)
 # Rewritten only when it changes, because that rebuilds everything.
 $(B)/ovs-options: config.status
 	@mkdir -p $(B)
-	@echo '$(OVS_SOURCE) $(CC) $(CFLAGS) $(LDFLAGS) $(OVS_CONFIGURE_FLAGS)' \
+	@echo '$(OVS_SOURCE) $(CC) $(CFLAGS) $(LDFLAGS) $(OVS_CONFIGURE_FLAGS)$(CPPFLAGS)' \
 	    > $@.new
 	@cmp -s $@.new $@ || { rm -rf $(B)/ovs $(B)/ovs-source $(B)/patched; \
 	    cp $@.new $@; }
@@ -50,7 +53,8 @@ $(B)/ovs/Makefile: $(B)/ovs-options | $(B)/patched
 	    --prefix=/usr --sysconfdir=/etc --localstatedir=/var \
 	    --with-dpdk=shared --enable-ssl --enable-libcapng \
 	    ovs_cv_flake8=no ovs_cv_groff=no ovs_cv_dot=no SPHINXBUILD=none \
-	    CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' \
+	    $(host_alias:%=--host=%) CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' \
+	    CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' \
 	    PYTHON3='$(PYTHON3)' $(OVS_CONFIGURE_FLAGS) > configure.log 2>&1 \
 	    || { tail configure.log; exit 1; }
 
@@ -70,8 +74,9 @@ $(B)/bin/paths.json: Makefile
 	    schema '$(abs_builddir)/$(B)/ovs-source/vswitchd/vswitch.ovsschema' \
 	    > $@
 
-# build/runtime stays: ./quickstart downloaded it.
+# What was downloaded stays.
 clean-local:
-	rm -rf $(filter-out $(B)/runtime,$(wildcard $(B)/*))
+	rm -rf $(filter-out $(B)/runtime $(B)/k8s $(B)/roots,$(wildcard $(B)/*))
 
+include build-aux/install.mk
 include tests/automake.mk

@@ -2,10 +2,10 @@
 # SPDX-License-Identifier: Apache-2.0
 
 AC_PREREQ([2.69])
-AC_INIT([Spillway], [0.1.0])
+AC_INIT([Spillway], [0.1.0], [], [spillway])
 AC_CONFIG_SRCDIR([lib/spillway-hooks.h])
 AC_CONFIG_AUX_DIR([build-aux])
-AM_INIT_AUTOMAKE([foreign tar-ustar -Wall -Wno-portability])
+AM_INIT_AUTOMAKE([foreign no-dist-gzip dist-xz tar-ustar -Wall -Wno-portability])
 
 dnl SPILLWAY_MISSING([WHAT], [PACKAGE])
 dnl
@@ -21,9 +21,10 @@ PKG_PROG_PKG_CONFIG
 AC_ARG_WITH([ovs-source],
   [AS_HELP_STRING([--with-ovs-source=PATH],
      [Open vSwitch source, as a tarball or a directory
-      @<:@/usr/src/openvswitch/openvswitch.tar.gz@:>@])],
+      @<:@the distribution's, in /usr/src/openvswitch@:>@])],
   [OVS_SOURCE=$(readlink -f "$withval" || echo "$withval")],
-  [OVS_SOURCE=/usr/src/openvswitch/openvswitch.tar.gz])
+  [OVS_SOURCE=/usr/src/openvswitch
+   test -e $OVS_SOURCE/configure.ac || OVS_SOURCE=$OVS_SOURCE/openvswitch.tar.gz])
 AC_MSG_CHECKING([for Open vSwitch source])
 if test -e "$OVS_SOURCE"; then
     OVS_VERSION=$("$srcdir/build-aux/ovs-source" version "$OVS_SOURCE")
@@ -67,6 +68,8 @@ test -n "$PATCH" || SPILLWAY_MISSING([patch], [patch])
 dnl Distributions install modules for their own interpreter.
 AC_PATH_PROG([PYTHON3], [python3], [], [/usr/bin$PATH_SEPARATOR$PATH])
 test -n "$PYTHON3" || SPILLWAY_MISSING([Python 3], [python3])
+
+AC_PATH_PROG([SPHINXBUILD], [sphinx-build], [], [/usr/bin$PATH_SEPARATOR$PATH])
 
 if test -n "$missing"; then
     AC_MSG_ERROR([these are missing (./quickstart installs them):$missing])

@@ -12,7 +12,8 @@ include Makefile
 
 spillway_includes = -I$(SPILLWAY)/lib -I$(SPILLWAY)/vswitchd
 spillway_flags = -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' $(SPILLWAY_WERROR)
-AM_CPPFLAGS += $(spillway_includes)
+spillway_series := $(shell echo $(VERSION) | awk -F. '{ print $$1 * 100 + $$2 }')
+AM_CPPFLAGS += $(spillway_includes) -DSPILLWAY_OVS_SERIES=$(spillway_series)
 
 # $(call spillway_objects,PATTERNS)
 spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\

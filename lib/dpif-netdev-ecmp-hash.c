@@ -58,7 +58,7 @@ spillway_execute_hash(struct dp_packet_batch *batch, uint32_t alg,
         struct ecmp_key key;
 
         packet->md.dp_hash = (
-            OVS_LIKELY(ecmp_parse(packet, &key, &frame) == ECMP_HIT)
+            OVS_LIKELY(ecmp_parse_headers(packet, &key, &frame) == ECMP_HIT)
             ? ecmp_hash(packet, &key, &frame, frame.ipv6, alg, basis)
             : ecmp_hash_slowly(packet, alg, basis));
     }

@@ -18,6 +18,7 @@
 #include "dp-packet.h"
 #include "dpif-netdev-ecmp-vector.h"
 #include "packets.h"
+#include "spillway-compat.h"
 #include "unaligned.h"
 #include "util.h"
 
@@ -107,8 +108,6 @@ struct ecmp_frame {
     bool tagged;
     bool ipv6;
 };
-
-#define ECMP_TX_OFFLOADS (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_L4_MASK)
 
 void ecmp_key_from_flow(struct ecmp_key *, const struct flow *, bool ipv6);
 void ecmp_key_to_flow(const struct ecmp_key *, bool ipv6, struct flow *);
@@ -256,19 +255,17 @@ ecmp_parse_frame(uint8_t *l2, size_t size, bool tagged, struct ecmp_key *key,
     return eth_type_vlan(type) ? ECMP_MISS_VLAN_STACK : ECMP_MISS_NOT_IP;
 }
 
-/* Fills in 'key' and 'frame' from 'packet' and returns ECMP_HIT, or returns
- * the reason to leave 'packet' to the stock path. */
+/* Like ecmp_parse(), for a packet that will only be read. */
 static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
-           struct ecmp_frame *frame)
+ecmp_parse_headers(const struct dp_packet *packet, struct ecmp_key *key,
+                   struct ecmp_frame *frame)
 {
     enum { MIN_SIZE = VLAN_ETH_HEADER_LEN + IP_HEADER_LEN };
     uint8_t *l2 = (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
     const struct eth_header *eth = ALIGNED_CAST(const void *, l2);
     size_t size = dp_packet_size(packet);
 
-    if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & ECMP_TX_OFFLOADS)
-        || OVS_UNLIKELY(size != packet->mbuf.data_len)) {
+    if (OVS_UNLIKELY(size != packet->mbuf.data_len)) {
         return ECMP_MISS_OFFLOAD;
     }
     if (OVS_UNLIKELY(size < MIN_SIZE)
@@ -281,6 +278,19 @@ ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
         return ecmp_parse_frame(l2, size, false, key, frame);
     }
     return ecmp_parse_frame(l2, size, true, key, frame);
+}
+
+/* Fills in 'key' and 'frame' from 'packet' and returns ECMP_HIT, or returns
+ * the reason to leave 'packet' to the stock path. */
+static inline ALWAYS_INLINE enum ecmp_miss
+ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
+           struct ecmp_frame *frame)
+{
+    if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & SPILLWAY_TX_OFFLOADS)
+        || OVS_UNLIKELY(spillway_packet_is_partial(packet))) {
+        return ECMP_MISS_OFFLOAD;
+    }
+    return ecmp_parse_headers(packet, key, frame);
 }
 
 #endif /* dpif-netdev-ecmp-key.h */

@@ -41,12 +41,12 @@ require(struct shadow *s, bool condition, const char *difference)
 }
 
 static void
-shadow_exit(struct shadow *s, const struct dp_packet *packet,
-            const struct nlattr *a)
+shadow_exit(struct shadow *s, struct dp_packet *packet, const struct nlattr *a)
 {
     const struct dp_packet *sent = s->expected->packet;
     int type = nl_attr_type(a);
 
+    spillway_packet_complete(packet);
     s->n_exits++;
     require(s, type == s->expected->exit.type
                && nl_attr_get_u32(a) == s->expected->exit.arg, "exit");

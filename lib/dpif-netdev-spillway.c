@@ -9,18 +9,25 @@
 #include "dpdk.h"
 #include "dpif-netdev-ecmp-cache.h"
 #include "dpif-netdev.h"
+#include "fatal-signal.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "spillway-compat.h"
 #include "spillway-config.h"
 #include "spillway-placement.h"
+#include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
 /* These take the fast path about as long as one batch takes the stock path. */
 #define MAX_BATCHES_PER_TURN 8
 
+/* How long the backlogs may delay the daemon's end. */
+#define FLUSH_MS 5000
+
+/* The main thread changes the list with the mutex, and reads it without. */
+static struct ovs_mutex all_pmds_mutex = OVS_MUTEX_INITIALIZER;
 static struct ovs_list all_pmds = OVS_LIST_INITIALIZER(&all_pmds);
 
 /* Pools that no PMD draws on any more, but that rings may have chunks of. */
@@ -30,6 +37,54 @@ struct ovs_list *
 spillway_pmds(void)
 {
     return &all_pmds;
+}
+
+/* Ending, in any thread. */
+
+static uint64_t
+count_held_packets(void)
+{
+    const struct spillway_pmd *s;
+    uint64_t n = 0;
+
+    ovs_mutex_lock(&all_pmds_mutex);
+    LIST_FOR_EACH (s, node, &all_pmds) {
+        n += spillway_gauge_level(&s->rx.depth);
+        n += spillway_gauge_level(&s->tx.budget.depth);
+    }
+    ovs_mutex_unlock(&all_pmds_mutex);
+    return n;
+}
+
+/* Lets the PMDs forward what they hold, before the daemon ends. */
+void
+spillway_flush(void)
+{
+    long long int deadline = time_msec() + FLUSH_MS;
+    uint64_t n_held;
+
+    backlog_close();
+    n_held = count_held_packets();
+    if (n_held) {
+        VLOG_INFO("Flushing %"PRIu64" packets from the backlogs.", n_held);
+    }
+
+    /* A batch that has left its ring takes a moment more to be sent. */
+    for (int n_calm = n_held ? 0 : 2; n_calm < 2;) {
+        xnanosleep_no_quiesce(UINT64_C(20000000));
+        n_held = count_held_packets();
+        n_calm = n_held ? 0 : n_calm + 1;
+        if (n_held && time_msec() > deadline) {
+            VLOG_WARN("Giving up on %"PRIu64" packets.", n_held);
+            break;
+        }
+    }
+}
+
+static void
+flush_on_signal(void *aux OVS_UNUSED)
+{
+    spillway_flush();
 }
 
 /* Configuration, in the main thread. */
@@ -75,8 +130,13 @@ static void
 allocate_pool(const struct dp_netdev_pmd_thread *pmd, const char *key,
               uint32_t asked, struct backlog_settings *settings)
 {
+    static bool hooked;
     uint32_t size = asked;
 
+    if (!hooked) {
+        fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
+        hooked = true;
+    }
     backlog_clock_init();
     for (; size; size /= 2) {
         settings->pool = backlog_pool_create(backlog_chunks_for_size(size),
@@ -192,7 +252,9 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
                            node)->pmd->core_id < pmd->core_id) {
         before = before->next;
     }
+    ovs_mutex_lock(&all_pmds_mutex);
     ovs_list_insert(before, &s->node);
+    ovs_mutex_unlock(&all_pmds_mutex);
 }
 
 /* Call this once 'pmd' has processed its last packet. */
@@ -203,7 +265,9 @@ spillway_pmd_stopped(struct dp_netdev_pmd_thread *pmd)
 
     give_up_pool(&s->next.rx);
     give_up_pool(&s->next.tx);
+    ovs_mutex_lock(&all_pmds_mutex);
     ovs_list_remove(&s->node);
+    ovs_mutex_unlock(&all_pmds_mutex);
 }
 
 void

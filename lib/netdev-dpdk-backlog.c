@@ -51,6 +51,15 @@
 /* Three of LACP's slow periods, and some. */
 #define PROTECTION_NS (100 * UINT64_C(1000000000))
 
+static atomic_bool closing;
+
+/* Makes every PMD stop adding to its rings.  Any thread may call this. */
+void
+backlog_close(void)
+{
+    atomic_store_relaxed(&closing, true);
+}
+
 static inline struct rte_mbuf **
 batch_mbufs(struct dp_packet_batch *batch)
 {
@@ -224,15 +233,16 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     struct backlog_queue *queue = &rxq->queue;
     enum backlog_drop reason = BACKLOG_DROP_FULL;
     size_t n_stored = 0, n_shed = 0;
-    bool enabled, may_shed;
+    bool enabled, closed, may_shed;
     uint64_t shed_until;
     uint64_t start = now;
     size_t room;
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
+    atomic_read_relaxed(&closing, &closed);
     may_shed = (is_overloaded(rxq) && !rxq->port->patient
                 && backlog_rxq_is_protected(rxq, now));
-    if (!enabled || !queue->budget->settings.pool
+    if (!enabled || closed || !queue->budget->settings.pool
         || (is_overloaded(rxq) && !may_shed)) {
         return false;
     }

@@ -79,6 +79,7 @@ backlog_rxq_core(struct backlog_rxq *rxq)
 struct backlog_rxq *backlog_attach(struct backlog_budget *,
                                    struct backlog_port *, struct netdev_rxq *,
                                    unsigned int core_id);
+void backlog_close(void);
 void backlog_drain_all(struct backlog_budget *);
 void backlog_recv_again(struct backlog_rxq *, struct dp_packet_batch *);
 void backlog_note_upcall(struct backlog_rxq *, const struct dp_packet *);

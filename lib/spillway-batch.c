@@ -8,8 +8,7 @@
 
 #include <config.h>
 
-#include "dpif-netdev-ecmp-key.h"
-#include "spillway-hooks.h"
+#include "spillway-compat.h"
 
 /* Appends 'src' to 'dst', which must have room, and sets the new packets'
  * elements of 'rxqs' to 'rxq'. */
@@ -48,5 +47,5 @@ spillway_batch_has_offloads(const struct dp_packet_batch *batch)
     for (size_t i = 0; i < batch->count; i++) {
         flags |= *dp_packet_ol_flags_ptr(batch->packets[i]);
     }
-    return flags & ECMP_TX_OFFLOADS;
+    return flags & SPILLWAY_TX_OFFLOADS;
 }

@@ -12,8 +12,51 @@
 #include "ovs-rcu.h"
 #include "spillway-hooks.h"
 
-/* A packet makes one pass more than it may recirculate. */
+/* SPILLWAY_MAX_PASSES is one more than the recirculations that stock allows.
+ * SPILLWAY_TX_OFFLOADS are the flags that ask a device for help. */
+#if SPILLWAY_OVS_SERIES < 305
+
 #define SPILLWAY_MAX_PASSES 7
+#define SPILLWAY_TX_OFFLOADS \
+    (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_L4_MASK)
+
+static inline ALWAYS_INLINE bool
+spillway_packet_is_partial(const struct dp_packet *packet OVS_UNUSED)
+{
+    return false;
+}
+
+static inline void
+spillway_packet_complete(struct dp_packet *packet OVS_UNUSED)
+{
+}
+
+#else
+
+#define SPILLWAY_MAX_PASSES 9
+#define SPILLWAY_TX_OFFLOADS \
+    (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_ANY_CKSUM)
+
+/* Returns true if the sender has left the L4 checksum unfinished, which the
+ * stock parser turns into a request for offload.  Only the kernel says so
+ * through 'csum_start', which in an mbuf can be left from its last use. */
+static inline ALWAYS_INLINE bool
+spillway_packet_is_partial(const struct dp_packet *packet)
+{
+    return (dp_packet_ol_l4_csum_partial(packet)
+            || (packet->source != DPBUF_DPDK && packet->csum_start));
+}
+
+/* Where a device has vouched for a checksum, stock's actions only mark it as
+ * out of date.  This computes those, as sending would.  The fast path updates
+ * them at once instead, with the same result, so the marks stay true. */
+static inline void
+spillway_packet_complete(struct dp_packet *packet)
+{
+    dp_packet_ol_send_prepare(packet, 0);
+}
+
+#endif
 
 static inline struct dp_netdev_flow *
 spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,

@@ -40,6 +40,7 @@ struct smap;
 /* From ovs-vswitchd's main thread. */
 void spillway_print_version(void);
 void spillway_init(void);
+void spillway_flush(void);
 void spillway_config_update(const struct smap *other_config);
 
 /* From the bridge and the classifier, in any thread. */

@@ -11,10 +11,22 @@ $(B)/testsuite: $(wildcard $(srcdir)/tests/*.at) Makefile
 	@autom4te --language=autotest -I $(B) -I $(srcdir) -o $@ \
 	    $(srcdir)/tests/testsuite.at
 
+# With EMULATOR, the tests run each program through that.
+test_bin = $(if $(EMULATOR),emulated,bin)
+emulate = mkdir -p $(B)/emulated && cp $(B)/bin/paths.json $(B)/emulated && \
+    for program in $(abs_builddir)/$(B)/bin/ovs* \
+        $(abs_builddir)/$(B)/ovs/spillway/test-spillway; do \
+        wrapper=$(B)/emulated/$$(basename $$program); \
+        printf '\043!/bin/sh\nexec $(EMULATOR) %s "$$@"\n' $$program \
+            > $$wrapper && chmod +x $$wrapper || exit; \
+    done
+
 check-local: all $(B)/testsuite
 	+@$(OVS_MAKE) spillway-unit-tests
-	@cd $(B) && PATH="$$PWD/bin:$$PWD/ovs/spillway:$$PATH" \
-	    SPILLWAY_BIN="$$PWD/bin" SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
+	@$(if $(EMULATOR),$(emulate))
+	@cd $(B) && PATH="$$PWD/$(test_bin):$$PWD/ovs/spillway:$$PATH:$$PWD/k8s/bin" \
+	    SPILLWAY_BIN="$$PWD/$(test_bin)" \
+	    SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
 	    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/tests' \
 	    CAPTURES='$(abspath $(CAPTURES))' \
 	    $(SHELL) ./testsuite -j2 $(TESTSUITEFLAGS)
@@ -38,11 +50,17 @@ SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize:
 	@mkdir -p $(B)/sanitize
 	@cd $(srcdir) && cp -au Makefile.am Makefile.in aclocal.m4 build-aux \
-	    configure configure.ac lib patches tests utilities vswitchd \
+	    configure configure.ac Documentation k8s lib patches tests utilities \
+	    vswitchd \
 	    $(abs_builddir)/$(B)/sanitize
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
 	+@$(MAKE) -C $(B)/sanitize check CAPTURES='$(abspath $(CAPTURES))'
 
-.PHONY: check-ovs check-sanitize fuzz
+# Each of these works in Debian roots of its own, under build/roots.
+platform_checks = check-arm64 check-debian13 check-k8s check-package
+$(platform_checks):
+	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
+
+.PHONY: $(platform_checks) check-ovs check-sanitize fuzz

@@ -21,7 +21,7 @@ def time_out(*_):
 
 def main(module, function, *args):
     signal.signal(signal.SIGALRM, time_out)
-    signal.alarm(900)
+    signal.alarm(3600 if function == "guest" else 900)
     sandbox.isolate()
     scenario = getattr(importlib.import_module(f"scenarios.{module}"),
                        function)

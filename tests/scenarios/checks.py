@@ -284,8 +284,9 @@ def keys(box):
     # None of stock's keys is taken for one of ours.
     source = os.path.dirname(sandbox.program("schema"))
     with open(f"{source}/vswitch.xml") as manual:
-        names = set(re.findall(r'key="([-\w]+)"', manual.read()))
-    assert len(names) > 200
+        names = set(re.findall(r'"(?:other_config|options|external_ids)"'
+                               r'\s+key="([-\w]+)"', manual.read()))
+    assert len(names) > 150
     plan.shell("ovs-vsctl set Interface p0 " + " ".join(
         f"other_config:{name}=1" for name in names))
     plan.expect_none()

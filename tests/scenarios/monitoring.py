@@ -119,9 +119,9 @@ def _losses(box, switch):
 
 def real_losses(box):
     """Each kind that virtual ports can have is counted in its place."""
-    switch = bridge(box, {**BACKLOG, "pmd-backlog-size": 4096},
+    switch = bridge(box, {**BACKLOG, "pmd-backlog-size": 8192},
                     own_network=False)
-    devices = [switch.add_memif("br0", "in", slots=8192),
+    devices = [switch.add_memif("br0", "in", slots=16384),
                switch.add_memif("br0", "out", slots=64)]
     switch.add_device("br0", "null", NULL_PORT)
     generator = Generator(box, devices).connect()
@@ -141,9 +141,9 @@ def real_losses(box):
         switch.process.send_signal(signal.SIGCONT)
 
     switch.set_flows("br0", ["ip,actions=" + slowly("null")])
-    send_at_once(8000)
+    send_at_once(16000)
     assert (expect("backlog", "full", "in", True)
-            == 8000 - switch.port_stats()["null"]["tx"])
+            == 16000 - switch.port_stats()["null"]["tx"])
 
     switch.set_flows("br0", ["in_port=in,actions=out"])
     send_at_once(1000)

@@ -138,6 +138,8 @@ def real_threads(box):
     _wait_for(switch, [{second}], {first})
     assert switch.show("cpu")["repairs"] == 1
     assert re.search(rf"WARN.*CPU {second} had lost its pin", switch.log())
+    rig.generator.play(numbered(100))
+    assert len(rig.output()["a"]) == 100
 
     switch.configure({"pmd-cpu-auto": 2})
     _wait_for(switch, [{first}, {second}], {first, second})
@@ -145,8 +147,6 @@ def real_threads(box):
     _wait_for(switch, [{second}], {first})
     switch.configure({"pmd-cpu-mask": hex(1 << second)})
     _wait_for(switch, [{second}], {first, second})
-    rig.generator.play(numbered(100))
-    assert len(rig.output()["a"]) == 100
 
 
 def taskset(box):

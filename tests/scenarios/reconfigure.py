@@ -161,3 +161,23 @@ def queues_go(box):
     switch.set_flows("br0", ["ip,actions=output:out"])
     switch.wait_idle()
     assert switch.port_stats()["out"]["tx"] == 100000
+
+
+def ending(box, how):
+    rig = openflow_rig(box, "a", BACKLOG)
+    switch = rig.switch
+    switch.set_flows("br0", [f"ip,actions={slowly('output:a', 400)}"])
+    frames = numbered(20000)
+    rig.generator.play(frames)
+    if how == "signal":
+        switch.process.terminate()
+    else:
+        switch.appctl("exit")
+    assert switch.process.wait(60) == (-15 if how == "signal" else 0)
+    n_held = int(re.search(r"Flushing (\d+)", switch.log())[1])
+    output = rig.recorders["a"].read()
+
+    # What was still in the device's ring is lost, as in stock.
+    assert n_held > 2000 and len(output) >= len(frames) - 1024
+    assert output == frames[:len(output)]
+    switch.start()

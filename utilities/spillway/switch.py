@@ -41,7 +41,7 @@ class Switch:
         self._args = args
         self._own_network = own_network
         self._n_devices = 0
-        self._config_keys: set[str] = set()
+        self._replaced: Config = {}
         self.database = start_database(sandbox, self.dir, "db",
                                        program("schema"))
         eal = " ".join([*sandbox.eal_args(megabytes), "--no-pci",
@@ -121,10 +121,9 @@ class Switch:
 
     def replace_config(self, config: Config) -> None:
         """Like configure(), but also undoes the last call to this."""
-        changes = {**dict.fromkeys(self._config_keys), **config}
-        if changes:
-            self.configure(changes)
-        self._config_keys = set(config)
+        if config != self._replaced:
+            self.configure({**dict.fromkeys(self._replaced), **config})
+        self._replaced = dict(config)
 
     def add_bridge(self, name: str) -> None:
         self.vsctl("add-br", name, "--", "set", "Bridge", name,

@@ -20,6 +20,7 @@ from ..generator import Generator
 from ..sandbox import Error, Sandbox, log_tail, wait_until
 from ..switch import NULL_PORT, Config, Switch
 
+WARM_UP = 0.03
 IMIX = (64,) * 7 + (594,) * 4 + (1518,)
 
 
@@ -90,7 +91,7 @@ class Forwarder(abc.ABC):
 
     def warm_up(self) -> None:
         """With traffic running, waits for a steady state."""
-        self.wait(0.15)
+        self.wait(WARM_UP)
 
     def wait_idle(self) -> None:
         time.sleep(0.02)
@@ -129,6 +130,8 @@ class Ovs(Forwarder):
             switch.add_replay("br-in", "in", capture)
         self.attach_generator(devices)
         self._n_changes = 0
+        self._paused_at = 0.0
+        self._hash: object = None
 
     def _add_uplink(self, name: str) -> list[str]:
         bridge, bond = f"br-{name}", self.scenario.bond
@@ -147,6 +150,7 @@ class Ovs(Forwarder):
     def pause(self) -> None:
         super().pause()
         self.gateway.ovn.pause()
+        self._paused_at = time.monotonic()
 
     def resume(self, config: Config) -> None:
         super().resume(config)
@@ -154,9 +158,13 @@ class Ovs(Forwarder):
         self.switch.replace_config(config)
         for bridge, members in self._bonds.items():
             self.switch.answer_lacp(bridge, members)
-        # A pause in the middle of a flow dump makes OVS lower its limit.
-        self.switch.settle()
+        # A long pause in the middle of a flow dump makes OVS lower its limit,
+        # and another hash needs other megaflows.
+        if (time.monotonic() > self._paused_at + 1.2
+                or config.get("ecmp-hash") != self._hash):
+            self.switch.settle()
         self.switch.appctl("upcall/set-flow-limit", "200000")
+        self._hash = config.get("ecmp-hash")
 
     def wait(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -179,11 +187,11 @@ class Ovs(Forwarder):
     def warm_up(self) -> None:
         """Waits, for at most a minute, for the upcalls to end."""
         upcalls = [-1]
-        for _ in range(400):
+        for _ in range(2000):
             upcalls.append(self.switch.pmd_stats()["miss with success upcall"])
             if upcalls[-1] == upcalls[-2]:
                 break
-            time.sleep(0.15)
+            time.sleep(WARM_UP)
         if self.scenario.churn:
             self.wait(1)
 

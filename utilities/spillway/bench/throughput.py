@@ -50,9 +50,10 @@ def port_rates(forwarder: Forwarder, seconds: float) -> list[float]:
 
 
 def _run(options: Options, case: str, scenario: Scenario,
-         contenders: tuple[str, ...], rounds: int = 7) -> list[Series]:
+         contenders: tuple[str, ...], rounds: int) -> list[Series]:
+    # The shorter the turns, the less the machine's speed drifts in a round.
     def measure(forwarder: Forwarder) -> Sample:
-        seconds = options.seconds * (6 if scenario.churn else 1)
+        seconds = options.seconds * (6 if scenario.churn else 0.2)
         with saturated(forwarder):
             return {(case, "Mpps"): sum(port_rates(forwarder, seconds))}
 
@@ -67,7 +68,7 @@ def throughput(options: Options) -> Iterator[Series]:
         if options.wants(case):
             extra = ("fastpath-smc",) if scenario.stateful else ()
             yield from _run(options, case, scenario, CONTENDERS + extra,
-                            3 if scenario.churn else 7)
+                            3 if scenario.churn else 21)
 
 
 def flows(options: Options) -> Iterator[Series]:
@@ -95,7 +96,7 @@ def backlog_cost(options: Options) -> Iterator[Series]:
     for case, scenario in (("replay", Scenario()),
                            ("generator", Scenario(slots=1024))):
         if options.wants(case):
-            yield from _run(options, case, scenario, ("fastpath", "both"), 21)
+            yield from _run(options, case, scenario, ("fastpath", "both"), 51)
 
 
 def polling(options: Options) -> Iterator[Series]:

@@ -1,0 +1,28 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# BASE is any image of Debian 13, for amd64 or arm64.
+ARG BASE=docker.io/library/debian:trixie-slim
+
+FROM ${BASE} AS build
+ENV DEBIAN_FRONTEND=noninteractive
+COPY debian /src/debian
+WORKDIR /src
+RUN apt-get update -q && apt-get build-dep -y -q --no-install-recommends ./
+COPY . /src
+RUN DEB_BUILD_OPTIONS=noautodbgsym dpkg-buildpackage -b -us -uc
+
+FROM ${BASE}
+RUN --mount=type=bind,from=build,target=/build \
+    printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d \
+    && chmod +x /usr/sbin/policy-rc.d \
+    && apt-get update -q \
+    && DEBIAN_FRONTEND=noninteractive \
+       apt-get install -y -q --no-install-recommends \
+        /build/spillway_*.deb ibverbs-providers iproute2 ovn-central ovn-host \
+        librte-mempool-ring25 $(printf 'librte-net-%s ' mlx5-25 e1000-25 \
+            i40e25 iavf25 ice25 igc25 ixgbe25 virtio25 memif25 null25 tap25) \
+    && update-alternatives --set ovs-vswitchd /usr/lib/spillway/ovs-vswitchd \
+    && apt-get clean && rm -rf /var/lib/apt/lists/*
+ENV OVS_DBDIR=/var/lib/openvswitch
+ENTRYPOINT ["ovs-spillway-node"]
