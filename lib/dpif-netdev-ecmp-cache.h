@@ -105,10 +105,12 @@ struct ecmp_stage {
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t inline_slots[ECMP_INLINE_SLOTS];
 };
 
-/* Collects the packets of one batch that end with the same action. */
+/* Collects the packets of one turn that end with the same action. */
 struct ecmp_exit {
     struct ecmp_exit_spec spec;
-    struct dp_packet_batch batch;
+    uint32_t n_packets;
+    bool is_open;               /* In the 'exits' of its 'struct ecmp'. */
+    struct dp_packet *packets[2 * NETDEV_MAX_BURST];
 };
 
 struct ecmp_cache {
@@ -186,17 +188,27 @@ ecmp_table_hash(const struct ecmp_cache *cache, const struct ecmp_key *key,
     return hash ^ (hash >> 32);
 }
 
+/* Sets some bit in '*diff' unless 'key' matches 'node'. */
+static inline ALWAYS_INLINE void
+ecmp_node_compare(const struct ecmp_cache *cache, const struct ecmp_node *node,
+                  const struct ecmp_key *key, bool ipv6, ecmp_u32x8 *diff)
+{
+    const struct ecmp_key *mask = node->mask;
+
+    *diff |= (key->f.v & mask->f.v) ^ node->value.v;
+    if (ipv6) {
+        *diff |= ((key->a6.v & mask->a6.v)
+                  ^ cache->rests[node - cache->nodes].value.v);
+    }
+}
+
 static inline ALWAYS_INLINE bool
 ecmp_node_matches(const struct ecmp_cache *cache, const struct ecmp_node *node,
                   const struct ecmp_key *key, bool ipv6, enum ecmp_isa isa)
 {
-    const struct ecmp_key *mask = node->mask;
-    ecmp_u32x8 diff = (key->f.v & mask->f.v) ^ node->value.v;
+    ecmp_u32x8 diff = { 0 };
 
-    if (ipv6) {
-        diff |= ((key->a6.v & mask->a6.v)
-                 ^ cache->rests[node - cache->nodes].value.v);
-    }
+    ecmp_node_compare(cache, node, key, ipv6, &diff);
     return ecmp_is_zero(&diff, isa);
 }
 

@@ -31,6 +31,9 @@
  * A wrong guess costs this many times as much. */
 #define TRAIN_RATIO 8
 
+/* So few megaflows stay in the CPU's caches without prefetching. */
+#define SMALL_CACHE_NODES 256
+
 /* One packet. */
 struct lane {
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct ecmp_key key;
@@ -38,8 +41,11 @@ struct lane {
     struct dp_packet *packet;
     struct ecmp_stage *stage;           /* Of the next pass. */
     const struct ecmp_action *action;   /* Of the last pass so far. */
-    size_t n_passes;                    /* Set at the exit. */
-    const struct ecmp_node *nodes[SPILLWAY_MAX_PASSES];
+    const struct ecmp_node *node;       /* The guess for the next pass. */
+    uint32_t n_passes;                  /* Set at the exit. */
+
+    /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
+    uintptr_t credits[SPILLWAY_MAX_PASSES];
 };
 
 /* Some of a batch's packets, in order. */
@@ -54,9 +60,6 @@ struct walk {
     uint32_t misses;                    /* A bit for each of 'lanes'. */
     uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
 
-    struct ecmp_exit *exits[NETDEV_MAX_BURST];      /* Those with packets. */
-    size_t n_exits;
-
     struct ecmp *ecmp;
     struct ecmp_entry *entry;
 };
@@ -68,6 +71,24 @@ BUILD_ASSERT_DECL(NETDEV_MAX_BURST <= 32);
          at__ < end__ && ((LANE) = *at__, true); at__++)
 
 #define COLD __attribute__((noinline, cold))
+
+static inline ALWAYS_INLINE uintptr_t
+credit_for(const struct ecmp_node *node)
+{
+    return (uintptr_t) node->flow + ecmp_fields_tagged(&node->value);
+}
+
+static inline ALWAYS_INLINE struct dp_netdev_flow *
+credit_flow(uintptr_t credit)
+{
+    return (struct dp_netdev_flow *) (credit & ~(uintptr_t) 1);
+}
+
+static inline ALWAYS_INLINE uint32_t
+credit_tag_size(uintptr_t credit)
+{
+    return (credit & 1) * VLAN_HEADER_LEN;
+}
 
 static COLD void
 miss(struct walk *w, const struct lane *lane, enum ecmp_miss reason)
@@ -132,7 +153,7 @@ resolve_node(struct walk *w, struct lane *lane, int pass)
             w->entry->learned = true;
         }
     }
-    return lane->nodes[pass] = &cache->nodes[index];
+    return &cache->nodes[index];
 }
 
 static COLD void
@@ -159,7 +180,7 @@ guess_first(struct walk *w, const struct lanes *lanes, bool ipv6)
 
     if (w->entry->in_trains[ipv6]) {
         FOR_EACH_LANE (lane, lanes) {
-            lane->nodes[0] = node;
+            lane->node = node;
         }
         return 0;
     }
@@ -169,15 +190,15 @@ guess_first(struct walk *w, const struct lanes *lanes, bool ipv6)
 
         node = &cache->nodes[ecmp_stage_probe(cache, stage, &lane->key, ipv6)];
         n_changes += node != last;
-        lane->nodes[0] = node;
+        lane->node = node;
         ecmp_node_prefetch(cache, node, ipv6);
     }
     return n_changes;
 }
 
 static inline ALWAYS_INLINE void
-guess_next(const struct ecmp_cache *cache, struct lane *lane, int pass,
-           uint8_t dp_hash, bool ipv6)
+guess_next(const struct ecmp_cache *cache, struct lane *lane, uint8_t dp_hash,
+           bool ipv6)
 {
     struct ecmp_stage *stage = lane->stage;
     uint32_t index;
@@ -186,9 +207,16 @@ guess_next(const struct ecmp_cache *cache, struct lane *lane, int pass,
     index = (OVS_LIKELY(stage->slot_mask)
              ? stage->slots[dp_hash & stage->slot_mask]
              : ecmp_stage_probe(cache, stage, &lane->key, ipv6));
-    lane->nodes[pass] = &cache->nodes[index];
+    lane->node = &cache->nodes[index];
     ecmp_node_prefetch(cache, &cache->nodes[index], ipv6);
 }
+
+/* What the packets of a batch have had in common in their last pass. */
+enum likeness {
+    UNLIKE,
+    SAME_HASH,                  /* The hash action. */
+    SAME_NODE,
+};
 
 /* A word for each packet of a batch. */
 union words {
@@ -201,51 +229,63 @@ static inline ALWAYS_INLINE void
 hash_alike(struct lanes *lanes, bool ipv6, union words *hashes)
 {
     const struct ecmp_action *action = lanes->at[0]->action;
-    union words teids = { .words = { 0 } };
     size_t n = lanes->n;
 
-    for (size_t i = 0; action->hash_alg == ECMP_HASH_TUNNEL && i < n; i++) {
-        const struct lane *lane = lanes->at[i];
-
-        teids.words[i] = ecmp_teid(&lane->key, &lane->frame, ipv6);
-    }
     for (size_t i = n; i % ECMP_HASH_WIDTH; i++) {
         lanes->at[i] = lanes->at[0];
     }
     for (size_t i = 0; i * ECMP_HASH_WIDTH < n; i++) {
+        struct lane *const *at = &lanes->at[i * ECMP_HASH_WIDTH];
         const struct ecmp_key *keys[ECMP_HASH_WIDTH];
+        ecmp_u32x8 teids = { 0 };
 
         ECMP_UNROLL
         for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
-            keys[j] = &lanes->at[i * ECMP_HASH_WIDTH + j]->key;
+            keys[j] = &at[j]->key;
         }
-        ecmp_hash_vector(keys, &teids.vectors[i], ipv6, action->hash_alg,
+        if (action->hash_alg == ECMP_HASH_TUNNEL) {
+            for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
+                teids[j] = ecmp_teid(keys[j], &at[j]->frame, ipv6);
+            }
+        }
+        ecmp_hash_vector(keys, &teids, ipv6, action->hash_alg,
                          action->hash_basis, &hashes->vectors[i]);
     }
 }
 
-/* Runs the hash actions of the last pass, and guesses the nodes of 'pass'.
- * 'alike' says that all of 'lanes' have the same hash action. */
+/* Runs the hash actions of the last pass, and guesses the next nodes. */
 static inline ALWAYS_INLINE void
-hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes, int pass,
-               bool alike, bool ipv6)
+hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
+               enum likeness likeness, bool ipv6)
 {
     const struct ecmp_action *action = lanes->at[0]->action;
     size_t n = lanes->n;
 
-    if (alike && n > 2 && ecmp_hash_has_vector(action->hash_alg)) {
+    if (likeness != UNLIKE && n > 2 && ecmp_hash_has_vector(action->hash_alg)) {
         union words hashes;
+        const uint32_t *hash = hashes.words;
+        const uint32_t *slots = lanes->at[0]->stage->slots;
+        uint32_t slot_mask = lanes->at[0]->stage->slot_mask;
+        const struct ecmp_node *nodes = cache->nodes;
 
         hash_alike(lanes, ipv6, &hashes);
-        for (size_t i = 0; i < n; i++) {
-            guess_next(cache, lanes->at[i], pass, hashes.words[i], ipv6);
+        if (likeness == SAME_NODE && slot_mask) {
+            /* One stage has few nodes, and they are in constant use. */
+            FOR_EACH_LANE (lane, lanes) {
+                lane->node = &nodes[slots[*hash & slot_mask]];
+                lane->key.f.dp_hash = *hash++;
+            }
+            return;
+        }
+        FOR_EACH_LANE (lane, lanes) {
+            guess_next(cache, lane, *hash++, ipv6);
         }
         return;
     }
 
     FOR_EACH_LANE (lane, lanes) {
         action = lane->action;
-        guess_next(cache, lane, pass,
+        guess_next(cache, lane,
                    action->hash_alg == ECMP_NO_HASH
                    ? lane->key.f.dp_hash
                    : ecmp_hash(lane->packet, &lane->key, &lane->frame, ipv6,
@@ -254,18 +294,19 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes, int pass,
 }
 
 /* Takes 'in' through 'pass'.  Stores in 'out', which may be 'in', those that
- * need another.  Adds the wrong guesses to '*n_wrong'.  Returns true if all of
- * 'out' have the same hash action. */
-static inline ALWAYS_INLINE bool
+ * need another.  Adds the wrong guesses to '*n_wrong'.  Returns the likeness
+ * of 'out'. */
+static inline ALWAYS_INLINE enum likeness
 take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
           size_t *n_wrong, bool ipv6, enum ecmp_isa isa)
 {
     const struct ecmp_cache *cache = w->ecmp->cache;
+    bool is_large = cache->n_nodes > SMALL_CACHE_NODES;
     uint64_t all = UINT64_MAX, any = 0;
     struct lane **next = out->at;
 
     FOR_EACH_LANE (lane, in) {
-        const struct ecmp_node *node = lane->nodes[pass];
+        const struct ecmp_node *node = lane->node;
         const struct ecmp_action *action;
         struct ecmp_stage *stage;
 
@@ -279,7 +320,10 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
         }
         action = node->action;
         stage = node->next;
-        spillway_megaflow_prefetch_stats(node->flow);
+        if (is_large) {
+            spillway_megaflow_prefetch_stats(node->flow);
+        }
+        lane->credits[pass] = credit_for(node);
 
         /* A punt's limit is 0, so this catches punts too. */
         if (OVS_UNLIKELY(lane->frame.ip_len > action->max_ip_len)) {
@@ -305,10 +349,48 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
         }
     }
     out->n = next - out->at;
-    return all == any;
+    return all == any ? SAME_HASH : UNLIKE;
 }
 BUILD_ASSERT_DECL(offsetof(struct ecmp_action, hash_basis)
                   == offsetof(struct ecmp_action, hash_alg) + 4);
+
+/* If all of 'in' repeat the first node of the last batch, takes them through
+ * the first pass as take_pass() would, and returns true.  The node then stays
+ * in registers. */
+static inline ALWAYS_INLINE bool
+take_train(const struct walk *w, const struct lanes *in, struct lanes *out,
+           bool ipv6, enum ecmp_isa isa)
+{
+    const struct ecmp_cache *cache = w->ecmp->cache;
+    uint32_t index = w->entry->stages[ipv6]->slots[0];
+    const struct ecmp_node *node = &cache->nodes[index];
+    const struct ecmp_action *action = node->action;
+    struct ecmp_stage *stage = node->next;
+    ecmp_u32x8 diff = { 0 };
+    uint16_t longest = 0;
+
+    FOR_EACH_LANE (lane, in) {
+        ecmp_node_compare(cache, node, &lane->key, ipv6, &diff);
+        longest = MAX(longest, lane->frame.ip_len);
+    }
+    if (!ecmp_is_zero(&diff, isa) || longest > action->max_ip_len) {
+        return false;
+    }
+
+    const struct ecmp_action rewrite = *action;
+    uintptr_t credit = credit_for(node);
+
+    FOR_EACH_LANE (lane, in) {
+        ecmp_action_apply(&rewrite, &lane->key.f);
+        lane->action = action;
+        lane->stage = stage;
+        lane->credits[0] = credit;
+        lane->n_passes = 1;
+    }
+    memcpy(out->at, in->at, NETDEV_MAX_BURST * sizeof(struct lane *));
+    out->n = stage ? in->n : 0;
+    return true;
+}
 
 /* Takes the packets of one family through their passes. */
 static inline ALWAYS_INLINE void
@@ -316,20 +398,24 @@ take_passes(struct walk *w, bool ipv6, enum ecmp_isa isa)
 {
     const struct lanes *family = &w->families[ipv6];
     struct lanes pending;
-    size_t n_changes;
-    bool alike;
+    size_t n_changes = 0;
+    enum likeness likeness = SAME_NODE;
 
     if (!family->n) {
         return;
     }
 
-    n_changes = guess_first(w, family, ipv6);
-    alike = take_pass(w, family, &pending, 0, &n_changes, ipv6, isa);
-    w->entry->in_trains[ipv6] = n_changes * TRAIN_RATIO <= family->n;
+    if (!w->entry->in_trains[ipv6]
+        || !take_train(w, family, &pending, ipv6, isa)) {
+        n_changes = guess_first(w, family, ipv6);
+        likeness = take_pass(w, family, &pending, 0, &n_changes, ipv6, isa);
+        w->entry->in_trains[ipv6] = n_changes * TRAIN_RATIO <= family->n;
+    }
 
     for (int pass = 1; pending.n && pass < SPILLWAY_MAX_PASSES; pass++) {
-        hash_and_guess(w->ecmp->cache, &pending, pass, alike, ipv6);
-        alike = take_pass(w, &pending, &pending, pass, &n_changes, ipv6, isa);
+        hash_and_guess(w->ecmp->cache, &pending, likeness, ipv6);
+        likeness = take_pass(w, &pending, &pending, pass, &n_changes, ipv6,
+                             isa);
     }
     FOR_EACH_LANE (lane, &pending) {
         miss(w, lane, ECMP_MISS_TOO_DEEP);
@@ -371,13 +457,6 @@ keep_order(struct walk *w, size_t n)
     }
 }
 
-/* Returns the size of the tag that packets have as they enter 'node'. */
-static inline ALWAYS_INLINE uint32_t
-tag_size(const struct ecmp_node *node)
-{
-    return ecmp_fields_tagged(&node->value) ? VLAN_HEADER_LEN : 0;
-}
-
 static inline ALWAYS_INLINE void
 credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
 {
@@ -385,59 +464,56 @@ credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
     size_t n_passes = 0;
 
     /* The packets of a train are credited to its megaflow all at once. */
-    const struct ecmp_node *train = (w->entry->in_trains[ipv6]
-                                     ? lanes->at[0]->nodes[0] : NULL);
+    uintptr_t train = w->entry->in_trains[ipv6] ? lanes->at[0]->credits[0] : 0;
     uint32_t train_packets = 0, train_bytes = 0;
     uint16_t train_flags = 0;
 
     FOR_EACH_LANE (lane, lanes) {
-        const struct ecmp_node *const *node = lane->nodes;
-        const struct ecmp_node *const *end = node + lane->n_passes;
+        const uintptr_t *credit = lane->credits;
+        const uintptr_t *end = credit + lane->n_passes;
         uint16_t tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags);
+        uint32_t size = lane->frame.untagged_size;
 
         n_passes += lane->n_passes;
-        if (*node == train) {
+        if (*credit == train) {
             train_packets++;
-            train_bytes += lane->frame.untagged_size;
+            train_bytes += size;
             train_flags |= tcp_flags;
-            node++;
+            credit++;
         }
-        for (; node < end; node++) {
-            spillway_megaflow_credit((*node)->flow, 1,
-                                     lane->frame.untagged_size
-                                     + tag_size(*node), tcp_flags, now);
+        for (; credit < end; credit++) {
+            spillway_megaflow_credit(credit_flow(*credit), 1,
+                                     size + credit_tag_size(*credit),
+                                     tcp_flags, now);
         }
     }
     if (train) {
-        spillway_megaflow_credit(train->flow, train_packets,
-                                 train_bytes + train_packets * tag_size(train),
-                                 train_flags, now);
+        train_bytes += train_packets * credit_tag_size(train);
+        spillway_megaflow_credit(credit_flow(train), train_packets,
+                                 train_bytes, train_flags, now);
     }
     spillway_counter_add(&w->ecmp->stats.passes, n_passes);
 }
 
-/* Rewrites the packets of 'lanes', and adds each to the batch of its exit. */
+/* Rewrites the packets of 'lanes', and adds each to its exit. */
 static inline ALWAYS_INLINE void
 finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
 {
-    size_t n_exits = w->n_exits;
-
     FOR_EACH_LANE (lane, lanes) {
         const struct ecmp_action *action = lane->action;
         struct dp_packet *packet = lane->packet;
         struct ecmp_exit *exit = action->exit;
-        size_t count = exit->batch.count;
 
-        w->exits[n_exits] = exit;
-        n_exits += !count;
-        exit->batch.packets[count] = packet;
-        exit->batch.count = count + 1;
+        if (OVS_UNLIKELY(!exit->is_open)) {
+            exit->is_open = true;
+            w->ecmp->exits[w->ecmp->n_exits++] = exit;
+        }
+        exit->packets[exit->n_packets++] = packet;
 
         /* This is all the metadata that sending a packet reads. */
         packet->md.skb_priority = action->skb_priority;
         ecmp_rewrite(packet, &lane->frame, &lane->key.f, ipv6);
     }
-    w->n_exits = n_exits;
 }
 
 /* Gives an RSS hash to the packets of 'lanes' whose exits need one. */
@@ -446,8 +522,8 @@ set_rss_hashes(const struct walk *w, const struct lanes *lanes, bool ipv6)
 {
     bool needed = w->ecmp->need_rss;
 
-    for (size_t i = 0; i < w->n_exits; i++) {
-        needed |= w->exits[i]->spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
+    for (size_t i = 0; i < w->ecmp->n_exits; i++) {
+        needed |= w->ecmp->exits[i]->spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
     }
     if (OVS_UNLIKELY(needed)) {
         FOR_EACH_LANE (lane, lanes) {
@@ -472,8 +548,9 @@ finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6)
 
         for (size_t i = 0; i < lane->n_passes; i++) {
             outcome.passes[i] = (struct ecmp_pass) {
-                .flow = lane->nodes[i]->flow,
-                .size = lane->frame.untagged_size + tag_size(lane->nodes[i]),
+                .flow = credit_flow(lane->credits[i]),
+                .size = (lane->frame.untagged_size
+                         + credit_tag_size(lane->credits[i])),
                 .tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags),
             };
         }
@@ -546,24 +623,59 @@ ecmp_best_isa(void)
     return ECMP_ISA_BASE;
 }
 
+/* Sends the first 'n' packets of 'exit'. */
 static void
-send_packets(const struct walk *w)
+send_packets(const struct ecmp *ecmp, struct ecmp_exit *exit, size_t n)
 {
-    for (size_t i = 0; i < w->n_exits; i++) {
-        struct ecmp_exit *exit = w->exits[i];
-        struct {
-            struct nlattr header;
-            uint32_t arg;
-        } action = { { sizeof action, exit->spec.type }, exit->spec.arg };
+    struct dp_packet_batch batch;
+    struct {
+        struct nlattr header;
+        uint32_t arg;
+    } action = { { sizeof action, exit->spec.type }, exit->spec.arg };
 
-        dp_netdev_pmd_execute(w->ecmp->pmd, &exit->batch, &action.header,
-                              exit->spec.type ? sizeof action : 0);
-        dp_packet_batch_init(&exit->batch);
+    dp_packet_batch_init(&batch);
+    batch.count = n;
+    exit->n_packets -= n;
+    memcpy(batch.packets, exit->packets, sizeof batch.packets);
+    memcpy(exit->packets, &exit->packets[NETDEV_MAX_BURST],
+           sizeof batch.packets);
+    dp_netdev_pmd_execute(ecmp->pmd, &batch, &action.header,
+                          exit->spec.type ? sizeof action : 0);
+}
+
+/* Sends every packet that ecmp_walk() has held back. */
+void
+ecmp_flush(struct ecmp *ecmp)
+{
+    for (size_t i = 0; i < ecmp->n_exits; i++) {
+        struct ecmp_exit *exit = ecmp->exits[i];
+
+        if (exit->n_packets) {
+            send_packets(ecmp, exit, exit->n_packets);
+        }
+        exit->is_open = false;
+    }
+    ecmp->n_exits = 0;
+}
+
+/* Each send has a fixed cost, so this holds back what would not fill one. */
+static void
+send_full_batches(struct ecmp *ecmp)
+{
+    for (size_t i = 0; i < ecmp->n_exits; i++) {
+        if (ecmp->exits[i]->n_packets >= NETDEV_MAX_BURST) {
+            send_packets(ecmp, ecmp->exits[i], NETDEV_MAX_BURST);
+        }
+    }
+    if (OVS_UNLIKELY(ecmp->n_exits
+                     > ARRAY_SIZE(ecmp->exits) - NETDEV_MAX_BURST)) {
+        ecmp_flush(ecmp);
     }
 }
 
 /* Forwards those packets in 'batch' that the cache can handle.  The others
- * stay in 'batch', unchanged and in order. */
+ * stay in 'batch', unchanged and in order.  The caller must call ecmp_flush()
+ * before it does anything else with packets or with the cache. */
 void
 ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
           struct dp_packet_batch *batch)
@@ -578,7 +690,6 @@ ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
     w.ecmp = ecmp;
     w.entry = entry;
     w.misses = w.had_rss = 0;
-    w.n_exits = 0;
     for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
         w.had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
     }
@@ -589,7 +700,7 @@ ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
         spillway_counter_add(&ecmp->stats.timed_packets, batch->count);
     }
 
-    send_packets(&w);
+    send_full_batches(ecmp);
 
     batch->count = 0;
     for (; w.misses; w.misses = zero_rightmost_1bit(w.misses)) {

@@ -58,6 +58,7 @@ prepare_port(struct ecmp *ecmp, odp_port_t port_no)
         return port;
     }
 
+    ecmp_flush(ecmp);
     if (ovs_mutex_trylock(&ecmp->pmd->flow_mutex)) {
         return ecmp_cache_is_stale(ecmp->cache) ? NULL : port;
     }
@@ -104,7 +105,8 @@ update_backoff(struct ecmp_port *port, size_t n_packets, size_t n_hits)
 }
 
 /* Forwards those packets in 'batch', just received on 'in_port', that the
- * cache can handle.  The others stay in 'batch', unchanged and in order. */
+ * cache can handle.  The others stay in 'batch', unchanged and in order.
+ * Some wait for the next batch from 'in_port', or for ecmp_flush(). */
 void
 ecmp_input(struct ecmp *ecmp, struct dp_packet_batch *batch,
            odp_port_t in_port)

@@ -46,6 +46,8 @@ struct ecmp {
     struct hmap ports;          /* Contains "struct ecmp_port"s. */
     bool need_rss;              /* Some port picks tx queues by hash. */
     unsigned int n_batches;
+    struct ecmp_exit *exits[2 * NETDEV_MAX_BURST];  /* Used in this turn. */
+    size_t n_exits;
 
     struct ecmp_stats stats;
 };
@@ -56,6 +58,7 @@ void ecmp_uninit(struct ecmp *);
 /* For the owner. */
 void ecmp_reload(struct ecmp *, enum ecmp_mode, bool need_rss);
 void ecmp_input(struct ecmp *, struct dp_packet_batch *, odp_port_t in_port);
+void ecmp_flush(struct ecmp *);
 
 /* For the main thread. */
 uint64_t ecmp_stats_misses(const struct ecmp_stats *);

@@ -362,6 +362,9 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
         }
         n_more += dp_packet_batch_size(batch);
     }
+    if (ecmp->n_exits) {
+        ecmp_flush(ecmp);
+    }
     return n_more;
 }
 

@@ -20,6 +20,14 @@ spillway_batch_append(struct dp_packet_batch *dst,
     size_t start = dst->count, n = src->count;
 
     dst->count = start + n;
+    if (n == NETDEV_MAX_BURST) {
+        /* The compiler makes vector stores of these. */
+        memcpy(dst->packets, src->packets, sizeof dst->packets);
+        for (size_t i = 0; i < NETDEV_MAX_BURST; i++) {
+            rxqs[i] = rxq;
+        }
+        return;
+    }
     for (size_t i = 0; i < n; i++) {
         dst->packets[start + i] = src->packets[i];
         rxqs[start + i] = rxq;
@@ -32,6 +40,9 @@ spillway_batch_run_length(struct dp_netdev_rxq *const rxqs[], int n)
 {
     int i = 1;
 
+    if (!memcmp(rxqs, rxqs + 1, (n - 1) * sizeof(struct dp_netdev_rxq *))) {
+        return n;
+    }
     while (i < n && rxqs[i] == rxqs[0]) {
         i++;
     }
@@ -44,6 +55,7 @@ spillway_batch_has_offloads(const struct dp_packet_batch *batch)
 {
     uint64_t flags = 0;
 
+#pragma GCC unroll 4
     for (size_t i = 0; i < batch->count; i++) {
         flags |= *dp_packet_ol_flags_ptr(batch->packets[i]);
     }
