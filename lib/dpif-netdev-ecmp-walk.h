@@ -17,5 +17,6 @@ struct ecmp_entry {
 
 enum ecmp_isa ecmp_best_isa(void);
 void ecmp_walk(struct ecmp *, struct ecmp_entry *, struct dp_packet_batch *);
+void ecmp_send_full_batches(struct ecmp *);
 
 #endif /* dpif-netdev-ecmp-walk.h */

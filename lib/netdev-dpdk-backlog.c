@@ -398,7 +398,9 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     rxq->n_released += batch->count;
     rxq->calm = !dp_packet_batch_is_full(batch);
     if (!rxq->calm) {
-        relieve_device(rxq, now);
+        /* After a rest, caches are cold and that can have taken a while. */
+        relieve_device(rxq, (rxq->n_since_dry == NETDEV_MAX_BURST
+                             ? backlog_now() : now));
     }
     return error;
 }
