@@ -4,8 +4,13 @@
 project = "Spillway"
 copyright = "2026 The Spillway Authors"
 highlight_language = "none"
-man_pages = [("reference", "spillway",
-              "keys, commands and counters that Spillway adds to ovs-vswitchd",
-              [], 7),
-             ("ovs-spillway", "ovs-spillway",
-              "check and watch a switch that runs Spillway", [], 8)]
+man_pages = [
+    ("reference", "spillway",
+     "keys, commands and counters that Spillway adds to ovs-vswitchd", [], 7),
+    ("ovs-spillway", "ovs-spillway",
+     "check and watch a switch that runs Spillway", [], 8),
+    ("ovs-spillway-node", "ovs-spillway-node",
+     "configure and run the daemons of a Spillway pod", [], 8),
+    ("benchmark", "ovs-spillway-bench",
+     "measure Spillway beside stock Open vSwitch, VPP and testpmd", [], 8),
+]

@@ -260,7 +260,8 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
     const struct ecmp_action *action = lanes->at[0]->action;
     size_t n = lanes->n;
 
-    if (likeness != UNLIKE && n > 2 && ecmp_hash_has_vector(action->hash_alg)) {
+    if (likeness != UNLIKE && n > 2
+        && ecmp_hash_has_vector(action->hash_alg)) {
         union words hashes;
         const uint32_t *hash = hashes.words;
         const uint32_t *slots = lanes->at[0]->stage->slots;
@@ -271,8 +272,10 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
         if (likeness == SAME_NODE && slot_mask) {
             /* One stage has few nodes, and they are in constant use. */
             FOR_EACH_LANE (lane, lanes) {
-                lane->node = &nodes[slots[*hash & slot_mask]];
-                lane->key.f.dp_hash = *hash++;
+                uint32_t dp_hash = *hash++;
+
+                lane->node = &nodes[slots[dp_hash & slot_mask]];
+                lane->key.f.dp_hash = dp_hash;
             }
             return;
         }

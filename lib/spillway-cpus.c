@@ -13,7 +13,7 @@
 #include "svec.h"
 #include "util.h"
 
-#define CPU_DIR "/sys/devices/system/cpu"
+#define CPU_DIR "sys/devices/system/cpu"
 
 /* Cores of one kind differ by a few percent, and kinds by a quarter or so. */
 #define BIG_PERCENT 85
@@ -106,14 +106,22 @@ cpus_subtract(cpu_set_t *set, const cpu_set_t *other)
     CPU_XOR(set, set, &both);
 }
 
-/* Returns -1 if 'set' is empty. */
+/* Returns the first CPU in 'set' after 'cpu', or -1. */
+int
+cpus_next(const cpu_set_t *set, int cpu)
+{
+    while (++cpu < CPU_SETSIZE) {
+        if (CPU_ISSET(cpu, set)) {
+            return cpu;
+        }
+    }
+    return -1;
+}
+
 int
 cpus_first(const cpu_set_t *set)
 {
-    CPUS_FOR_EACH (cpu, set) {
-        return cpu;
-    }
-    return -1;
+    return cpus_next(set, -1);
 }
 
 /* Frees 'text'. */
@@ -145,13 +153,13 @@ read_numa_nodes(struct cpu_topology *t)
     const char *name;
     size_t i;
 
-    sysfs_list(&names, "/sys/devices/system/node");
+    sysfs_list(&names, "sys/devices/system/node");
     SVEC_FOR_EACH (i, name, &names) {
         unsigned int node;
         cpu_set_t cpus;
 
         if (ovs_scan(name, "node%u", &node) && node < MAX_NUMA_NODES) {
-            take_list(sysfs_text("/sys/devices/system/node/%s/cpulist", name),
+            take_list(sysfs_text("sys/devices/system/node/%s/cpulist", name),
                       &cpus);
             CPUS_FOR_EACH (cpu, &cpus) {
                 t->numa[cpu] = node;
@@ -178,7 +186,7 @@ cpu_topology_read(struct cpu_topology *t)
     read_numa_nodes(t);
 
     /* Intel's hybrid processors need not report capacities. */
-    take_list(sysfs_text("/sys/devices/cpu_atom/cpus"), &t->little);
+    take_list(sysfs_text("sys/devices/cpu_atom/cpus"), &t->little);
     CPUS_FOR_EACH (cpu, &t->online) {
         long long int capacity = read_capacity(cpu);
 

@@ -15,14 +15,15 @@
 struct ds;
 
 #define CPUS_FOR_EACH(CPU, SET)                         \
-    for (int CPU = 0; CPU < CPU_SETSIZE; CPU++)         \
-        if (CPU_ISSET(CPU, SET))
+    for (int CPU = cpus_next(SET, -1); (CPU) >= 0;      \
+         (CPU) = cpus_next(SET, CPU))
 
 bool cpus_parse_list(const char *, cpu_set_t *);
 bool cpus_parse_mask(const char *, cpu_set_t *);
 char *cpus_to_list(const cpu_set_t *);
 char *cpus_to_mask(const cpu_set_t *);
 void cpus_subtract(cpu_set_t *, const cpu_set_t *);
+int cpus_next(const cpu_set_t *, int cpu);
 int cpus_first(const cpu_set_t *);
 void cpus_read_cpuset(cpu_set_t *);
 

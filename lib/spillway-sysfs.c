@@ -32,7 +32,7 @@ sysfs_set_root(const char *dir)
         struct ds ds__ = DS_EMPTY_INITIALIZER;          \
         va_list args__;                                 \
                                                         \
-        ds_put_cstr(&ds__, root);                       \
+        ds_put_format(&ds__, "%s/", root);              \
         va_start(args__, FORMAT);                       \
         ds_put_format_valist(&ds__, FORMAT, args__);    \
         va_end(args__);                                 \
@@ -166,7 +166,7 @@ static char *
 nearest_text(const char *mount, char *group, const char *file)
 {
     for (;;) {
-        char *text = sysfs_text("/sys/fs/cgroup/%s%s/%s", mount, group, file);
+        char *text = sysfs_text("sys/fs/cgroup/%s%s/%s", mount, group, file);
         char *slash = strrchr(group, '/');
 
         if (text || !slash) {
@@ -181,7 +181,7 @@ char *
 sysfs_cgroup_text(const char *controller, const char *v1_file,
                   const char *v2_file)
 {
-    char *groups = sysfs_text("/proc/self/cgroup");
+    char *groups = sysfs_text("proc/self/cgroup");
     char *text = NULL;
     char *rest = groups;
     char *line;

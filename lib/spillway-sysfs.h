@@ -5,7 +5,8 @@
 #define SPILLWAY_SYSFS_H 1
 
 /* Reads /sys, /proc and /dev, or a copy of them under another root.  Each path
- * is a printf() format.  The caller frees any string that is returned. */
+ * is a printf() format, from that root.  The caller frees any string that is
+ * returned. */
 
 #include <stdbool.h>
 #include <sys/types.h>

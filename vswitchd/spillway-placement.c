@@ -311,7 +311,8 @@ is_pmd(pid_t tid)
 static void
 move_others(const cpu_set_t *pmds, const cpu_set_t *target)
 {
-    DIR *dir = opendir("/proc/self/task");
+    static const char tasks[] = "/proc/self/task";
+    DIR *dir = opendir(tasks);
     const struct dirent *entry;
 
     while (dir && (entry = readdir(dir))) {

@@ -109,8 +109,9 @@ def dry_run(box):
                       + pod["spec"]["initContainers"]}
         limits = containers["vswitchd"]["resources"]["limits"]
         assert limits["cpu"].isdigit() and limits["hugepages-2Mi"]
-        assert [key for key, c in containers.items() if c[
-            "securityContext"].get("privileged")] == ["vswitchd"] * bool(device)
+        privileged = [key for key, c in containers.items()
+                      if c["securityContext"].get("privileged")]
+        assert privileged == (["vswitchd"] if device else [])
         for key in ("configure", "vswitchd") if device else ():
             assert device in [mount["mountPath"]
                               for mount in containers[key]["volumeMounts"]]
@@ -157,11 +158,10 @@ class Guest:
 
     @classmethod
     def wire(cls):
-        _ip("link set lo up", *(command for name, address in cls.LINKS.items()
-                                for command in (
-            f"tuntap add {name} mode tap", f"link set {name} up",
-            f"address add {address} dev {name}")),
-            "route add 198.51.100.0/24 via 10.0.10.1")
+        for name, address in cls.LINKS.items():
+            _ip(f"tuntap add {name} mode tap", f"link set {name} up",
+                f"address add {address} dev {name}")
+        _ip("link set lo up", "route add 198.51.100.0/24 via 10.0.10.1")
 
     def __init__(self, box, root):
         self.dir = box.subdir("qemu")
@@ -187,7 +187,8 @@ class Guest:
     def wait(self, what, condition):
         def check():
             if self.process.poll() is not None:
-                raise ChildProcessError(sandbox.log_tail(self.dir / "qemu.log"))
+                raise ChildProcessError(
+                    sandbox.log_tail(self.dir / "qemu.log"))
             return condition()
         print(f"Waiting for {what}", flush=True)
         return sandbox.wait_until(what, check, 600)

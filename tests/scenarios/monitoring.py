@@ -147,11 +147,12 @@ def real_losses(box):
 
     switch.set_flows("br0", ["in_port=in,actions=out"])
     send_at_once(1000)
-    assert (expect("transmit", "ring_full", "out", True)
-            == 1000 - switch.port_stats()["out"]["tx"])
+    refused = expect("transmit", "ring_full", "out", True)
+    assert refused == 1000 - switch.port_stats()["out"]["tx"]
     switch.configure({"pmd-tx-backlog-size": 4096})
     send_at_once(1000)
-    assert expect("transmit", "expired", "out", False) > 900
+    assert (expect("transmit", "expired", "out", False)
+            == 2000 - refused - switch.port_stats()["out"]["tx"])
 
     switch.set_flows("br0", ["actions=drop"])
     generator.send(count=123, patient=True)
@@ -201,23 +202,23 @@ def _stand_in(box, answer):
 def large_box(box):
     """Ten PMDs and 40 queues, with the losses that only a NIC has."""
     def answer(command, n):
-        return {"spillway/stats-show": {
+        stats = {
             "instance": "one", "uptime_ms": 1000 * n,
             "pmds": [{"core": core, "numa": 0, "packets": n * 10 ** 7,
                       "busy_cycles": n * (91 + core),
                       "idle_cycles": n * (9 - core)} for core in range(10)],
             "ports": [{"port": f"dpdk{i}", "loss": {
                 "before_dma": n * 1000 * i, "no_mbuf": 5,
-                "no_descriptor": n * 7 * (i in (0, 9))}} for i in range(10)]},
-            "spillway/backlog-show": {"pmds": [
-                {"core": core, "rx": {"size": 131072, "queues": [
-                    {"port": f"dpdk{core}", "queue": i, "peak": core * 10 + i}
-                    for i in range(4)]}} for core in range(10)]},
-            "spillway/ecmp-show": {"mode": "on", "pmds": [
-                {"core": 0, "paths": [
-                    {"action": "output", "port": f"dpdk{i}",
-                     "packets": n * (1 + 2 * i), "pcie_domain": f"000{2 * i}"}
-                    for i in range(2)]}]}}.get(command, {})
+                "no_descriptor": n * 7 * (i in (0, 9))}} for i in range(10)]}
+        backlog = {"pmds": [{"core": core, "rx": {"size": 131072, "queues": [
+            {"port": f"dpdk{core}", "queue": i, "peak": core * 10 + i}
+            for i in range(4)]}} for core in range(10)]}
+        ecmp = {"mode": "on", "pmds": [{"core": 0, "paths": [
+            {"action": "output", "port": f"dpdk{i}",
+             "packets": n * (1 + 2 * i), "pcie_domain": f"000{2 * i}"}
+            for i in range(2)]}]}
+        return {"spillway/stats-show": stats, "spillway/ecmp-show": ecmp,
+                "spillway/backlog-show": backlog}.get(command, {})
 
     with _stand_in(box, answer) as target:
         screen = Terminal(box, 80, 24, target, "--interval=0.2").wait_for(
@@ -305,7 +306,7 @@ def listen(box):
     server = box.start(box.subdir("metrics"), [
         sandbox.program("ovs-spillway"), "metrics", "--listen",
         _target(switch)], log="metrics", piped=True)
-    assert "http://127.0.0.1:19475/metrics" in server.stdout.readline()
+    assert "127.0.0.1:19475/metrics" in server.stdout.readline()
 
     def get(path="/metrics", method="GET"):
         client = http.client.HTTPConnection("127.0.0.1", 19475, timeout=30)

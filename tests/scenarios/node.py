@@ -203,6 +203,7 @@ class Site:
                             stdin="\n".join(commands))
 
     def launch(self, pod, text):
+        (self.box.dir / "in").unlink(missing_ok=True)
         pod.configure(text)
         pod.start("ovsdb", "vswitchd", "controller")
         pod.wait_ready()

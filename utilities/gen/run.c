@@ -375,7 +375,7 @@ gen_run(const struct gen_job *job)
     }
     atomic_count_init(&run.n_sending, n_workers);
 
-    /* A CPU that has just been idle is slow, in a virtual machine above all. */
+    /* A CPU that has just been idle is slow, above all a virtual one. */
     rte_delay_us_block(job->lead_us);
     run.start = rte_get_tsc_cycles();
     RTE_LCORE_FOREACH_WORKER (lcore) {

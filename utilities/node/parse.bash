@@ -148,7 +148,7 @@ parse_line() {
     tunnel)
         arity 2 2 'LINK ADDRESS/LENGTH'
         define tunnel
-        [ -n "${line_of[the use of $2]-}" ] && [ -z "${bond_of[$2]-}" ] ||
+        [[ ${line_of[the use of $2]-} && ! ${bond_of[$2]-} ]] ||
             mistake "no network or uplink above is on $(printf %q "$2")"
         expect "$3" "$NETWORK" "an address with a length, such as 10.0.0.1/24"
         define "address ${3%/*}"
@@ -189,7 +189,7 @@ check_whole() {
 # Reads the lines of "$config" that apply to "$node".
 parse_config() {
     local text line=0 applies=true words pattern
-    [ -f "$config" ] && [ -r "$config" ] || die "cannot read $config"
+    [[ -f $config && -r $config ]] || die "cannot read $config"
 
     while IFS= read -r text || [ -n "$text" ]; do
         line=$((line + 1))

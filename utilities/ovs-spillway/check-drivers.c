@@ -52,7 +52,7 @@ check_mellanox(struct check *c, const struct nic *nic)
         finding(c, nic->iface ? ERROR : WARNING, "infiniband",
                 "modprobe -a ib_uverbs mlx5_ib", "%s has no verbs device in "
                 "/dev/infiniband, which DPDK needs.", subject(c, nic));
-    } else if (!sysfs_exists("/dev/infiniband/%s", verbs.names[0])) {
+    } else if (!sysfs_exists("dev/infiniband/%s", verbs.names[0])) {
         finding(c, nic->iface ? ERROR : WARNING, "infiniband",
                 "udevadm trigger --subsystem-match=infiniband_verbs",
                 "%s needs /dev/infiniband/%s, which is missing.  A container "
@@ -73,7 +73,7 @@ check_group(struct check *c, const struct nic *nic, const char *group)
     struct svec devices;
     size_t i;
 
-    sysfs_list(&devices, "/sys/kernel/iommu_groups/%s/devices", group);
+    sysfs_list(&devices, "sys/kernel/iommu_groups/%s/devices", group);
     SVEC_FOR_EACH (i, address, &devices) {
         char *driver = sysfs_link_name(NIC_DIR "/driver", address);
         bool blocks = driver && strcmp(address, nic->address) != 0;
@@ -97,16 +97,16 @@ static void
 check_vfio(struct check *c, const struct nic *nic)
 {
     char *group = sysfs_link_name(NIC_DIR "/iommu_group", nic->address);
-    char *unsafe = sysfs_text("/sys/module/vfio/parameters/"
+    char *unsafe = sysfs_text("sys/module/vfio/parameters/"
                               "enable_unsafe_noiommu_mode");
 
     if (strcmp(nic->driver, "vfio-pci") != 0) {
         finding(c, ERROR, "driver", bind_command(c, "vfio-pci", nic->address),
                 "%s is bound to %s, but DPDK needs it bound to vfio-pci.",
                 subject(c, nic), driver_of(nic));
-    } else if (group && (!sysfs_exists("/dev/vfio/vfio")
-                         || (!sysfs_exists("/dev/vfio/%s", group)
-                             && !sysfs_exists("/dev/vfio/noiommu-%s",
+    } else if (group && (!sysfs_exists("dev/vfio/vfio")
+                         || (!sysfs_exists("dev/vfio/%s", group)
+                             && !sysfs_exists("dev/vfio/noiommu-%s",
                                               group)))) {
         finding(c, ERROR, "vfio", "modprobe vfio && udevadm trigger "
                 "--subsystem-match=vfio", "%s needs /dev/vfio/vfio and "

@@ -23,7 +23,7 @@ static const char *
 traffic_fix(struct check *c, const struct iface *iface)
 {
     const char *name = check_word(c, iface->name);
-    char *device = sysfs_link_name("/sys/class/net/%s/device", iface->name);
+    char *device = sysfs_link_name("sys/class/net/%s/device", iface->name);
     const char *fix;
 
     if (!strcmp(iface->name, iface->bridge)) {
@@ -87,8 +87,9 @@ compare(struct check *c, const struct json *before, const struct json *after)
                 || byte_rate >= DATA_BYTES_PER_SECOND)) {
             finding(c, WARNING, "kernel-traffic", traffic_fix(c, iface),
                     "port %s goes through the kernel and carries %.0f packets "
-                    "a second (%.1f Mb/s), which is more than health probes.%s",
-                    check_word(c, iface->name), packet_rate, byte_rate * 8e-6,
+                    "a second (%.1f Mb/s), far more than health probes.%s",
+                    check_word(c, iface->name), packet_rate,
+                    byte_rate * 8 / 1e6,
                     !strcmp(iface->name, iface->bridge)
                     ? "  A bridge floods to its own port what it has not "
                       "learned the way for." : "");

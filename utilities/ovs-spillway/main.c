@@ -160,7 +160,7 @@ parse_options(int argc, char *argv[], struct options *options)
     }
 
     sysfs_set_root(sysroot);
-    if (sysroot && !sysfs_exists("/sys")) {
+    if (sysroot && !sysfs_exists("sys")) {
         bad_usage("--sysroot=%s has no directory \"sys\"", sysroot);
     }
     return command;

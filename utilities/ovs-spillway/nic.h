@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define NIC_DIR "/sys/bus/pci/devices/%s"
+#define NIC_DIR "sys/bus/pci/devices/%s"
 #define NIC_ADDRESS_SIZE 20
 
 struct iface;

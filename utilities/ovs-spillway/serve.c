@@ -160,7 +160,7 @@ serve_main(const struct options *options)
 
     fatal_signal_init();
     ss_format_address(&address, &host);
-    printf("Serving http://%s:%d/metrics\n", ds_cstr(&host),
+    printf("Serving HTTP at %s:%d/metrics\n", ds_cstr(&host),
            ss_get_port(&address));
     fflush(stdout);
     ds_destroy(&host);
