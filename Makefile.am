@@ -66,13 +66,12 @@ $(B)/ovs/GNUmakefile: $(B)/ovs/Makefile $(B)/patched Makefile
 	    'include $$(SPILLWAY)/build-aux/spillway.mk' > $@
 
 # Tells the demo, the benchmark and the tests where other programs are.
+print_paths = printf '{"ovn-northd": "%s",\n "ovn-controller": "%s",\n\
+"stock": "%s",\n "schema": "%s"}\n'
 $(B)/bin/paths.json: Makefile
 	@mkdir -p $(@D)
-	@printf '{"%s": "%s",\n "%s": "%s",\n "%s": "%s",\n "%s": "%s"}\n' \
-	    ovn-northd '$(OVN_NORTHD)' ovn-controller '$(OVN_CONTROLLER)' \
-	    stock '$(STOCK_VSWITCHD)' \
-	    schema '$(abs_builddir)/$(B)/ovs-source/vswitchd/vswitch.ovsschema' \
-	    > $@
+	@$(print_paths) '$(OVN_NORTHD)' '$(OVN_CONTROLLER)' '$(STOCK_VSWITCHD)' \
+	    '$(abs_builddir)/$(B)/ovs-source/vswitchd/vswitch.ovsschema' > $@
 
 # What was downloaded stays.
 clean-local:

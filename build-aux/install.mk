@@ -28,6 +28,10 @@ install-exec-local: all
 	    $(DESTDIR)$(private)/node
 	$(INSTALL_DATA) $(srcdir)/utilities/node/*.bash $(DESTDIR)$(private)/node
 	ln -sfr $(DESTDIR)$(private)/node/ovs-spillway-node $(DESTDIR)$(bindir)
+	$(print_paths) /usr/bin/ovn-northd /usr/bin/ovn-controller \
+	    /usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk \
+	    /usr/share/openvswitch/vswitch.ovsschema \
+	    > $(DESTDIR)$(private)/paths.json
 	$(call launcher,bench,$(DESTDIR)$(bindir),$(private) $(pkgdatadir))
 	$(call launcher,demo,$(DESTDIR)$(private),$(private) $(pkgdatadir))
 

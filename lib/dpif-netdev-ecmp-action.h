@@ -112,6 +112,8 @@ ecmp_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
     struct vlan_eth_header *eth;
 
     if (!f->vlan_tci) {
+        /* Pulling checks this, which is left from the mbuf's last use. */
+        packet->l2_pad_size = 0;
         dp_packet_pull(packet, VLAN_HEADER_LEN);
         return l2;
     }

@@ -9,7 +9,6 @@
 #include "dpdk.h"
 #include "dpif-netdev-ecmp-cache.h"
 #include "dpif-netdev.h"
-#include "fatal-signal.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
@@ -25,6 +24,8 @@ VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
 /* How long the backlogs may delay the daemon's end. */
 #define FLUSH_MS 5000
+
+static atomic_bool has_had_backlog;
 
 /* The main thread changes the list with the mutex, and reads it without. */
 static struct ovs_mutex all_pmds_mutex = OVS_MUTEX_INITIALIZER;
@@ -42,7 +43,7 @@ spillway_pmds(void)
 /* Ending, in any thread. */
 
 static uint64_t
-count_held_packets(void)
+count_received_packets(void)
 {
     const struct spillway_pmd *s;
     uint64_t n = 0;
@@ -50,41 +51,41 @@ count_held_packets(void)
     ovs_mutex_lock(&all_pmds_mutex);
     LIST_FOR_EACH (s, node, &all_pmds) {
         n += spillway_gauge_level(&s->rx.depth);
-        n += spillway_gauge_level(&s->tx.budget.depth);
     }
     ovs_mutex_unlock(&all_pmds_mutex);
     return n;
 }
 
-/* Lets the PMDs forward what they hold, before the daemon ends. */
+/* Lets the PMDs forward what they hold, before the daemon ends.
+ *
+ * This waits for the receive backlogs to be empty for some time.  That covers
+ * a drain that has yet to publish its depth, and is as long as a transmit
+ * backlog keeps a packet. */
 void
 spillway_flush(void)
 {
+    enum { STEP_MS = 10, N_CALM_STEPS = 6 };
     long long int deadline = time_msec() + FLUSH_MS;
     uint64_t n_held;
+    bool needed;
 
-    backlog_close();
-    n_held = count_held_packets();
-    if (n_held) {
-        VLOG_INFO("Flushing %"PRIu64" packets from the backlogs.", n_held);
+    atomic_read_relaxed(&has_had_backlog, &needed);
+    if (!needed) {
+        return;
     }
 
-    /* A batch that has left its ring takes a moment more to be sent. */
-    for (int n_calm = n_held ? 0 : 2; n_calm < 2;) {
-        xnanosleep_no_quiesce(UINT64_C(20000000));
-        n_held = count_held_packets();
+    backlog_close();
+    VLOG_INFO("Flushing %"PRIu64" packets from the backlogs.",
+              count_received_packets());
+    for (int n_calm = 0; n_calm < N_CALM_STEPS;) {
+        xnanosleep_no_quiesce(STEP_MS * UINT64_C(1000000));
+        n_held = count_received_packets();
         n_calm = n_held ? 0 : n_calm + 1;
         if (n_held && time_msec() > deadline) {
             VLOG_WARN("Giving up on %"PRIu64" packets.", n_held);
             break;
         }
     }
-}
-
-static void
-flush_on_signal(void *aux OVS_UNUSED)
-{
-    spillway_flush();
 }
 
 /* Configuration, in the main thread. */
@@ -130,13 +131,9 @@ static void
 allocate_pool(const struct dp_netdev_pmd_thread *pmd, const char *key,
               uint32_t asked, struct backlog_settings *settings)
 {
-    static bool hooked;
     uint32_t size = asked;
 
-    if (!hooked) {
-        fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
-        hooked = true;
-    }
+    atomic_store_relaxed(&has_had_backlog, true);
     backlog_clock_init();
     for (; size; size /= 2) {
         settings->pool = backlog_pool_create(backlog_chunks_for_size(size),

@@ -14,7 +14,7 @@
  * locked instruction.  All-zero-bytes is a valid initial value. */
 struct spillway_counter {
     atomic_uint64_t total;
-    uint64_t origin;            /* Main thread only. */
+    atomic_uint64_t origin;     /* Written by the main thread. */
 };
 
 static inline uint64_t
@@ -36,13 +36,17 @@ spillway_counter_add(struct spillway_counter *counter, uint64_t n)
 static inline uint64_t
 spillway_counter_read(const struct spillway_counter *counter)
 {
-    return spillway_counter_total(counter) - counter->origin;
+    uint64_t origin;
+
+    atomic_read_relaxed(CONST_CAST(atomic_uint64_t *, &counter->origin),
+                        &origin);
+    return spillway_counter_total(counter) - origin;
 }
 
 static inline void
 spillway_counter_clear(struct spillway_counter *counter)
 {
-    counter->origin = spillway_counter_total(counter);
+    atomic_store_relaxed(&counter->origin, spillway_counter_total(counter));
 }
 
 /* A level and the highest value that it has had, under the same rules.  The

@@ -41,6 +41,8 @@ struct smap;
 void spillway_print_version(void);
 void spillway_init(void);
 void spillway_flush(void);
+bool spillway_prefix_has_changed(void);
+int spillway_count_cpus(void);
 void spillway_config_update(const struct smap *other_config);
 
 /* From the bridge and the classifier, in any thread. */

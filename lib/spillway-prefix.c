@@ -4,7 +4,7 @@
 /* Prefix tracking for IPv6 destinations.
  *
  * The classifier can use its tries only for masks that are prefixes.  Each OVN
- * 23.03 router has a flow for reserved multicast addresses whose mask is not
+ * router has a flow for reserved multicast addresses whose mask is not
  * one, fff0:ffff:...:ffff, so every destination gets a megaflow of its own.
  * But a packet cannot match a flow unless it matches the run of ones that the
  * mask starts with, so that run can stand for the flow in a trie. */
@@ -18,13 +18,22 @@
 #include "spillway-hooks.h"
 
 static atomic_bool tracking;
+static bool changed;            /* The main thread's alone. */
 
 /* A subtable keeps the length that it was given, so this may change at any
  * time. */
 void
 spillway_prefix_set_tracking(bool enable)
 {
+    changed = enable != spillway_prefix_is_tracking();
     atomic_store_relaxed(&tracking, enable);
+}
+
+/* Returns true during the reconfiguration that turns tracking on or off. */
+bool
+spillway_prefix_has_changed(void)
+{
+    return changed;
 }
 
 /* Returns true if OpenFlow tables that have no 'prefixes' of their own should

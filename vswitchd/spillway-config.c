@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "dpif-netdev-ecmp.h"
+#include "fatal-signal.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "smap.h"
@@ -79,10 +80,18 @@ get_value(const struct spillway_key *key, const char *text,
     return value;
 }
 
-/* Call this after ovs_numa_init(). */
+static void
+flush_on_signal(void *aux OVS_UNUSED)
+{
+    spillway_flush();
+}
+
+/* Call this after ovs_numa_init(), and before routes or ports add their own
+ * hooks for signals, since a flush needs them. */
 void
 spillway_init(void)
 {
+    fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
     placement_init();
     spillway_unixctl_register();
 }

@@ -45,6 +45,9 @@ static bool confined;
 /* Where other threads were last put, or empty. */
 static cpu_set_t others;
 
+/* The CPUs that Open vSwitch counted before any thread was moved, or 0. */
+static int n_cpus_at_first;
+
 /* With --dummy-numa the CPUs do not exist, and no thread is pinned. */
 static bool real_cpus;
 
@@ -247,6 +250,15 @@ spillway_placement_choose(void)
 
 /* Pinning. */
 
+/* Takes the place of count_cpu_cores() in choosing the number of upcall
+ * threads.  That counts the main thread's CPUs, and a change in the number of
+ * threads purges every megaflow. */
+int
+spillway_count_cpus(void)
+{
+    return n_cpus_at_first ? n_cpus_at_first : count_cpu_cores();
+}
+
 /* Returns 0 until the PMD has made its own attempt to pin itself. */
 static pid_t
 pmd_tid(const struct spillway_pmd *s)
@@ -389,6 +401,7 @@ look(void)
     }
     cpus_place_others(&placement.topology, &placement.demand.allowed, &pmds,
                       &target);
+    n_cpus_at_first = spillway_count_cpus();
     move_others(&pmds, &target);
     others = target;
     return true;

@@ -10,7 +10,7 @@ import time
 from spillway import packets, sandbox, traffic
 
 from .common import (BACKLOG, ON, VERIFY, assert_same_output, captures,
-                     numbered, openflow_rig, ovs_series, wait_until)
+                     numbered, openflow_rig, wait_until)
 
 NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
 GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
@@ -309,5 +309,4 @@ def ipv6_masks(box):
                                         packets.udp(1, 2, bytes(20)))
                              for host in hosts])
     assert [len(output[port]) for port in "abc"] == [3, 5, 11]
-    if ovs_series() == "3.1":
-        assert rig.switch.appctl("dpctl/dump-flows").count("dst=30") == 1
+    assert rig.switch.appctl("dpctl/dump-flows").count("dst=30") == 1

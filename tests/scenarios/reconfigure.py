@@ -9,7 +9,7 @@ from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
 from .common import (BACKLOG, ON, bridge, mbufs_in_use, need_two_cpus,
-                     numbered, openflow_rig, slowly, wait_until)
+                     numbered, openflow_rig, ovs_series, slowly, wait_until)
 
 
 def _holding(box, config):
@@ -78,7 +78,11 @@ def random_changes(box, count):
     need_two_cpus(box)
     rng = random.Random(5)
     cpus = box.cpu, box.pmd_cpu
+    # Stock 3.5 forgets a vhost port's drops when it is reconfigured.  Its own
+    # are rare with a transmit backlog, and can be collected in time.
+    forgetful = ovs_series() != "3.1"
     switch = bridge(box, {**BACKLOG, **ON, "per-port-memory": False,
+                          "pmd-tx-backlog-size": 64,
                           "pmd-rxq-assign": "group", "pmd-rxq-isolate": False,
                           "shared-mempool-config": "2500"}, megabytes=1600)
     devices = [switch.add_vhost("br0", name, queues=2)
@@ -106,7 +110,7 @@ def random_changes(box, count):
 
     changes = [
         key("pmd-backlog-size", 0, 64, 4096, 50000, 131072),
-        key("pmd-tx-backlog-size", 0, 64, 8192),
+        key("pmd-tx-backlog-size", 32 if forgetful else 0, 64, 8192),
         key("pmd-backlog-target-us", 100, 1000, 1000000),
         key("ecmp-fastpath", "off", "on", "verify"),
         key("pmd-cpu-mask", hex(1 << cpus[1]), hex(1 << cpus[0]),
@@ -121,11 +125,17 @@ def random_changes(box, count):
         interface("extra", "options:n_rxq", 1, 2, 3),
         lambda: switch.appctl("dpif-netdev/pmd-rxq-rebalance"),
     ]
-    n_holding = 0
+
+    def counter(port, name):
+        return int(re.search(rf"ovs_{name}_drops=(\d+)",
+                             switch.ofctl("dump-ports", "br0", port))[1])
+
+    n_holding, refused = 0, [0]
     for _ in range(int(count)):
         n_holding += any(pmd["rx"]["depth"]
                          for pmd in switch.show("backlog")["pmds"])
         rng.choice(changes)()
+        refused.append(counter("out", "tx_failure"))
 
     switch.vsctl("remove", "Interface", "in", "other_config",
                  "pmd-rxq-affinity")
@@ -133,6 +143,10 @@ def random_changes(box, count):
     switch.wait_idle()
     ports = switch.port_stats()
     drops = ports["in"]["rx_dropped"] + ports["out"]["tx_dropped"]
+    if forgetful:
+        drops = (counter("in", "rx_backlog") + counter("out", "tx_backlog")
+                 + sum(new - old if new >= old else new
+                       for old, new in zip(refused, refused[1:])))
     assert n_holding > int(count) / 20, n_holding
     assert result["sent"] == result["received"][1] + drops, (
         result, ports, re.findall("datapath_drop.*",

@@ -8,6 +8,7 @@
 
 #include "actions.h"
 #include "check.h"
+#include "csum.h"
 #include "dpif-netdev-ecmp-action.h"
 #include "dpif-netdev-ecmp-hash.h"
 #include "flow.h"
@@ -25,6 +26,7 @@ struct input {
     size_t headroom;
     bool has_rss;
     uint32_t rss;
+    uint64_t vouched;           /* Checksums that the NIC has found good. */
 };
 
 /* What the stock executor did with a packet. */
@@ -68,6 +70,7 @@ receive(void)
     if (input.has_rss) {
         dp_packet_set_rss_hash(packet, input.rss);
     }
+    *dp_packet_ol_flags_ptr(packet) |= input.vouched;
     return packet;
 }
 
@@ -181,10 +184,11 @@ check_hash(const struct ecmp_key *key, const struct ecmp_frame *frame,
 /* Writes 'key' to 'packet' and compares that with 'stock'. */
 static enum outcome
 check_rewrite(struct dp_packet *packet, const struct ecmp_key *key,
-              const struct ecmp_frame *frame, const struct dp_packet *stock)
+              const struct ecmp_frame *frame, struct dp_packet *stock)
 {
     size_t size = dp_packet_size(stock);
 
+    spillway_packet_complete(stock);
     ecmp_rewrite(packet, frame, &key->f, frame->ipv6);
     CHECK_EQ(dp_packet_size(packet), size);
     CHECK_EQ(stock->cutlen, 0);
@@ -283,6 +287,9 @@ differential_check(const void *data, size_t size, struct choices *choices)
     check_describe = describe;
     packet = receive();
 
+    /* Receiving does not reset what stock's parser would. */
+    packet->l2_pad_size = size;
+
     /* The sanitizer checks that these two stay inside the frame. */
     CHECK(backlog_classify(dp_packet_data(packet), size) <= BACKLOG_DATA);
     has_pair = ecmp_host_pair(packet, &pair);
@@ -290,9 +297,16 @@ differential_check(const void *data, size_t size, struct choices *choices)
     /* Shows up any field that the parser leaves unset. */
     memset(&key, 0xa5, sizeof key);
     if (ecmp_parse(packet, &key, &frame) == ECMP_HIT) {
-        struct dp_packet *stock = stock_receive();
         uint32_t basis = choose_u32(choices);
+        struct dp_packet *stock;
 
+        if (flags & 4) {
+            input.vouched = DP_PACKET_OL_RX_L4_CKSUM_GOOD;
+            if (!frame.ipv6 && !csum(frame.l3, IP_HEADER_LEN)) {
+                input.vouched |= DP_PACKET_OL_RX_IP_CKSUM_GOOD;
+            }
+        }
+        stock = stock_receive();
         CHECK(has_pair);
         check_parse(packet, &key, &frame);
         check_hash(&key, &frame, OVS_HASH_ALG_L4, basis);
