@@ -61,9 +61,11 @@ describe(void)
 static struct dp_packet *
 receive(void)
 {
-    struct dp_packet *packet = xzalloc_cacheline(sizeof *packet);
     size_t size = input.headroom + input.size;
+    struct dp_packet *packet;
 
+    packet = xmalloc_size_align(sizeof *packet, RTE_CACHE_LINE_SIZE);
+    memset(packet, 0, sizeof *packet);
     dp_packet_use(packet, xmalloc(size), size);
     dp_packet_reserve(packet, input.headroom);
     dp_packet_put(packet, input.frame, input.size);

@@ -35,10 +35,12 @@ find_flaws(const struct check *c, const struct cpu_demand *demand,
     memset(flaws, 0, sizeof *flaws);
     CPU_AND(&flaws->little, pmds, &t->little);
     CPUS_FOR_EACH (cpu, pmds) {
+        bool is_remote = has_nics && !demand->n_nics[t->numa[cpu]];
+
         if (cpu_topology_sibling(t, cpu, pmds) >= 0) {
             CPU_SET(cpu, &flaws->siblings);
         }
-        if (has_nics && !demand->n_nics[t->numa[cpu]]) {
+        if (is_remote) {
             CPU_SET(cpu, &flaws->remote);
         }
     }

@@ -72,7 +72,8 @@ def format_series(experiment: str, series: Series) -> str:
               for name in sorted(series.samples, key=_rank)]
 
     default = [("fastpath", bases, 0.0) for bases in (STOCK, ("vpp",))
-               if experiment in ("throughput", "flows")]
+               if experiment in ("throughput", "flows")
+               and series.unit == "Mpps"]
     for contender, bases, target in RATIO_TARGETS.get(key, default):
         base = series.best(*bases)
         if ratios := series.ratios(contender, base):

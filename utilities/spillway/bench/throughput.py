@@ -87,6 +87,9 @@ def flows(options: Options) -> Iterator[Series]:
                 with saturated(forwarder):
                     sample[f"{n}-flows", "Mpps"] = sum(
                         port_rates(forwarder, options.seconds))
+            sample["most flows / fewest", "ratio"] = (
+                sample[f"{counts[-1]}-flows", "Mpps"]
+                / sample[f"{counts[0]}-flows", "Mpps"])
             return sample
         yield from a.alternate(7, measure)
 
