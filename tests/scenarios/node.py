@@ -4,6 +4,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -266,6 +267,29 @@ def routes(box):
     assert "edge-1-b" not in site.nbctl("show", "edge-1")
     wait_until("the fast path", lambda: site.route() and "output a" in
                third.run("ovs-appctl", "spillway/ecmp-show"))
+
+
+def demo_overlay(box):
+    """The manual's commands send packets through it."""
+    source = Path(os.environ["SOURCE"])
+    manual = (source / "Documentation/kubernetes.rst").read_text()
+    script = re.search(r"^   ip address add.*?\n\n", manual, re.M | re.S)[0]
+    box.run(box.dir, "ip", "link", "set", "lo", "up")
+    NameServer("127.0.0.1").hosts[
+        "ovn-central.spillway.svc.cluster.local"] = "127.0.0.1"
+    Pod(box).start("central nb", "central sb", "northd")
+
+    pod = Pod(box, CPUS="2")
+    pod.configure((source / "k8s/overlays/demo/node.conf").read_text()
+                  + pod.eal)
+    pod.start("ovsdb", "vswitchd", "controller")
+    pod.wait_ready()
+
+    def paths():
+        pod.run("bash", "-ec", f"ip address flush dev spillway\n{script}")
+        return set(re.findall(r"output (wan\d).*: [1-9]", pod.run(
+            "ovs-appctl", "spillway/ecmp-show")))
+    wait_until("both uplinks", lambda: paths() == {"wan0", "wan1"})
 
 
 def names(box):
