@@ -273,7 +273,7 @@ def demo_overlay(box):
     """The manual's commands send packets through it."""
     source = Path(os.environ["SOURCE"])
     manual = (source / "Documentation/kubernetes.rst").read_text()
-    script = re.search(r"^   ip address add.*?\n\n", manual, re.M | re.S)[0]
+    script = re.search(r"^   ip link set.*?\n\n", manual, re.M | re.S)[0]
     box.run(box.dir, "ip", "link", "set", "lo", "up")
     NameServer("127.0.0.1").hosts[
         "ovn-central.spillway.svc.cluster.local"] = "127.0.0.1"
