@@ -60,6 +60,7 @@ spec:
             - {name: config, mountPath: /etc/spillway, readOnly: true}
             - {name: database, mountPath: /var/lib/openvswitch}
             - {name: run, mountPath: /run}
+            - {name: tmp, mountPath: /tmp}
 
       containers:
         - name: ovsdb
@@ -74,6 +75,7 @@ spec:
           volumeMounts:
             - {name: database, mountPath: /var/lib/openvswitch}
             - {name: run, mountPath: /run}
+            - {name: tmp, mountPath: /tmp}
 
         - name: vswitchd
           image: spillway
@@ -97,6 +99,7 @@ spec:
           volumeMounts:
             - {name: database, mountPath: /var/lib/openvswitch}
             - {name: run, mountPath: /run}
+            - {name: tmp, mountPath: /tmp}
             - {name: vhost, mountPath: /run/vhost}
             - {name: hugepages, mountPath: /dev/hugepages}
             - {name: tun, mountPath: /dev/net/tun}
@@ -115,6 +118,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run, mountPath: /run}
+            - {name: tmp, mountPath: /tmp}
 
         - name: metrics
           image: spillway
@@ -141,6 +145,8 @@ spec:
         - name: vhost
           hostPath: {path: /run/spillway/vhost, type: DirectoryOrCreate}
         - name: run
+          emptyDir: {medium: Memory}
+        - name: tmp
           emptyDir: {medium: Memory}
         - name: hugepages
           emptyDir: {medium: HugePages-2Mi}

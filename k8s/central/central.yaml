@@ -51,6 +51,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run, mountPath: /run/ovn}
+            - {name: tmp, mountPath: /tmp}
             - {name: databases, mountPath: /var/lib/ovn}
         - name: sb
           image: spillway
@@ -65,6 +66,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run, mountPath: /run/ovn}
+            - {name: tmp, mountPath: /tmp}
             - {name: databases, mountPath: /var/lib/ovn}
         - name: northd
           image: spillway
@@ -77,8 +79,11 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run, mountPath: /run/ovn}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: run
+          emptyDir: {medium: Memory}
+        - name: tmp
           emptyDir: {medium: Memory}
   volumeClaimTemplates:
     - metadata: {name: databases}
