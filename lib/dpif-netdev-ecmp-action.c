@@ -35,7 +35,7 @@ block(struct compiler *c, int blocker)
 }
 
 /* Appends "field = value | (field & ~mask)" to the rewrite, for the 'size'
- * bytes at 'ofs' in the fields.  A null 'mask' is all-1-bits. */
+ * bytes at 'ofs' in the fields. */
 static void
 rewrite__(struct compiler *c, size_t ofs, size_t size, const void *value,
           const void *mask)
@@ -44,7 +44,7 @@ rewrite__(struct compiler *c, size_t ofs, size_t size, const void *value,
     uint8_t *set = (uint8_t *) &c->action->set + ofs;
 
     for (size_t i = 0; i < size; i++) {
-        uint8_t m = mask ? ((const uint8_t *) mask)[i] : UINT8_MAX;
+        uint8_t m = ((const uint8_t *) mask)[i];
 
         keep[i] &= ~m;
         set[i] = (set[i] & ~m) | ((const uint8_t *) value)[i];
@@ -59,9 +59,9 @@ static void
 compile_vlan(struct compiler *c, ovs_be16 tci)
 {
     const ovs_be16 dei = htons(ECMP_DEI);
-    const ovs_be16 zero = 0;
+    const ovs_be16 zero = 0, all = OVS_BE16_MAX;
 
-    REWRITE(c, vlan_tci, &tci, NULL);
+    REWRITE(c, vlan_tci, &tci, &all);
     REWRITE(c, tcp_flags, &zero, &dei);
     c->tagged = tci != 0;
 }
@@ -122,8 +122,10 @@ compile_set(struct compiler *c, const struct nlattr *a, bool masked)
         const struct ovs_key_ethernet *key = nl_attr_get(a);
         const struct ovs_key_ethernet *mask = key + 1;
 
-        REWRITE(c, dl_src, &key->eth_src, masked ? &mask->eth_src : NULL);
-        REWRITE(c, dl_dst, &key->eth_dst, masked ? &mask->eth_dst : NULL);
+        REWRITE(c, dl_src, &key->eth_src,
+                masked ? &mask->eth_src : &eth_addr_exact);
+        REWRITE(c, dl_dst, &key->eth_dst,
+                masked ? &mask->eth_dst : &eth_addr_exact);
         return true;
     }
 

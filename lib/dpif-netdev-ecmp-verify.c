@@ -93,13 +93,14 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
     miniflow_extract(packet, &key.mf);
     dpif_netdev_packet_get_rss_hash_orig_pkt(packet, &key.mf);
 
+    require(s, !pass->flow->dead, "dead megaflow");
+
     /* Megaflows can overlap until they are revalidated.  Stock then uses
      * whichever one its caches hold, so any megaflow that matches is right. */
     require(s, spillway_megaflow_lookup(s->pmd, in_port, &key) == pass->flow
                || (pass->flow->flow.in_port.odp_port == in_port
                    && dpcls_rule_matches_key(&pass->flow->cr, &key)),
             "megaflow");
-    require(s, !pass->flow->dead, "dead megaflow");
     require(s, dp_packet_size(packet) == pass->size, "byte count");
     require(s, miniflow_get_tcp_flags(&key.mf) == pass->tcp_flags,
             "TCP flags");

@@ -132,8 +132,8 @@ check_key(const struct ecmp_key *key, bool ipv6, struct dp_packet *stock)
 
     ecmp_key_from_flow(&projected, &expected, ipv6);
     projected.f.tcp_flags |= key->f.tcp_flags & htons(ECMP_DEI);
-    CHECK(!memcmp(&projected.f, &key->f, sizeof key->f));
-    CHECK(!ipv6 || !memcmp(&projected.a6, &key->a6, sizeof key->a6));
+    CHECK(!memcmp(projected.f.u64, key->f.u64, sizeof key->f));
+    CHECK(!ipv6 || !memcmp(projected.a6.u64, key->a6.u64, sizeof key->a6));
 }
 
 static void

@@ -65,6 +65,7 @@ parse_seconds(const char *option, const char *text)
     double seconds;
     char *end;
 
+    ovs_assert(text);
     seconds = strtod(text, &end);
     if (*end || !(seconds >= 0.01 && seconds <= 3600)) {
         bad_usage("--%s=%s is not a number of seconds from 0.01 to 3600",
