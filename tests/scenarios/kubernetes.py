@@ -270,7 +270,9 @@ def _exercise(box, cluster, machine, dns):
     assert execute("ovs-vsctl", "get", "Interface", "lan", "_uuid") == uuid
 
     def is_refused():
-        assert len(pods := cluster.pods("spillway")) <= 1
+        pods = [pod for pod in cluster.pods("spillway")
+                if pod["status"]["phase"] not in ("Failed", "Succeeded")]
+        assert len(pods) <= 1
         return pods and "NIC lan: " in execute("ovs-spillway-node", "ready")
     cluster.kubectl("apply", "-k", _overlay(box, privileged=False))
     machine.wait("a pod that cannot open its NICs", is_refused)
