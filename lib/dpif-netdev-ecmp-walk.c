@@ -228,26 +228,33 @@ static inline ALWAYS_INLINE void
 hash_alike(struct lanes *lanes, bool ipv6, union words *hashes)
 {
     const struct ecmp_action *action = lanes->at[0]->action;
+    bool has_teids = action->hash_alg == ECMP_HASH_TUNNEL;
     size_t n = lanes->n;
+    union words teids;
 
-    for (size_t i = n; i % ECMP_HASH_WIDTH; i++) {
-        lanes->at[i] = lanes->at[0];
+    for (; n % ECMP_HASH_WIDTH; n++) {
+        lanes->at[n] = lanes->at[0];
+    }
+
+    /* A vector load stalls on words that have only just been stored. */
+    for (size_t i = 0; has_teids && i < n; i++) {
+        const struct lane *lane = lanes->at[i];
+
+        teids.words[i] = ecmp_teid(&lane->key, &lane->frame, ipv6);
     }
     for (size_t i = 0; i * ECMP_HASH_WIDTH < n; i++) {
         struct lane *const *at = &lanes->at[i * ECMP_HASH_WIDTH];
         const struct ecmp_key *keys[ECMP_HASH_WIDTH];
-        ecmp_u32x8 teids = { 0 };
+        ecmp_u32x8 teid = { 0 };
 
         ECMP_UNROLL
         for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
             keys[j] = &at[j]->key;
         }
-        if (action->hash_alg == ECMP_HASH_TUNNEL) {
-            for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
-                teids[j] = ecmp_teid(keys[j], &at[j]->frame, ipv6);
-            }
+        if (has_teids) {
+            teid = teids.vectors[i];
         }
-        ecmp_hash_vector(keys, &teids, ipv6, action->hash_alg,
+        ecmp_hash_vector(keys, &teid, ipv6, action->hash_alg,
                          action->hash_basis, &hashes->vectors[i]);
     }
 }

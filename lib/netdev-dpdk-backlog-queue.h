@@ -62,7 +62,8 @@ struct backlog_budget {
     struct backlog_queue **queues;
     size_t n_queues, allocated_queues;
     size_t n_absent;            /* Queues that may yet join. */
-    uint64_t shed_ns;           /* Time spent in drains that shed packets. */
+    uint64_t drain_ns;          /* Time spent in drains. */
+    uint64_t shed_ns;           /* In those that shed packets. */
 
     struct spillway_gauge depth;
     struct spillway_counter drops;

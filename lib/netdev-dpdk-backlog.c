@@ -163,6 +163,27 @@ device_may_be_filling(const struct backlog_rxq *rxq, uint64_t now)
                                 * MIN_NS_PER_PACKET);
 }
 
+static uint32_t
+count_bytes(const struct dp_packet_batch *batch)
+{
+    uint32_t n = 0;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        n += dp_packet_size(batch->packets[i]);
+    }
+    return n;
+}
+
+/* A protected queue must still find out that it is overloaded. */
+static bool
+drain_is_futile(const struct backlog_rxq *rxq, uint64_t now)
+{
+    return (backlog_cost_is_futile(&rxq->cost, rxq->mean_len, now)
+            && !(now > rxq->dry_at + BACKLOG_BURST_NS
+                 && backlog_rxq_is_protected(rxq, now))
+            && !is_overloaded(rxq));
+}
+
 /* Returns true if the ring may hold a frame that 'lane' has refused. */
 static bool
 would_overtake(const struct backlog_rxq *rxq, const struct backlog_lane *lane,
@@ -232,7 +253,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 {
     struct backlog_queue *queue = &rxq->queue;
     enum backlog_drop reason = BACKLOG_DROP_FULL;
-    size_t n_stored = 0, n_shed = 0;
+    size_t n_stored = 0, n_shed = 0, n_bytes = 0;
     bool enabled, closed, may_shed;
     uint64_t shed_until;
     uint64_t start = now;
@@ -278,6 +299,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 
         dp_packet_batch_init(&batch);
         receive(rxq, &batch, NULL, now);
+        n_bytes += count_bytes(&batch);
         n = divert_control(rxq, mbufs, batch.count, room >= batch.count, now);
         n_fit = MIN(n, room);
         if (n_fit) {
@@ -289,19 +311,26 @@ drain(struct backlog_rxq *rxq, uint64_t now)
             rte_pktmbuf_free_bulk(&mbufs[n_fit], n - n_fit);
             n_shed += n - n_fit;
         }
+        now = batch.count ? backlog_now() : now;
         if (!dp_packet_batch_is_full(&batch)) {
             break;
         }
-        now = backlog_now();
     }
 
+    if (n_stored >= NETDEV_MAX_BURST && !n_shed) {
+        rxq->mean_len = n_bytes / n_stored;
+        backlog_cost_drained(&rxq->cost, (now - MIN(start, now)) / n_stored,
+                             rxq->mean_len, now);
+    }
+    queue->budget->drain_ns += now - MIN(start, now);
     queue->budget->shed_ns += n_shed ? now - MIN(start, now) : 0;
     rxq->shed_ns_seen = queue->budget->shed_ns;
     rxq->last_drain = now;
     rxq->n_shed += n_shed;
     backlog_queue_count_drops(queue, reason, n_shed);
     backlog_queue_publish(queue);
-    return n_stored && rxq->n_since_dry && room >= NETDEV_MAX_BURST;
+    return (n_stored && rxq->n_since_dry && room >= NETDEV_MAX_BURST
+            && !drain_is_futile(rxq, now));
 }
 
 /* Empties the devices of all of a PMD's queues, within bounds. */
@@ -326,7 +355,8 @@ backlog_drain_all(struct backlog_budget *budget)
 static inline void
 relieve_device(struct backlog_rxq *rxq, uint64_t now)
 {
-    if (device_may_be_filling(rxq, now) && drain(rxq, now)) {
+    if (device_may_be_filling(rxq, now) && !drain_is_futile(rxq, now)
+        && drain(rxq, now)) {
         backlog_drain_all(rxq->queue.budget);
     }
 }
@@ -374,11 +404,20 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
              int *qfill, uint64_t cycles)
 {
     uint64_t now = MAX(backlog_time(cycles), rxq->last_poll);
+    const struct backlog_budget *budget = rxq->queue.budget;
     int error;
 
     if (rxq->calm) {
         rxq->calm_ns += now - rxq->last_poll;
     }
+    if (rxq->gave_full_batch) {
+        uint64_t draining = budget->drain_ns - rxq->drain_ns_seen;
+        uint64_t elapsed = now - rxq->last_poll;
+
+        backlog_cost_forwarded(&rxq->cost, (elapsed - MIN(draining, elapsed))
+                                           / NETDEV_MAX_BURST);
+    }
+    rxq->drain_ns_seen = budget->drain_ns;
     rxq->last_poll = now;
     if (OVS_UNLIKELY(now >= rxq->window_start + WINDOW_NS)) {
         end_window(rxq, now);
@@ -388,6 +427,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         rxq->calm = false;
         relieve_device(rxq, now);
         release(rxq, batch, now);
+        rxq->gave_full_batch = dp_packet_batch_is_full(batch);
         if (batch->count || backlog_queue_depth(&rxq->queue)) {
             /* Only an empty mempool leaves 'batch' empty. */
             return 0;
@@ -397,7 +437,12 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     error = receive(rxq, batch, qfill, now);
     rxq->n_released += batch->count;
     rxq->calm = !dp_packet_batch_is_full(batch);
+    rxq->gave_full_batch = !rxq->calm;
     if (!rxq->calm) {
+        if (OVS_UNLIKELY(backlog_cost_is_high(&rxq->cost, now))) {
+            rxq->mean_len = count_bytes(batch) / NETDEV_MAX_BURST;
+        }
+
         /* After a rest, caches are cold and that can have taken a while. */
         relieve_device(rxq, (rxq->n_since_dry == NETDEV_MAX_BURST
                              ? backlog_now() : now));
@@ -415,6 +460,7 @@ backlog_recv_again(struct backlog_rxq *rxq, struct dp_packet_batch *batch)
         receive(rxq, batch, NULL, rxq->last_poll);
         rxq->n_released += batch->count;
         rxq->calm = !dp_packet_batch_is_full(batch);
+        rxq->gave_full_batch = false;
     } else {
         backlog_recv(rxq, batch, NULL, rte_get_tsc_cycles());
     }

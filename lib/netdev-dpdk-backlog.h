@@ -16,6 +16,7 @@
  * handshake of dpif-netdev orders the hand-overs.  The main thread may always
  * read counters and atomic members. */
 
+#include "netdev-dpdk-backlog-cost.h"
 #include "netdev-dpdk-backlog-lane.h"
 #include "netdev-dpdk-backlog-queue.h"
 #include "openvswitch/list.h"
@@ -29,6 +30,10 @@ struct backlog_rxq {
     struct backlog_port *port;
     struct netdev_rxq *rx;
 
+    struct backlog_cost cost;
+    uint32_t mean_len;          /* Of the frames received last. */
+    bool gave_full_batch;       /* In the last poll. */
+    uint64_t drain_ns_seen;     /* The budget's 'drain_ns' at that poll. */
     uint64_t last_drain;        /* When it ended. */
     uint64_t shed_ns_seen;      /* The budget's 'shed_ns' at that time. */
     uint64_t last_poll;

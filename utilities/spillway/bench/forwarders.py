@@ -159,8 +159,10 @@ class Ovs(Forwarder):
         for bridge, members in self._bonds.items():
             self.switch.answer_lacp(bridge, members)
         # A long pause in the middle of a flow dump makes OVS lower its limit,
-        # and another hash needs other megaflows.
+        # many megaflows take a while to revalidate, and another hash needs
+        # other ones.
         if (time.monotonic() > self._paused_at + 1.2
+                or self.scenario.routes > 10 or self.scenario.version == 6
                 or config.get("ecmp-hash") != self._hash):
             self.switch.settle()
         self.switch.appctl("upcall/set-flow-limit", "200000")

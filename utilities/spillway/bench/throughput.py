@@ -50,11 +50,13 @@ def port_rates(forwarder: Forwarder, seconds: float) -> list[float]:
 
 
 def _run(options: Options, case: str, scenario: Scenario,
-         contenders: tuple[str, ...], rounds: int) -> list[Series]:
+         contenders: tuple[str, ...], rounds: int,
+         lead: float = 0) -> list[Series]:
     # The shorter the turns, the less the machine's speed drifts in a round.
     def measure(forwarder: Forwarder) -> Sample:
         seconds = options.seconds * (6 if scenario.churn else 0.2)
         with saturated(forwarder):
+            time.sleep(lead)
             return {(case, "Mpps"): sum(port_rates(forwarder, seconds))}
 
     with arena(options) as a:
@@ -99,7 +101,9 @@ def backlog_cost(options: Options) -> Iterator[Series]:
     for case, scenario in (("replay", Scenario()),
                            ("generator", Scenario(slots=1024))):
         if options.wants(case):
-            yield from _run(options, case, scenario, ("fastpath", "both"), 51)
+            # The start of each turn is a burst, which this leaves out.
+            yield from _run(options, case, scenario, ("fastpath", "both"), 31,
+                            lead=0.3)
 
 
 def polling(options: Options) -> Iterator[Series]:
@@ -143,4 +147,4 @@ def hashes(options: Options) -> Iterator[Series]:
                            ("gtp-u", Scenario(gtpu=True))):
         if options.wants(case):
             yield from _run(options, case, scenario,
-                            ("fastpath", "5-tuple", "tunnel"), 11)
+                            ("fastpath", "5-tuple", "tunnel"), 15)
