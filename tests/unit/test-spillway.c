@@ -55,6 +55,7 @@ main(int argc, char *argv[])
         const char *name;
         void (*function)(void);
     } tests[] = {
+        { "cost", test_cost },
         { "ecmp", test_ecmp }, { "hash", test_hash }, { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
     };

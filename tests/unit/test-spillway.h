@@ -9,6 +9,7 @@
 #include "random.h"
 
 /* Each returns only if it passes. */
+void test_cost(void);
 void test_ecmp(void);
 void test_hash(void);
 void test_lane(void);

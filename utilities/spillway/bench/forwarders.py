@@ -51,6 +51,10 @@ class Scenario:
         return bool(self.bond or self.churn or self.stateful)
 
     @property
+    def many_megaflows(self) -> bool:
+        return self.routes > 10 or self.version == 6
+
+    @property
     def networks(self) -> list[str]:
         return ovn.prefixes(self.routes, self.version)
 
@@ -162,7 +166,7 @@ class Ovs(Forwarder):
         # many megaflows take a while to revalidate, and another hash needs
         # other ones.
         if (time.monotonic() > self._paused_at + 1.2
-                or self.scenario.routes > 10 or self.scenario.version == 6
+                or self.scenario.many_megaflows
                 or config.get("ecmp-hash") != self._hash):
             self.switch.settle()
         self.switch.appctl("upcall/set-flow-limit", "200000")

@@ -69,8 +69,11 @@ def throughput(options: Options) -> Iterator[Series]:
     for case, scenario in CASES.items():
         if options.wants(case):
             extra = ("fastpath-smc",) if scenario.stateful else ()
+            # Stock needs time to warm its caches for many megaflows.
+            slow = scenario.many_megaflows
             yield from _run(options, case, scenario, CONTENDERS + extra,
-                            3 if scenario.churn else 21)
+                            3 if scenario.churn else 7 if slow else 21,
+                            lead=options.seconds * slow)
 
 
 def flows(options: Options) -> Iterator[Series]:
