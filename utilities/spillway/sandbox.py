@@ -145,6 +145,7 @@ class Sandbox:
                  for kind in ("RUN", "LOG", "DB", "SYSCONF")]
         inherited = {name: value for name, value in os.environ.items()
                      if not name.startswith(("OVS_", "OVN_"))}
+        inherited["OVS_SYSLOG_METHOD"] = "null"     # Else a leak is reported.
         return inherited | dict.fromkeys([*names, "RUNTIME_DIRECTORY"],
                                          str(directory))
 
