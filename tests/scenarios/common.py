@@ -37,11 +37,6 @@ def need_two_cpus(box):
         skip("two CPUs are needed")
 
 
-def ovs_series():
-    return re.search(r"\d+\.\d+", subprocess.check_output(
-        [sandbox.program("ovs-vswitchd"), "--version"], text=True))[0]
-
-
 def captures():
     directory = os.environ.get("CAPTURES")
     if not directory or not os.path.isdir(directory):

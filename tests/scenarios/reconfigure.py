@@ -9,7 +9,7 @@ from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
 from .common import (BACKLOG, ON, bridge, mbufs_in_use, need_two_cpus,
-                     numbered, openflow_rig, ovs_series, slowly, wait_until)
+                     numbered, openflow_rig, slowly, wait_until)
 
 
 def _holding(box, config):
@@ -78,9 +78,8 @@ def random_changes(box, count):
     need_two_cpus(box)
     rng = random.Random(5)
     cpus = box.cpu, box.pmd_cpu
-    # Stock 3.5 forgets a vhost port's drops when it is reconfigured.  Its own
-    # are rare with a transmit backlog, and can be collected in time.
-    forgetful = ovs_series() != "3.1"
+    # Stock forgets a vhost port's drops when it is reconfigured.  Its own are
+    # rare with a transmit backlog, and can be collected in time.
     switch = bridge(box, {**BACKLOG, **ON, "per-port-memory": False,
                           "pmd-tx-backlog-size": 64,
                           "pmd-rxq-assign": "group", "pmd-rxq-isolate": False,
@@ -110,7 +109,7 @@ def random_changes(box, count):
 
     changes = [
         key("pmd-backlog-size", 0, 64, 4096, 50000, 131072),
-        key("pmd-tx-backlog-size", 32 if forgetful else 0, 64, 8192),
+        key("pmd-tx-backlog-size", 32, 64, 8192),
         key("pmd-backlog-target-us", 100, 1000, 1000000),
         key("ecmp-fastpath", "off", "on", "verify"),
         key("pmd-cpu-mask", hex(1 << cpus[1]), hex(1 << cpus[0]),
@@ -142,15 +141,13 @@ def random_changes(box, count):
     result = generator.stop()
     switch.wait_idle()
     ports = switch.port_stats()
-    drops = ports["in"]["rx_dropped"] + ports["out"]["tx_dropped"]
-    if forgetful:
-        drops = (counter("in", "rx_backlog") + counter("out", "tx_backlog")
-                 + sum(new - old if new >= old else new
-                       for old, new in zip(refused, refused[1:])))
+    drops = (counter("in", "rx_backlog") + counter("out", "tx_backlog")
+             + sum(new - old if new >= old else new
+                   for old, new in zip(refused, refused[1:])))
     assert n_holding > int(count) / 20, n_holding
     assert result["sent"] == result["received"][1] + drops, (
-        result, ports, re.findall("datapath_drop.*",
-                                  switch.appctl("coverage/show")))
+        result, ports, drops, re.findall("datapath_drop.*",
+                                         switch.appctl("coverage/show")))
     assert mbufs_in_use(switch, "in") == idle
 
 
