@@ -192,7 +192,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
         return true;
 
     case OVS_ACTION_ATTR_CT_CLEAR:
-        /* A packet that has only taken compiled actions is untracked. */
+        c->context->flags &= ~ECMP_TRACKED;
         return true;
 
     case OVS_ACTION_ATTR_HASH: {
@@ -200,6 +200,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
 
         action->hash_alg = hash->hash_alg;
         action->hash_basis = hash->hash_basis;
+        c->context->flags |= ECMP_HASHED;
         return ecmp_hash_is_known(hash->hash_alg);
     }
 
@@ -215,6 +216,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
     case OVS_ACTION_ATTR_RECIRC:
         action->verdict = ECMP_VERDICT_RECIRC;
         c->context->recirc_id = nl_attr_get_u32(a);
+        c->context->depth++;
         c->done = true;
         return last;
 
@@ -277,6 +279,108 @@ ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
     }
 }
 
+/* Returns true if 'actions' use conntrack or a tunnel. */
+static bool
+is_stateful(const struct nlattr *actions, size_t len)
+{
+    const struct nlattr *a, *inner;
+    unsigned int left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
+        switch (nl_attr_type(a)) {
+        case OVS_ACTION_ATTR_CT:
+        case OVS_ACTION_ATTR_TUNNEL_PUSH:
+        case OVS_ACTION_ATTR_TUNNEL_POP:
+            return true;
+
+        case OVS_ACTION_ATTR_CLONE:
+            inner = a;
+            break;
+
+        case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+            inner = nl_attr_find_nested(
+                a, OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL);
+            break;
+
+        default:
+            inner = NULL;
+        }
+        if (inner
+            && is_stateful(nl_attr_get(inner), nl_attr_get_size(inner))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool
+is_rewrite(const struct nlattr *a)
+{
+    int type = nl_attr_type(a);
+
+    return (type == OVS_ACTION_ATTR_SET || type == OVS_ACTION_ATTR_SET_MASKED
+            || type == OVS_ACTION_ATTR_PUSH_VLAN
+            || type == OVS_ACTION_ATTR_POP_VLAN
+            || type == OVS_ACTION_ATTR_CT_CLEAR);
+}
+
+static struct ecmp_exit_spec
+describe_last(const struct nlattr *actions, size_t len)
+{
+    struct ecmp_exit_spec spec = { OVS_ACTION_ATTR_UNSPEC, 0 };
+    const struct nlattr *a;
+    unsigned int left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
+        size_t size = nl_attr_get_size(a);
+
+        if (nl_attr_type(a) == OVS_ACTION_ATTR_CLONE) {
+            spec = describe_last(nl_attr_get(a), size);
+        } else {
+            spec.type = nl_attr_type(a);
+            spec.arg = size == sizeof spec.arg ? nl_attr_get_u32(a) : 0;
+        }
+    }
+    return spec;
+}
+
+/* If 'actions' use conntrack or a tunnel, compiles the rewrites that they
+ * start with into '*action', and returns the rest, which the caller must free.
+ * Otherwise returns null and changes nothing. */
+struct ecmp_tail *
+ecmp_action_split(const struct nlattr *actions, size_t actions_len,
+                  bool tagged, const struct ecmp_context *context,
+                  struct ecmp_action *action)
+{
+    struct compiler c = { .action = action, .tagged = tagged };
+    const struct nlattr *a;
+    struct ecmp_tail *tail;
+    unsigned int left;
+
+    /* The helpers "ftp" and "tftp" take a port number from the megaflow, so
+     * their packets cannot share a tail.  A false alarm only costs time. */
+    if (!is_stateful(actions, actions_len)
+        || memmem(actions, actions_len, "ftp", 3)) {
+        return NULL;
+    }
+
+    tail = xzalloc(sizeof *tail + actions_len + sizeof(uint64_t));
+    tail->context = *context;
+    c.context = &tail->context;
+    ecmp_action_compile(NULL, 0, tagged, c.context, action);
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, actions_len) {
+        if (!is_rewrite(a) || !compile_one(&c, a, false)) {
+            break;
+        }
+    }
+    tail->size = left;
+    memcpy(tail->actions, a, left);
+
+    action->skb_priority = tail->context.skb_priority;
+    action->exit_spec = describe_last(a, left);
+    return tail;
+}
+
 const char *
 ecmp_blocker_name(int blocker)
 {
@@ -303,6 +407,7 @@ ecmp_blocker_name(int blocker)
         [OVS_ACTION_ATTR_TUNNEL_PUSH] = "tnl_push",
         [OVS_ACTION_ATTR_TUNNEL_POP] = "tnl_pop",
         [ECMP_BLOCKER_WIDE_HASH] = "wide dp_hash match",
+        [ECMP_BLOCKER_METADATA] = "unusual metadata",
         [ECMP_BLOCKER_MULTICAST] = "several outputs",
     };
 

@@ -7,10 +7,9 @@
 /* Reduces a megaflow's datapath actions to one rewrite and one verdict. */
 
 #include "dpif-netdev-ecmp-key.h"
+#include "netlink.h"
 #include "odp-netlink.h"
 #include "openvswitch/types.h"
-
-struct nlattr;
 
 /* The metadata that a megaflow can match on and that is not in the key.  It is
  * the same for every packet that takes a given route through the megaflows. */
@@ -19,7 +18,25 @@ struct ecmp_context {
     uint32_t recirc_id;
     uint32_t skb_priority;
     uint32_t pkt_mark;
-    uint32_t ipv6;              /* Boolean; wide so that nothing is padded. */
+    bool ipv6;
+    uint8_t flags;              /* ECMP_TRACKED and so on. */
+    uint8_t depth;              /* Recirculations so far. */
+    uint8_t start;              /* 'depth' where the packet resumed, or 0. */
+};
+BUILD_ASSERT_DECL(sizeof(struct ecmp_context) == 20);
+
+enum {
+    ECMP_TRACKED = 1 << 0,      /* The conntrack fields are valid. */
+    ECMP_TUNNELED = 1 << 1,     /* The tunnel fields are. */
+    ECMP_HASHED = 1 << 2,       /* A compiled action has set dp_hash. */
+};
+
+/* The actions of a megaflow from the first that needs conntrack or a tunnel.
+ * The stock executor runs them, on packets that have 'context'. */
+struct ecmp_tail {
+    struct ecmp_context context;
+    uint32_t size;
+    struct nlattr actions[];
 };
 
 enum ecmp_verdict {
@@ -28,7 +45,8 @@ enum ecmp_verdict {
     ECMP_VERDICT_PUNT,          /* Not compilable, because of 'blocker'. */
 };
 
-/* A last action that the stock executor runs on a batch of packets. */
+/* A last action that the stock executor runs on a batch of packets.  For a
+ * tail this is only a description, and can have any type. */
 struct ecmp_exit_spec {
     uint32_t type;              /* OVS_ACTION_ATTR_{OUTPUT,LB_OUTPUT,DROP}, or
                                  * OVS_ACTION_ATTR_UNSPEC for no action. */
@@ -38,6 +56,7 @@ struct ecmp_exit_spec {
 /* The values of 'blocker' that are not an OVS_ACTION_ATTR_*. */
 enum {
     ECMP_BLOCKER_WIDE_HASH = OVS_ACTION_ATTR_MAX + 1,
+    ECMP_BLOCKER_METADATA,
     ECMP_BLOCKER_MULTICAST,
     ECMP_N_BLOCKERS
 };
@@ -62,8 +81,53 @@ BUILD_ASSERT_DECL(sizeof(struct ecmp_action) == 96);
 void ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
                          bool tagged, struct ecmp_context *,
                          struct ecmp_action *);
+struct ecmp_tail *ecmp_action_split(const struct nlattr *actions,
+                                    size_t actions_len, bool tagged,
+                                    const struct ecmp_context *,
+                                    struct ecmp_action *);
 void ecmp_action_block(struct ecmp_action *, int blocker);
 const char *ecmp_blocker_name(int blocker);
+
+static inline size_t
+ecmp_tail_size(const struct ecmp_tail *tail)
+{
+    return ROUND_UP(sizeof *tail + tail->size, sizeof(uint64_t));
+}
+
+static inline ALWAYS_INLINE uint8_t
+ecmp_metadata_flags(const struct pkt_metadata *md)
+{
+    return ((md->ct_state ? ECMP_TRACKED : 0)
+            | (flow_tnl_dst_is_set(&md->tunnel) ? ECMP_TUNNELED : 0));
+}
+
+/* Initializes 'context' for a packet with 'md' that resumes at 'depth'. */
+static inline void
+ecmp_context_resume(struct ecmp_context *context,
+                    const struct pkt_metadata *md, uint32_t depth)
+{
+    *context = (struct ecmp_context) {
+        .in_port = md->in_port.odp_port,
+        .recirc_id = md->recirc_id,
+        .skb_priority = md->skb_priority,
+        .pkt_mark = md->pkt_mark,
+        .flags = ecmp_metadata_flags(md),
+        .depth = depth,
+        .start = depth,
+    };
+}
+
+/* Returns true if ecmp_context_resume() would make 'context' of 'md'. */
+static inline ALWAYS_INLINE bool
+ecmp_context_fits(const struct ecmp_context *context,
+                  const struct pkt_metadata *md)
+{
+    return (context->in_port == md->in_port.odp_port
+            && context->recirc_id == md->recirc_id
+            && context->skb_priority == md->skb_priority
+            && context->pkt_mark == md->pkt_mark
+            && context->flags == ecmp_metadata_flags(md));
+}
 
 static inline ALWAYS_INLINE void
 ecmp_action_apply(const struct ecmp_action *action, union ecmp_fields *f)
@@ -144,6 +208,21 @@ ecmp_rewrite(struct dp_packet *packet, const struct ecmp_frame *frame,
         l2 = ecmp_rewrite_vlan(packet, l2, frame->tagged, f);
     }
     memcpy(l2, &f->dl_dst, 2 * ETH_ADDR_LEN);
+}
+
+/* After ecmp_rewrite(), notes in 'packet' what the stock parser would. */
+static inline ALWAYS_INLINE void
+ecmp_mark_parsed(struct dp_packet *packet, const struct ecmp_frame *frame,
+                 const union ecmp_fields *f, bool ipv6)
+{
+    uint16_t l3_ofs = f->vlan_tci ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN;
+
+    dp_packet_reset_offsets(packet);
+    packet->l2_pad_size = (frame->untagged_size - ETH_HEADER_LEN
+                           - frame->ip_len);
+    packet->l3_ofs = l3_ofs;
+    packet->l4_ofs = l3_ofs + (ipv6 ? IPV6_HEADER_LEN : IP_HEADER_LEN);
+    spillway_packet_mark_offloads(packet, ipv6, f->nw_proto);
 }
 
 #endif /* dpif-netdev-ecmp-action.h */

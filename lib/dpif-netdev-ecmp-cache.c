@@ -8,6 +8,7 @@
 
 #include "coverage.h"
 #include "hash.h"
+#include "odp-util.h"
 #include "random.h"
 #include "spillway-compat.h"
 
@@ -46,6 +47,7 @@ shared_ref(struct ecmp_cache *cache, const void *id, size_t id_size,
 
     HMAP_FOR_EACH_WITH_HASH (shared, node, hash, &cache->shared) {
         if (shared->id_size == id_size
+            && shared == shared_from_object(shared->object, size)
             && !memcmp(shared->object, id, id_size)) {
             shared->n_refs++;
             return shared->object;
@@ -150,24 +152,44 @@ table_remove(struct ecmp_cache *cache, struct ecmp_table *table,
 
 /* Stages. */
 
+static uint32_t
+hash_context(const struct ecmp_context *c)
+{
+    return hash_3words(odp_to_u32(c->in_port), c->recirc_id,
+                       c->skb_priority * 31 + c->pkt_mark);
+}
+
+/* Returns the stage for 'context', or else the cache's 'no_stage'. */
+struct ecmp_stage *
+ecmp_stage_find(const struct ecmp_cache *cache,
+                const struct ecmp_context *context)
+{
+    struct ecmp_stage *stage;
+
+    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash_context(context),
+                             &cache->stages) {
+        if (!memcmp(&stage->context, context, sizeof *context)) {
+            return stage;
+        }
+    }
+    return cache->no_stage;
+}
+
 struct ecmp_stage *
 ecmp_stage_ref(struct ecmp_cache *cache, const struct ecmp_context *context)
 {
-    uint32_t hash = hash_bytes(context, sizeof *context, 0);
-    struct ecmp_stage *stage;
+    struct ecmp_stage *stage = ecmp_stage_find(cache, context);
 
-    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash, &cache->stages) {
-        if (!memcmp(&stage->context, context, sizeof *context)) {
-            stage->n_refs++;
-            return stage;
-        }
+    if (stage != cache->no_stage) {
+        stage->n_refs++;
+        return stage;
     }
 
     stage = xzalloc_cacheline(sizeof *stage);
     stage->slots = stage->inline_slots;
     stage->n_refs = 1;
     stage->context = *context;
-    hmap_insert(&cache->stages, &stage->hmap_node, hash);
+    hmap_insert(&cache->stages, &stage->hmap_node, hash_context(context));
     cache->n_bytes += sizeof *stage;
     return stage;
 }
@@ -294,10 +316,12 @@ ecmp_stage_sort(struct ecmp_stage *stage)
     }
 }
 
-/* Returns the node in 'stage' that 'key' matches, or ECMP_NO_NODE. */
+/* Returns the node in 'stage' that 'key' and 'md' match, or ECMP_NO_NODE.
+ * Adds to '*n_rivals' those that only their guards ruled out. */
 uint32_t
 ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
-                  const struct ecmp_key *key)
+                  const struct ecmp_key *key, const struct pkt_metadata *md,
+                  size_t *n_rivals)
 {
     bool ipv6 = stage->context.ipv6;
 
@@ -311,12 +335,17 @@ ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
             if (b.node == ECMP_NO_NODE) {
                 break;
             }
-            if (b.hash == hash
-                && ecmp_node_matches(cache, &cache->nodes[b.node], key, ipv6,
-                                     ECMP_ISA_BASE)) {
+            if (b.hash != hash
+                || !ecmp_node_matches(cache, &cache->nodes[b.node], key, ipv6,
+                                      ECMP_ISA_BASE)) {
+                continue;
+            }
+            if (!stage->context.start
+                || ecmp_guard_holds(cache->rests[b.node].guard, md)) {
                 stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
                 return b.node;
             }
+            ++*n_rivals;
         }
     }
     return ECMP_NO_NODE;
@@ -326,7 +355,8 @@ ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
 
 static struct dp_netdev_flow *
 find_megaflow(struct dp_netdev_pmd_thread *pmd,
-              const struct ecmp_context *context, const struct ecmp_key *key)
+              const struct ecmp_context *context, const struct ecmp_key *key,
+              struct dp_packet *packet)
 {
     struct netdev_flow_key flow_key;
     struct flow flow;
@@ -336,41 +366,85 @@ find_megaflow(struct dp_netdev_pmd_thread *pmd,
     flow.recirc_id = context->recirc_id;
     flow.skb_priority = context->skb_priority;
     flow.pkt_mark = context->pkt_mark;
+    ecmp_guard_copy_fields(&flow, packet, context);
 
     miniflow_map_init(&flow_key.mf, &flow);
     miniflow_init(&flow_key.mf, &flow);
     return spillway_megaflow_lookup(pmd, context->in_port, &flow_key);
 }
 
-static const struct ecmp_action *
-action_ref(struct ecmp_cache *cache, struct ecmp_action *action)
+/* Returns a shared copy of the 'size' bytes in 'object', which it frees. */
+static void *
+share(struct ecmp_cache *cache, void *object, size_t size)
 {
-    if (action->verdict == ECMP_VERDICT_EXIT) {
-        action->exit = shared_ref(cache, &action->exit_spec,
-                                  sizeof action->exit_spec,
-                                  sizeof *action->exit);
-    }
-    return shared_ref(cache, action, sizeof *action, sizeof *action);
+    void *copy = shared_ref(cache, object, size, size);
+
+    free(object);
+    return copy;
 }
 
-/* Compiles the megaflow that a packet with 'key' meets in 'stage'.  Returns
- * the new node, or ECMP_NO_NODE if the datapath has no such megaflow.  The
- * cache must not be full. */
+/* Returns the compiled actions of 'flow', for packets that arrive with
+ * 'context'.  Updates that for the next pass.  With a nonzero 'blocker',
+ * returns a punt. */
+static const struct ecmp_action *
+action_ref(struct ecmp_cache *cache, const struct dp_netdev_flow *flow,
+           bool tagged, int blocker, struct ecmp_context *context)
+{
+    const struct dp_netdev_actions *list = spillway_megaflow_actions(flow);
+    struct ecmp_exit_id id = { .start = context->start };
+    struct ecmp_action action;
+    struct ecmp_tail *tail;
+
+    if (blocker) {
+        ecmp_action_block(&action, blocker);
+    } else if ((tail = ecmp_action_split(list->actions, list->size, tagged,
+                                         context, &action))) {
+        id.tail = share(cache, tail, ecmp_tail_size(tail));
+    } else {
+        ecmp_action_compile(list->actions, list->size, tagged, context,
+                            &action);
+    }
+
+    if (action.verdict == ECMP_VERDICT_EXIT) {
+        id.spec = action.exit_spec;
+        action.exit = shared_ref(cache, &id, sizeof id, sizeof *action.exit);
+    }
+    return shared_ref(cache, &action, sizeof action, sizeof action);
+}
+
+static void
+action_unref(struct ecmp_cache *cache, const struct ecmp_action *action)
+{
+    if (action->exit) {
+        const struct ecmp_tail *tail = action->exit->id.tail;
+
+        if (tail) {
+            shared_unref(cache, tail, ecmp_tail_size(tail));
+        }
+        shared_unref(cache, action->exit, sizeof *action->exit);
+    }
+    shared_unref(cache, action, sizeof *action);
+}
+
+/* Compiles the megaflow that 'packet', whose headers have become 'key', meets
+ * in 'stage'.  Returns the new node, or ECMP_NO_NODE if the datapath has no
+ * such megaflow.  The cache must not be full. */
 uint32_t
 ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
-                 const struct ecmp_key *key)
+                 const struct ecmp_key *key, struct dp_packet *packet)
 {
     struct ecmp_context context = stage->context;
-    const struct dp_netdev_actions *actions;
     struct dp_netdev_flow *flow;
     struct ecmp_node_rest *rest;
-    struct ecmp_action action;
+    struct ecmp_guard *guard;
     struct ecmp_node *node;
     struct ecmp_key mask;
     struct flow masks;
     uint32_t index;
+    int blocker;
+    bool exact;
 
-    flow = find_megaflow(cache->pmd, &context, key);
+    flow = find_megaflow(cache->pmd, &context, key, packet);
     if (!flow) {
         return ECMP_NO_NODE;
     }
@@ -380,12 +454,9 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
     masks.vlans[0].tci |= htons(VLAN_CFI);
     ecmp_key_from_flow(&mask, &masks, context.ipv6);
 
-    actions = spillway_megaflow_actions(flow);
-    ecmp_action_compile(actions->actions, actions->size,
-                        ecmp_fields_tagged(&key->f), &context, &action);
-    if (masks.dp_hash > UINT8_MAX) {
-        ecmp_action_block(&action, ECMP_BLOCKER_WIDE_HASH);
-    }
+    guard = ecmp_guard_create(&masks, &packet->md, &context, &exact);
+    blocker = (masks.dp_hash > UINT8_MAX ? ECMP_BLOCKER_WIDE_HASH
+               : !exact ? ECMP_BLOCKER_METADATA : 0);
 
     if (cache->free != ECMP_NO_NODE) {
         index = cache->free;
@@ -404,11 +475,13 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
         rest->value.v &= key->a6.v;
     }
     node->mask = shared_ref(cache, &mask, sizeof mask, sizeof mask);
-    node->action = action_ref(cache, &action);
-    node->next = (action.verdict == ECMP_VERDICT_RECIRC
+    node->action = action_ref(cache, flow, ecmp_fields_tagged(&key->f),
+                              blocker, &context);
+    node->next = (node->action->verdict == ECMP_VERDICT_RECIRC
                   ? ecmp_stage_ref(cache, &context) : NULL);
     node->flow = flow;
 
+    rest->guard = guard ? share(cache, guard, ecmp_guard_size(guard)) : NULL;
     rest->stage = stage;
     rest->hash = ecmp_table_hash(cache, key, &mask, context.ipv6);
     rest->retired = false;
@@ -428,10 +501,10 @@ node_free(struct ecmp_cache *cache, uint32_t index)
 
     stage_remove(cache, rest->stage, index);
     ecmp_stage_unref(cache, node->next);
-    if (node->action->exit) {
-        shared_unref(cache, node->action->exit, sizeof *node->action->exit);
+    action_unref(cache, node->action);
+    if (rest->guard) {
+        shared_unref(cache, rest->guard, ecmp_guard_size(rest->guard));
     }
-    shared_unref(cache, node->action, sizeof *node->action);
     shared_unref(cache, node->mask, sizeof *node->mask);
 
     rest->stage = NULL;
@@ -488,6 +561,7 @@ reserve(size_t size)
 struct ecmp_cache *
 ecmp_cache_create(struct dp_netdev_pmd_thread *pmd)
 {
+    static const struct ecmp_context nowhere = { .in_port = ODPP_NONE };
     static const struct ecmp_key no_mask;
     struct ecmp_cache *cache = xzalloc(sizeof *cache);
 
@@ -505,6 +579,7 @@ ecmp_cache_create(struct dp_netdev_pmd_thread *pmd)
     cache->pmd = pmd;
     hmap_init(&cache->stages);
     hmap_init(&cache->shared);
+    cache->no_stage = ecmp_stage_ref(cache, &nowhere);
     return cache;
 }
 
@@ -524,6 +599,7 @@ ecmp_cache_destroy(struct ecmp_cache *cache)
             node_free(cache, i);
         }
     }
+    ecmp_stage_unref(cache, cache->no_stage);
     ovs_assert(!cache->n_bytes);
 
     hmap_destroy(&cache->stages);

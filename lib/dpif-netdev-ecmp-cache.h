@@ -22,7 +22,13 @@
  * compared with, so a slot may stand for any number of nodes, and groups of
  * different widths may share a stage.
  *
- * Masks, actions and exits are shared among the nodes that use them.
+ * A node that uses conntrack or a tunnel exits into a "tail" of actions for the
+ * stock executor.  When those recirculate, the packet resumes in a stage that
+ * no node points to, and from there on nodes may also have a "guard".
+ *
+ * Masks, guards, actions, tails and exits are shared among the nodes that use
+ * them.  So the slots of a select group fill one batch for each next hop,
+ * where stock has one for each slot.
  *
  *
  * Thread-safety
@@ -44,6 +50,7 @@
  * 'stale'. */
 
 #include "dpif-netdev-ecmp-action.h"
+#include "dpif-netdev-ecmp-guard.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
 
@@ -53,6 +60,9 @@ struct dp_netdev_pmd_thread;
 /* A cache stops learning when it reaches either limit. */
 #define ECMP_MAX_NODES (1u << 18)
 #define ECMP_MAX_BYTES (96u << 20)
+
+/* Nodes that differ only in their guards are tried one by one, up to this. */
+#define ECMP_MAX_RIVALS 32
 
 /* Index of a node that matches nothing. */
 #define ECMP_NO_NODE 0
@@ -66,9 +76,10 @@ struct ecmp_node {
 };
 BUILD_ASSERT_DECL(sizeof(struct ecmp_node) == 64);
 
-/* The rest of a node, which IPv4 lookups do not touch. */
+/* The rest of a node, which lookups of received IPv4 do not touch. */
 struct ecmp_node_rest {
     union ecmp_addrs6 value;
+    const struct ecmp_guard *guard;
     struct ecmp_stage *stage;   /* Null in a free node. */
     uint32_t hash;
     uint32_t link;              /* Next node of the same megaflow, or on the
@@ -98,6 +109,8 @@ struct ecmp_stage {
     uint32_t n_tables;
     uint32_t slot_mask;         /* 0 if no node matches on dp_hash. */
 
+    bool in_trains;             /* Packets that enter here mostly repeat the
+                                 * last megaflow.  The owner's alone. */
     uint32_t n_refs;            /* Nodes in it, and pointers to it. */
     struct ecmp_context context;
     struct hmap_node hmap_node;
@@ -107,9 +120,13 @@ struct ecmp_stage {
 
 /* Collects the packets of one turn that end with the same action. */
 struct ecmp_exit {
-    struct ecmp_exit_spec spec;
+    struct ecmp_exit_id {
+        struct ecmp_exit_spec spec;
+        const struct ecmp_tail *tail;   /* If nonnull, runs instead. */
+        uint64_t start;         /* Keeps apart the walks that a tail nests. */
+    } id;
     uint32_t n_packets;
-    bool is_open;               /* In the 'exits' of its 'struct ecmp'. */
+    bool is_open;               /* In some 'struct ecmp_exits'. */
     struct dp_packet *packets[2 * NETDEV_MAX_BURST];
 };
 
@@ -121,7 +138,8 @@ struct ecmp_cache {
 
     struct dp_netdev_pmd_thread *pmd;
     struct hmap stages;
-    struct hmap shared;             /* Masks, actions and exits. */
+    struct ecmp_stage *no_stage;    /* Always empty. */
+    struct hmap shared;
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t end;                   /* First index that was never used. */
     uint32_t free;
@@ -135,15 +153,18 @@ void ecmp_cache_destroy(struct ecmp_cache *);
 void ecmp_cache_retire(struct ecmp_cache *, struct dp_netdev_flow *);
 bool ecmp_cache_reclaim(struct ecmp_cache *);
 uint32_t ecmp_cache_learn(struct ecmp_cache *, struct ecmp_stage *,
-                          const struct ecmp_key *);
+                          const struct ecmp_key *, struct dp_packet *);
 struct ecmp_stage *ecmp_stage_ref(struct ecmp_cache *,
                                   const struct ecmp_context *);
 void ecmp_stage_unref(struct ecmp_cache *, struct ecmp_stage *);
 void ecmp_stage_sort(struct ecmp_stage *);
 
 /* For the owner. */
+struct ecmp_stage *ecmp_stage_find(const struct ecmp_cache *,
+                                   const struct ecmp_context *);
 uint32_t ecmp_stage_search(const struct ecmp_cache *, struct ecmp_stage *,
-                           const struct ecmp_key *);
+                           const struct ecmp_key *,
+                           const struct pkt_metadata *, size_t *n_rivals);
 
 static inline bool
 ecmp_cache_is_full(const struct ecmp_cache *cache)

@@ -1,7 +1,7 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Hands the fast path's packets to stock's output actions. */
+/* Hands the fast path's packets to stock's actions. */
 
 #include <config.h>
 #include "dpif-netdev-ecmp-walk.h"
@@ -9,52 +9,77 @@
 #include "dpif-netdev-ecmp-cache.h"
 #include "netlink.h"
 
+/* The packets may come back through ecmp_resume() before this returns. */
+static void
+run_tail(struct ecmp *ecmp, struct dp_packet_batch *batch,
+         const struct ecmp_tail *tail)
+{
+    /* Without a helper, conntrack reads no more of the megaflow's match. */
+    static const struct flow flows[] = {
+        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
+        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
+    };
+
+    spillway_counter_add(&ecmp->stats.handoffs, batch->count);
+    ecmp->n_tails_running++;
+    dp_netdev_pmd_execute(ecmp->pmd, batch, &flows[tail->context.ipv6],
+                          tail->context.depth, tail->actions, tail->size);
+    ecmp->n_tails_running--;
+}
+
 /* Sends the first 'n' packets of 'exit'. */
 static void
-send_packets(const struct ecmp *ecmp, struct ecmp_exit *exit, size_t n)
+send_packets(struct ecmp *ecmp, struct ecmp_exit *exit, size_t n)
 {
     struct dp_packet_batch batch;
     struct {
         struct nlattr header;
         uint32_t arg;
-    } action = { { sizeof action, exit->spec.type }, exit->spec.arg };
+    } action = { { sizeof action, exit->id.spec.type }, exit->id.spec.arg };
 
     dp_packet_batch_init(&batch);
     batch.count = n;
     exit->n_packets -= n;
     memcpy(batch.packets, exit->packets, sizeof batch.packets);
-    memcpy(exit->packets, &exit->packets[NETDEV_MAX_BURST],
-           sizeof batch.packets);
-    dp_netdev_pmd_execute(ecmp->pmd, &batch, &action.header,
-                          exit->spec.type ? sizeof action : 0);
+    if (exit->n_packets) {
+        memcpy(exit->packets, &exit->packets[NETDEV_MAX_BURST],
+               sizeof batch.packets);
+    }
+
+    if (exit->id.tail) {
+        run_tail(ecmp, &batch, exit->id.tail);
+    } else {
+        dp_netdev_pmd_execute(ecmp->pmd, &batch, NULL, 0, &action.header,
+                              exit->id.spec.type ? sizeof action : 0);
+    }
 }
 
-/* Sends every packet that ecmp_walk() has held back. */
+/* Sends every packet in 'exits'. */
 void
-ecmp_flush(struct ecmp *ecmp)
+ecmp_exits_flush(struct ecmp *ecmp, struct ecmp_exits *exits)
 {
-    for (size_t i = 0; i < ecmp->n_exits; i++) {
-        struct ecmp_exit *exit = ecmp->exits[i];
+    for (size_t i = 0; i < exits->n; i++) {
+        struct ecmp_exit *exit = exits->at[i];
 
-        if (exit->n_packets) {
-            send_packets(ecmp, exit, exit->n_packets);
+        while (exit->n_packets) {
+            send_packets(ecmp, exit, MIN(exit->n_packets, NETDEV_MAX_BURST));
         }
         exit->is_open = false;
     }
-    ecmp->n_exits = 0;
+    exits->n = 0;
+    exits->has_tails = false;
 }
 
 /* Each send has a fixed cost, so this holds back what would not fill one. */
 void
-ecmp_send_full_batches(struct ecmp *ecmp)
+ecmp_exits_send_full(struct ecmp *ecmp, struct ecmp_exits *exits)
 {
-    for (size_t i = 0; i < ecmp->n_exits; i++) {
-        if (ecmp->exits[i]->n_packets >= NETDEV_MAX_BURST) {
-            send_packets(ecmp, ecmp->exits[i], NETDEV_MAX_BURST);
+    for (size_t i = 0; i < exits->n; i++) {
+        if (exits->at[i]->n_packets >= NETDEV_MAX_BURST) {
+            send_packets(ecmp, exits->at[i], NETDEV_MAX_BURST);
         }
     }
-    if (OVS_UNLIKELY(ecmp->n_exits
-                     > ARRAY_SIZE(ecmp->exits) - NETDEV_MAX_BURST)) {
-        ecmp_flush(ecmp);
+    if (OVS_UNLIKELY(exits->n > ARRAY_SIZE(exits->at) - NETDEV_MAX_BURST)) {
+        ecmp_exits_flush(ecmp, exits);
     }
 }

@@ -5,7 +5,8 @@
  *
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
- * copy is neither sent nor counted. */
+ * copy is neither sent nor counted.  It stops short of a tail, which would
+ * change conntrack's state, and compares all that the tail would be given. */
 
 #include <config.h>
 #include "dpif-netdev-ecmp-verify.h"
@@ -25,6 +26,7 @@ COVERAGE_DEFINE(ecmp_verify_difference);
 struct shadow {
     struct dp_netdev_pmd_thread *pmd;
     const struct ecmp_outcome *expected;
+    int start;                  /* Recirculations before the first pass. */
     int n_passes;
     int n_exits;
     const char *difference;     /* The first one found, if any. */
@@ -41,16 +43,54 @@ require(struct shadow *s, bool condition, const char *difference)
 }
 
 static void
+compare_contents(struct shadow *s, struct dp_packet *packet)
+{
+    struct dp_packet *sent = dp_packet_clone(s->expected->packet);
+
+    spillway_packet_complete(packet);
+    spillway_packet_complete(sent);
+    require(s, dp_packet_equal(packet, sent) && !packet->cutlen, "contents");
+    dp_packet_delete(sent);
+}
+
+static void
+shadow_tail(struct shadow *s, struct dp_packet *packet)
+{
+    const struct dp_packet *sent = s->expected->packet;
+    const struct pkt_metadata *a = &packet->md, *b = &sent->md;
+
+    s->n_exits++;
+    require(s, s->expected->tail->context.depth == s->start + s->n_passes - 1,
+            "depth");
+    require(s, a->recirc_id == b->recirc_id && a->dp_hash == b->dp_hash
+               && a->skb_priority == b->skb_priority
+               && a->pkt_mark == b->pkt_mark && a->ct_state == b->ct_state
+               && a->conn == b->conn && a->orig_in_port == b->orig_in_port
+               && a->in_port.odp_port == b->in_port.odp_port
+               && ecmp_metadata_flags(a) == ecmp_metadata_flags(b),
+            "metadata");
+    require(s, packet->l2_5_ofs == sent->l2_5_ofs
+               && packet->l3_ofs == sent->l3_ofs
+               && packet->l4_ofs == sent->l4_ofs
+               && packet->l2_pad_size == sent->l2_pad_size, "offsets");
+    require(s, !((*dp_packet_ol_flags_ptr(packet)
+                  ^ *dp_packet_ol_flags_ptr(sent))
+                 & (SPILLWAY_TX_OFFLOADS | DP_PACKET_OL_RSS_HASH)), "flags");
+    require(s, dp_packet_get_rss_hash(packet) == dp_packet_get_rss_hash(sent),
+            "RSS hash");
+    compare_contents(s, packet);
+}
+
+static void
 shadow_exit(struct shadow *s, struct dp_packet *packet, const struct nlattr *a)
 {
     const struct dp_packet *sent = s->expected->packet;
     int type = nl_attr_type(a);
 
-    spillway_packet_complete(packet);
     s->n_exits++;
-    require(s, type == s->expected->exit.type
+    require(s, !s->expected->tail && type == s->expected->exit.type
                && nl_attr_get_u32(a) == s->expected->exit.arg, "exit");
-    require(s, dp_packet_equal(packet, sent) && !packet->cutlen, "contents");
+    compare_contents(s, packet);
     require(s, packet->md.skb_priority == sent->md.skb_priority, "priority");
     if (type == OVS_ACTION_ATTR_LB_OUTPUT || dp_packet_rss_valid(sent)) {
         require(s, dp_packet_get_rss_hash(packet)
@@ -79,6 +119,7 @@ static void
 shadow_pass(struct shadow *s, struct dp_packet *packet)
 {
     odp_port_t in_port = packet->md.in_port.odp_port;
+    const struct ecmp_tail *tail = s->expected->tail;
     const struct dp_netdev_actions *actions;
     const struct ecmp_pass *pass;
     struct dp_packet_batch batch;
@@ -109,12 +150,23 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
     }
 
     actions = spillway_megaflow_actions(pass->flow);
-    if (actions->size
-        && nl_attr_type(actions->actions) == OVS_ACTION_ATTR_DROP) {
+    dp_packet_batch_init_packet(&batch, packet);
+    if (tail && s->n_passes == s->expected->n_passes) {
+        size_t head = actions->size - tail->size;
+
+        require(s, actions->size >= tail->size
+                   && !memcmp((const char *) actions->actions + head,
+                              tail->actions, tail->size), "tail");
+        if (!s->difference) {
+            odp_execute_actions(s, &batch, false, actions->actions, head,
+                                shadow_execute_cb);
+            shadow_tail(s, packet);
+        }
+    } else if (actions->size
+               && nl_attr_type(actions->actions) == OVS_ACTION_ATTR_DROP) {
         /* The executor would count the drop a second time. */
         shadow_exit(s, packet, actions->actions);
     } else {
-        dp_packet_batch_init_packet(&batch, packet);
         odp_execute_actions(s, &batch, false, actions->actions, actions->size,
                             shadow_execute_cb);
     }
@@ -137,16 +189,23 @@ log_difference(const struct shadow *s, const struct dp_packet *original)
     }
 }
 
-/* Counts a difference unless the stock path does with 'original', received on
- * 'in_port', just what 'outcome' says that the fast path did. */
+/* Counts a difference unless the stock path does with 'original', which has
+ * entered in 'context', just what 'outcome' says that the fast path did. */
 void
-ecmp_verify(struct ecmp *ecmp, struct dp_packet *original, odp_port_t in_port,
+ecmp_verify(struct ecmp *ecmp, struct dp_packet *original,
+            const struct ecmp_context *context,
             const struct ecmp_outcome *outcome)
 {
-    struct shadow s = { .pmd = ecmp->pmd, .expected = outcome };
+    struct shadow s = {
+        .pmd = ecmp->pmd,
+        .expected = outcome,
+        .start = context->start,
+    };
     struct dp_packet *copy;
 
-    pkt_metadata_init(&original->md, in_port);
+    if (!context->start) {
+        pkt_metadata_init(&original->md, context->in_port);
+    }
     copy = dp_packet_clone(original);
     shadow_pass(&s, copy);
     dp_packet_delete(copy);

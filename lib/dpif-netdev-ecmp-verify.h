@@ -20,11 +20,12 @@ struct ecmp_pass {
 struct ecmp_outcome {
     const struct dp_packet *packet;     /* As it is about to be sent. */
     struct ecmp_exit_spec exit;
+    const struct ecmp_tail *tail;       /* If nonnull, replaces 'exit'. */
     struct ecmp_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
 };
 
-void ecmp_verify(struct ecmp *, struct dp_packet *original, odp_port_t in_port,
-                 const struct ecmp_outcome *);
+void ecmp_verify(struct ecmp *, struct dp_packet *original,
+                 const struct ecmp_context *, const struct ecmp_outcome *);
 
 #endif /* dpif-netdev-ecmp-verify.h */

@@ -13,15 +13,18 @@
  *   4. Credit the megaflows, write the keys back, and send.
  *
  * Nothing changes before step 4, so a packet can miss at any earlier point and
- * the stock path finds it as it arrived. */
+ * the stock path finds it as it arrived.
+ *
+ * The loop is compiled twice: for packets that have just been received, and
+ * for "resumed" ones, which stock's actions have recirculated after conntrack
+ * or a tunnel.  Only those have metadata. */
 
 #include <config.h>
 #include "dpif-netdev-ecmp-walk.h"
 
 #include "bitmap.h"
-#include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp-hash8.h"
-#include "dpif-netdev-ecmp-verify.h"
+#include "dpif-netdev-ecmp-finish.h"
+#include "dpif-netdev-ecmp-lane.h"
 #include "spillway-compat.h"
 
 #define TIMING_INTERVAL 64      /* Batches. */
@@ -33,84 +36,55 @@
 /* So few megaflows stay in the CPU's caches without prefetching. */
 #define SMALL_CACHE_NODES 256
 
-/* One packet. */
-struct lane {
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct ecmp_key key;
-    struct ecmp_frame frame;
-    struct dp_packet *packet;
-    struct ecmp_stage *stage;           /* Of the next pass. */
-    const struct ecmp_action *action;   /* Of the last pass so far. */
-    const struct ecmp_node *node;       /* The guess for the next pass. */
-    uint32_t n_passes;                  /* Set at the exit. */
-
-    /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
-    uintptr_t credits[SPILLWAY_MAX_PASSES];
-};
-
-/* Some of a batch's packets, in order. */
-struct lanes {
-    size_t n;
-    struct lane *at[NETDEV_MAX_BURST + ECMP_HASH_WIDTH];
-};
-
-struct walk {
-    struct lane lanes[NETDEV_MAX_BURST];
-    struct lanes families[2];           /* IPv4 and IPv6. */
-    uint32_t misses;                    /* A bit for each of 'lanes'. */
-    uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
-
-    struct ecmp *ecmp;
-    struct ecmp_entry *entry;
-};
-BUILD_ASSERT_DECL(NETDEV_MAX_BURST <= 32);
-
-#define FOR_EACH_LANE(LANE, LANES)                                      \
-    for (struct lane *const *at__ = (LANES)->at,                        \
-         *const *end__ = at__ + (LANES)->n, *LANE;                      \
-         at__ < end__ && ((LANE) = *at__, true); at__++)
-
 #define COLD __attribute__((noinline, cold))
-
-static inline ALWAYS_INLINE uintptr_t
-credit_for(const struct ecmp_node *node)
-{
-    return (uintptr_t) node->flow + ecmp_fields_tagged(&node->value);
-}
-
-static inline ALWAYS_INLINE struct dp_netdev_flow *
-credit_flow(uintptr_t credit)
-{
-    return (struct dp_netdev_flow *) (credit & ~(uintptr_t) 1);
-}
-
-static inline ALWAYS_INLINE uint32_t
-credit_tag_size(uintptr_t credit)
-{
-    return (credit & 1) * VLAN_HEADER_LEN;
-}
 
 static COLD void
 miss(struct walk *w, const struct lane *lane, enum ecmp_miss reason)
 {
+    struct ecmp_stats *stats = &w->ecmp->stats;
+
     w->misses |= 1u << (lane - w->lanes);
-    spillway_counter_add(&w->ecmp->stats.misses[reason], 1);
+    spillway_counter_add(w->entry->context.start
+                         ? &stats->resume_misses[reason]
+                         : &stats->misses[reason], 1);
+}
+
+static inline ALWAYS_INLINE enum ecmp_miss
+parse_resumed(const struct walk *w, struct lane *lane)
+{
+    const struct dp_packet *packet = lane->packet;
+    enum ecmp_miss reason;
+
+    if (OVS_UNLIKELY(!spillway_packet_can_resume(packet))) {
+        return ECMP_MISS_OFFLOAD;
+    }
+    reason = ecmp_parse_headers(packet, &lane->key, &lane->frame);
+    lane->key.f.dp_hash = packet->md.dp_hash;
+
+    /* Conntrack can add reassembled packets to a batch. */
+    return (OVS_LIKELY(ecmp_context_fits(&w->entry->context, &packet->md))
+            ? reason : ECMP_MISS_FRAGMENT);
 }
 
 static inline ALWAYS_INLINE void
-parse_packets(struct walk *w, const struct dp_packet_batch *batch)
+parse_packets(struct walk *w, const struct dp_packet_batch *batch,
+              bool resumed)
 {
     struct lane **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
     struct dp_packet *const *end = &batch->packets[batch->count];
     struct lane *lane = w->lanes;
 
-    for (struct dp_packet *const *p = batch->packets; p < end; p++) {
+    for (struct dp_packet *const *p = batch->packets; !resumed && p < end;
+         p++) {
         OVS_PREFETCH_WRITE((char *) dp_packet_base(*p) + __packet_data(*p));
     }
     for (struct dp_packet *const *p = batch->packets; p < end; p++, lane++) {
         enum ecmp_miss reason;
 
         lane->packet = *p;
-        reason = ecmp_parse(lane->packet, &lane->key, &lane->frame);
+        reason = (resumed
+                  ? parse_resumed(w, lane)
+                  : ecmp_parse(lane->packet, &lane->key, &lane->frame));
         if (OVS_UNLIKELY(reason != ECMP_HIT)) {
             miss(w, lane, reason);
         } else if (lane->frame.ipv6) {
@@ -123,6 +97,39 @@ parse_packets(struct walk *w, const struct dp_packet_batch *batch)
     w->families[1].n = ipv6 - w->families[1].at;
 }
 
+static inline ALWAYS_INLINE bool
+guard_holds(const struct ecmp_cache *cache, const struct ecmp_node *node,
+            const struct lane *lane, bool resumed)
+{
+    return (!resumed
+            || ecmp_guard_holds(cache->rests[node - cache->nodes].guard,
+                                &lane->packet->md));
+}
+
+/* Compiles the node for 'lane' in 'pass'.  Needs the PMD's 'flow_mutex'. */
+static uint32_t
+learn_node(struct walk *w, struct lane *lane, int pass)
+{
+    struct ecmp_cache *cache = w->ecmp->cache;
+    struct ecmp_context context = w->entry->context;
+    struct ecmp_stage *stage;
+    uint32_t index;
+
+    if (pass) {
+        return ecmp_cache_learn(cache, lane->stage, &lane->key, lane->packet);
+    }
+
+    /* A stage where packets resume lasts only as long as its nodes. */
+    context.ipv6 = lane->frame.ipv6;
+    stage = ecmp_stage_ref(cache, &context);
+    index = ecmp_cache_learn(cache, stage, &lane->key, lane->packet);
+    if (index != ECMP_NO_NODE) {
+        w->entry->stages[context.ipv6] = stage;
+    }
+    ecmp_stage_unref(cache, stage);
+    return index;
+}
+
 /* Finds or compiles the node for 'lane' in 'pass', after a wrong guess.  On
  * failure, counts the miss and returns null. */
 static __attribute__((noinline)) const struct ecmp_node *
@@ -132,17 +139,20 @@ resolve_node(struct walk *w, struct lane *lane, int pass)
     struct ecmp_stage *stage = (pass ? lane->stage
                                      : w->entry->stages[lane->frame.ipv6]);
     struct ecmp_cache *cache = w->ecmp->cache;
-    uint32_t index = ecmp_stage_search(cache, stage, &lane->key);
+    size_t n_rivals = 0;
+    uint32_t index;
 
+    index = ecmp_stage_search(cache, stage, &lane->key, &lane->packet->md,
+                              &n_rivals);
     if (index == ECMP_NO_NODE) {
-        if (ecmp_cache_is_full(cache)) {
+        if (ecmp_cache_is_full(cache) || n_rivals >= ECMP_MAX_RIVALS) {
             miss(w, lane, ECMP_MISS_FULL);
             return NULL;
         } else if (ovs_mutex_trylock(&cache->pmd->flow_mutex)) {
             miss(w, lane, ECMP_MISS_BUSY);
             return NULL;
         }
-        index = ecmp_cache_learn(cache, stage, &lane->key);
+        index = learn_node(w, lane, pass);
         ovs_mutex_unlock(&cache->pmd->flow_mutex);
 
         if (index == ECMP_NO_NODE) {
@@ -170,14 +180,20 @@ refuse(struct walk *w, const struct lane *lane,
 /* Guesses the first node of each of 'lanes'.  Returns how many differ from the
  * one before. */
 static inline ALWAYS_INLINE size_t
-guess_first(struct walk *w, const struct lanes *lanes, bool ipv6)
+guess_first(struct walk *w, const struct lanes *lanes, bool ipv6, bool resumed)
 {
     const struct ecmp_cache *cache = w->ecmp->cache;
     struct ecmp_stage *stage = w->entry->stages[ipv6];
     const struct ecmp_node *node = &cache->nodes[stage->slots[0]];
     size_t n_changes = 0;
 
-    if (w->entry->in_trains[ipv6]) {
+    if (resumed && stage->slot_mask) {
+        FOR_EACH_LANE (lane, lanes) {
+            lane->node = &cache->nodes[stage->slots[lane->key.f.dp_hash
+                                                    & stage->slot_mask]];
+        }
+        return lanes->n;
+    } else if (stage->in_trains) {
         FOR_EACH_LANE (lane, lanes) {
             lane->node = node;
         }
@@ -196,15 +212,20 @@ guess_first(struct walk *w, const struct lanes *lanes, bool ipv6)
 }
 
 static inline ALWAYS_INLINE void
-guess_next(const struct ecmp_cache *cache, struct lane *lane, uint8_t dp_hash,
-           bool ipv6)
+set_hash(struct lane *lane, uint32_t dp_hash)
+{
+    lane->dp_hash = dp_hash;
+    lane->key.f.dp_hash = dp_hash;
+}
+
+static inline ALWAYS_INLINE void
+guess_next(const struct ecmp_cache *cache, struct lane *lane, bool ipv6)
 {
     struct ecmp_stage *stage = lane->stage;
     uint32_t index;
 
-    lane->key.f.dp_hash = dp_hash;
     index = (OVS_LIKELY(stage->slot_mask)
-             ? stage->slots[dp_hash & stage->slot_mask]
+             ? stage->slots[lane->key.f.dp_hash & stage->slot_mask]
              : ecmp_stage_probe(cache, stage, &lane->key, ipv6));
     lane->node = &cache->nodes[index];
     ecmp_node_prefetch(cache, &cache->nodes[index], ipv6);
@@ -282,23 +303,25 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
                 uint32_t dp_hash = *hash++;
 
                 lane->node = &nodes[slots[dp_hash & slot_mask]];
-                lane->key.f.dp_hash = dp_hash;
+                set_hash(lane, dp_hash);
             }
             return;
         }
         FOR_EACH_LANE (lane, lanes) {
-            guess_next(cache, lane, *hash++, ipv6);
+            set_hash(lane, *hash++);
+            guess_next(cache, lane, ipv6);
         }
         return;
     }
 
     FOR_EACH_LANE (lane, lanes) {
         action = lane->action;
-        guess_next(cache, lane,
-                   action->hash_alg == ECMP_NO_HASH
-                   ? lane->key.f.dp_hash
-                   : ecmp_hash(lane->packet, &lane->key, &lane->frame, ipv6,
-                               action->hash_alg, action->hash_basis), ipv6);
+        if (action->hash_alg != ECMP_NO_HASH) {
+            set_hash(lane, ecmp_hash(lane->packet, &lane->key, &lane->frame,
+                                     ipv6, action->hash_alg,
+                                     action->hash_basis));
+        }
+        guess_next(cache, lane, ipv6);
     }
 }
 
@@ -307,7 +330,7 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
  * of 'out'. */
 static inline ALWAYS_INLINE enum likeness
 take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
-          size_t *n_wrong, bool ipv6, enum ecmp_isa isa)
+          size_t *n_wrong, bool ipv6, bool resumed, enum ecmp_isa isa)
 {
     const struct ecmp_cache *cache = w->ecmp->cache;
     bool is_large = cache->n_nodes > SMALL_CACHE_NODES;
@@ -319,8 +342,8 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
         const struct ecmp_action *action;
         struct ecmp_stage *stage;
 
-        if (OVS_UNLIKELY(!ecmp_node_matches(cache, node, &lane->key, ipv6,
-                                            isa))) {
+        if (OVS_UNLIKELY(!ecmp_node_matches(cache, node, &lane->key, ipv6, isa)
+                         || !guard_holds(cache, node, lane, resumed))) {
             *n_wrong += 1;
             node = resolve_node(w, lane, pass);
             if (!node) {
@@ -368,7 +391,7 @@ BUILD_ASSERT_DECL(offsetof(struct ecmp_action, hash_basis)
  * in registers. */
 static inline ALWAYS_INLINE bool
 take_train(const struct walk *w, const struct lanes *in, struct lanes *out,
-           bool ipv6, enum ecmp_isa isa)
+           bool ipv6, bool resumed, enum ecmp_isa isa)
 {
     const struct ecmp_cache *cache = w->ecmp->cache;
     uint32_t index = w->entry->stages[ipv6]->slots[0];
@@ -377,12 +400,14 @@ take_train(const struct walk *w, const struct lanes *in, struct lanes *out,
     struct ecmp_stage *stage = node->next;
     ecmp_u32x8 diff = { 0 };
     uint16_t longest = 0;
+    bool held = true;
 
     FOR_EACH_LANE (lane, in) {
         ecmp_node_compare(cache, node, &lane->key, ipv6, &diff);
         longest = MAX(longest, lane->frame.ip_len);
+        held &= guard_holds(cache, node, lane, resumed);
     }
-    if (!ecmp_is_zero(&diff, isa) || longest > action->max_ip_len) {
+    if (!ecmp_is_zero(&diff, isa) || !held || longest > action->max_ip_len) {
         return false;
     }
 
@@ -403,28 +428,37 @@ take_train(const struct walk *w, const struct lanes *in, struct lanes *out,
 
 /* Takes the packets of one family through their passes. */
 static inline ALWAYS_INLINE void
-take_passes(struct walk *w, bool ipv6, enum ecmp_isa isa)
+take_passes(struct walk *w, bool ipv6, bool resumed, enum ecmp_isa isa)
 {
     const struct lanes *family = &w->families[ipv6];
+    struct ecmp_stage **first = &w->entry->stages[ipv6];
+    int max_passes = SPILLWAY_MAX_PASSES;
     struct lanes pending;
     size_t n_changes = 0;
     enum likeness likeness = SAME_NODE;
 
     if (!family->n) {
         return;
+    } else if (resumed) {
+        struct ecmp_context context = w->entry->context;
+
+        context.ipv6 = ipv6;
+        *first = ecmp_stage_find(w->ecmp->cache, &context);
+        max_passes -= context.depth;
     }
 
-    if (!w->entry->in_trains[ipv6]
-        || !take_train(w, family, &pending, ipv6, isa)) {
-        n_changes = guess_first(w, family, ipv6);
-        likeness = take_pass(w, family, &pending, 0, &n_changes, ipv6, isa);
-        w->entry->in_trains[ipv6] = n_changes * TRAIN_RATIO <= family->n;
+    if (!(*first)->in_trains
+        || !take_train(w, family, &pending, ipv6, resumed, isa)) {
+        n_changes = guess_first(w, family, ipv6, resumed);
+        likeness = take_pass(w, family, &pending, 0, &n_changes, ipv6, resumed,
+                             isa);
+        (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;
     }
 
-    for (int pass = 1; pending.n && pass < SPILLWAY_MAX_PASSES; pass++) {
+    for (int pass = 1; pending.n && pass < max_passes; pass++) {
         hash_and_guess(w->ecmp->cache, &pending, likeness, ipv6);
         likeness = take_pass(w, &pending, &pending, pass, &n_changes, ipv6,
-                             isa);
+                             resumed, isa);
     }
     FOR_EACH_LANE (lane, &pending) {
         miss(w, lane, ECMP_MISS_TOO_DEEP);
@@ -466,157 +500,43 @@ keep_order(struct walk *w, size_t n)
     }
 }
 
-static inline ALWAYS_INLINE void
-credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
-{
-    long long int now = w->ecmp->pmd->ctx.now / 1000;
-    size_t n_passes = 0;
-
-    /* The packets of a train are credited to its megaflow all at once. */
-    uintptr_t train = w->entry->in_trains[ipv6] ? lanes->at[0]->credits[0] : 0;
-    uint32_t train_packets = 0, train_bytes = 0;
-    uint16_t train_flags = 0;
-
-    FOR_EACH_LANE (lane, lanes) {
-        const uintptr_t *credit = lane->credits;
-        const uintptr_t *end = credit + lane->n_passes;
-        uint16_t tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags);
-        uint32_t size = lane->frame.untagged_size;
-
-        n_passes += lane->n_passes;
-        if (*credit == train) {
-            train_packets++;
-            train_bytes += size;
-            train_flags |= tcp_flags;
-            credit++;
-        }
-        for (; credit < end; credit++) {
-            spillway_megaflow_credit(credit_flow(*credit), 1,
-                                     size + credit_tag_size(*credit),
-                                     tcp_flags, now);
-        }
-    }
-    if (train) {
-        train_bytes += train_packets * credit_tag_size(train);
-        spillway_megaflow_credit(credit_flow(train), train_packets,
-                                 train_bytes, train_flags, now);
-    }
-    spillway_counter_add(&w->ecmp->stats.passes, n_passes);
-}
-
-/* Rewrites the packets of 'lanes', and adds each to its exit. */
-static inline ALWAYS_INLINE void
-finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
-{
-    FOR_EACH_LANE (lane, lanes) {
-        const struct ecmp_action *action = lane->action;
-        struct dp_packet *packet = lane->packet;
-        struct ecmp_exit *exit = action->exit;
-
-        if (OVS_UNLIKELY(!exit->is_open)) {
-            exit->is_open = true;
-            w->ecmp->exits[w->ecmp->n_exits++] = exit;
-        }
-        exit->packets[exit->n_packets++] = packet;
-
-        /* This is all the metadata that sending a packet reads. */
-        packet->md.skb_priority = action->skb_priority;
-        ecmp_rewrite(packet, &lane->frame, &lane->key.f, ipv6);
-    }
-}
-
-/* Gives an RSS hash to the packets of 'lanes' whose exits need one. */
-static inline ALWAYS_INLINE void
-set_rss_hashes(const struct walk *w, const struct lanes *lanes, bool ipv6)
-{
-    bool needed = w->ecmp->need_rss;
-
-    for (size_t i = 0; i < w->ecmp->n_exits; i++) {
-        needed |= w->ecmp->exits[i]->spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
-    }
-    if (OVS_UNLIKELY(needed)) {
-        FOR_EACH_LANE (lane, lanes) {
-            ecmp_hash_rss(lane->packet, &lane->key, ipv6);
-        }
-    }
-}
-
-/* Like finish_packets() and set_rss_hashes(), but also compares each packet
- * with what the stock path makes of a copy. */
-static __attribute__((noinline)) void
-finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6)
-{
-    FOR_EACH_LANE (lane, lanes) {
-        struct dp_packet *original = dp_packet_clone(lane->packet);
-        struct ecmp_outcome outcome = {
-            .packet = lane->packet,
-            .exit = lane->action->exit_spec,
-            .n_passes = lane->n_passes,
-        };
-        struct lanes one;
-
-        for (size_t i = 0; i < lane->n_passes; i++) {
-            outcome.passes[i] = (struct ecmp_pass) {
-                .flow = credit_flow(lane->credits[i]),
-                .size = (lane->frame.untagged_size
-                         + credit_tag_size(lane->credits[i])),
-                .tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags),
-            };
-        }
-        if (!(w->had_rss & (1u << (lane - w->lanes)))) {
-            *dp_packet_ol_flags_ptr(original) &= ~DP_PACKET_OL_RSS_HASH;
-        }
-        one.n = 1;
-        one.at[0] = lane;
-        finish_packets(w, &one, ipv6);
-        set_rss_hashes(w, &one, ipv6);
-        ecmp_verify(w->ecmp, original, w->entry->port_no, &outcome);
-        dp_packet_delete(original);
-    }
-}
-
-static inline ALWAYS_INLINE void
-finish_family(struct walk *w, bool ipv6)
-{
-    const struct lanes *family = &w->families[ipv6];
-
-    if (!family->n) {
-        return;
-    }
-
-    credit_megaflows(w, family, ipv6);
-    if (OVS_UNLIKELY(w->ecmp->mode == ECMP_VERIFY)) {
-        finish_and_verify(w, family, ipv6);
-    } else {
-        finish_packets(w, family, ipv6);
-        set_rss_hashes(w, family, ipv6);
-    }
-}
-
 /* Does everything but send. */
 static inline ALWAYS_INLINE void
-process(struct walk *w, const struct dp_packet_batch *batch, enum ecmp_isa isa)
+process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
+        enum ecmp_isa isa)
 {
-    parse_packets(w, batch);
-    take_passes(w, false, isa);
-    take_passes(w, true, isa);
+    parse_packets(w, batch, resumed);
+    take_passes(w, false, resumed, isa);
+    take_passes(w, true, resumed, isa);
     if (OVS_UNLIKELY(w->misses)) {
         keep_order(w, batch->count);
     }
-    finish_family(w, false);
-    finish_family(w, true);
+    finish_family(w, false, resumed);
+    finish_family(w, true, resumed);
 }
 
 static __attribute__((noinline)) void
 process_base(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, ECMP_ISA_BASE);
+    process(w, batch, false, ECMP_ISA_BASE);
+}
+
+static __attribute__((noinline)) void
+resume_base(struct walk *w, const struct dp_packet_batch *batch)
+{
+    process(w, batch, true, ECMP_ISA_BASE);
 }
 
 static __attribute__((noinline, flatten)) ECMP_TARGET_AVX2 void
 process_avx2(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, ECMP_ISA_AVX2);
+    process(w, batch, false, ECMP_ISA_AVX2);
+}
+
+static __attribute__((noinline, flatten)) ECMP_TARGET_AVX2 void
+resume_avx2(struct walk *w, const struct dp_packet_batch *batch)
+{
+    process(w, batch, true, ECMP_ISA_AVX2);
 }
 
 /* SPILLWAY_ECMP_ISA=base in the environment rules out the others. */
@@ -632,34 +552,37 @@ ecmp_best_isa(void)
     return ECMP_ISA_BASE;
 }
 
-/* Forwards those packets in 'batch' that the cache can handle.  The others
- * stay in 'batch', unchanged and in order.  The caller must call ecmp_flush()
- * before it does anything else with packets or with the cache. */
+/* Moves to 'exits' those packets in 'batch' that the cache can handle.  The
+ * others stay in 'batch', unchanged and in order.  The caller must flush
+ * 'exits' before it does anything else with packets or with the cache. */
 void
 ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
-          struct dp_packet_batch *batch)
+          struct dp_packet_batch *batch, struct ecmp_exits *exits)
 {
     struct pmd_perf_stats *perf = &ecmp->pmd->perf_stats;
-    uint64_t start = 0;
+    bool avx2 = ecmp->isa == ECMP_ISA_AVX2;
     struct walk w;
 
-    if (OVS_UNLIKELY(!(ecmp->n_batches++ % TIMING_INTERVAL))) {
-        start = cycles_counter_update(perf);
-    }
     w.ecmp = ecmp;
     w.entry = entry;
+    w.exits = exits;
     w.misses = w.had_rss = 0;
     for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
         w.had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
     }
-    (ecmp->isa == ECMP_ISA_AVX2 ? process_avx2 : process_base)(&w, batch);
-    if (OVS_UNLIKELY(start)) {
+
+    if (entry->context.start) {
+        (avx2 ? resume_avx2 : resume_base)(&w, batch);
+    } else if (OVS_LIKELY(ecmp->n_batches++ % TIMING_INTERVAL)) {
+        (avx2 ? process_avx2 : process_base)(&w, batch);
+    } else {
+        uint64_t start = cycles_counter_update(perf);
+
+        (avx2 ? process_avx2 : process_base)(&w, batch);
         spillway_counter_add(&ecmp->stats.timed_cycles,
                              cycles_counter_update(perf) - start);
         spillway_counter_add(&ecmp->stats.timed_packets, batch->count);
     }
-
-    ecmp_send_full_batches(ecmp);
 
     batch->count = 0;
     for (; w.misses; w.misses = zero_rightmost_1bit(w.misses)) {

@@ -6,17 +6,19 @@
 
 #include "dpif-netdev-ecmp.h"
 
-/* Where the packets of one port enter the cache.  Arrays have an element for
- * IPv4 and one for IPv6. */
+/* Where the packets of a batch enter the cache. */
 struct ecmp_entry {
-    odp_port_t port_no;
-    struct ecmp_stage *stages[2];
-    bool in_trains[2];          /* Packets mostly repeat the last megaflow. */
-    bool learned;               /* Set when a megaflow has been compiled. */
+    struct ecmp_context context;    /* Except for 'ipv6'. */
+    struct ecmp_stage *stages[2];   /* For IPv4 and IPv6.  If the packets are
+                                     * resumed, ecmp_walk() finds these. */
+    bool learned;                   /* Set when a megaflow is compiled. */
 };
 
 enum ecmp_isa ecmp_best_isa(void);
-void ecmp_walk(struct ecmp *, struct ecmp_entry *, struct dp_packet_batch *);
-void ecmp_send_full_batches(struct ecmp *);
+void ecmp_walk(struct ecmp *, struct ecmp_entry *, struct dp_packet_batch *,
+               struct ecmp_exits *);
+
+void ecmp_exits_flush(struct ecmp *, struct ecmp_exits *);
+void ecmp_exits_send_full(struct ecmp *, struct ecmp_exits *);
 
 #endif /* dpif-netdev-ecmp-walk.h */

@@ -64,7 +64,7 @@ prepare_port(struct ecmp *ecmp, odp_port_t port_no)
     }
     if (!port) {
         port = xzalloc(sizeof *port);
-        port->entry.port_no = port_no;
+        port->entry.context.in_port = port_no;
         for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
             struct ecmp_context context = { .in_port = port_no, .ipv6 = i };
 
@@ -106,8 +106,9 @@ update_backoff(struct ecmp_port *port, size_t n_packets, size_t n_hits)
 
 /* Forwards those packets in 'batch', just received on 'in_port', that the
  * cache can handle.  The others stay in 'batch', unchanged and in order.
- * Some wait for the next batch from 'in_port', or for ecmp_flush(). */
-void
+ * Some wait for the next batch from 'in_port', or for ecmp_flush().  Returns
+ * true if all of them went through compiled actions alone. */
+bool
 ecmp_input(struct ecmp *ecmp, struct dp_packet_batch *batch,
            odp_port_t in_port)
 {
@@ -117,25 +118,69 @@ ecmp_input(struct ecmp *ecmp, struct dp_packet_batch *batch,
 
     if (OVS_UNLIKELY(netdev_is_flow_api_enabled())) {
         count_misses(ecmp, ECMP_MISS_HW_OFFLOAD, n);
-        return;
+        return false;
     }
     port = prepare_port(ecmp, in_port);
     if (OVS_UNLIKELY(!port)) {
         count_misses(ecmp, ECMP_MISS_BUSY, n);
-        return;
+        return false;
     }
     if (port->skip) {
         port->skip--;
         count_misses(ecmp, ECMP_MISS_BACKOFF, n);
-        return;
+        return false;
     }
 
-    ecmp_walk(ecmp, &port->entry, batch);
+    ecmp_walk(ecmp, &port->entry, batch, &ecmp->exits);
 
     n_hits = n - dp_packet_batch_size(batch);
     spillway_counter_add(&ecmp->stats.hits, n_hits);
     pmd_perf_update_counter(&ecmp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
     update_backoff(port, n, n_hits);
+
+    /* A connection can change tails, so holding one back could reorder it. */
+    if (OVS_UNLIKELY(ecmp->exits.has_tails)) {
+        ecmp_flush(ecmp);
+        return false;
+    }
+    ecmp_exits_send_full(ecmp, &ecmp->exits);
+    return n_hits == n;
+}
+
+/* Sends every packet that ecmp_input() has held back. */
+void
+ecmp_flush(struct ecmp *ecmp)
+{
+    ecmp_exits_flush(ecmp, &ecmp->exits);
+}
+
+/* Like ecmp_input(), for packets that a tail has led to their 'depth'th
+ * recirculation.  Holds none back.  That tail is in use, so this must free
+ * nothing. */
+void
+ecmp_resume(struct ecmp *ecmp, struct dp_packet_batch *batch, uint32_t depth)
+{
+    size_t n = dp_packet_batch_size(batch);
+    struct ecmp_exits exits;
+    struct ecmp_entry entry;
+
+    if (OVS_UNLIKELY(!n)) {
+        return;
+    } else if (OVS_UNLIKELY(batch->trunc)) {
+        spillway_counter_add(&ecmp->stats.resume_misses[ECMP_MISS_ACTION], n);
+        return;
+    } else if (OVS_UNLIKELY(ecmp_cache_is_stale(ecmp->cache))) {
+        spillway_counter_add(&ecmp->stats.resume_misses[ECMP_MISS_BUSY], n);
+        return;
+    }
+
+    exits.n = 0;
+    exits.has_tails = false;
+    ecmp_context_resume(&entry.context, &batch->packets[0]->md, depth);
+    ecmp_walk(ecmp, &entry, batch, &exits);
+    spillway_counter_add(&ecmp->stats.resumed,
+                         n - dp_packet_batch_size(batch));
+    ecmp_exits_flush(ecmp, &exits);
 }
 
 /* Switches to 'mode' and forgets the ports, which may have changed. */
@@ -198,12 +243,15 @@ ecmp_stats_clear(struct ecmp_stats *stats)
 {
     spillway_counter_clear(&stats->hits);
     spillway_counter_clear(&stats->passes);
+    spillway_counter_clear(&stats->handoffs);
+    spillway_counter_clear(&stats->resumed);
     spillway_counter_clear(&stats->verified);
     spillway_counter_clear(&stats->differences);
     spillway_counter_clear(&stats->timed_cycles);
     spillway_counter_clear(&stats->timed_packets);
     for (size_t i = 0; i < ARRAY_SIZE(stats->misses); i++) {
         spillway_counter_clear(&stats->misses[i]);
+        spillway_counter_clear(&stats->resume_misses[i]);
     }
     for (size_t i = 0; i < ARRAY_SIZE(stats->blockers); i++) {
         spillway_counter_clear(&stats->blockers[i]);

@@ -23,6 +23,8 @@ enum ecmp_mode {
 struct ecmp_stats {
     struct spillway_counter hits;
     struct spillway_counter passes;     /* Megaflows that hits went through. */
+    struct spillway_counter handoffs;   /* Packets given to a tail. */
+    struct spillway_counter resumed;    /* Hits among those that came back. */
     struct spillway_counter verified;
     struct spillway_counter differences;
 
@@ -31,7 +33,15 @@ struct ecmp_stats {
     struct spillway_counter timed_packets;
 
     struct spillway_counter misses[ECMP_N_MISSES];
+    struct spillway_counter resume_misses[ECMP_N_MISSES];
     struct spillway_counter blockers[ECMP_N_BLOCKERS]; /* ECMP_MISS_ACTION. */
+};
+
+/* The exits that have packets, in the order of their first ones. */
+struct ecmp_exits {
+    size_t n;
+    bool has_tails;
+    struct ecmp_exit *at[2 * NETDEV_MAX_BURST];
 };
 
 struct ecmp {
@@ -46,8 +56,8 @@ struct ecmp {
     struct hmap ports;          /* Contains "struct ecmp_port"s. */
     bool need_rss;              /* Some port picks tx queues by hash. */
     unsigned int n_batches;
-    struct ecmp_exit *exits[2 * NETDEV_MAX_BURST];  /* Used in this turn. */
-    size_t n_exits;
+    unsigned int n_tails_running;
+    struct ecmp_exits exits;    /* Of the packets received in this turn. */
 
     struct ecmp_stats stats;
 };
@@ -57,7 +67,8 @@ void ecmp_uninit(struct ecmp *);
 
 /* For the owner. */
 void ecmp_reload(struct ecmp *, enum ecmp_mode, bool need_rss);
-void ecmp_input(struct ecmp *, struct dp_packet_batch *, odp_port_t in_port);
+bool ecmp_input(struct ecmp *, struct dp_packet_batch *, odp_port_t in_port);
+void ecmp_resume(struct ecmp *, struct dp_packet_batch *, uint32_t depth);
 void ecmp_flush(struct ecmp *);
 
 /* For the main thread. */

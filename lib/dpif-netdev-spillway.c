@@ -345,8 +345,7 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     for (int i = 1; ecmp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = dp_packet_batch_is_full(batch);
 
-        ecmp_input(ecmp, batch, in_port);
-        if (!was_full || !dp_packet_batch_is_empty(batch)
+        if (!ecmp_input(ecmp, batch, in_port) || !was_full
             || i == MAX_BATCHES_PER_TURN) {
             break;
         }
@@ -359,10 +358,23 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
         }
         n_more += dp_packet_batch_size(batch);
     }
-    if (ecmp->n_exits) {
+    if (ecmp->exits.n) {
         ecmp_flush(ecmp);
     }
     return n_more;
+}
+
+/* Call this as 'batch' recirculates for the 'depth'th time.  Leaves in it what
+ * the stock path must process. */
+void
+spillway_pmd_recirculate(struct dp_netdev_pmd_thread *pmd,
+                         struct dp_packet_batch *batch, uint32_t depth)
+{
+    struct ecmp *ecmp = &pmd->spillway->ecmp;
+
+    if (ecmp->n_tails_running) {
+        ecmp_resume(ecmp, batch, depth);
+    }
 }
 
 /* Call this before an upcall, with its packet and the backlog of the queue

@@ -31,6 +31,18 @@ spillway_packet_complete(struct dp_packet *packet OVS_UNUSED)
 {
 }
 
+static inline ALWAYS_INLINE bool
+spillway_packet_can_resume(const struct dp_packet *packet)
+{
+    return !(*dp_packet_ol_flags_ptr(packet) & SPILLWAY_TX_OFFLOADS);
+}
+
+static inline ALWAYS_INLINE void
+spillway_packet_mark_offloads(struct dp_packet *packet OVS_UNUSED,
+                              bool ipv6 OVS_UNUSED, uint8_t proto OVS_UNUSED)
+{
+}
+
 #else
 
 #define SPILLWAY_MAX_PASSES 9
@@ -54,6 +66,45 @@ static inline void
 spillway_packet_complete(struct dp_packet *packet)
 {
     dp_packet_ol_send_prepare(packet, 0);
+}
+
+/* Such marks are no obstacle in a packet that stock's actions have been run
+ * on, unless they are about a header inside a tunnel. */
+static inline ALWAYS_INLINE bool
+spillway_packet_can_resume(const struct dp_packet *packet)
+{
+    return (!(*dp_packet_ol_flags_ptr(packet)
+              & (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_OUTER_IP_CKSUM
+                 | DP_PACKET_OL_TX_OUTER_UDP_CKSUM))
+            && !dp_packet_hwol_is_tunnel(CONST_CAST(struct dp_packet *,
+                                                    packet))
+            && !spillway_packet_is_partial(packet));
+}
+
+/* Sets the flags that the stock parser would, which let stock's actions leave
+ * a checksum for later. */
+static inline ALWAYS_INLINE void
+spillway_packet_mark_offloads(struct dp_packet *packet, bool ipv6,
+                              uint8_t proto)
+{
+    if (ipv6) {
+        dp_packet_hwol_set_tx_ipv6(packet);
+    } else {
+        dp_packet_hwol_set_tx_ipv4(packet);
+        if (dp_packet_ip_checksum_good(packet)) {
+            dp_packet_hwol_set_tx_ip_csum(packet);
+        }
+    }
+
+    if (!dp_packet_l4_checksum_good(packet)) {
+        return;
+    } else if (proto == IPPROTO_TCP) {
+        dp_packet_hwol_set_csum_tcp(packet);
+    } else if (proto == IPPROTO_UDP) {
+        dp_packet_hwol_set_csum_udp(packet);
+    } else if (proto == IPPROTO_SCTP) {
+        dp_packet_hwol_set_csum_sctp(packet);
+    }
 }
 
 #endif

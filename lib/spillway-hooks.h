@@ -25,6 +25,7 @@ struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
 struct ds;
+struct flow;
 struct group_dpif;
 struct minimask;
 struct netdev;
@@ -92,6 +93,8 @@ int backlog_recv(struct backlog_rxq *, struct dp_packet_batch *, int *qfill,
 int spillway_pmd_input(struct dp_netdev_pmd_thread *, struct netdev_rxq *,
                        struct backlog_rxq *, struct dp_packet_batch *,
                        odp_port_t in_port);
+void spillway_pmd_recirculate(struct dp_netdev_pmd_thread *,
+                              struct dp_packet_batch *, uint32_t depth);
 void spillway_pmd_upcall(struct dp_netdev_pmd_thread *, struct backlog_rxq *,
                          const struct dp_packet *);
 bool spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *,
@@ -143,8 +146,9 @@ const char *spillway_hash_name(uint32_t alg);
 
 /* Into dpif-netdev. */
 void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
-                           struct dp_packet_batch *,
-                           const struct nlattr *actions, size_t actions_len);
+                           struct dp_packet_batch *, const struct flow *,
+                           uint32_t depth, const struct nlattr *actions,
+                           size_t actions_len);
 struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
                                         odp_port_t);
 

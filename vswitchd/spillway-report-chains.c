@@ -4,7 +4,8 @@
 /* Turns a PMD's graph of compiled megaflows into chains and their paths.
  *
  * A chain is a megaflow of the first pass.  Its paths are the megaflows that
- * it can end in, merged where they do the same. */
+ * it can end in, merged where they do the same.  A chain goes on through
+ * conntrack, but a packet that leaves a tunnel starts another. */
 
 #include <config.h>
 #include "spillway-report.h"
@@ -31,6 +32,7 @@ struct copy {
     struct ecmp_context context;
     struct ecmp_context next;   /* For ECMP_VERDICT_RECIRC. */
     struct end end;
+    uintptr_t flow;             /* Only tells megaflows apart. */
     uint64_t n_packets, n_bytes;
     struct ecmp_key *match;     /* Value and mask, in the first pass only. */
     size_t last_walk;           /* Marks the first copy of a visited stage. */
@@ -51,6 +53,17 @@ struct paths {
     size_t n, allocated;
 };
 
+/* Returns as much of 'context' as is known on both sides of a tail. */
+static struct ecmp_context
+place_of(const struct ecmp_context *context)
+{
+    return (struct ecmp_context) {
+        .in_port = context->in_port,
+        .recirc_id = context->recirc_id,
+        .ipv6 = context->ipv6,
+    };
+}
+
 static void
 copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
 {
@@ -59,12 +72,17 @@ copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
     const struct ecmp_action *action = node->action;
 
     memset(copy, 0, sizeof *copy);
-    copy->context = rest->stage->context;
-    if (node->next) {
-        copy->next = node->next->context;
-    }
+    copy->context = place_of(&rest->stage->context);
     copy->end.exit = action->exit_spec;
     copy->end.verdict = action->verdict;
+    if (node->next) {
+        copy->next = place_of(&node->next->context);
+    } else if (action->exit_spec.type == OVS_ACTION_ATTR_RECIRC) {
+        copy->next = copy->context;
+        copy->next.recirc_id = action->exit_spec.arg;
+        copy->end.verdict = ECMP_VERDICT_RECIRC;
+    }
+    copy->flow = (uintptr_t) node->flow;
     copy->end.blocker = action->blocker;
     if (eth_addr_is_zero(action->keep.dl_dst)) {
         copy->end.next_hop = action->set.dl_dst;
@@ -83,6 +101,32 @@ static int
 compare_contexts(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct ecmp_context));
+}
+
+static int
+compare_copies(const void *a_, const void *b_)
+{
+    const struct copy *a = a_, *b = b_;
+    int order = compare_contexts(a, b);
+
+    return order ? order : (a->flow > b->flow) - (a->flow < b->flow);
+}
+
+/* A megaflow can have several nodes, each of which has copied its counts. */
+static void
+sort_copies(struct snapshot *s)
+{
+    size_t n = 0;
+
+    qsort(s->copies, s->n, sizeof *s->copies, compare_copies);
+    for (size_t i = 0; i < s->n; i++) {
+        if (n && !compare_copies(&s->copies[n - 1], &s->copies[i])) {
+            free(s->copies[i].match);
+        } else {
+            s->copies[n++] = s->copies[i];
+        }
+    }
+    s->n = n;
 }
 
 /* Fills in 's'.  Returns the memory that the cache uses. */
@@ -114,7 +158,7 @@ take_snapshot(struct ecmp *ecmp, struct snapshot *s)
         ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
     }
 
-    qsort(s->copies, s->n, sizeof *s->copies, compare_contexts);
+    sort_copies(s);
     return n_bytes;
 }
 
@@ -210,8 +254,12 @@ end_report(const struct snapshot *s, const struct end *end)
     } else if (end->exit.type == OVS_ACTION_ATTR_LB_OUTPUT) {
         json_object_put_format(json, "action", "lb_output(%"PRIu32")",
                                end->exit.arg);
-    } else {
+    } else if (end->exit.type == OVS_ACTION_ATTR_DROP
+               || end->exit.type == OVS_ACTION_ATTR_UNSPEC) {
         json_object_put_string(json, "action", "drop");
+    } else {
+        json_object_put_string(json, "action",
+                               ecmp_blocker_name(end->exit.type));
     }
     return json;
 }
@@ -313,7 +361,8 @@ ecmp_report_chains(struct ecmp *ecmp, size_t max_chains, struct json *pmd)
         if (copy->match) {
             roots[n_roots++] = copy;
         }
-        if (end.verdict != ECMP_VERDICT_RECIRC) {
+        if (end.verdict != ECMP_VERDICT_RECIRC
+            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP) {
             end.next_hop = eth_addr_zero;
             paths_add(&all, &end, copy);
         }

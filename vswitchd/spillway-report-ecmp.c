@@ -11,13 +11,25 @@
 #include "spillway-config.h"
 
 static struct json *
+reasons_report(const struct spillway_counter counters[ECMP_N_MISSES])
+{
+    struct json *json = json_object_create();
+
+    for (size_t i = 0; i < ECMP_N_MISSES; i++) {
+        report_put(json, ecmp_miss_name(i),
+                   spillway_counter_read(&counters[i]));
+    }
+    return json;
+}
+
+static struct json *
 pmd_report(struct ecmp *ecmp, size_t max_chains)
 {
     const struct ecmp_stats *stats = &ecmp->stats;
     uint64_t n_timed = spillway_counter_read(&stats->timed_packets);
     double cycles = spillway_counter_read(&stats->timed_cycles);
     struct json *json = report_pmd_create(ecmp->pmd);
-    struct json *reasons, *actions;
+    struct json *actions;
 
     report_put(json, "hits", spillway_counter_read(&stats->hits));
     report_put(json, "misses", ecmp_stats_misses(stats));
@@ -27,11 +39,11 @@ pmd_report(struct ecmp *ecmp, size_t max_chains)
     json_object_put(json, "cycles_per_packet",
                     json_real_create(n_timed ? cycles / n_timed : 0));
 
-    reasons = report_add(json, "miss_reasons", json_object_create());
-    for (size_t i = 0; i < ECMP_N_MISSES; i++) {
-        report_put(reasons, ecmp_miss_name(i),
-                   spillway_counter_read(&stats->misses[i]));
-    }
+    json_object_put(json, "miss_reasons", reasons_report(stats->misses));
+    report_put(json, "handoffs", spillway_counter_read(&stats->handoffs));
+    report_put(json, "resumed", spillway_counter_read(&stats->resumed));
+    json_object_put(json, "resume_miss_reasons",
+                    reasons_report(stats->resume_misses));
 
     actions = report_add(json, "miss_actions", json_object_create());
     for (int i = 0; i < ECMP_N_BLOCKERS; i++) {
@@ -112,6 +124,13 @@ format_pmd(const struct json *pmd, struct ds *ds)
     }
     report_format_counts(report_get(pmd, "miss_reasons"),
                          "  misses by reason:", ds);
+    if (report_integer(pmd, "handoffs")) {
+        ds_put_format(ds, "  handed to conntrack or a tunnel %"PRId64", "
+                      "resumed %"PRId64"\n", report_integer(pmd, "handoffs"),
+                      report_integer(pmd, "resumed"));
+        report_format_counts(report_get(pmd, "resume_miss_reasons"),
+                             "  not resumed, by reason:", ds);
+    }
     report_format_counts(report_get(pmd, "miss_actions"),
                          "  misses by action:", ds);
     ds_put_format(ds, "  chains %"PRId64", megaflows %"PRId64", "

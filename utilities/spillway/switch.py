@@ -129,6 +129,15 @@ class Switch:
         self.vsctl("add-br", name, "--", "set", "Bridge", name,
                    "datapath_type=netdev")
 
+    def add_address(self, bridge: str, address: str) -> None:
+        """Gives the bridge's own port an address, as a tunnel's end needs."""
+        for command in (["address", "replace", address, "dev", bridge],
+                        ["link", "set", bridge, "up"]):
+            self.sandbox.run(self.dir, "nsenter", f"-t{self.process.pid}",
+                             "-n", program("ip"), *command)
+        wait_until(f"the route of {bridge}", lambda: address.split("/")[0]
+                   in self.appctl("ovs/route/show"))
+
     def _device(self, devargs: str) -> list[str]:
         self._n_devices += 1
         text = devargs.replace("{n}", str(self._n_devices))

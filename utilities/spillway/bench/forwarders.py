@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import ovn, packets
+from .. import ovn, packets, services
 from ..generator import Generator
 from ..sandbox import Error, Sandbox, log_tail, wait_until
 from ..switch import NULL_PORT, Config, Switch
@@ -44,11 +44,11 @@ class Scenario:
     # These are for OVS alone.
     bond: str = ""              # "hash" or "lb_output", behind a VLAN.
     churn: bool = False         # A route changes every 100 ms.
-    stateful: bool = False      # SNAT, which the fast path cannot compile.
+    service: str = ""           # One of services.SERVICES.
 
     @property
     def ovs_only(self) -> bool:
-        return bool(self.bond or self.churn or self.stateful)
+        return bool(self.bond or self.churn or self.service)
 
     @property
     def many_megaflows(self) -> bool:
@@ -60,9 +60,12 @@ class Scenario:
 
     def write(self, path: Path) -> Path:
         """Writes a capture with one frame of each flow."""
-        hosts = ovn.destinations(self.networks, min(self.flows, 65536))
-        return packets.write_pcap(path, packets.udp_flows(
-            self.flows, hosts, self.sizes, self.gtpu))
+        service = services.SERVICES.get(self.service)
+        hosts = (service.destinations(self.flows) if service else
+                 ovn.destinations(self.networks, min(self.flows, 65536)))
+        frames = packets.udp_flows(self.flows, hosts, self.sizes, self.gtpu)
+        return packets.write_pcap(path, map(service.wrap, frames) if service
+                                  else frames)
 
 
 class Forwarder(abc.ABC):
@@ -117,9 +120,8 @@ class Ovs(Forwarder):
         self.gateway = ovn.Gateway(switch, scenario.next_hops,
                                    100 if scenario.bond else None)
         self.gateway.add_routes(scenario.networks)
-        if scenario.stateful:
-            self.gateway.ovn.nbctl("lr-nat-add", "gw", "snat", "10.0.1.1",
-                                   "100.64.0.0/10")
+        service = services.SERVICES.get(scenario.service, services.Service())
+        service.install(self.gateway)
 
         self._bonds: dict[str, list[str]] = {}
         devices = [device for name in ovn.UPLINKS
@@ -130,9 +132,14 @@ class Ovs(Forwarder):
             devices.insert(0, switch.add_memif("br-in", "in",
                                                slots=scenario.slots))
         self.gateway.finish(self._egress[::2 if scenario.bond else 1])
+        service.finish(self.gateway)
         if not scenario.slots:
             switch.add_replay("br-in", "in", capture)
         self.attach_generator(devices)
+        if scenario.service:
+            wait_until("each flow's first packet",
+                       lambda: sum(self.sent()) > 2 * scenario.flows)
+            services.answer_connections(self.gateway)
         self._n_changes = 0
         self._paused_at = 0.0
         self._hash: object = None

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from typing import Iterator
 
+from .. import services
 from .arena import CONTENDERS as CONTENDER_CONFIGS
 from .arena import Arena, Options, Sample, Series, arena
 from .forwarders import Forwarder, Ovs, Scenario
@@ -24,7 +25,7 @@ CASES = {
        for size in (128, 256, 512, 1024, 1518)},
     "bond": Scenario(bond="hash"),
     "bond-lb-output": Scenario(bond="lb_output"),
-    "snat": Scenario(stateful=True),
+    **{name: Scenario(service=name) for name in services.SERVICES},
 }
 CONTENDERS = ("stock", "stock-smc", "fastpath", "vpp", "testpmd")
 
@@ -68,7 +69,7 @@ def throughput(options: Options) -> Iterator[Series]:
     """routing rate, beside stock, VPP and testpmd"""
     for case, scenario in CASES.items():
         if options.wants(case):
-            extra = ("fastpath-smc",) if scenario.stateful else ()
+            extra = ("fastpath-smc",) if scenario.service else ()
             # Stock needs time to warm its caches for many megaflows.
             slow = scenario.many_megaflows
             yield from _run(options, case, scenario, CONTENDERS + extra,

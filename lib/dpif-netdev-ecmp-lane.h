@@ -1,0 +1,69 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DPIF_NETDEV_ECMP_LANE_H
+#define DPIF_NETDEV_ECMP_LANE_H 1
+
+/* The state of one batch in the packet loop.  Private to that loop. */
+
+#include "dpif-netdev-ecmp-cache.h"
+#include "dpif-netdev-ecmp-hash8.h"
+#include "dpif-netdev-ecmp-walk.h"
+
+/* One packet. */
+struct lane {
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct ecmp_key key;
+    struct ecmp_frame frame;
+    struct dp_packet *packet;
+    struct ecmp_stage *stage;           /* Of the next pass. */
+    const struct ecmp_action *action;   /* Of the last pass so far. */
+    const struct ecmp_node *node;       /* The guess for the next pass. */
+    uint32_t n_passes;                  /* Set at the exit. */
+    uint32_t dp_hash;                   /* All of the last hash, if any. */
+
+    /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
+    uintptr_t credits[SPILLWAY_MAX_PASSES];
+};
+
+/* Some of a batch's packets, in order. */
+struct lanes {
+    size_t n;
+    struct lane *at[NETDEV_MAX_BURST + ECMP_HASH_WIDTH];
+};
+
+struct walk {
+    struct lane lanes[NETDEV_MAX_BURST];
+    struct lanes families[2];           /* IPv4 and IPv6. */
+    uint32_t misses;                    /* A bit for each of 'lanes'. */
+    uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
+
+    struct ecmp *ecmp;
+    struct ecmp_entry *entry;
+    struct ecmp_exits *exits;
+};
+BUILD_ASSERT_DECL(NETDEV_MAX_BURST <= 32);
+
+#define FOR_EACH_LANE(LANE, LANES)                                      \
+    for (struct lane *const *at__ = (LANES)->at,                        \
+         *const *end__ = at__ + (LANES)->n, *LANE;                      \
+         at__ < end__ && ((LANE) = *at__, true); at__++)
+
+static inline ALWAYS_INLINE uintptr_t
+credit_for(const struct ecmp_node *node)
+{
+    return (uintptr_t) node->flow + ecmp_fields_tagged(&node->value);
+}
+
+static inline ALWAYS_INLINE struct dp_netdev_flow *
+credit_flow(uintptr_t credit)
+{
+    return (struct dp_netdev_flow *) (credit & ~(uintptr_t) 1);
+}
+
+static inline ALWAYS_INLINE uint32_t
+credit_tag_size(uintptr_t credit)
+{
+    return (credit & 1) * VLAN_HEADER_LEN;
+}
+
+#endif /* dpif-netdev-ecmp-lane.h */
