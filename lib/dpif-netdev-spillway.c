@@ -14,6 +14,7 @@
 #include "openvswitch/vlog.h"
 #include "spillway-compat.h"
 #include "spillway-config.h"
+#include "spillway-conntrack.h"
 #include "spillway-placement.h"
 #include "timeval.h"
 
@@ -374,6 +375,17 @@ spillway_pmd_recirculate(struct dp_netdev_pmd_thread *pmd,
 
     if (ecmp->n_tails_running) {
         ecmp_resume(ecmp, batch, depth);
+    }
+}
+
+/* Call this before 'ct' processes 'batch'. */
+void
+spillway_pmd_conntrack(struct dp_netdev_pmd_thread *pmd, struct conntrack *ct,
+                       const struct dp_packet_batch *batch, ovs_be16 dl_type,
+                       uint16_t zone)
+{
+    if (pmd->spillway->ecmp.n_tails_running) {
+        spillway_conntrack_prefetch(ct, batch, dl_type, zone);
     }
 }
 

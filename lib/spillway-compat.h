@@ -13,10 +13,13 @@
 #include "spillway-hooks.h"
 
 /* SPILLWAY_MAX_PASSES is one more than the recirculations that stock allows.
- * SPILLWAY_TX_OFFLOADS are the flags that ask a device for help. */
+ * SPILLWAY_TX_OFFLOADS are the flags that ask a device for help.
+ * SPILLWAY_CONN_NODE_OFFSET is that of a connection's last node in a table. */
 #if SPILLWAY_OVS_SERIES < 305
 
 #define SPILLWAY_MAX_PASSES 7
+#define SPILLWAY_CONN_TABLE(CT, ZONE) (&(CT)->conns)
+#define SPILLWAY_CONN_NODE_OFFSET offsetof(struct conn, cm_node)
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_L4_MASK)
 
@@ -46,6 +49,9 @@ spillway_packet_mark_offloads(struct dp_packet *packet OVS_UNUSED,
 #else
 
 #define SPILLWAY_MAX_PASSES 9
+#define SPILLWAY_CONN_TABLE(CT, ZONE) (&(CT)->conns[ZONE])
+#define SPILLWAY_CONN_NODE_OFFSET \
+    offsetof(struct conn, key_node[CT_DIR_REV].cm_node)
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_ANY_CKSUM)
 

@@ -18,6 +18,7 @@
 struct backlog_port;
 struct backlog_rxq;
 struct classifier;
+struct conntrack;
 struct dp_netdev;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
@@ -95,6 +96,9 @@ int spillway_pmd_input(struct dp_netdev_pmd_thread *, struct netdev_rxq *,
                        odp_port_t in_port);
 void spillway_pmd_recirculate(struct dp_netdev_pmd_thread *,
                               struct dp_packet_batch *, uint32_t depth);
+void spillway_pmd_conntrack(struct dp_netdev_pmd_thread *, struct conntrack *,
+                            const struct dp_packet_batch *, ovs_be16 dl_type,
+                            uint16_t zone);
 void spillway_pmd_upcall(struct dp_netdev_pmd_thread *, struct backlog_rxq *,
                          const struct dp_packet *);
 bool spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *,

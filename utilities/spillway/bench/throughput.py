@@ -69,7 +69,7 @@ def throughput(options: Options) -> Iterator[Series]:
     """routing rate, beside stock, VPP and testpmd"""
     for case, scenario in CASES.items():
         if options.wants(case):
-            extra = ("fastpath-smc",) if scenario.service else ()
+            extra = ("fastpath-smc",) if case == "metered" else ()
             # Stock needs time to warm its caches for many megaflows.
             slow = scenario.many_megaflows
             yield from _run(options, case, scenario, CONTENDERS + extra,
