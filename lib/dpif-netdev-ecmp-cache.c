@@ -400,6 +400,7 @@ action_ref(struct ecmp_cache *cache, const struct dp_netdev_flow *flow,
     } else if ((tail = ecmp_action_split(list->actions, list->size, tagged,
                                          context, &action))) {
         id.tail = share(cache, tail, ecmp_tail_size(tail));
+        cache->n_tails++;
     } else {
         ecmp_action_compile(list->actions, list->size, tagged, context,
                             &action);
@@ -420,6 +421,7 @@ action_unref(struct ecmp_cache *cache, const struct ecmp_action *action)
 
         if (tail) {
             shared_unref(cache, tail, ecmp_tail_size(tail));
+            cache->n_tails--;
         }
         shared_unref(cache, action->exit, sizeof *action->exit);
     }

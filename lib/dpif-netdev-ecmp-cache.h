@@ -141,6 +141,7 @@ struct ecmp_cache {
     struct ecmp_stage *no_stage;    /* Always empty. */
     struct hmap shared;
     uint32_t n_nodes;               /* In use or retired. */
+    uint32_t n_tails;               /* Those of them that have a tail. */
     uint32_t end;                   /* First index that was never used. */
     uint32_t free;
     uint32_t retired;

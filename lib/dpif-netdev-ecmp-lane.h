@@ -35,6 +35,7 @@ struct walk {
     struct lane lanes[NETDEV_MAX_BURST];
     struct lanes families[2];           /* IPv4 and IPv6. */
     uint32_t misses;                    /* A bit for each of 'lanes'. */
+    uint32_t put_off;                   /* Likewise; for another walk. */
     uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
 
     struct ecmp *ecmp;

@@ -9,7 +9,7 @@
  *   1. Parse each packet into a key.
  *   2. For each pass that stock would make, guess the packet's compiled
  *      megaflow, check the guess, and apply the actions to the key.
- *   3. Give up on any packet that could overtake one that has missed.
+ *   3. Give up on any packet that could overtake another of its flow.
  *   4. Credit the megaflows, write the keys back, and send.
  *
  * Nothing changes before step 4, so a packet can miss at any earlier point and
@@ -465,29 +465,55 @@ take_passes(struct walk *w, bool ipv6, bool resumed, enum ecmp_isa isa)
     }
 }
 
-/* Hits are sent before the stock path sees the misses, so this makes a miss of
- * each of the first 'n' lanes that follows a miss between the same two hosts.
- * Addresses are all that a fragment is sure to share with the rest of its
- * flow.  Then leaves only hits in the families. */
-static __attribute__((noinline)) void
-keep_order(struct walk *w, size_t n)
+/* Exits are run one after another, and conntrack can send a connection's first
+ * packet to another than the rest.  So where a connection changes exits, this
+ * puts off its remaining packets. */
+static inline ALWAYS_INLINE void
+keep_connections_together(struct walk *w, bool ipv6)
 {
-    enum { N_BITS = 1024 };
-    unsigned long missed[BITMAP_N_LONGS(N_BITS)] = { 0 };
-    uint32_t hits = ~w->misses & (UINT64_C(0xffffffff) >> (32 - n));
+    enum { SLOT_BITS = 8, N_SLOTS = 1 << SLOT_BITS };
+    const struct lanes *family = &w->families[ipv6];
+    uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
+    uint64_t hashes[NETDEV_MAX_BURST];
 
-    for (size_t i = raw_ctz(w->misses); i < n && hits >> i; i++) {
-        uint32_t hash;
-
-        if (!ecmp_host_pair(w->lanes[i].packet, &hash)) {
-            continue;
-        } else if (!(hits & (1u << i))) {
-            bitmap_set1(missed, hash % N_BITS);
-        } else if (bitmap_is_set(missed, hash % N_BITS)) {
-            miss(w, &w->lanes[i], ECMP_MISS_ORDER);
-        }
+    if (family->n < 2) {
+        return;
     }
 
+    memset(slots, 0, sizeof slots);
+    for (size_t i = 0; i < family->n; i++) {
+        const struct lane *lane = family->at[i];
+        const struct ecmp_key *key = &lane->key;
+        uint64_t hash = key->f.u64[3];
+        size_t j;
+
+        if (OVS_UNLIKELY(w->misses & (1u << (lane - w->lanes)))) {
+            continue;
+        }
+        hash += (ipv6 ? key->a6.u64[1] * 3 + key->a6.u64[3] * 5
+                      : (OVS_FORCE uint64_t) key->f.nw_src << 16);
+        hashes[i] = hash * UINT64_C(0x9e3779b97f4a7c15);
+
+        j = hashes[i] >> (64 - SLOT_BITS);
+        while (OVS_UNLIKELY(slots[j]) && hashes[slots[j] - 1] != hashes[i]) {
+            j = (j + 1) % N_SLOTS;
+        }
+        if (slots[j]) {
+            const struct lane *last = family->at[slots[j] - 1];
+
+            if (last->action->exit != lane->action->exit
+                || w->put_off & (1u << (last - w->lanes))) {
+                w->put_off |= 1u << (lane - w->lanes);
+            }
+        }
+        slots[j] = i + 1;
+    }
+}
+
+/* Leaves in the families only the lanes that are not in 'w->misses'. */
+static void
+forget_misses(struct walk *w)
+{
     for (size_t i = 0; i < ARRAY_SIZE(w->families); i++) {
         struct lanes *family = &w->families[i];
         size_t n_hits = 0;
@@ -500,6 +526,37 @@ keep_order(struct walk *w, size_t n)
     }
 }
 
+/* Hits are sent before the stock path sees the misses, so this makes a miss of
+ * each of the first 'n' lanes that follows a miss between the same two hosts.
+ * Addresses are all that a fragment is sure to share with the rest of its
+ * flow.  Then leaves only hits in the families. */
+static __attribute__((noinline)) void
+keep_order(struct walk *w, size_t n)
+{
+    enum { N_BITS = 1024 };
+    unsigned long missed[BITMAP_N_LONGS(N_BITS)] = { 0 };
+    uint32_t hits;
+
+    /* What was put off cannot wait for another walk. */
+    for (; w->put_off; w->put_off = zero_rightmost_1bit(w->put_off)) {
+        miss(w, &w->lanes[raw_ctz(w->put_off)], ECMP_MISS_ORDER);
+    }
+
+    hits = ~w->misses & (UINT64_C(0xffffffff) >> (32 - n));
+    for (size_t i = raw_ctz(w->misses); i < n && hits >> i; i++) {
+        uint32_t hash;
+
+        if (!ecmp_host_pair(w->lanes[i].packet, &hash)) {
+            continue;
+        } else if (!(hits & (1u << i))) {
+            bitmap_set1(missed, hash % N_BITS);
+        } else if (bitmap_is_set(missed, hash % N_BITS)) {
+            miss(w, &w->lanes[i], ECMP_MISS_ORDER);
+        }
+    }
+    forget_misses(w);
+}
+
 /* Does everything but send. */
 static inline ALWAYS_INLINE void
 process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
@@ -508,8 +565,15 @@ process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
     parse_packets(w, batch, resumed);
     take_passes(w, false, resumed, isa);
     take_passes(w, true, resumed, isa);
+    if (resumed || OVS_UNLIKELY(w->ecmp->cache->n_tails)) {
+        keep_connections_together(w, false);
+        keep_connections_together(w, true);
+    }
     if (OVS_UNLIKELY(w->misses)) {
         keep_order(w, batch->count);
+    } else if (OVS_UNLIKELY(w->put_off)) {
+        w->misses = w->put_off;
+        forget_misses(w);
     }
     finish_family(w, false, resumed);
     finish_family(w, true, resumed);
@@ -552,6 +616,37 @@ ecmp_best_isa(void)
     return ECMP_ISA_BASE;
 }
 
+static void
+walk_once(struct walk *w, struct dp_packet_batch *batch)
+{
+    struct ecmp *ecmp = w->ecmp;
+    struct pmd_perf_stats *perf = &ecmp->pmd->perf_stats;
+    bool avx2 = ecmp->isa == ECMP_ISA_AVX2;
+
+    w->misses = w->put_off = w->had_rss = 0;
+    for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
+        w->had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
+    }
+
+    if (w->entry->context.start) {
+        (avx2 ? resume_avx2 : resume_base)(w, batch);
+    } else if (OVS_LIKELY(ecmp->n_batches++ % TIMING_INTERVAL)) {
+        (avx2 ? process_avx2 : process_base)(w, batch);
+    } else {
+        uint64_t start = cycles_counter_update(perf);
+
+        (avx2 ? process_avx2 : process_base)(w, batch);
+        spillway_counter_add(&ecmp->stats.timed_cycles,
+                             cycles_counter_update(perf) - start);
+        spillway_counter_add(&ecmp->stats.timed_packets, batch->count);
+    }
+
+    batch->count = 0;
+    for (; w->misses; w->misses = zero_rightmost_1bit(w->misses)) {
+        batch->packets[batch->count++] = batch->packets[raw_ctz(w->misses)];
+    }
+}
+
 /* Moves to 'exits' those packets in 'batch' that the cache can handle.  The
  * others stay in 'batch', unchanged and in order.  The caller must flush
  * 'exits' before it does anything else with packets or with the cache. */
@@ -559,33 +654,16 @@ void
 ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
           struct dp_packet_batch *batch, struct ecmp_exits *exits)
 {
-    struct pmd_perf_stats *perf = &ecmp->pmd->perf_stats;
-    bool avx2 = ecmp->isa == ECMP_ISA_AVX2;
     struct walk w;
 
     w.ecmp = ecmp;
     w.entry = entry;
     w.exits = exits;
-    w.misses = w.had_rss = 0;
-    for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
-        w.had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
-    }
-
-    if (entry->context.start) {
-        (avx2 ? resume_avx2 : resume_base)(&w, batch);
-    } else if (OVS_LIKELY(ecmp->n_batches++ % TIMING_INTERVAL)) {
-        (avx2 ? process_avx2 : process_base)(&w, batch);
-    } else {
-        uint64_t start = cycles_counter_update(perf);
-
-        (avx2 ? process_avx2 : process_base)(&w, batch);
-        spillway_counter_add(&ecmp->stats.timed_cycles,
-                             cycles_counter_update(perf) - start);
-        spillway_counter_add(&ecmp->stats.timed_packets, batch->count);
-    }
-
-    batch->count = 0;
-    for (; w.misses; w.misses = zero_rightmost_1bit(w.misses)) {
-        batch->packets[batch->count++] = batch->packets[raw_ctz(w.misses)];
+    for (;;) {
+        walk_once(&w, batch);
+        if (OVS_LIKELY(!w.put_off)) {
+            break;
+        }
+        ecmp_exits_flush(ecmp, exits);
     }
 }

@@ -21,15 +21,27 @@ emulate = mkdir -p $(B)/emulated && cp $(B)/bin/paths.json $(B)/emulated && \
             > $$wrapper && chmod +x $$wrapper || exit; \
     done
 
+in_test_environment = cd $(B) && \
+    PATH="$$PWD/$(test_bin):$$PWD/ovs/spillway:$$PATH:$$PWD/k8s/bin" \
+    SPILLWAY_BIN="$$PWD/$(test_bin)" \
+    SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
+    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/tests' \
+    CAPTURES='$(abspath $(CAPTURES))'
+
 check-local: all $(B)/testsuite
 	+@$(OVS_MAKE) spillway-unit-tests
 	@$(if $(EMULATOR),$(emulate))
-	@cd $(B) && PATH="$$PWD/$(test_bin):$$PWD/ovs/spillway:$$PATH:$$PWD/k8s/bin" \
-	    SPILLWAY_BIN="$$PWD/$(test_bin)" \
-	    SOURCE='$(abs_srcdir)' PYTHON3='$(PYTHON3)' \
-	    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/tests' \
-	    CAPTURES='$(abspath $(CAPTURES))' \
-	    $(SHELL) ./testsuite -j2 $(TESTSUITEFLAGS)
+	@$(in_test_environment) $(SHELL) ./testsuite -j2 $(TESTSUITEFLAGS)
+
+SOAK_MINUTES = 30
+soak: all
+	@$(in_test_environment) $(PYTHON3) -B -m scenarios soak run \
+	    $(SOAK_MINUTES) $(SEED)
+
+FAULT_ROUNDS = 3
+faults: all
+	@$(in_test_environment) $(PYTHON3) -B -m scenarios faults table \
+	    $(FAULT_ROUNDS)
 
 # Open vSwitch's own suite.  FASTPATH=verify forces that mode on throughout.
 check-ovs: all
@@ -45,9 +57,9 @@ fuzz: all
 	cd $(B) && ovs/spillway/fuzz-parser -max_total_time=$(FUZZ_SECONDS) \
 	    fuzz-corpus
 
-# Our suite, on a second build that has ASan and UBSan throughout.
+# Our suite or the soak, on a second build that has ASan and UBSan throughout.
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
-check-sanitize:
+check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize
 	@cd $(srcdir) && cp -au Makefile.am Makefile.in aclocal.m4 build-aux \
 	    configure configure.ac Documentation k8s lib patches tests utilities \
@@ -56,11 +68,18 @@ check-sanitize:
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
-	+@$(MAKE) -C $(B)/sanitize check CAPTURES='$(abspath $(CAPTURES))'
+	+@$(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
+	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.
 platform_checks = check-arm64 check-debian13 check-k8s check-package
 $(platform_checks):
 	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
 
-.PHONY: $(platform_checks) check-ovs check-sanitize fuzz
+soak-debian13:
+	$(srcdir)/build-aux/in-root dev sh -ec '/src/tests/platforms/copy-source; \
+	    cd /w; ./quickstart build; \
+	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
+
+.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz soak \
+    soak-debian13 soak-sanitize

@@ -21,7 +21,8 @@ def time_out(*_):
 
 def main(module, function, *args):
     signal.signal(signal.SIGALRM, time_out)
-    signal.alarm(3600 if function == "guest" else 900)
+    if function not in ("run", "table"):    # The soak, and the fault table.
+        signal.alarm(3600 if function == "guest" else 900)
     sandbox.isolate()
     scenario = getattr(importlib.import_module(f"scenarios.{module}"),
                        function)

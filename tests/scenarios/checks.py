@@ -10,11 +10,11 @@ import subprocess
 
 from spillway import sandbox
 from spillway.generator import Generator
-from spillway.switch import start_database
+from spillway.switch import Database
 
 from . import hosts
 from .common import (HOSTILE, assert_plain_text, bridge, need_two_cpus,
-                     numbered, tool)
+                     numbered, tool, wait_until)
 from .hosts import INTEL, PCI, SPARK_IN, SPARK_OUT
 
 
@@ -24,8 +24,8 @@ class Plan:
     def __init__(self, box, host, ports, **config):
         self.box, self.host = box, host
         self.dir = box.subdir("plan")
-        self.db = start_database(box, self.dir, "db",
-                                 sandbox.program("schema"))
+        self.db = Database(box, self.dir, "db",
+                           sandbox.program("schema")).socket
         self.shell("ovs-vsctl init")
         self.configure(**{"dpdk_init": "true", "pmd_cpu_auto": 2, **config})
         for i, address in enumerate(ports):
@@ -326,7 +326,7 @@ def database_file(box):
         assert "absent" in tool(box, "check", f"--db={name}", status=3).stderr
 
 
-def _live(box, switch, *args):
+def live_findings(box, switch, *args):
     return {finding["id"]: finding for finding in findings(
         box, f"--db=unix:{switch.database}", "--interval=0.5",
         f"--target={switch.dir}/vswitchd.ctl", *args)}
@@ -337,29 +337,45 @@ def running(box):
     switch = bridge(box)
     switch.add_recorder("br0", "a")
     assert not {"switch-absent", "switch-stock", "switch-failing",
-                "port-error", "pmd-unpinned"} & set(_live(box, switch))
+                "port-error", "pmd-unpinned"} & set(live_findings(box, switch))
 
     switch.vsctl("add-port", "br0", "bad", "--", "set", "Interface", "bad",
                  "type=dpdk", "options:dpdk-devargs=net_absent0")
-    assert "net_absent0" in _live(box, switch)["port-error"]["message"]
+    assert "net_absent0" in live_findings(box, switch)["port-error"]["message"]
 
     for task in os.listdir(f"/proc/{switch.process.pid}/task"):
         os.sched_setaffinity(int(task), {box.cpu})
-    assert "pmd-unpinned" in _live(box, switch)
+    assert "pmd-unpinned" in live_findings(box, switch)
 
     switch.process.send_signal(signal.SIGSTOP)
-    assert "0.2 s" in _live(box, switch,
+    assert "0.2 s" in live_findings(box, switch,
                             "--timeout=0.2")["switch-failing"]["message"]
     switch.process.send_signal(signal.SIGCONT)
 
     assert switch.stop() == 0
-    assert "switch-absent" in _live(box, switch)
+    assert "switch-absent" in live_findings(box, switch)
     switch.start()
 
     stock = bridge(box, binary=sandbox.program("stock"))
-    assert _live(box, stock)["switch-stock"]["severity"] == "note"
+    assert live_findings(box, stock)["switch-stock"]["severity"] == "note"
     stock.configure({"ecmp-fastpath": "on"})
-    assert _live(box, stock)["switch-stock"]["severity"] == "warning"
+    assert live_findings(box, stock)["switch-stock"]["severity"] == "warning"
+
+
+def recirculation(box):
+    """With no bond to blame, only drops during the check count."""
+    switch = bridge(box)
+    switch.set_flows("br0", [f"table={i},ip,actions=ct(table={i + 1})"
+                             for i in range(10)])
+    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator.load(numbered(10))
+    generator.start(rate=100)
+    wait_until("the finding",
+               lambda: "recirculation" in live_findings(box, switch))
+    generator.stop()
+    switch.wait_idle()
+    wait_until("the finding to go",
+               lambda: "recirculation" not in live_findings(box, switch))
 
 
 def kernel_traffic(box):
@@ -374,7 +390,7 @@ def kernel_traffic(box):
                                   ("NORMAL", 5000, True)):
         switch.set_flows("br0", [f"in_port=in,actions={actions}"])
         generator.start(rate=rate)
-        found = _live(box, switch)
+        found = live_findings(box, switch)
         generator.stop()
         assert ("kernel-traffic" in found) == raised, found
     assert "port br0 " in found["kernel-traffic"]["message"]

@@ -52,7 +52,8 @@ def start_switch(box, config=None, **options):
 
 
 def stop_all():
-    for switch in _switches:
+    while _switches:
+        switch = _switches.pop()
         switch.check_alive()
         assert switch.stop() == 0
 
@@ -61,6 +62,13 @@ def bridge(box, config=None, **options):
     switch = start_switch(box, config, **options)
     switch.add_bridge("br0")
     return switch
+
+
+def howto_blocks(name):
+    """Returns the shell commands of a page of the manual."""
+    text = (Path(__file__).parents[2] / "Documentation" / name).read_text()
+    return [re.sub(r"^   ", "", block, flags=re.M) for block in
+            re.findall(r"code-block:: sh\n((?:\n|   .*\n)+)", text)]
 
 
 def slowly(output, cost=100):

@@ -3,16 +3,15 @@
 """Connections and next hops that come and go, under real OVN."""
 
 import os
-import re
 import struct
 import subprocess
 import time
-from pathlib import Path
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
 
-from .common import BACKLOG, ON, gateway_rig, start_switch, wait_until
+from .common import (BACKLOG, ON, gateway_rig, howto_blocks, start_switch,
+                     wait_until)
 
 CONFIG = {**ON, **BACKLOG, "ecmp-hash": "5-tuple"}
 NETWORK = "20.0.0.0/16"
@@ -216,10 +215,7 @@ def port_disappears(box):
 
 def dgx_spark(box):
     """Runs the how-to's commands."""
-    text = (Path(__file__).parents[2] / "Documentation"
-            / "howto-dgx-spark.rst").read_text()
-    script = re.sub(r"^   ", "", "".join(re.findall(
-        r"code-block:: sh\n((?:\n|   .*\n)+)", text)), flags=re.M)
+    script = "".join(howto_blocks("howto-dgx-spark.rst"))
 
     switch = start_switch(box)
     nb = ovn.Ovn(switch)

@@ -198,7 +198,8 @@ def explains(box):
     rig = select_rig(box, ON)
     switch = rig.switch
     switch.ofctl("add-flow", "br0",
-                 "priority=40000,ip,nw_dst=30.0.0.0/8,actions=ct,output:a")
+                 "priority=40000,ip,nw_dst=30.0.0.0/8,actions=push_mpls:"
+                 "0x8847,output:a")
     frames = [packets.ip(f"10.0.{i // 250}.{i % 250}", "20.0.0.1",
                          packets.UDP, packets.udp(1, 2, bytes(18 + i % 2)))
               for i in range(1000)]
@@ -213,7 +214,7 @@ def explains(box):
     pmd = switch.show("ecmp")["pmds"][0]
     assert (pmd["hits"], pmd["misses"]) == (1000, 23), pmd
     assert pmd["miss_reasons"]["not ip"] == 3
-    assert pmd["miss_actions"] == {"ct": 20}
+    assert pmd["miss_actions"] == {"push_mpls": 20}
     chain = pmd["chains"][0]
     assert (chain["port"], chain["packets"]) == ("in", 1999), chain
     for path in chain["paths"]:
@@ -228,7 +229,7 @@ def explains(box):
 
     text = switch.appctl("spillway/ecmp-show", "--max-chains=1")
     assert re.search(r"output a via \S+: \d+ packets \([45]\d\.\d%\)", text)
-    assert "misses by action: ct 20" in text and "1 more chains" in text
+    assert "misses by action: push_mpls 20" in text and "1 more chains" in text
 
 
 def backs_off(box):
@@ -236,7 +237,7 @@ def backs_off(box):
     rig = openflow_rig(box, "", ON)
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
-    switch.set_flows("br0", ["ip,actions=ct,output:out"])
+    switch.set_flows("br0", ["ip,actions=push_mpls:0x8847,output:out"])
     rig.generator.load(numbered(100))
     rig.generator.send(count=200000, patient=True)
     reasons = switch.show("ecmp")["pmds"][0]["miss_reasons"]

@@ -1,8 +1,11 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Data that crosses the kernel.  The main thread polls such ports, one system
- * call at a time, and a PMD that sends to one makes a system call too. */
+/* What only running traffic shows: data that crosses the kernel, and packets
+ * that need too many passes.
+ *
+ * The main thread polls kernel-backed ports, one system call at a time, and a
+ * PMD that sends to one makes a system call too. */
 
 #include <config.h>
 #include "check.h"
@@ -97,18 +100,63 @@ compare(struct check *c, const struct json *before, const struct json *after)
     }
 }
 
+static double
+count_too_deep(struct check *c)
+{
+    struct switch_error error = { .message = NULL };
+    char *text = switch_ask(c->options, "coverage/read-counter "
+                            "datapath_drop_recirc_error", &error);
+    double n = text ? strtod(text, NULL) : 0;
+
+    free(text);
+    free(error.message);
+    return n;
+}
+
+/* The counter is never cleared.  So old drops are reported only while there is
+ * a bond to blame. */
+static void
+explain_too_deep(struct check *c, double before, double after)
+{
+    static const char cause[] = "that needed more recirculations than the "
+        "datapath allows.  Each load balancer, NAT, stateful ACL, ECMP route "
+        "and tunnel takes one or more, most of all for a first packet";
+    const struct iface *iface;
+
+    SETUP_FOR_EACH_IFACE (iface, &c->setup) {
+        if (after > 0 && iface->recirculates) {
+            const char *bond = check_word(c, iface->port);
+
+            finding(c, WARNING, "recirculation",
+                    check_format(c, "ovs-vsctl set Port %s "
+                                 "other_config:lb-output-action=true", bond),
+                    "the switch has dropped %.0f packets %s.  Bond %s takes "
+                    "one that it can do without.", after, cause, bond);
+            return;
+        }
+    }
+    if (after > before) {
+        finding(c, WARNING, "recirculation",
+                "ovs-appctl dpctl/dump-flows | grep 'recirc(\\|tnl_pop('",
+                "the switch has just dropped %.0f packets %s.  Take one of "
+                "those off their path.", after - before, cause);
+    }
+}
+
 void
 check_traffic(struct check *c)
 {
     static const char command[] = "spillway/stats-show --json";
     struct switch_error error = { .message = NULL };
     struct json *before, *after = NULL;
+    double too_deep = 0;
 
     if (!c->cpu_report) {
         return;
     }
     before = switch_show(c->options, command, &error);
     if (before) {
+        too_deep = count_too_deep(c);
         xnanosleep(c->options->interval_ms * UINT64_C(1000000));
         after = switch_show(c->options, command, &error);
     }
@@ -116,6 +164,7 @@ check_traffic(struct check *c)
     if (after && !strcmp(member_string(before, "instance"),
                          member_string(after, "instance"))) {
         compare(c, before, after);
+        explain_too_deep(c, too_deep, count_too_deep(c));
     } else {
         finding(c, ERROR, "switch-failing", "ovs-spillway check", "%s during "
                 "the check, so traffic is not checked.",

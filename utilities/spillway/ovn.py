@@ -9,46 +9,58 @@ from typing import Any, Iterable, Sequence
 
 from . import packets, rpc
 from .sandbox import Error, program, wait_until
-from .switch import Switch, start_database
+from .switch import Database, Switch
 
 UPLINKS = ("a", "b")
+
+
+class Controller:
+    """Makes 'switch' a chassis of the OVN whose southbound socket is 'sb'."""
+
+    def __init__(self, switch: Switch, sb: Path, name: str,
+                 address: str) -> None:
+        self._switch = switch
+        switch.vsctl("set", "Open_vSwitch", ".", *(
+            f'external_ids:{key}="{value}"' for key, value in {
+                "system-id": name, "ovn-remote": f"unix:{sb}",
+                "ovn-encap-type": "geneve", "ovn-encap-ip": address,
+                "ovn-bridge-datapath-type": "netdev"}.items()))
+        self.start()
+
+    def start(self) -> None:
+        switch = self._switch
+        self.process = switch.sandbox.start(switch.dir, [
+            program("ovn-controller"), "-vsyslog:off",
+            f"unix:{switch.database}"], log="controller")
 
 
 class Ovn:
     """OVN central, and ovn-controller for 'switch'."""
 
-    def __init__(self, switch: Switch) -> None:
+    def __init__(self, switch: Switch, chassis: str = "chassis") -> None:
         self.switch = switch
         self._sandbox = sandbox = switch.sandbox
-        directory = switch.dir
         share = Path(program("ovn-northd")).parent.parent / "share" / "ovn"
-        self.nb, self.sb = (
-            start_database(sandbox, directory, name,
-                           str(share / f"ovn-{name}.ovsschema"))
+        north, self.south = (
+            Database(sandbox, switch.dir, name,
+                     str(share / f"ovn-{name}.ovsschema"))
             for name in ("nb", "sb"))
-        switch.vsctl("set", "Open_vSwitch", ".", *(
-            f'external_ids:{key}="{value}"' for key, value in {
-                "system-id": "chassis", "ovn-remote": f"unix:{self.sb}",
-                "ovn-encap-type": "geneve", "ovn-encap-ip": "192.0.2.1",
-                "ovn-bridge-datapath-type": "netdev"}.items()))
+        self.nb, self.sb = north.socket, self.south.socket
         self._mappings: list[str] = []
-        self._processes = [
-            sandbox.start(directory, [
-                program("ovn-northd"), "-vsyslog:off",
-                f"--ovnnb-db=unix:{self.nb}", f"--ovnsb-db=unix:{self.sb}",
-            ], log="northd"),
-            sandbox.start(directory, [
-                program("ovn-controller"), "-vsyslog:off",
-                f"unix:{switch.database}"], log="controller")]
+        self._northd = sandbox.start(switch.dir, [
+            program("ovn-northd"), "-vsyslog:off",
+            f"--ovnnb-db=unix:{self.nb}", f"--ovnsb-db=unix:{self.sb}",
+        ], log="northd")
+        self.controller = Controller(switch, self.sb, chassis, "192.0.2.1")
         wait_until("ovn-controller", lambda: self.sbctl("--bare", "list",
                                                         "Chassis"))
 
     def pause(self) -> None:
-        for process in self._processes:
+        for process in (self._northd, self.controller.process):
             process.send_signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        for process in self._processes:
+        for process in (self._northd, self.controller.process):
             process.send_signal(signal.SIGCONT)
 
     def nbctl(self, *args: str) -> str:

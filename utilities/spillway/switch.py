@@ -16,34 +16,46 @@ Config = Mapping[str, object]
 NULL_PORT = "net_null{n},no-rx=1"
 
 
-def start_database(sandbox: Sandbox, directory: Path, name: str,
-                   schema: str) -> Path:
-    """Serves a new database, and returns its socket."""
-    socket = directory / f"{name}.sock"
-    sandbox.run(directory, "ovsdb-tool", "create", f"{name}.db", schema)
-    sandbox.start(directory, [program("ovsdb-server"), f"{name}.db",
-                              f"--remote=punix:{socket}", "-vsyslog:off",
-                              f"--unixctl={directory}/{name}.ctl"], log=name)
-    wait_until(f"the {name} database", lambda: rpc.is_listening(socket))
-    return socket
+class Database:
+    """Serves a new database."""
+
+    def __init__(self, sandbox: Sandbox, directory: Path, name: str,
+                 schema: str) -> None:
+        self._sandbox, self._dir, self._name = sandbox, directory, name
+        self.socket = directory / f"{name}.sock"
+        sandbox.run(directory, "ovsdb-tool", "create", f"{name}.db", schema)
+        self.start()
+
+    def start(self) -> None:
+        name = self._name
+        self.process = self._sandbox.start(self._dir, [
+            program("ovsdb-server"), f"{name}.db", "-vsyslog:off",
+            f"--remote=punix:{self.socket}",
+            f"--unixctl={self._dir}/{name}.ctl"], log=name)
+        wait_until(f"the {name} database",
+                   lambda: rpc.is_listening(self.socket))
 
 
 class Switch:
-    """Runs 'binary', or our build, with one PMD in a network namespace."""
+    """Runs 'binary', or our build, with one PMD in a network namespace.
+
+    That is a new one, unless 'wrapper' is a command that enters another."""
 
     def __init__(self, sandbox: Sandbox, binary: str | None = None,
                  config: Config | None = None, *, dpdk: bool = True,
                  own_network: bool = True, megabytes: int = 1200,
-                 args: Sequence[str] = ()) -> None:
+                 args: Sequence[str] = (),
+                 wrapper: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
         self.dir = sandbox.subdir("ovs")
         self._binary = binary or program("ovs-vswitchd")
         self._args = args
-        self._own_network = own_network
+        self._wrapper = wrapper
+        self._own_network = own_network and not wrapper
         self._n_devices = 0
         self._replaced: Config = {}
-        self.database = start_database(sandbox, self.dir, "db",
-                                       program("schema"))
+        self.server = Database(sandbox, self.dir, "db", program("schema"))
+        self.database = self.server.socket
         eal = " ".join([*sandbox.eal_args(megabytes), "--no-pci",
                         "-l", str(sandbox.cpu)])
         initial = {"dpdk-init": dpdk, "dpdk-extra": eal,
@@ -56,8 +68,9 @@ class Switch:
 
     def start(self) -> None:
         self.process = self.sandbox.start(
-            self.dir, [self._binary, f"unix:{self.database}", "-vsyslog:off",
-                       "-vconsole:info", "--disable-system", *self._args,
+            self.dir, [*self._wrapper, self._binary, f"unix:{self.database}",
+                       "-vsyslog:off", "-vconsole:info", "--disable-system",
+                       *self._args,
                        f"--unixctl={self.dir}/vswitchd.ctl"],
             log="vswitchd", own_network=self._own_network, all_cpus=True)
 

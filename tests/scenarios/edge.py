@@ -1,0 +1,201 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The gateway how-to, and the world around it.
+
+A cable is a veth pair, with DPDK's af_packet driver in the place of a NIC.  A
+workload is a stock switch that joins a virtio port to its own Linux port."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from spillway import ovn, sandbox
+from spillway.generator import Generator
+from spillway.switch import Switch
+
+from . import probe
+from .common import QUICK, howto_blocks, start_switch, wait_until
+
+PUBLIC, SERVICE = "198.51.100.80", "10.96.0.1"
+OUTSIDE = ("203.0.113.10", "203.0.113.11")
+UPLINK_MAC = "02:00:00:00:01:01"
+PROBE_RATE = 500
+
+
+class Namespace:
+    """A network namespace that outlives the daemons in it."""
+
+    def __init__(self, box):
+        self.box = box
+        self.dir = box.subdir("net")
+        self.pid = box.start(self.dir, ["sleep", "infinity"], log="holder",
+                             own_network=True).pid
+        self.enter = ["nsenter", f"-t{self.pid}", "-n"]
+        self.shell("ip link set lo up; cd /proc/sys/net/ipv4/conf;"
+                   "echo 0 | tee all/rp_filter > default/rp_filter")
+
+    def shell(self, script):
+        result = subprocess.run(
+            [*self.enter, "bash", "-ec", script], text=True, cwd=self.dir,
+            capture_output=True, env={**os.environ,
+                                      "PATH": sandbox.SEARCH_PATH})
+        assert not result.returncode, result
+        return result.stdout
+
+    def start(self, *argv, **options):
+        return self.box.start(self.dir, [*self.enter, *argv], log="program",
+                              **options)
+
+    def probe(self, *args, **options):
+        return self.start(sys.executable, probe.__file__, *args, **options)
+
+
+class Workload:
+    def __init__(self, box, path, host):
+        self.net = Namespace(box)
+        self.path = path
+        self.switch = Switch(
+            box, sandbox.program("stock"),
+            {**QUICK, "pmd-cpu-mask": hex(1 << box.cpu)}, megabytes=300,
+            wrapper=self.net.enter)
+        self.switch.vsctl("add-br", "eth0", "--", "set", "Bridge", "eth0",
+                          "datapath_type=netdev",
+                          f"other_config:hwaddr=02:00:00:00:02:{host}")
+        self.switch.add_device("eth0", "virtio", f"net_virtio_user0,path={path}"
+                               ",server=1,queue_size=1024")
+        self.net.shell(f"ip address add 10.1.0.{host}/24 dev eth0;"
+                       "ip link set eth0 mtu 1400 up;"
+                       "ip route add default via 10.1.0.1")
+
+    def notice_reconnection(self):
+        """The driver accepts one only as its link state is read."""
+        if self.switch.process.poll() is None:
+            self.switch.port_stats()
+
+
+class Edge:
+    """Runs the how-to on our daemon, or on the stock one."""
+
+    def __init__(self, box, stock=False):
+        self.box = box
+        self.outside = Namespace(box)
+        self.nets = {name: Namespace(box) for name in ("gateway", "worker")}
+        self.chassis = {
+            name: start_switch(box, binary=stock and sandbox.program("stock"),
+                               wrapper=net.enter)
+            for name, net in self.nets.items()}
+        self.gateway, self.worker = self.chassis.values()
+        self.ovn = ovn.Ovn(self.gateway, "gateway")
+        ovn.Controller(self.worker, self.ovn.sb, "worker", "192.0.2.2")
+        for switch in self.chassis.values():
+            switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
+
+        self._build_outside()
+        self._run_howto()
+        self.web, self.app = (Workload(box, box.dir / name, host)
+                              for name, host in (("web", 10), ("app", 20)))
+        self.outside.probe("echo", *OUTSIDE)
+        self.web.net.probe("echo", "10.1.0.10")
+        self.ovn.sync()
+        self._probes, self._lost = [], []
+
+    def _build_outside(self):
+        """A switch, the upstream routers, and hosts behind them."""
+        cables = (("g0", "gateway", 0), ("g1", "gateway", 1),
+                  ("w0", "worker", 0))
+        for name, chassis, i in cables:
+            self.outside.shell(f"ip link add {name} up type veth peer "
+                               f"cable{i} netns {self.nets[chassis].pid}")
+            self.nets[chassis].shell(f"ip link set cable{i} arp off up")
+            self.outside.shell(f"ip link set {name} arp off")
+        self.peer = Switch(self.box, sandbox.program("stock"), dpdk=False,
+                           wrapper=self.outside.enter)
+        self.peer.add_bridge("peer")
+        self.peer.vsctl("add-bond", "peer", "bond", "g0", "g1", "lacp=active",
+                        "bond_mode=balance-tcp", "other_config:lacp-time=fast",
+                        "--", "add-port", "peer", "w0")
+        for n in (1, 2):
+            self.peer.vsctl("add-port", "peer", f"up{n}", f"tag=10{n}", "--",
+                            "set", "Interface", f"up{n}", "type=internal")
+            self.outside.shell(f"ip address add 172.16.{n}.1/24 dev up{n};"
+                               f"ip link set up{n} up;"
+                               f"ip address add {OUTSIDE[n - 1]} dev lo")
+        self.outside.shell(f"ip route add 198.51.100.0/24 src {OUTSIDE[0]} "
+                           "nexthop via 172.16.1.2 nexthop via 172.16.2.2")
+
+    def _run_howto(self):
+        blocks = {re.match(r"\s*# On (?:the )?(\w+)", block)[1]: block
+                  for block in howto_blocks("howto-gateway.rst")}
+        for name, switch in self.chassis.items():
+            script = re.sub(r"0000:01:00\.(\d)", r"net_af_packet\1,"
+                            r"iface=cable\1,framecnt=4096",
+                            blocks["both"] + blocks[name])
+            self.nets[name].shell(
+                f'ovs-vsctl() {{ {sandbox.program("ovs-vsctl")} --timeout=90 '
+                f'--db=unix:{switch.database} "$@"; }}\n'
+                + script.replace("/run/vhost", str(self.box.dir)))
+        self.outside.shell(
+            f'ovn-nbctl() {{ {sandbox.program("ovn-nbctl")} --timeout=90 '
+            f'--db=unix:{self.ovn.nb} "$@"; }}\n' + blocks["OVN"])
+
+    def add_generator(self):
+        """Returns a generator that sends as a host on the first uplink."""
+        device = self.gateway.add_vhost("br-ext", "load", slots=4096)
+        self.gateway.vsctl("set", "Port", "load", "tag=101")
+        generator = Generator(self.box, [device]).connect()
+        self.gateway.wait_vhost(["load"])
+        return generator
+
+    def start_probes(self):
+        """Starts a stream in to web, and one out from app."""
+        self._probes = [
+            net.probe("send", address, str(PROBE_RATE), piped=True)
+            for net, address in ((self.outside, PUBLIC),
+                                 (self.app.net, SERVICE))]
+        self.wait_healthy()
+
+    def stop_probes(self):
+        for process in self._probes:
+            process.kill()
+
+    def wait_healthy(self, calm=1.5, keep=False):
+        """Waits until no probe has been lost for 'calm' seconds.  Returns the
+        times of those that have been since the last call without 'keep'."""
+        lost, start = self._lost, time.monotonic()
+        self._lost = lost if keep else []
+
+        def healthy():
+            for workload in (self.web, self.app):
+                workload.notice_reconnection()
+            for process in self._probes:
+                print(file=process.stdin, flush=True)
+                lost.extend(json.loads(process.stdout.readline())["lost"])
+            return (time.monotonic() - probe.PATIENCE
+                    > max([start, *lost]) + calm)
+        sandbox.wait_until("the probes to get through", healthy, 120)
+        return lost
+
+    def kernel_packets(self):
+        """Returns the packets that the chassis' kernel ports have carried."""
+        return sum(port["rx_packets"] + port["tx_packets"]
+                   + port["loss"]["tx_other"]
+                   for switch in self.chassis.values()
+                   for port in switch.show("stats")["ports"] if port["kernel"])
+
+    def rcu_stalls(self):
+        """Returns how often a thread has held RCU up for a second."""
+        return sum(switch.log().count("blocked 1000 ms waiting for")
+                   for switch in self.chassis.values())
+
+
+def wait_listening(net, port):
+    wait_until(f"port {port}", lambda: net.shell(f"ss -Hltn sport = {port}"))
+
+
+def anonymous_kb(switch):
+    status = Path(f"/proc/{switch.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s*(\d+)", status)[1])

@@ -1,0 +1,122 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Linux endpoints on both sides of the how-to's gateway."""
+
+import hashlib
+import json
+import random
+import re
+import sys
+import time
+
+from .checks import live_findings
+from .common import VERIFY, wait_until
+from .edge import OUTSIDE, PUBLIC, SERVICE, Edge, wait_listening
+
+CURL = "curl -sS --noproxy '*' --max-time 60"
+
+
+def _serve(net):
+    """Starts servers, and returns the digest of what they have at /file."""
+    content = random.Random(1).randbytes(2_000_000)
+    (net.dir / "file").write_bytes(content)
+    # HTTPServer would ask the DNS for its own name.
+    net.start(sys.executable, "-c", "import http.server, socketserver;"
+              "socketserver.TCPServer(('', 80), http.server."
+              "SimpleHTTPRequestHandler).serve_forever()")
+    wait_listening(net, 80)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _iperf(server, client, address, options, bind=""):
+    process = server.start("iperf3", "-s", "-1", *bind.split())
+    wait_listening(server, 5201)
+    result = json.loads(client.shell(f"iperf3 -J -c {address} {options}"))
+    process.wait(30)
+    return result["end"]["sum_received"]
+
+
+def traffic(box):
+    edge = Edge(box)
+    outside, web, app = edge.outside, edge.web.net, edge.app.net
+    digest = _serve(web)
+    _serve(outside)
+    edge.start_probes()
+    edge.stop_probes()
+    for switch in edge.chassis.values():
+        switch.configure(VERIFY)
+        switch.clear_stats()
+    in_kernel = edge.kernel_packets()
+
+    for client, address in ((outside, PUBLIC), (app, PUBLIC), (app, SERVICE),
+                            (web, SERVICE), (web, OUTSIDE[1])):
+        assert digest in client.shell(f"{CURL} {address}/file | sha256sum")
+    assert "198.51.100.1 " in (outside.dir / "program.log").read_text()
+    assert "10.1.0." not in (outside.dir / "program.log").read_text()
+
+    for server, client, address, bind in (
+            (web, outside, PUBLIC, ""),
+            (outside, web, OUTSIDE[0], f"-B {OUTSIDE[0]}")):
+        for options in ("-P 16 -n 16M", "-P 16 -R -n 16M",
+                        "-u -b 5M -l 1200 -t 1"):
+            received = _iperf(server, client, address, options, bind)
+            assert received["bytes"] > 300000, (address, options, received)
+
+    # Without the ACL, this would be refused instead of timing out.
+    assert "28" == app.shell("curl -s --noproxy '*' --connect-timeout 1 "
+                             "10.1.0.10:81 || echo -n $?")
+
+    assert edge.kernel_packets() - in_kernel < 50
+    sent = edge.gateway.port_stats()
+    assert min(sent["nic0"]["tx"], sent["nic1"]["tx"]) > 1000, sent
+    for n in (1, 2):
+        assert int(outside.shell(f"ip -j -s link show up{n} | grep -o "
+                                 "'packets\":[0-9]*' | head -1 | cut -d: -f2")
+                   ) > 300
+    for switch in edge.chassis.values():
+        pmd = switch.show("ecmp")["pmds"][0]
+        assert pmd["hits"] > max(10000, 5 * pmd["misses"]), pmd
+        assert pmd["resumed"] > pmd["hits"] and not pmd["differences"], pmd
+
+
+def kernel_leak(box):
+    edge = Edge(box)
+    edge.start_probes()
+    assert "kernel-traffic" not in live_findings(box, edge.gateway)
+
+    # Data for the host's own address has to cross its kernel.
+    edge.nets["gateway"].probe("echo", "192.0.2.1")
+    edge.nets["worker"].probe("send", "192.0.2.1", "2000", piped=True)
+    found = wait_until("the finding", lambda: live_findings(
+        box, edge.gateway).get("kernel-traffic"))
+    assert "port br-ext " in found["message"]
+
+
+def seven_passes(box):
+    edge = Edge(box)
+    switch = edge.gateway
+    digest = _serve(edge.outside)
+    edge.start_probes()
+    edge.stop_probes()
+
+    def fetch():
+        """Returns the drops so far.  A second SYN takes fewer passes."""
+        switch.settle()
+        assert digest in edge.app.net.shell(
+            f"{CURL} {SERVICE}/file | sha256sum")
+        time.sleep(1.5)         # A PMD publishes its counters each second.
+        return int(switch.appctl("coverage/read-counter",
+                                 "datapath_drop_recirc_error"))
+
+    assert not fetch() and "recirculation" not in live_findings(box, switch)
+    switch.vsctl("remove", "Port", "bond0", "other_config", "lb-output-action")
+    if not re.search(r"\) 3\.1\.", switch.appctl("version")):
+        assert not fetch()      # Later versions allow eight.
+        return
+
+    n_drops = fetch()
+    assert n_drops
+    fix = live_findings(box, switch)["recirculation"]["fix"]
+    switch.vsctl(*fix.split()[1:])
+    assert fetch() == n_drops
+    assert "recirculation" not in live_findings(box, switch)

@@ -1,0 +1,65 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Linux endpoints.
+
+"probe.py echo ADDRESS..." answers UDP on port 80.
+
+"probe.py send ADDRESS RATE" sends there on 16 flows.  For each line of input it
+prints how many of the probes since the last line it has sent, and the times of
+those that got no answer."""
+
+import json
+import select
+import socket
+import sys
+import time
+
+PORT = 80
+PATIENCE = 0.5
+
+
+def echo(*addresses):
+    sockets = [socket.socket(type=socket.SOCK_DGRAM) for _ in addresses]
+    for sock, address in zip(sockets, addresses):
+        sock.bind((address, PORT))
+    while True:
+        for sock in select.select(sockets, [], [])[0]:
+            try:
+                sock.sendto(*sock.recvfrom(2048))
+            except OSError:
+                pass            # No route, for now.
+
+
+def send(address, rate):
+    sockets = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(16)]
+    waiting = {}                # From a probe's number to its time.
+    number = n_reported = 0
+    due = time.monotonic()
+    while True:
+        now = time.monotonic()
+        if now >= due:
+            due = max(due + 1 / float(rate), now - 0.01)
+            waiting[number] = now
+            try:
+                sockets[number % 16].sendto(number.to_bytes(8, "big"),
+                                            socket.MSG_DONTWAIT,
+                                            (address, PORT))
+            except OSError:
+                pass            # It counts as lost.
+            number += 1
+
+        for source in select.select([*sockets, 0], [], [],
+                                    max(due - now, 0))[0]:
+            if source:
+                waiting.pop(int.from_bytes(source.recv(8), "big"), None)
+                continue
+            sys.stdin.readline()
+            lost = [waiting.pop(n) for n, then in list(waiting.items())
+                    if then < now - PATIENCE]
+            print(json.dumps({"sent": number - n_reported, "lost": lost}),
+                  flush=True)
+            n_reported = number
+
+
+if __name__ == "__main__":
+    {"echo": echo, "send": send}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,135 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Mixed traffic, faults and reconfiguration in the how-to's gateway."""
+
+import os
+import random
+import re
+import time
+
+from spillway import packets, traffic
+
+from .common import VERIFY, mbufs_in_use, wait_until
+from .edge import (OUTSIDE, PUBLIC, UPLINK_MAC, Edge, anonymous_kb,
+                   wait_listening)
+from .faults import ENDS_DAEMON, FAULTS, Faults
+
+# The daemon is killed only in this part of the run, or it could hide a leak.
+RESTARTS_UNTIL = 0.25
+
+SETTINGS = {
+    "pmd-backlog-size": (0, 4096, 131072),
+    "pmd-tx-backlog-size": (0, 1024, 32768),
+    "pmd-backlog-target-us": (200, 1000, 100000),
+    "ecmp-hash": ("stock", "5-tuple", "tunnel"),
+    "ecmp-hash-seed": (0, 1, 2),
+    "ecmp-resilient": (False, True),
+}
+
+
+class Soak:
+    def __init__(self, box, rng):
+        self.box, self.rng = box, rng
+        self.edge = edge = Edge(box)
+        self.faults = Faults(edge)
+        self.totals = dict.fromkeys(("verified", "differences"), 0)
+        for switch in edge.chassis.values():
+            switch.configure(VERIFY)
+        edge.start_probes()
+
+    def collect(self):
+        """Takes the PMDs' counts, which end with them."""
+        for switch in self.edge.chassis.values():
+            stats = switch.pmd_stats()
+            switch.clear_stats()
+            for name in self.totals:
+                self.totals[name] += stats[f"ecmp fastpath {name}"]
+
+    def setting(self):
+        key = self.rng.choice(list(SETTINGS))
+        self.rng.choice(list(self.edge.chassis.values())).configure(
+            {key: self.rng.choice(SETTINGS[key])})
+
+    def pmds(self):
+        """Every queue gets reloaded, and some move."""
+        box = self.box
+        self.edge.gateway.configure({"pmd-cpu-mask": hex(
+            1 << box.pmd_cpu | self.rng.randrange(2) << box.cpu)})
+
+    def purge(self):
+        self.edge.gateway.appctl("revalidator/purge")
+
+    def varied(self):
+        generator = self.faults.generator
+        generator.load_file(packets.write_pcap(
+            self.box.dir / "varied.pcap",
+            traffic.varied(self.rng, ["20.0.0.0/18", f"{PUBLIC}/31"], 5000,
+                           flows=500)), router=UPLINK_MAC)
+        generator.send(duration_us=1000000, rate=self.rng.choice((20000,
+                                                                  2000000)))
+
+    def start_tcp(self):
+        """Returns processes that run TCP through whatever happens next."""
+        edge = self.edge
+        server, client, address = self.rng.choice((
+            (edge.web.net, edge.outside, PUBLIC),
+            (edge.outside, edge.app.net, OUTSIDE[0])))
+        processes = [server.start("iperf3", "-s")]
+        wait_listening(server, 5201)
+        return processes + [client.start("iperf3", "-c", address, "-P8", "-t0",
+                                         "-b2M", "--bidir")]
+
+    def step(self, may_restart):
+        """Returns what it did."""
+        name = self.rng.choice([
+            *(name for name in FAULTS
+              if may_restart or name not in ENDS_DAEMON),
+            *["setting", "varied"] * 4, "pmds", "purge"])
+        processes = self.start_tcp()
+        self.collect()
+        getattr(self.faults if name in FAULTS else self, name)()
+        self.edge.wait_healthy(0.5)
+        for process in processes:
+            process.kill()
+            process.wait()
+        return name
+
+    def memory_kb(self):
+        """Leaves out what conntrack's entries would add and take away."""
+        for switch in self.edge.chassis.values():
+            switch.appctl("dpctl/flush-conntrack")
+        return [anonymous_kb(switch) for switch in self.edge.chassis.values()]
+
+    def check_mbufs(self):
+        self.edge.stop_probes()
+        for switch in self.edge.chassis.values():
+            for port in set(re.findall(r"port: (\S+)", switch.appctl(
+                    "dpif-netdev/pmd-rxq-show"))):
+                wait_until(f"the mbufs of {port}",
+                           lambda: not mbufs_in_use(switch, port))
+
+
+def run(box, minutes, seed=""):
+    seed = int(seed or random.randrange(1 << 32))
+    print(f"seed {seed}", flush=True)
+    # ASan would otherwise keep 256 MB of what has been freed.
+    os.environ.setdefault("ASAN_OPTIONS", "quarantine_size_mb=16")
+    soak = Soak(box, random.Random(seed))
+
+    start, memory = time.monotonic(), []
+    while (done := (time.monotonic() - start) / 60 / float(minutes)) < 1:
+        name = soak.step(done < RESTARTS_UNTIL)
+        memory.append((done, soak.memory_kb()))
+        print(f"{done:4.0%} {name:<15} kB {memory[-1][1]}", flush=True)
+
+    soak.collect()
+    print(soak.totals, "RCU stalls:", soak.edge.rcu_stalls())
+    assert soak.totals["verified"] and not soak.totals["differences"]
+    soak.check_mbufs()
+
+    # The heap takes a while to reach its high-water mark.
+    for i, chassis in enumerate(soak.edge.chassis):
+        middle, end = (max((kb[i] for done, kb in memory if low < done <= high),
+                           default=0) for low, high in ((0, 0.7), (0.7, 1)))
+        print(f"{chassis}: at most {middle} kB, and then {end} kB")
+        assert float(minutes) < 10 or end <= middle * 1.1

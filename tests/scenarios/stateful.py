@@ -1,0 +1,245 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The fast path on both sides of conntrack and tunnels."""
+
+import random
+import struct
+
+from spillway import ovn, packets, sandbox, services, traffic
+from spillway.generator import Generator
+
+from .common import (BACKLOG, ON, VERIFY, Rig, assert_same_output,
+                     openflow_rig, start_switch)
+
+
+def connections(switch):
+    return sorted(switch.appctl("dpctl/dump-conntrack").splitlines())
+
+
+def service(box, name):
+    """One of the benchmark's cases, from first packets to established."""
+    switch = start_switch(box)
+    gateway = ovn.Gateway(switch)
+    gateway.add_routes(ovn.prefixes(1))
+    kind = services.SERVICES[name]
+    kind.install(gateway)
+    device = switch.add_memif("br-in", "in")
+    recorders = {port: switch.add_recorder(f"br-{port}", port)
+                 for port in ovn.UPLINKS}
+    gateway.finish()
+    kind.finish(gateway)
+    rig = Rig(switch, Generator(box, [device]).connect(), recorders,
+              ["br-int"], gateway)
+    rig.counted_ports = list(recorders)
+    frames = [kind.wrap(frame) for frame in packets.udp_flows(
+        600, kind.destinations(600), (64, 65, 300))]
+    tables = []
+
+    def send():
+        # Stock counts the bytes of an upcall's packet without its tunnel.
+        switch.appctl("revalidator/purge")
+        switch.appctl("dpctl/flush-conntrack")
+        rig.generator.play(frames)
+        switch.wait_idle()
+        services.answer_connections(gateway)
+        rig.generator.play(frames * 2)
+        switch.wait_idle()
+        tables.append(connections(switch))
+
+    output, _ = rig.compare(send)
+    assert sum(map(len, output.values())) == 1800
+    assert all(table == tables[0] for table in tables)
+
+    pmd = switch.show("ecmp")["pmds"][0]
+    assert pmd["hits"] > 1700 and pmd["handoffs"] > 1700, pmd
+    assert (pmd["resumed"] > 1700) == (name != "geneve-out"), pmd
+    assert ({path["port"] for path in pmd["paths"]}
+            == {port for port, sent in output.items() if sent}), pmd
+    if isinstance(kind, services.Nat):
+        assert len(tables[0]) >= 600
+        assert int(switch.appctl("coverage/read-counter",
+                                 "conntrack_prefetch")) > 2000
+
+
+NETWORKS = ["20.0.0.0/29", "2001:db8:1::/125"]
+
+
+def _random_match(rng, family):
+    """Fields that the key lacks, so that only guards tell megaflows apart."""
+    prefix, address = (("nw", "20.0.0.{}") if family == "ip"
+                       else ("ipv6", "2001:db8:1::{}"))
+    match = rng.sample([
+        f"ct_mark={rng.randrange(4)}/3", f"ct_zone={rng.randint(1, 2)}",
+        f"ct_label={rng.randrange(2) << 100:#x}/{1 << 100:#x}",
+        f"pkt_mark={rng.randrange(2)}", "vlan_tci=0", "nw_ttl=63"],
+        rng.randrange(3))
+    state = rng.choice(("+trk+new", "+trk+new", "+trk-inv", "+trk+dnat",
+                        "+trk", "-trk"))
+    if "new" in state:
+        match.append(rng.choice((
+            f"ct_{prefix}_dst={address.format(rng.randrange(1, 8))}",
+            "ct_nw_proto=17,ct_tp_dst=80", "ct_nw_proto=6",
+            "ct_nw_proto=17,ct_tp_src=0x8000/0x8000")))
+    return ",".join([family, f"ct_state={state}", *match])
+
+
+def _random_actions(rng, table, family):
+    rewrites = rng.sample([
+        "dec_ttl", "mod_vlan_vid:5", "ct_clear", "mod_nw_tos:8",
+        f"set_field:{rng.randrange(2)}->pkt_mark", "set_queue:1",
+        f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x}"], rng.randrange(3))
+    output = f"output:{rng.randint(1, 3)}"
+    ct = f"ct(zone={rng.randint(1, 2)}"
+    target = "20.0.1.1" if family == "ip" else "[2001:db8:2::1]"
+    if table == 3:
+        return ",".join([*rewrites, rng.choice((output, output,
+                                                f"{ct},commit),{output}"))])
+    return ",".join([*rewrites, rng.choice((
+        output, f"group:{table + 1}", f"{ct},table={table + 1})",
+        f"{ct},nat,table={table + 1})",
+        f"{ct},commit,nat(dst={target}),table={table + 1})",
+        f"{ct},commit,exec(set_field:{rng.randrange(4)}->ct_mark,set_field:"
+        f"{rng.randrange(2) << 100:#x}->ct_label),table={table + 1})"))])
+
+
+def _pair(box, ports):
+    return [openflow_rig(box, ports, binary=sandbox.program("stock")),
+            openflow_rig(box, ports, {**ON, **BACKLOG})]
+
+
+def _compare(rigs, frames, count=True):
+    """Returns the output, which with the rest must be the same in both."""
+    (output, counts), ours = (rig.run(lambda: rig.generator.play(frames))
+                              for rig in rigs)
+    assert_same_output(output, ours[0])
+    assert not count or counts == ours[1], (counts - ours[1], ours[1] - counts)
+    assert connections(rigs[0].switch) == connections(rigs[1].switch)
+    return output
+
+
+def random_tables(box, seed):
+    """Our daemon against the stock one."""
+    rng = random.Random(int(seed))
+    rigs = _pair(box, "abc")
+    ours = rigs[1].switch
+    for rig in rigs:
+        for i in (1, 2, 3):
+            rig.switch.ofctl(
+                "add-group", "br0", f"group_id={i},type=select,"
+                f"bucket=actions=resubmit(,{i}),bucket=actions=dec_ttl,"
+                f"resubmit(,{i})")
+
+    for step in range(8):
+        table = [f"table={i},priority=1,{family},actions="
+                 + _random_actions(rng, i, family)
+                 for i in (1, 2, 3) for family in ("ip", "ipv6")]
+        table += [f"priority=1,{family},actions=ct(zone=1,nat,table=1)"
+                  for family in ("ip", "ipv6")]
+        for priority in range(2, 40):
+            i, family = rng.randrange(4), rng.choice(("ip", "ipv6"))
+            table.append(f"table={i},priority={priority},"
+                         f"{_random_match(rng, family)},"
+                         f"actions={_random_actions(rng, i, family)}")
+
+        # What conntrack makes of two packets of a connection depends on
+        # whether they share a batch, so each is sent one at a time.
+        frames = {frame[22:58] if frame[12] == 0x86 else frame[26:38]: frame
+                  for frame in traffic.varied(rng, NETWORKS, 1200, odd=0)
+                  if frame[20 if frame[12] == 0x86 else 23] in (6, 17)}
+        ours.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
+        for rig in rigs:
+            rig.switch.set_flows("br0", table)
+            rig.switch.appctl("revalidator/purge")
+            rig.switch.appctl("dpctl/flush-conntrack")
+        # Stock's own counts vary in a flood of upcalls.
+        for cold in (True, False):
+            _compare(rigs, list(frames.values()), count=not cold)
+
+    pmd = ours.show("ecmp")["pmds"][0]
+    assert pmd["resumed"] > 5000 and pmd["verified"] > 5000, pmd
+
+
+def first_packets(box):
+    """A connection's first packet takes a longer way than the next two."""
+    rig = openflow_rig(box, "a", ON)
+    rig.switch.set_flows("br0", [
+        "ip,actions=ct(commit,zone=1,table=1)",
+        "table=1,priority=2,ip,ct_state=+trk+new,actions=ct(zone=2,table=2)",
+        "table=1,priority=1,actions=output:a", "table=2,actions=output:a"])
+    frames = [packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
+                         packets.tcp(port, 80), ident=i)
+              for port in range(1000, 2000) for i in range(3)]
+    for _ in ("with upcalls, where stock may reorder", "without"):
+        rig.switch.appctl("dpctl/flush-conntrack")
+        rig.generator.play(frames)
+        output = rig.output()
+    assert_same_output({"a": frames}, output)
+    assert rig.switch.show("ecmp")["pmds"][0]["resumed"] > 1000
+
+
+def _geneve(source, vni, options, inner):
+    header = struct.pack("!BxHI", len(options) // 4, 0x6558, vni << 8)
+    return packets.ip(source, "192.0.2.1", packets.UDP,
+                      packets.udp(50000, 6081, header + options + inner),
+                      dst_mac=services.TUNNEL_MAC)
+
+
+def tunnel_fields(box):
+    """Packets that differ only in their tunnels, of which there are more than
+    the cache tells apart."""
+    rigs = _pair(box, "")
+    for rig in rigs:
+        switch = rig.switch
+        switch.vsctl("set", "Bridge", "br0",
+                     f"other_config:hwaddr={services.TUNNEL_MAC}")
+        switch.add_address("br0", "192.0.2.1/24")
+        switch.set_flows("br0", ["actions=LOCAL"])
+        switch.add_bridge("br1")
+        switch.add_port("br1", "tunnel", "type=geneve", "options:key=flow",
+                        "options:remote_ip=flow")
+        rig.recorders.update({port: switch.add_recorder("br1", port)
+                              for port in "abc"})
+        rig.bridges = ["br1"]
+        switch.ofctl("add-tlv-map", "br1",
+                     "{class=0x102,type=0,len=4}->tun_metadata0")
+        switch.set_flows("br1", [
+            "priority=4,tun_src=192.0.2.3,actions=output:a",
+            "priority=3,tun_metadata0=1,actions=output:b",
+            *(f"priority=2,tun_id={vni},actions=output:{'abc'[vni % 3]}"
+              for vni in range(50))])
+
+    rng = random.Random(1)
+    options = [b"", *(struct.pack("!HBBI", 0x102, 0, 1, i) for i in (1, 2))]
+    for n_vnis in (3, 50):
+        frames = [_geneve(f"192.0.2.{rng.randint(2, 3)}",
+                          rng.randrange(n_vnis), rng.choice(options), inner)
+                  for inner in packets.udp_flows(
+                      2000, ovn.destinations(NETWORKS[:1], 1), [64])]
+        for config in (ON, VERIFY):
+            rigs[1].switch.configure(config)
+            assert all(len(sent) > 100
+                       for sent in _compare(rigs, frames).values())
+        pmd = rigs[1].switch.show("ecmp")["pmds"][0]
+        assert pmd["resumed"] > 3000, pmd
+        assert bool(pmd["resume_miss_reasons"]["cache full"]) == (n_vnis > 3)
+
+
+def depth_limit(box):
+    """Compiled passes count towards the limit on recirculation."""
+    rigs = _pair(box, "a")
+    frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
+    delivered = []
+    for rig in rigs:
+        rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
+                         "bucket=actions=resubmit(,1)")
+    for depth in range(5, 11):
+        for rig in rigs:
+            rig.switch.set_flows("br0", [
+                "ip,actions=group:1", f"table={depth},actions=output:a",
+                *(f"table={i},ip,actions=ct(zone={i},table={i + 1})"
+                  for i in range(1, depth))])
+            rig.switch.appctl("revalidator/purge")
+        for _ in ("cold", "warm"):
+            delivered.append(len(_compare(rigs, frames)["a"]))
+    assert delivered[0] == 100 and delivered[-1] == 0
+    assert rigs[1].switch.show("ecmp")["pmds"][0]["resumed"] > 500
