@@ -324,18 +324,24 @@ is_rewrite(const struct nlattr *a)
             || type == OVS_ACTION_ATTR_CT_CLEAR);
 }
 
+/* A recirculation after a push is on another port and with other headers, so
+ * the push counts as the end. */
 static struct ecmp_exit_spec
 describe_last(const struct nlattr *actions, size_t len)
 {
     struct ecmp_exit_spec spec = { OVS_ACTION_ATTR_UNSPEC, 0 };
     const struct nlattr *a;
+    bool pushed = false;
     unsigned int left;
 
     NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
         size_t size = nl_attr_get_size(a);
 
+        pushed |= nl_attr_type(a) == OVS_ACTION_ATTR_TUNNEL_PUSH;
         if (nl_attr_type(a) == OVS_ACTION_ATTR_CLONE) {
             spec = describe_last(nl_attr_get(a), size);
+        } else if (pushed && nl_attr_type(a) == OVS_ACTION_ATTR_RECIRC) {
+            spec = (struct ecmp_exit_spec) { OVS_ACTION_ATTR_TUNNEL_PUSH, 0 };
         } else {
             spec.type = nl_attr_type(a);
             spec.arg = size == sizeof spec.arg ? nl_attr_get_u32(a) : 0;

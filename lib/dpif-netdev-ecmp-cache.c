@@ -345,7 +345,7 @@ ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
                 stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
                 return b.node;
             }
-            ++*n_rivals;
+            *n_rivals += 1;
         }
     }
     return ECMP_NO_NODE;

@@ -22,9 +22,9 @@
  * compared with, so a slot may stand for any number of nodes, and groups of
  * different widths may share a stage.
  *
- * A node that uses conntrack or a tunnel exits into a "tail" of actions for the
- * stock executor.  When those recirculate, the packet resumes in a stage that
- * no node points to, and from there on nodes may also have a "guard".
+ * A node that uses conntrack or a tunnel exits into a "tail" of actions for
+ * the stock executor.  When those recirculate, the packet resumes in a stage
+ * that no node points to, and from there on nodes may also have a "guard".
  *
  * Masks, guards, actions, tails and exits are shared among the nodes that use
  * them.  So the slots of a select group fill one batch for each next hop,

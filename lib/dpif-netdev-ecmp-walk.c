@@ -465,9 +465,25 @@ take_passes(struct walk *w, bool ipv6, bool resumed, enum ecmp_isa isa)
     }
 }
 
+static inline ALWAYS_INLINE bool
+go_same_way(const struct lane *a, const struct lane *b)
+{
+    const struct ecmp_exit *exit = a->action->exit;
+    uintptr_t diff = a->n_passes ^ b->n_passes;
+
+    if (exit != b->action->exit || !exit->id.tail) {
+        return exit == b->action->exit;
+    }
+    for (size_t i = 0; !diff && i < a->n_passes; i++) {
+        diff = a->credits[i] ^ b->credits[i];
+    }
+    return !diff;
+}
+
 /* Exits are run one after another, and conntrack can send a connection's first
- * packet to another than the rest.  So where a connection changes exits, this
- * puts off its remaining packets. */
+ * packet to another than the rest.  Stock also takes one megaflow's packets
+ * through their commits before it looks up the next one's.  So where a
+ * connection's packets part ways, this puts off the remaining ones. */
 static inline ALWAYS_INLINE void
 keep_connections_together(struct walk *w, bool ipv6)
 {
@@ -501,7 +517,7 @@ keep_connections_together(struct walk *w, bool ipv6)
         if (slots[j]) {
             const struct lane *last = family->at[slots[j] - 1];
 
-            if (last->action->exit != lane->action->exit
+            if (!go_same_way(last, lane)
                 || w->put_off & (1u << (last - w->lanes))) {
                 w->put_off |= 1u << (lane - w->lanes);
             }

@@ -70,7 +70,9 @@ hash_packet(const struct dp_packet *packet, ovs_be16 dl_type, uint16_t zone,
         rest.nw_proto = ip->ip_proto;
         *hash = (hash_endpoint(basis, &ip->ip_src, 1, l4->udp_src)
                  ^ hash_endpoint(basis, &ip->ip_dst, 1, l4->udp_dst));
-    } else if (dl_type == htons(ETH_TYPE_IPV6)) {
+    } else if (dl_type == htons(ETH_TYPE_IPV6)
+               && packet->l4_ofs - packet->l3_ofs >= IPV6_HEADER_LEN) {
+        /* The batch may also hold an expired IPv4 fragment. */
         const struct ovs_16aligned_ip6_hdr *ip = l3;
 
         rest.nw_proto = ip->ip6_nxt;

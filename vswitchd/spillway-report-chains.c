@@ -362,7 +362,8 @@ ecmp_report_chains(struct ecmp *ecmp, size_t max_chains, struct json *pmd)
             roots[n_roots++] = copy;
         }
         if (end.verdict != ECMP_VERDICT_RECIRC
-            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP) {
+            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP
+            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_PUSH) {
             end.next_hop = eth_addr_zero;
             paths_add(&all, &end, copy);
         }

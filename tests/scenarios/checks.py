@@ -348,8 +348,8 @@ def running(box):
     assert "pmd-unpinned" in live_findings(box, switch)
 
     switch.process.send_signal(signal.SIGSTOP)
-    assert "0.2 s" in live_findings(box, switch,
-                            "--timeout=0.2")["switch-failing"]["message"]
+    assert "0.2 s" in live_findings(
+        box, switch, "--timeout=0.2")["switch-failing"]["message"]
     switch.process.send_signal(signal.SIGCONT)
 
     assert switch.stop() == 0

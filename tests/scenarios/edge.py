@@ -65,8 +65,8 @@ class Workload:
         self.switch.vsctl("add-br", "eth0", "--", "set", "Bridge", "eth0",
                           "datapath_type=netdev",
                           f"other_config:hwaddr=02:00:00:00:02:{host}")
-        self.switch.add_device("eth0", "virtio", f"net_virtio_user0,path={path}"
-                               ",server=1,queue_size=1024")
+        self.switch.add_device("eth0", "virtio", "net_virtio_user0,"
+                               f"path={path},server=1,queue_size=1024")
         self.net.shell(f"ip address add 10.1.0.{host}/24 dev eth0;"
                        "ip link set eth0 mtu 1400 up;"
                        "ip route add default via 10.1.0.1")

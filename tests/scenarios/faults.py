@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Faults in the how-to's gateway, under traffic.
 
-Each fault is a function that returns once its cause has gone.  It restarts what
-it has killed, as a supervisor would, and repairs nothing."""
+Each fault is a function that returns once its cause has gone.  It restarts
+what it has killed, as a supervisor would, and repairs nothing."""
 
 import ipaddress
 import os
@@ -94,8 +94,9 @@ class Faults:
         try:
             while len(names) < 50:
                 names.append(f"greedy{len(names)}")
-                self.switch.add_device("br-int", names[-1],
-                                       "net_null{n},no-rx=1", "mtu_request=9000")
+                self.switch.add_device(
+                    "br-int", names[-1], "net_null{n},no-rx=1",
+                    "mtu_request=9000")
             raise AssertionError("the memory has not run out")
         except sandbox.Error:
             self.switch.check_alive()

@@ -4,8 +4,8 @@
 
 "probe.py echo ADDRESS..." answers UDP on port 80.
 
-"probe.py send ADDRESS RATE" sends there on 16 flows.  For each line of input it
-prints how many of the probes since the last line it has sent, and the times of
+"probe.py send ADDRESS RATE" sends there on 16 flows.  For each line of input
+it prints how many probes it has sent since the last line, and the times of
 those that got no answer."""
 
 import json

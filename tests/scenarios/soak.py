@@ -77,7 +77,7 @@ class Soak:
         processes = [server.start("iperf3", "-s")]
         wait_listening(server, 5201)
         return processes + [client.start("iperf3", "-c", address, "-P8", "-t0",
-                                         "-b2M", "--bidir")]
+                                         "-b2M", "-l8K", "--bidir")]
 
     def step(self, may_restart):
         """Returns what it did."""
@@ -129,7 +129,8 @@ def run(box, minutes, seed=""):
 
     # The heap takes a while to reach its high-water mark.
     for i, chassis in enumerate(soak.edge.chassis):
-        middle, end = (max((kb[i] for done, kb in memory if low < done <= high),
-                           default=0) for low, high in ((0, 0.7), (0.7, 1)))
+        middle, end = (
+            max((kb[i] for done, kb in memory if low < done <= high),
+                default=0) for low, high in ((0, 0.7), (0.7, 1)))
         print(f"{chassis}: at most {middle} kB, and then {end} kB")
         assert float(minutes) < 10 or end <= middle * 1.1

@@ -177,6 +177,71 @@ def first_packets(box):
     assert rig.switch.show("ecmp")["pmds"][0]["resumed"] > 1000
 
 
+def commit_comes_first(box):
+    """A connection's two packets reach conntrack through different megaflows,
+    so stock commits the first before it looks the second up."""
+    rig = openflow_rig(box, "ab", ON)
+    rig.switch.set_flows("br0", [
+        *(f"ip,nw_tos={tos},actions=ct(zone=1,table=1)" for tos in (0, 4)),
+        "table=1,priority=2,ip,ct_mark=1,actions=output:b",
+        "table=1,priority=1,ip,"
+        "actions=ct(commit,zone=1,exec(set_field:1->ct_mark)),output:a"])
+    frames = [packets.ip("10.0.0.2", "20.0.0.1", packets.UDP,
+                         packets.udp(port, 80), tos=tos)
+              for port in range(1000, 2000) for tos in (0, 4)]
+    for _ in ("with upcalls", "without"):
+        rig.switch.appctl("dpctl/flush-conntrack")
+        rig.generator.play(frames)
+        output = rig.output()
+    assert_same_output({"a": frames[::2], "b": frames[1::2]}, output)
+
+
+def _segment(flags, sport=1000, dport=80, reply=False, **numbers):
+    hosts, ports = ("10.0.0.2", "20.0.0.1"), (sport, dport)
+    step = -1 if reply else 1
+    return packets.ip(*hosts[::step], packets.TCP,
+                      packets.tcp(*ports[::step], flags, b"", **numbers))
+
+
+SYN, RST, ACK = 0x02, 0x04, 0x10
+
+
+def port_reuse(box):
+    """A connection whose NAT changes nothing, as OVN commits them, ends and
+    is made again.  Stock 3.1 loses track of it, and then aborts."""
+    rig = openflow_rig(box, "a")
+    rig.switch.set_flows("br0", [
+        "ip,actions=ct(zone=1,nat,table=1)",
+        "table=1,ip,ct_state=+trk+est,actions=output:a",
+        "table=1,ip,ct_state=+trk+new,"
+        "actions=ct(commit,zone=1,nat(src)),output:a"])
+    for seq in (100, 5000):
+        for frame in (_segment(SYN, seq=seq),
+                      _segment(SYN | ACK, reply=True, seq=seq, ack=seq + 1),
+                      _segment(RST | ACK, seq=seq + 1, ack=seq + 1)):
+            rig.generator.play([frame])
+            assert rig.output()["a"] == [frame]
+
+
+def helper_stays_put(box):
+    """Stock 3.5 gives a connection's helper to the rest of its batch."""
+    rig = openflow_rig(box, "a", ON)
+    rig.switch.set_flows("br0", [
+        "ip,actions=ct(zone=1,table=1)",
+        "table=1,priority=2,tcp,tp_dst=21,ct_state=+trk+new,"
+        "actions=ct(commit,zone=1,alg=ftp),output:a",
+        "table=1,priority=1,ip,actions=ct(commit,zone=1),output:a"])
+    rig.generator.play([_segment(SYN, dport=21)])
+    rig.switch.wait_idle()
+    answer = _segment(SYN | ACK, dport=21, reply=True, ack=1)
+    rig.generator.play([frame for port in range(2000, 2500)
+                        for frame in (answer, _segment(SYN, sport=port))])
+    rig.switch.wait_idle()
+    table = connections(rig.switch)
+    assert len(table) == 501
+    assert sum("helper=ftp" in line for line in table) == 1
+
+
 def _geneve(source, vni, options, inner):
     header = struct.pack("!BxHI", len(options) // 4, 0x6558, vni << 8)
     return packets.ip(source, "192.0.2.1", packets.UDP,

@@ -76,8 +76,9 @@ class Geneve(Service):
         nb = gateway.ovn
         nb.nbctl(*(
             f"lrp-add gw lrp-t {TENANT_MAC} 10.0.9.1/24 -- ls-add tenant "
-            f"-- set Logical_Switch tenant other_config:requested-tnl-key={VNI}"
-            " -- lsp-add tenant to-t -- lsp-set-type to-t router "
+            "-- set Logical_Switch tenant "
+            f"other_config:requested-tnl-key={VNI} "
+            "-- lsp-add tenant to-t -- lsp-set-type to-t router "
             "-- lsp-set-addresses to-t router -- lsp-set-options to-t "
             f"router-port=lrp-t requested-tnl-key={ROUTER_KEY}").split())
         for i in (1, 2):
