@@ -161,6 +161,7 @@ class Edge:
     def stop_probes(self):
         for process in self._probes:
             process.kill()
+            process.communicate()
 
     def wait_healthy(self, calm=1.5, keep=False):
         """Waits until no probe has been lost for 'calm' seconds.  Returns the

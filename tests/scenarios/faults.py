@@ -86,6 +86,8 @@ class Faults:
         workload.switch.process.wait()
         workload.path.unlink()
         workload.switch.start()
+        common.wait_until("its datapath", lambda: "dpctl/show"
+                          in workload.switch.appctl("list-commands"))
 
     def memory(self):
         """Ports are added until DPDK has no memory for one, and the backlog

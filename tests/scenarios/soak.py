@@ -17,6 +17,8 @@ from .faults import ENDS_DAEMON, FAULTS, Faults
 # The daemon is killed only in this part of the run, or it could hide a leak.
 RESTARTS_UNTIL = 0.25
 
+STEPS_PER_SAMPLE = 5
+
 SETTINGS = {
     "pmd-backlog-size": (0, 4096, 131072),
     "pmd-tx-backlog-size": (0, 1024, 32768),
@@ -80,24 +82,28 @@ class Soak:
                                          "-b2M", "-l8K", "--bidir")]
 
     def step(self, may_restart):
-        """Returns what it did."""
         name = self.rng.choice([
             *(name for name in FAULTS
               if may_restart or name not in ENDS_DAEMON),
             *["setting", "varied"] * 4, "pmds", "purge"])
+        print(name, end=" ", flush=True)
         processes = self.start_tcp()
         self.collect()
         getattr(self.faults if name in FAULTS else self, name)()
-        self.edge.wait_healthy(0.5)
+        time.sleep(0.5)
         for process in processes:
             process.kill()
             process.wait()
-        return name
+        self.edge.wait_healthy(0.3)
 
     def memory_kb(self):
         """Leaves out what conntrack's entries would add and take away."""
         for switch in self.edge.chassis.values():
             switch.appctl("dpctl/flush-conntrack")
+        # A reply that is between two zones just then is committed as a
+        # request, and its flow is dead for as long as it is in use.
+        self.edge.stop_probes()
+        self.edge.start_probes()
         return [anonymous_kb(switch) for switch in self.edge.chassis.values()]
 
     def check_mbufs(self):
@@ -118,9 +124,11 @@ def run(box, minutes, seed=""):
 
     start, memory = time.monotonic(), []
     while (done := (time.monotonic() - start) / 60 / float(minutes)) < 1:
-        name = soak.step(done < RESTARTS_UNTIL)
+        print(f"{done:4.0%}", end=" ")
+        for _ in range(STEPS_PER_SAMPLE):
+            soak.step(done < RESTARTS_UNTIL)
         memory.append((done, soak.memory_kb()))
-        print(f"{done:4.0%} {name:<15} kB {memory[-1][1]}", flush=True)
+        print("kB", *memory[-1][1], flush=True)
 
     soak.collect()
     print(soak.totals, "RCU stalls:", soak.edge.rcu_stalls())
