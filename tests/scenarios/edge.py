@@ -67,11 +67,23 @@ class Workload:
                           f"other_config:hwaddr=02:00:00:00:02:{host}")
         self.switch.add_device("eth0", "virtio", "net_virtio_user0,"
                                f"path={path},server=1,queue_size=1024")
-        # Asked for an L4 checksum, stock 3.5 clears the IP one on virtio.
-        self.net.shell("ethtool -K eth0 tx off;"
-                       f"ip address add 10.1.0.{host}/24 dev eth0;"
+        self._disable_offload()
+        self.net.shell(f"ip address add 10.1.0.{host}/24 dev eth0;"
                        "ip link set eth0 mtu 1400 up;"
                        "ip route add default via 10.1.0.1")
+
+    def _disable_offload(self):
+        """Asked for an L4 checksum, stock 3.5 clears the IP one on virtio."""
+        self.net.shell("ethtool -K eth0 tx off")
+
+    def crash_and_restart(self):
+        self.switch.process.kill()
+        self.switch.process.wait()
+        self.path.unlink()
+        self.switch.start()
+        wait_until("its datapath", lambda: "dpctl/show"
+                   in self.switch.appctl("list-commands"))
+        self._disable_offload()
 
     def notice_reconnection(self):
         """The driver accepts one only as its link state is read."""

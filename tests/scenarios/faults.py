@@ -81,13 +81,7 @@ class Faults:
         self._signal(signal.SIGKILL)
 
     def vhost_peer(self):
-        workload = self.edge.app
-        workload.switch.process.kill()
-        workload.switch.process.wait()
-        workload.path.unlink()
-        workload.switch.start()
-        common.wait_until("its datapath", lambda: "dpctl/show"
-                          in workload.switch.appctl("list-commands"))
+        self.edge.app.crash_and_restart()
 
     def memory(self):
         """Ports are added until DPDK has no memory for one, and the backlog
@@ -153,10 +147,12 @@ def _measure(stock):
         edge = Edge(box, stock)
         faults = Faults(edge)
         edge.start_probes()
-        results = {name: faults.inflict(name) for name in FAULTS}
-        stalls = edge.rcu_stalls()
+        results = {}
+        for name in FAULTS:
+            stalls = edge.rcu_stalls()
+            results[name] = (*faults.inflict(name), edge.rcu_stalls() - stalls)
         common.stop_all()
-    return results, stalls
+    return results
 
 
 def table(box, rounds):
@@ -172,8 +168,9 @@ def table(box, rounds):
             statistics.median(values), min(values), max(values), d=digits)
 
     for contender, results in runs.items():
-        print(f"{contender}: probes lost, and seconds to recover")
+        print(f"{contender}: probes lost, seconds to recover, and times that "
+              "RCU was blocked for a second")
         for name in FAULTS:
-            lost, seconds = zip(*(result[name] for result, _ in results))
-            print(f"  {name:<16}{spread(lost, 0):<20}{spread(seconds, 1)}")
-        print("  RCU blocked for a second:", sum(n for _, n in results))
+            lost, seconds, stalls = zip(*(result[name] for result in results))
+            print(f"  {name:<16}{spread(lost, 0):<20}{spread(seconds, 1):<20}"
+                  f"{sum(stalls)}")
