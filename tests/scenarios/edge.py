@@ -5,6 +5,7 @@
 A cable is a veth pair, with DPDK's af_packet driver in the place of a NIC.  A
 workload is a stock switch that joins a virtio port to its own Linux port."""
 
+import collections
 import json
 import os
 import re
@@ -116,6 +117,7 @@ class Edge:
         self.web.net.probe("echo", "10.1.0.10")
         self.ovn.sync()
         self._probes, self._lost = [], []
+        self.tolerance = 0
 
     def _build_outside(self):
         """A switch, the upstream routers, and hosts behind them."""
@@ -178,21 +180,36 @@ class Edge:
             process.communicate()
 
     def wait_healthy(self, calm=1.5, keep=False):
-        """Waits until no probe has been lost for 'calm' seconds.  Returns the
-        times of those that have been since the last call without 'keep'."""
+        """Waits until at most 'self.tolerance' of the probes have been lost
+        for 'calm' seconds.  Returns the times of those that have been lost
+        since the last call without 'keep'."""
         lost, start = self._lost, time.monotonic()
         self._lost = lost if keep else []
+        recent = collections.Counter()      # By source port.
 
         def healthy():
             for workload in (self.web, self.app):
                 workload.notice_reconnection()
+            since = time.monotonic() - probe.PATIENCE - calm
             for process in self._probes:
                 print(file=process.stdin, flush=True)
-                lost.extend(json.loads(process.stdout.readline())["lost"])
-            return (time.monotonic() - probe.PATIENCE
-                    > max([start, *lost]) + calm)
-        sandbox.wait_until("the probes to get through", healthy, 120)
-        return lost
+                lost.extend(json.loads(process.stdout.readline()))
+            recent.clear()
+            recent.update(port for when, port in lost if when > since)
+            return since > start and recent.total() <= (
+                self.tolerance * calm * PROBE_RATE * len(self._probes))
+
+        try:
+            sandbox.wait_until("the probes to get through", healthy, 120)
+        except sandbox.Error:
+            print("\nlately lost, by source port:", dict(recent))
+            for name, switch in self.chassis.items():
+                for line in switch.appctl("dpctl/dump-conntrack").split():
+                    if any(f"={port}," in line or f"={port})" in line
+                           for port, _ in recent.most_common(3)):
+                        print(name, line)
+            raise
+        return [when for when, _ in lost]
 
     def kernel_packets(self):
         """Returns the packets that the chassis' kernel ports have carried."""

@@ -7,6 +7,7 @@ what it has killed, as a supervisor would, and repairs nothing."""
 
 import ipaddress
 import os
+import re
 import signal
 import statistics
 import time
@@ -71,7 +72,8 @@ class Faults:
 
         def reconnected():
             self.generator.connect()
-            return "load " in self.switch.appctl("dpif-netdev/pmd-rxq-show")
+            return re.search(r"port: load .*\(enabled\)",
+                             self.switch.appctl("dpif-netdev/pmd-rxq-show"))
         common.wait_until("the generator", reconnected)
 
     def sigterm(self):

@@ -5,8 +5,7 @@
 "probe.py echo ADDRESS..." answers UDP on port 80.
 
 "probe.py send ADDRESS RATE" sends there on 16 flows.  For each line of input
-it prints how many probes it has sent since the last line, and the times of
-those that got no answer."""
+it prints the time and source port of each new probe that got no answer."""
 
 import json
 import select
@@ -33,7 +32,7 @@ def echo(*addresses):
 def send(address, rate):
     sockets = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(16)]
     waiting = {}                # From a probe's number to its time.
-    number = n_reported = 0
+    number = 0
     due = time.monotonic()
     while True:
         now = time.monotonic()
@@ -54,11 +53,10 @@ def send(address, rate):
                 waiting.pop(int.from_bytes(source.recv(8), "big"), None)
                 continue
             sys.stdin.readline()
-            lost = [waiting.pop(n) for n, then in list(waiting.items())
+            lost = [(waiting.pop(n), sockets[n % 16].getsockname()[1])
+                    for n, then in list(waiting.items())
                     if then < now - PATIENCE]
-            print(json.dumps({"sent": number - n_reported, "lost": lost}),
-                  flush=True)
-            n_reported = number
+            print(json.dumps(lost), flush=True)
 
 
 if __name__ == "__main__":

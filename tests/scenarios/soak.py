@@ -33,6 +33,8 @@ class Soak:
     def __init__(self, box, rng):
         self.box, self.rng = box, rng
         self.edge = edge = Edge(box)
+        # The peer switch drops a few beside TCP.  One dead flow would be 3%.
+        edge.tolerance = 0.01
         self.faults = Faults(edge)
         self.totals = dict.fromkeys(("verified", "differences"), 0)
         for switch in edge.chassis.values():
