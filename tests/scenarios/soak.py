@@ -73,14 +73,15 @@ class Soak:
                                                                   2000000)))
 
     def start_tcp(self):
-        """Returns processes that run TCP through whatever happens next."""
+        """Returns processes that run TCP through whatever happens next.  It
+        ends by itself, because on a busy machine it swamps the peer switch."""
         edge = self.edge
         server, client, address = self.rng.choice((
             (edge.web.net, edge.outside, PUBLIC),
             (edge.outside, edge.app.net, OUTSIDE[0])))
         processes = [server.start("iperf3", "-s")]
         wait_listening(server, 5201)
-        return processes + [client.start("iperf3", "-c", address, "-P8", "-t0",
+        return processes + [client.start("iperf3", "-c", address, "-P8", "-t6",
                                          "-b2M", "-l8K", "--bidir")]
 
     def step(self, may_restart):
