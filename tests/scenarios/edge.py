@@ -142,6 +142,8 @@ class Edge:
                                f"ip address add {OUTSIDE[n - 1]} dev lo")
         self.outside.shell(f"ip route add 198.51.100.0/24 src {OUTSIDE[0]} "
                            "nexthop via 172.16.1.2 nexthop via 172.16.2.2")
+        # OVN answers no ARP request that comes from another subnet.
+        self.outside.shell("echo 2 > /proc/sys/net/ipv4/conf/all/arp_announce")
 
     def _run_howto(self):
         blocks = {re.match(r"\s*# On (?:the )?(\w+)", block)[1]: block
