@@ -34,14 +34,16 @@ class Faults:
             packets.UDP, packets.udp(1024 + i % 60000, 5201),
             dst_mac=UPLINK_MAC) for i in range(count)])
 
+    def set_cable(self, up):
+        """The driver reports no loss of carrier, so LACP must time out."""
+        self.edge.outside.shell(f"ip link set g0 {'up' if up else 'down'}")
+        common.wait_until("the member", lambda: up == (
+            "nic0: enabled" in self.switch.appctl("bond/show")))
+
     def bond_member(self):
-        """A cable is pulled.  The driver reports no loss of carrier, so LACP
-        must time out."""
-        self.edge.outside.shell("ip link set g0 down")
-        self.edge.wait_healthy(4, keep=True)
-        self.edge.outside.shell("ip link set g0 up")
-        common.wait_until("the member", lambda: "nic0: enabled"
-                          in self.switch.appctl("bond/show"))
+        self.set_cable(False)
+        self.edge.wait_healthy(keep=True)
+        self.set_cable(True)
 
     @staticmethod
     def _restart(daemon, number=signal.SIGKILL):

@@ -60,6 +60,13 @@ class Soak:
         self.edge.gateway.configure({"pmd-cpu-mask": hex(
             1 << box.pmd_cpu | self.rng.randrange(2) << box.cpu)})
 
+    def bond_member(self):
+        """Waits for no calm in between: on a busy machine, the peer switch
+        cannot keep up on one member."""
+        self.faults.set_cable(False)
+        time.sleep(1)
+        self.faults.set_cable(True)
+
     def purge(self):
         self.edge.gateway.appctl("revalidator/purge")
 
@@ -92,7 +99,7 @@ class Soak:
         print(name, end=" ", flush=True)
         processes = self.start_tcp()
         self.collect()
-        getattr(self.faults if name in FAULTS else self, name)()
+        getattr(self if hasattr(self, name) else self.faults, name)()
         time.sleep(0.5)
         for process in processes:
             process.kill()
