@@ -347,7 +347,7 @@ def running(box):
         os.sched_setaffinity(int(task), {box.cpu})
     assert "pmd-unpinned" in live_findings(box, switch)
 
-    switch.process.send_signal(signal.SIGSTOP)
+    switch.freeze()
     assert "0.2 s" in live_findings(
         box, switch, "--timeout=0.2")["switch-failing"]["message"]
     switch.process.send_signal(signal.SIGCONT)

@@ -136,7 +136,7 @@ def real_losses(box):
         return loss["packets"]
 
     def send_at_once(count):
-        switch.process.send_signal(signal.SIGSTOP)
+        switch.freeze()
         generator.send(count=count)
         switch.process.send_signal(signal.SIGCONT)
 
@@ -164,7 +164,7 @@ def real_losses(box):
             "peer", "far")
     box.run(box.dir, "ip", "link", "set", "far", "up")
     switch.add_device("br0", "nic", "net_pcap{n},iface=near")
-    switch.process.send_signal(signal.SIGSTOP)
+    switch.freeze()
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
         for frame in numbered(10, [1000]) * 1000:
             wire.sendto(frame, ("far", 0))
@@ -260,7 +260,7 @@ def _accept(box, text):
 
 def metrics(box):
     switch, generator = _router(box)
-    switch.process.send_signal(signal.SIGSTOP)
+    switch.freeze()
     generator.send(count=1000)
     switch.process.send_signal(signal.SIGCONT)
     switch.wait_idle()
@@ -367,7 +367,7 @@ def alerts(box):
 def no_switch(box):
     ours = bridge(box)
     stock = bridge(box, binary=sandbox.program("stock"))
-    ours.process.send_signal(signal.SIGSTOP)
+    ours.freeze()
     for args, cause in (([], "no pidfile"), (["--target=gone"], "not running"),
                         ([_target(stock)], "is stock"),
                         ([_target(ours), "--timeout=0.2"], "did not answer")):

@@ -3,7 +3,9 @@
 """A private ovs-vswitchd with DPDK, and its database."""
 
 import json
+import os
 import re
+import signal
 import struct
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -83,6 +85,12 @@ class Switch:
         """Asks the daemon to exit, and returns its status."""
         self.appctl("exit", "--cleanup")
         return self.process.wait(60)
+
+    def freeze(self) -> None:
+        """Sends SIGSTOP, and waits until every thread has stopped."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid,
+                  os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def check_alive(self) -> None:
         if self.process.poll() is not None:
