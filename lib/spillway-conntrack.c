@@ -64,7 +64,8 @@ hash_packet(const struct dp_packet *packet, ovs_be16 dl_type, uint16_t zone,
 
     if (!l4 || dp_packet_l4_size(packet) < UDP_HEADER_LEN) {
         return false;
-    } else if (dl_type == htons(ETH_TYPE_IP)) {
+    }
+    if (dl_type == htons(ETH_TYPE_IP)) {
         const struct ip_header *ip = l3;
 
         rest.nw_proto = ip->ip_proto;
