@@ -58,6 +58,7 @@ fuzz: all
 	    fuzz-corpus
 
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
+# SLOWDOWN shortens the pipelines that tests make slow on purpose.
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize
@@ -68,7 +69,7 @@ check-sanitize soak-sanitize:
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
-	+@$(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
+	+@SLOWDOWN=8 $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
 	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.

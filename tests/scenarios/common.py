@@ -73,7 +73,8 @@ def howto_blocks(name):
 
 def slowly(output, cost=100):
     """Returns actions that take about cost/20 microseconds per packet."""
-    return ",".join([*(f"ct(zone={i})" for i in range(cost)), output])
+    passes = max(cost // int(os.environ.get("SLOWDOWN", 1)), 1)
+    return ",".join([*(f"ct(zone={i})" for i in range(passes)), output])
 
 
 def numbered(count, sizes=(64,), dst="20.0.0.1"):
