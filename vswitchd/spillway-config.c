@@ -104,9 +104,12 @@ spillway_config_update(const struct smap *other_config)
         const struct spillway_key *key = &spillway_keys[i];
         const char *text = smap_get(other_config, key->name);
         struct setting *s = &settings[i];
+        enum vlog_level level = VLL_INFO;
         uint32_t value;
 
-        if (!text && s->environment) {
+        if (!text && s->environment && getenv(s->environment)) {
+            /* Open vSwitch's tests expect an exact log at startup. */
+            level = VLL_DBG;
             text = getenv(s->environment);
         }
         value = get_value(key, text, NULL, &s->last_bad);
@@ -115,7 +118,7 @@ spillway_config_update(const struct smap *other_config)
 
             *s->value = value;
             spillway_key_format_value(key, value, &ds);
-            VLOG_INFO("%s is now %s", key->name, ds_cstr(&ds));
+            VLOG(level, "%s is now %s", key->name, ds_cstr(&ds));
             ds_destroy(&ds);
         }
     }
