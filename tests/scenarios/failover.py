@@ -9,13 +9,13 @@ import time
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
+from spillway.packets import ACK, SYN
 
 from .common import (BACKLOG, ON, gateway_rig, howto_blocks, start_switch,
                      wait_until)
 
 CONFIG = {**ON, **BACKLOG, "ecmp-hash": "5-tuple"}
 NETWORK = "20.0.0.0/16"
-SYN, ACK = 0x02, 0x10
 
 
 def uplink_mac(hop):

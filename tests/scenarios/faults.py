@@ -13,6 +13,7 @@ import statistics
 import time
 
 from spillway import packets, sandbox
+from spillway.switch import NULL_PORT
 
 from . import common
 from .edge import PUBLIC, UPLINK_MAC, Edge
@@ -42,7 +43,7 @@ class Faults:
 
     def bond_member(self):
         self.set_cable(False)
-        self.edge.wait_healthy(keep=True)
+        self.edge.wait_healthy(4, keep=True)
         self.set_cable(True)
 
     @staticmethod
@@ -94,9 +95,8 @@ class Faults:
         try:
             while len(names) < 50:
                 names.append(f"greedy{len(names)}")
-                self.switch.add_device(
-                    "br-int", names[-1], "net_null{n},no-rx=1",
-                    "mtu_request=9000")
+                self.switch.add_device("br-int", names[-1], NULL_PORT,
+                                       "mtu_request=9000")
             raise AssertionError("the memory has not run out")
         except sandbox.Error:
             self.switch.check_alive()

@@ -39,7 +39,7 @@ def real_captures(box):
             rig.generator.send(count=loaded["frames"], patient=True)
 
     output, hit_rate = rig.compare(send, ({**ON, **BACKLOG}, VERIFY))
-    assert output["a"] and output["b"] and hit_rate > 0.2, hit_rate
+    assert output["a"] and output["b"] and hit_rate > 0.3, hit_rate
 
 
 def damaged_packets(box):

@@ -7,6 +7,7 @@ import struct
 
 from spillway import ovn, packets, sandbox, services, traffic
 from spillway.generator import Generator
+from spillway.packets import ACK, RST, SYN
 
 from .common import (BACKLOG, ON, VERIFY, Rig, assert_same_output,
                      openflow_rig, start_switch)
@@ -201,9 +202,6 @@ def _segment(flags, sport=1000, dport=80, reply=False, **numbers):
     step = -1 if reply else 1
     return packets.ip(*hosts[::step], packets.TCP,
                       packets.tcp(*ports[::step], flags, b"", **numbers))
-
-
-SYN, RST, ACK = 0x02, 0x04, 0x10
 
 
 def port_reuse(box):
