@@ -284,16 +284,31 @@ class Switch:
                     for queue in pmd[direction]["queues"]
                     if queue["port"] == port)
 
+    def _empty_polls(self, core: str) -> int:
+        text = self.appctl("dpif-netdev/pmd-perf-show", "-pmd", core)
+        found = re.search(r"idle iterations: +(\d+)", text)
+        return int(found[1]) if found else 0
+
+    def _wait_drained(self) -> None:
+        """Waits until each PMD has found all its queues empty, in a turn that
+        began after this call.  Silence alone may be a PMD without a CPU."""
+        for core in re.findall(r"core_id (\d+):\n.*\n  port:",
+                               self.appctl("dpif-netdev/pmd-rxq-show")):
+            goal = self._empty_polls(core) + 2
+            wait_until(f"the PMD on CPU {core} to find no packet",
+                       lambda: self._empty_polls(core) >= goal, 120)
+
     def wait_idle(self) -> None:
         """Waits until the PMDs have processed all that was sent to them."""
         last: list[int] = []
 
         def idle() -> bool:
+            self._wait_drained()
             stats = self.pmd_stats()
             last.append(stats["packets received"])
             return (not stats.get("backlog depth")
                     and not stats.get("tx backlog depth")
-                    and len(last) > 4 and last[-5] == last[-1])
+                    and len(last) > 2 and last[-3] == last[-1])
         wait_until("the switch to be idle", idle, 120)
 
 
