@@ -258,17 +258,14 @@ def overload(box):
 def no_sleep_while_holding(box):
     switch = slow_sink(box, {**BACKLOG, "pmd-maxsleep": 10000}, cost=1000)
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    iterations = switch.pmd_iterations
 
-    def perf(name):
-        return int(re.search(rf"- {name}: +(\d+)", switch.appctl(
-            "dpif-netdev/pmd-perf-show"))[1])
-
-    wait_until("sleep", lambda: perf("sleep iterations"))
+    wait_until("sleep", lambda: iterations("sleep"))
     generator.play(numbered(60000))
     switch.clear_stats()
-    wait_until("progress", lambda: not perf("sleep iterations")
-               and perf("busy iterations") > 50)
-    counts = perf("sleep iterations"), perf("idle iterations")
+    wait_until("progress",
+               lambda: not iterations("sleep") and iterations("busy") > 50)
+    counts = iterations("sleep"), iterations("idle")
     assert depth(switch) and counts == (0, 0), counts
-    wait_until("sleep", lambda: perf("sleep iterations"))
+    wait_until("sleep", lambda: iterations("sleep"))
     assert switch.port_stats()["out"]["tx"] == 60000

@@ -284,19 +284,23 @@ class Switch:
                     for queue in pmd[direction]["queues"]
                     if queue["port"] == port)
 
-    def _empty_polls(self, core: str) -> int:
-        text = self.appctl("dpif-netdev/pmd-perf-show", "-pmd", core)
-        found = re.search(r"idle iterations: +(\d+)", text)
-        return int(found[1]) if found else 0
+    def pmd_iterations(self, kind: str, *options: str) -> int:
+        """Returns a PMD's "idle", "busy" or "sleep" iterations.  The daemon
+        shows none in the millisecond in which it cleared them."""
+        def counts() -> list[str]:
+            return re.findall(rf"- {kind} iterations: +(\d+)", self.appctl(
+                "dpif-netdev/pmd-perf-show", *options))
+        return int(wait_until(f"a count of {kind} iterations", counts)[0])
 
     def _wait_drained(self) -> None:
         """Waits until each PMD has found all its queues empty, in a turn that
         began after this call.  Silence alone may be a PMD without a CPU."""
         for core in re.findall(r"core_id (\d+):\n.*\n  port:",
                                self.appctl("dpif-netdev/pmd-rxq-show")):
-            goal = self._empty_polls(core) + 2
+            polls = "idle", "-pmd", core
+            goal = self.pmd_iterations(*polls) + 2
             wait_until(f"the PMD on CPU {core} to find no packet",
-                       lambda: self._empty_polls(core) >= goal, 120)
+                       lambda: self.pmd_iterations(*polls) >= goal, 120)
 
     def wait_idle(self) -> None:
         """Waits until the PMDs have processed all that was sent to them."""
