@@ -59,6 +59,7 @@ fuzz: all
 
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
 # SLOWDOWN shortens the pipelines that tests make slow on purpose.
+EXTRA_DIST += tests/ubsan.supp
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize
@@ -69,7 +70,9 @@ check-sanitize soak-sanitize:
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
-	+@SLOWDOWN=8 $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
+	+@SLOWDOWN=8 \
+	    UBSAN_OPTIONS='print_stacktrace=1:suppressions=$(abs_srcdir)/tests/ubsan.supp' \
+	    $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
 	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.

@@ -31,7 +31,10 @@ def main(module, function, *args):
             scenario(box, *args)
             common.stop_all()
             for log in box.dir.glob("*/*.log"):
-                assert not FATAL.search(log.read_text(errors="replace")), log
+                text = log.read_text(errors="replace")
+                found = FATAL.search(text)
+                assert not found, (
+                    f"{log}:\n" + text[max(found.start() - 200, 0):][:4000])
         except Exception:
             for log in box.dir.glob("*/*.log"):
                 print(f"--- {log}\n{sandbox.log_tail(log, 60)}")
