@@ -186,12 +186,14 @@ class Rig:
             lambda: self.generator.play(frames))
         if self.gateway:
             self.gateway.ovn.pause()    # It sends ARP when it likes.
-        self.switch.replace_config(base or {})
+        # OVS can miscount the last packets of a megaflow that expires.
+        base = {"max-idle": 3600000, **(base or {})}
+        self.switch.replace_config(base)
         self.run(send)          # Bridges learn addresses.
         expected, expected_counts = self.run(send)
         rates = []
         for config in configs:
-            self.switch.replace_config({**(base or {}), **config})
+            self.switch.replace_config({**base, **config})
             self.switch.appctl("revalidator/purge")
             for _ in ("cold", "warm"):
                 self.switch.clear_stats()
