@@ -57,9 +57,10 @@ fuzz: all
 	cd $(B) && ovs/spillway/fuzz-parser -max_total_time=$(FUZZ_SECONDS) \
 	    fuzz-corpus
 
+EXTRA_DIST += tests/ubsan.supp
+
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
 # SLOWDOWN shortens the pipelines that tests make slow on purpose.
-EXTRA_DIST += tests/ubsan.supp
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize

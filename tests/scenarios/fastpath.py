@@ -265,8 +265,7 @@ def memory_bound(box):
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
     switch.set_flows("br0", ["ip,actions=move:ip_src->reg0,output:out"])
     # OVS lowers its flow limit after a slow dump, so ask for no more dumps.
-    switch.vsctl("set", "Open_vSwitch", ".",
-                 "other_config:max-revalidator=3600000")
+    switch.configure({"max-revalidator": 3600000})
     n = 300000
     rig.generator.load(packets.udp_flows(
         n, [packets.ipaddress.ip_address("20.0.0.1")], [64]))
