@@ -3,7 +3,7 @@
 
 AC_PREREQ([2.69])
 AC_INIT([Spillway], [0.1.0], [], [spillway])
-AC_CONFIG_SRCDIR([lib/spillway-hooks.h])
+AC_CONFIG_SRCDIR([lib/ovs/spillway-hooks.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([foreign no-dist-gzip dist-xz tar-ustar -Wall -Wno-portability])
 

@@ -10,10 +10,10 @@
 
 include Makefile
 
-spillway_includes = -I$(SPILLWAY)/lib -I$(SPILLWAY)/vswitchd
-spillway_flags = -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' $(SPILLWAY_WERROR)
+spillway_flags = -I$(SPILLWAY) -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' \
+    $(SPILLWAY_WERROR)
 spillway_series := $(shell echo $(VERSION) | awk -F. '{ print $$1 * 100 + $$2 }')
-AM_CPPFLAGS += $(spillway_includes) -DSPILLWAY_OVS_SERIES=$(spillway_series)
+AM_CPPFLAGS += -I$(SPILLWAY)/lib -DSPILLWAY_OVS_SERIES=$(spillway_series)
 
 # $(call spillway_objects,PATTERNS)
 spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\
@@ -26,7 +26,8 @@ spillway/%.lo: $(SPILLWAY)/%.c | $(BUILT_SOURCES)
 -include $(wildcard spillway/*/*.d spillway/*/*/*.d)
 
 # The hooks are in libopenvswitch, so what they call goes there too.
-spillway_library := $(call spillway_objects,lib/*.c vswitchd/*.c)
+spillway_library := \
+    $(call spillway_objects,lib/*.c lib/*/*.c vswitchd/*.c vswitchd/*/*.c)
 lib_libopenvswitch_la_OBJECTS += $(spillway_library)
 lib/libopenvswitch.la: $(spillway_library)
 
@@ -50,6 +51,7 @@ spillway-programs: vswitchd/ovs-vswitchd vswitchd/vswitch.ovsschema \
 
 # For clang-tidy.
 spillway-flags:
-	@echo $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) $(OVS_CFLAGS)
+	@echo $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) $(OVS_CFLAGS) \
+	    -I$(SPILLWAY)
 
 -include $(SPILLWAY)/tests/unit.mk

@@ -2,15 +2,15 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* Decides, for each batch, whether the fast path is worth trying.  The packet
- * loop itself is in dpif-netdev-ecmp-walk.c. */
+ * loop itself is in fastpath/walk.c. */
 
 #include <config.h>
 #include "dpif-netdev-ecmp.h"
 
-#include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp-walk.h"
+#include "fastpath/cache.h"
+#include "fastpath/walk.h"
 #include "netdev-offload.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 /* Packets between two looks at a port's hit rate. */
 #define WINDOW_PACKETS 128

@@ -7,16 +7,16 @@
 #include <unistd.h>
 
 #include "dpdk.h"
-#include "dpif-netdev-ecmp-cache.h"
 #include "dpif-netdev.h"
+#include "fastpath/cache.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
-#include "spillway-compat.h"
-#include "spillway-config.h"
-#include "spillway-conntrack.h"
-#include "spillway-placement.h"
+#include "ovs/compat.h"
+#include "ovs/conn-prefetch.h"
 #include "timeval.h"
+#include "vswitchd/placement.h"
+#include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 

@@ -10,9 +10,9 @@
  * 'next'.  The PMD takes that up when it reloads, so it never waits for an
  * allocation and its settings never change under it. */
 
+#include "backlog/tx.h"
 #include "dpif-netdev-ecmp.h"
 #include "hmapx.h"
-#include "netdev-dpdk-backlog-tx.h"
 #include "openvswitch/list.h"
 
 struct spillway_pmd_settings {

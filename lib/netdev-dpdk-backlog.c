@@ -26,7 +26,7 @@
 
 #include "dp-packet.h"
 #include "netdev-provider.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 #define WINDOW_NS (BACKLOG_BURST_NS / 2)
 

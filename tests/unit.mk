@@ -7,13 +7,11 @@
 
 FUZZ_CC ?= clang
 
-unit_shared = lib/dpif-netdev-ecmp-action.c lib/dpif-netdev-ecmp-key.c \
-    lib/dpif-netdev-ecmp-hash.c \
-    lib/netdev-dpdk-backlog-lane.c tests/unit/actions.c tests/unit/check.c \
+unit_shared = lib/backlog/lane.c lib/fastpath/action.c lib/fastpath/dp-hash.c \
+    lib/fastpath/key.c tests/unit/actions.c tests/unit/check.c \
     tests/unit/differential.c
-unit_test_sources = $(unit_shared) lib/netdev-dpdk-backlog-ring.c \
-    lib/spillway-select-slots.c \
-    vswitchd/spillway-report.c tests/unit/frames.c tests/unit/mbufs.c \
+unit_test_sources = $(unit_shared) lib/backlog/ring.c lib/select/slots.c \
+    vswitchd/report/report.c tests/unit/frames.c tests/unit/mbufs.c \
     $(patsubst $(SPILLWAY)/%,%,$(wildcard $(SPILLWAY)/tests/unit/test-*.c))
 unit_fuzz_sources = $(unit_shared) tests/unit/fuzz-parser.c
 

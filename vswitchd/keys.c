@@ -2,13 +2,13 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "spillway-keys.h"
+#include "vswitchd/keys.h"
 
 #include <strings.h>
 
-#include "dpif-netdev-ecmp.h"
+#include "fastpath/fastpath.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-select.h"
+#include "select/select.h"
 #include "util.h"
 
 #define MAX_BACKLOG_SIZE (1u << 24)

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_KEYS_H
-#define SPILLWAY_KEYS_H 1
+#ifndef VSWITCHD_KEYS_H
+#define VSWITCHD_KEYS_H 1
 
 /* The names and ranges of Spillway's other_config keys. */
 
@@ -45,4 +45,4 @@ void spillway_key_format_value(const struct spillway_key *, uint32_t value,
                                struct ds *);
 void spillway_key_format_range(const struct spillway_key *, struct ds *);
 
-#endif /* spillway-keys.h */
+#endif /* vswitchd/keys.h */

@@ -1,7 +1,7 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Keeps PMDs on the CPUs that spillway-cpus-place.c chooses, and the daemon's
+/* Keeps PMDs on the CPUs that cpus/place.c chooses, and the daemon's
  * other threads off them.
  *
  * The kernel does not say when a cpuset changes, and may reset every thread's
@@ -9,7 +9,7 @@
  * affinities by thread id, which needs nothing from the threads themselves. */
 
 #include <config.h>
-#include "spillway-placement.h"
+#include "vswitchd/placement.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,12 +17,12 @@
 #include <stdlib.h>
 
 #include "coverage.h"
+#include "cpus/sysfs.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
-#include "spillway-compat.h"
-#include "spillway-sysfs.h"
+#include "ovs/compat.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(spillway_placement);

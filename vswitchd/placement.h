@@ -1,14 +1,14 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_PLACEMENT_H
-#define SPILLWAY_PLACEMENT_H 1
+#ifndef VSWITCHD_PLACEMENT_H
+#define VSWITCHD_PLACEMENT_H 1
 
 /* pmd-cpu-auto.  Only the main thread may use this module. */
 
 #include <stdint.h>
 
-#include "spillway-cpus.h"
+#include "cpus/cpus.h"
 
 struct spillway_pmd;
 
@@ -36,4 +36,4 @@ const struct placement *placement_get(void);
 const struct placement *placement_refresh(void);
 bool placement_get_affinity(const struct spillway_pmd *, cpu_set_t *);
 
-#endif /* spillway-placement.h */
+#endif /* vswitchd/placement.h */

@@ -2,23 +2,23 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "spillway-config.h"
+#include "vswitchd/settings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "dpif-netdev-ecmp.h"
+#include "fastpath/fastpath.h"
 #include "fatal-signal.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
+#include "ovs/prefix.h"
+#include "ovs/spillway-hooks.h"
+#include "select/select.h"
 #include "smap.h"
-#include "spillway-hooks.h"
-#include "spillway-keys.h"
-#include "spillway-placement.h"
-#include "spillway-prefix.h"
-#include "spillway-report.h"
-#include "spillway-select.h"
 #include "util.h"
+#include "vswitchd/keys.h"
+#include "vswitchd/placement.h"
+#include "vswitchd/report/report.h"
 
 VLOG_DEFINE_THIS_MODULE(spillway);
 

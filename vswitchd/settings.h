@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_CONFIG_H
-#define SPILLWAY_CONFIG_H 1
+#ifndef VSWITCHD_SETTINGS_H
+#define VSWITCHD_SETTINGS_H 1
 
 /* Spillway's other_config keys.  Only the main thread may use this module. */
 
@@ -27,4 +27,4 @@ const char *spillway_config_ecmp_mode_name(void);
 bool spillway_config_backlog_enable(const struct smap *, const char *interface,
                                     char **last_bad);
 
-#endif /* spillway-config.h */
+#endif /* vswitchd/settings.h */

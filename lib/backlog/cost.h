@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_COST_H
-#define NETDEV_DPDK_BACKLOG_COST_H 1
+#ifndef BACKLOG_COST_H
+#define BACKLOG_COST_H 1
 
 /* Whether draining a queue is any faster than forwarding its packets.
  *
@@ -75,4 +75,4 @@ backlog_cost_is_futile(const struct backlog_cost *cost, uint32_t mean_len,
             && mean_len >= MAX(cost->len / 2, BACKLOG_COST_MIN_LEN));
 }
 
-#endif /* netdev-dpdk-backlog-cost.h */
+#endif /* backlog/cost.h */

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "netdev-dpdk-backlog-lane.h"
+#include "backlog/lane.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip6.h>

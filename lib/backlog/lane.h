@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_LANE_H
-#define NETDEV_DPDK_BACKLOG_LANE_H 1
+#ifndef BACKLOG_LANE_H
+#define BACKLOG_LANE_H 1
 
 /* The control lanes, on which a few frames overtake a receive backlog. */
 
@@ -75,4 +75,4 @@ struct backlog_lane {
 bool backlog_lane_push(struct backlog_lane *, struct rte_mbuf *, uint64_t now);
 size_t backlog_lane_pop(struct backlog_lane *, struct rte_mbuf **, size_t max);
 
-#endif /* netdev-dpdk-backlog-lane.h */
+#endif /* backlog/lane.h */

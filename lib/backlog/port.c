@@ -4,14 +4,14 @@
 /* The life cycle of a port's receive backlogs, in the main thread. */
 
 #include <config.h>
-#include "netdev-dpdk-backlog.h"
+#include "backlog/port.h"
 
 #include <rte_mbuf.h>
 
 #include "netdev.h"
 #include "openvswitch/vlog.h"
-#include "spillway-config.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
+#include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(netdev_dpdk_backlog);
 

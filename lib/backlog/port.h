@@ -1,10 +1,10 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_H
-#define NETDEV_DPDK_BACKLOG_H 1
+#ifndef BACKLOG_PORT_H
+#define BACKLOG_PORT_H 1
 
-/* The receive backlog.
+/* A port's receive backlogs.
  *
  *
  * Thread-safety
@@ -16,13 +16,11 @@
  * handshake of dpif-netdev orders the hand-overs.  The main thread may always
  * read counters and atomic members. */
 
-#include "netdev-dpdk-backlog-cost.h"
-#include "netdev-dpdk-backlog-lane.h"
-#include "netdev-dpdk-backlog-queue.h"
+#include "backlog/cost.h"
+#include "backlog/lane.h"
+#include "backlog/queue.h"
 #include "openvswitch/list.h"
 
-struct dp_packet;
-struct dp_packet_batch;
 struct netdev_rxq;
 
 struct backlog_rxq {
@@ -69,7 +67,6 @@ struct backlog_port {
 
 /* For the main thread. */
 struct ovs_list *backlog_ports(void);
-bool backlog_rxq_is_protected(const struct backlog_rxq *, uint64_t now);
 
 static inline unsigned int
 backlog_rxq_core(struct backlog_rxq *rxq)
@@ -80,13 +77,4 @@ backlog_rxq_core(struct backlog_rxq *rxq)
     return core_id;
 }
 
-/* For the PMD that owns the budget. */
-struct backlog_rxq *backlog_attach(struct backlog_budget *,
-                                   struct backlog_port *, struct netdev_rxq *,
-                                   unsigned int core_id);
-void backlog_close(void);
-void backlog_drain_all(struct backlog_budget *);
-void backlog_recv_again(struct backlog_rxq *, struct dp_packet_batch *);
-void backlog_note_upcall(struct backlog_rxq *, const struct dp_packet *);
-
-#endif /* netdev-dpdk-backlog.h */
+#endif /* backlog/port.h */

@@ -2,11 +2,11 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "netdev-dpdk-backlog-queue.h"
+#include "backlog/queue.h"
 
 #include "coverage.h"
 #include "dp-packet.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 COVERAGE_DEFINE(backlog_rx_drop);
 COVERAGE_DEFINE(backlog_tx_drop);

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_QUEUE_H
-#define NETDEV_DPDK_BACKLOG_QUEUE_H 1
+#ifndef BACKLOG_QUEUE_H
+#define BACKLOG_QUEUE_H 1
 
 /* What the receive and transmit backlogs have in common: a ring with its
  * statistics, and the budget that a PMD shares among its rings.
@@ -12,8 +12,8 @@
 
 #include <rte_cycles.h>
 
-#include "netdev-dpdk-backlog-ring.h"
-#include "spillway-counter.h"
+#include "backlog/ring.h"
+#include "ovs/counter.h"
 
 struct netdev;
 
@@ -123,4 +123,4 @@ backlog_stamp(uint64_t now)
     return now / 1000;
 }
 
-#endif /* netdev-dpdk-backlog-queue.h */
+#endif /* backlog/queue.h */

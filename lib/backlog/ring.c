@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "netdev-dpdk-backlog-ring.h"
+#include "backlog/ring.h"
 
 #include <rte_malloc.h>
 #include <rte_mbuf.h>

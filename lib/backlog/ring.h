@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_RING_H
-#define NETDEV_DPDK_BACKLOG_RING_H 1
+#ifndef BACKLOG_RING_H
+#define BACKLOG_RING_H 1
 
 /* A first-in, first-out queue of frames.
  *
@@ -63,4 +63,4 @@ size_t backlog_ring_expire(struct backlog_ring *, uint32_t stamp, size_t max);
 size_t backlog_ring_clear(struct backlog_ring *);
 void backlog_ring_splice(struct backlog_ring *dst, struct backlog_ring *src);
 
-#endif /* netdev-dpdk-backlog-ring.h */
+#endif /* backlog/ring.h */

@@ -10,13 +10,13 @@
  * one. */
 
 #include <config.h>
-#include "netdev-dpdk-backlog-tx.h"
+#include "backlog/tx.h"
 
 #include <rte_mbuf.h>
 
 #include "dp-packet.h"
 #include "ovs-thread.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 /* The longest wait in a burst.  Under overload the delay target applies. */
 #define MAX_WAIT_US 50000

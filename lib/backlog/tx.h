@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef NETDEV_DPDK_BACKLOG_TX_H
-#define NETDEV_DPDK_BACKLOG_TX_H 1
+#ifndef BACKLOG_TX_H
+#define BACKLOG_TX_H 1
 
 /* The transmit backlog of one PMD.
  *
@@ -10,8 +10,8 @@
  * 'budget.queues' while it holds 'mutex', which the PMD takes to change
  * that array. */
 
+#include "backlog/queue.h"
 #include "hmapx.h"
-#include "netdev-dpdk-backlog-queue.h"
 #include "openvswitch/thread.h"
 
 struct backlog_tx {
@@ -34,4 +34,4 @@ backlog_tx_holds(const struct backlog_tx *tx)
     return spillway_gauge_level(&tx->budget.depth) != 0;
 }
 
-#endif /* netdev-dpdk-backlog-tx.h */
+#endif /* backlog/tx.h */

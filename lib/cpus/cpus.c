@@ -4,12 +4,12 @@
 /* Sets of CPUs, and the topology. */
 
 #include <config.h>
-#include "spillway-cpus.h"
+#include "cpus/cpus.h"
 
 #include <stdlib.h>
 
+#include "cpus/sysfs.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-sysfs.h"
 #include "svec.h"
 #include "util.h"
 

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_CPUS_H
-#define SPILLWAY_CPUS_H 1
+#ifndef CPUS_CPUS_H
+#define CPUS_CPUS_H 1
 
 /* A machine's CPUs, and which of them suit a PMD. */
 
@@ -53,4 +53,4 @@ void cpus_place_others(const struct cpu_topology *, const cpu_set_t *allowed,
 void cpus_explain(const struct cpu_topology *, const struct cpu_demand *,
                   const cpu_set_t *pmds, int cpu, struct ds *);
 
-#endif /* spillway-cpus.h */
+#endif /* cpus/cpus.h */

@@ -5,7 +5,7 @@
  * result depends on nothing but the arguments, so a restart keeps it. */
 
 #include <config.h>
-#include "spillway-cpus.h"
+#include "cpus/cpus.h"
 
 #include "openvswitch/dynamic-string.h"
 #include "util.h"

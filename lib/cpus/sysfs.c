@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "spillway-sysfs.h"
+#include "cpus/sysfs.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_SYSFS_H
-#define SPILLWAY_SYSFS_H 1
+#ifndef CPUS_SYSFS_H
+#define CPUS_SYSFS_H 1
 
 /* Reads /sys, /proc and /dev, or a copy of them under another root.  Each path
  * is a printf() format, from that root.  The caller frees any string that is
@@ -27,4 +27,4 @@ void sysfs_list(struct svec *, const char *, ...) OVS_PRINTF_FORMAT(2, 3);
 char *sysfs_cgroup_text(const char *controller, const char *v1_file,
                         const char *v2_file);
 
-#endif /* spillway-sysfs.h */
+#endif /* cpus/sysfs.h */

@@ -2,9 +2,9 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-action.h"
+#include "fastpath/action.h"
 
-#include "dpif-netdev-ecmp-hash.h"
+#include "fastpath/dp-hash.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "odp-netlink.h"

@@ -1,12 +1,12 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_ACTION_H
-#define DPIF_NETDEV_ECMP_ACTION_H 1
+#ifndef FASTPATH_ACTION_H
+#define FASTPATH_ACTION_H 1
 
 /* Reduces a megaflow's datapath actions to one rewrite and one verdict. */
 
-#include "dpif-netdev-ecmp-key.h"
+#include "fastpath/key.h"
 #include "netlink.h"
 #include "odp-netlink.h"
 #include "openvswitch/types.h"
@@ -225,4 +225,4 @@ ecmp_mark_parsed(struct dp_packet *packet, const struct ecmp_frame *frame,
     spillway_packet_mark_offloads(packet, ipv6, f->nw_proto);
 }
 
-#endif /* dpif-netdev-ecmp-action.h */
+#endif /* fastpath/action.h */

@@ -2,15 +2,15 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-cache.h"
+#include "fastpath/cache.h"
 
 #include <sys/mman.h>
 
 #include "coverage.h"
 #include "hash.h"
 #include "odp-util.h"
+#include "ovs/compat.h"
 #include "random.h"
-#include "spillway-compat.h"
 
 COVERAGE_DEFINE(ecmp_node_learn);
 COVERAGE_DEFINE(ecmp_node_retire);

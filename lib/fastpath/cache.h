@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_CACHE_H
-#define DPIF_NETDEV_ECMP_CACHE_H 1
+#ifndef FASTPATH_CACHE_H
+#define FASTPATH_CACHE_H 1
 
 /* One PMD's compiled megaflows.
  *
@@ -49,8 +49,8 @@
  * which happens between batches and orders the owner after the store to
  * 'stale'. */
 
-#include "dpif-netdev-ecmp-action.h"
-#include "dpif-netdev-ecmp-guard.h"
+#include "fastpath/action.h"
+#include "fastpath/guard.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
 
@@ -270,4 +270,4 @@ ecmp_stage_probe(const struct ecmp_cache *cache, struct ecmp_stage *stage,
     return ECMP_NO_NODE;
 }
 
-#endif /* dpif-netdev-ecmp-cache.h */
+#endif /* fastpath/cache.h */

@@ -4,10 +4,10 @@
 /* The hash action on the stock path. */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-hash.h"
+#include "fastpath/dp-hash.h"
 
 #include "flow.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 /* Like ecmp_hash() for all but OVS_HASH_ALG_L4, but takes any packet. */
 uint32_t

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_HASH_H
-#define DPIF_NETDEV_ECMP_HASH_H 1
+#ifndef FASTPATH_DP_HASH_H
+#define FASTPATH_DP_HASH_H 1
 
 /* The datapath's hashes, computed from a 'struct ecmp_key'.
  *
@@ -13,7 +13,7 @@
  * Ours use murmur on every build.  Flows rely on them to stay in place across
  * an upgrade: do not change them. */
 
-#include "dpif-netdev-ecmp-key.h"
+#include "fastpath/key.h"
 #include "hash.h"
 #include "odp-netlink.h"
 
@@ -170,4 +170,4 @@ ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key,
 
 uint32_t ecmp_hash_slowly(struct dp_packet *, uint32_t alg, uint32_t basis);
 
-#endif /* dpif-netdev-ecmp-hash.h */
+#endif /* fastpath/dp-hash.h */

@@ -1,12 +1,12 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_HASH8_H
-#define DPIF_NETDEV_ECMP_HASH8_H 1
+#ifndef FASTPATH_DP_HASH8_H
+#define FASTPATH_DP_HASH8_H 1
 
-/* The hashes of dpif-netdev-ecmp-hash.h, for 8 packets at once. */
+/* The hashes of fastpath/dp-hash.h, for 8 packets at once. */
 
-#include "dpif-netdev-ecmp-hash.h"
+#include "fastpath/dp-hash.h"
 
 #define ECMP_HASH_WIDTH 8
 
@@ -119,4 +119,4 @@ ecmp_hash_vector(const struct ecmp_key *const keys[ECMP_HASH_WIDTH],
     }
 }
 
-#endif /* dpif-netdev-ecmp-hash8.h */
+#endif /* fastpath/dp-hash8.h */

@@ -4,9 +4,9 @@
 /* Hands the fast path's packets to stock's actions. */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-walk.h"
+#include "fastpath/walk.h"
 
-#include "dpif-netdev-ecmp-cache.h"
+#include "fastpath/cache.h"
 #include "netlink.h"
 
 /* The packets may come back through ecmp_resume() before this returns. */

@@ -1,14 +1,14 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_FINISH_H
-#define DPIF_NETDEV_ECMP_FINISH_H 1
+#ifndef FASTPATH_FINISH_H
+#define FASTPATH_FINISH_H 1
 
 /* The last step of the packet loop, which is the only one to change anything.
  * It is a header so that it is compiled for each vector unit. */
 
-#include "dpif-netdev-ecmp-lane.h"
-#include "dpif-netdev-ecmp-verify.h"
+#include "fastpath/verify.h"
+#include "fastpath/walker.h"
 
 static inline ALWAYS_INLINE void
 credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
@@ -185,4 +185,4 @@ finish_family(struct walk *w, bool ipv6, bool resumed)
     }
 }
 
-#endif /* dpif-netdev-ecmp-finish.h */
+#endif /* fastpath/finish.h */

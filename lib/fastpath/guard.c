@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-guard.h"
+#include "fastpath/guard.h"
 
 #include "flow.h"
 

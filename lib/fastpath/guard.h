@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_GUARD_H
-#define DPIF_NETDEV_ECMP_GUARD_H 1
+#ifndef FASTPATH_GUARD_H
+#define FASTPATH_GUARD_H 1
 
 /* The part of a megaflow's match that is about conntrack or a tunnel.
  *
@@ -10,7 +10,7 @@
  * actions change none.  So they stay out of the key, and are compared where
  * they are, in the packet's metadata. */
 
-#include "dpif-netdev-ecmp-action.h"
+#include "fastpath/action.h"
 
 struct ecmp_guard {
     uint64_t n_words;
@@ -49,4 +49,4 @@ ecmp_guard_holds(const struct ecmp_guard *guard, const struct pkt_metadata *md)
     return !diff;
 }
 
-#endif /* dpif-netdev-ecmp-guard.h */
+#endif /* fastpath/guard.h */

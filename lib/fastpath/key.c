@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-key.h"
+#include "fastpath/key.h"
 
 #include "flow.h"
 #include "hash.h"

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_KEY_H
-#define DPIF_NETDEV_ECMP_KEY_H 1
+#ifndef FASTPATH_KEY_H
+#define FASTPATH_KEY_H 1
 
 /* The fast path's view of a packet.
  *
@@ -16,9 +16,9 @@
 #include <string.h>
 
 #include "dp-packet.h"
-#include "dpif-netdev-ecmp-vector.h"
+#include "fastpath/vector.h"
+#include "ovs/compat.h"
 #include "packets.h"
-#include "spillway-compat.h"
 #include "unaligned.h"
 #include "util.h"
 
@@ -293,4 +293,4 @@ ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
     return ecmp_parse_headers(packet, key, frame);
 }
 
-#endif /* dpif-netdev-ecmp-key.h */
+#endif /* fastpath/key.h */

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_VECTOR_H
-#define DPIF_NETDEV_ECMP_VECTOR_H 1
+#ifndef FASTPATH_VECTOR_H
+#define FASTPATH_VECTOR_H 1
 
 /* The fast path's vectors.
  *
@@ -94,4 +94,4 @@ ecmp_transpose(const ecmp_u32x4 rows[8], ecmp_u32x8 columns[4])
     }
 }
 
-#endif /* dpif-netdev-ecmp-vector.h */
+#endif /* fastpath/vector.h */

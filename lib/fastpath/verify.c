@@ -9,11 +9,11 @@
  * change conntrack's state, and compares all that the tail would be given. */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-verify.h"
+#include "fastpath/verify.h"
 
 #include "coverage.h"
-#include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp.h"
+#include "fastpath/cache.h"
+#include "fastpath/fastpath.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"

@@ -1,11 +1,11 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_VERIFY_H
-#define DPIF_NETDEV_ECMP_VERIFY_H 1
+#ifndef FASTPATH_VERIFY_H
+#define FASTPATH_VERIFY_H 1
 
-#include "dpif-netdev-ecmp-action.h"
-#include "spillway-compat.h"
+#include "fastpath/action.h"
+#include "ovs/compat.h"
 
 struct ecmp;
 
@@ -28,4 +28,4 @@ struct ecmp_outcome {
 void ecmp_verify(struct ecmp *, struct dp_packet *original,
                  const struct ecmp_context *, const struct ecmp_outcome *);
 
-#endif /* dpif-netdev-ecmp-verify.h */
+#endif /* fastpath/verify.h */

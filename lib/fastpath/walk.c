@@ -20,12 +20,12 @@
  * or a tunnel.  Only those have metadata. */
 
 #include <config.h>
-#include "dpif-netdev-ecmp-walk.h"
+#include "fastpath/walk.h"
 
 #include "bitmap.h"
-#include "dpif-netdev-ecmp-finish.h"
-#include "dpif-netdev-ecmp-lane.h"
-#include "spillway-compat.h"
+#include "fastpath/finish.h"
+#include "fastpath/walker.h"
+#include "ovs/compat.h"
 
 #define TIMING_INTERVAL 64      /* Batches. */
 

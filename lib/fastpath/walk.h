@@ -1,10 +1,10 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_WALK_H
-#define DPIF_NETDEV_ECMP_WALK_H 1
+#ifndef FASTPATH_WALK_H
+#define FASTPATH_WALK_H 1
 
-#include "dpif-netdev-ecmp.h"
+#include "fastpath/fastpath.h"
 
 /* Where the packets of a batch enter the cache. */
 struct ecmp_entry {
@@ -21,4 +21,4 @@ void ecmp_walk(struct ecmp *, struct ecmp_entry *, struct dp_packet_batch *,
 void ecmp_exits_flush(struct ecmp *, struct ecmp_exits *);
 void ecmp_exits_send_full(struct ecmp *, struct ecmp_exits *);
 
-#endif /* dpif-netdev-ecmp-walk.h */
+#endif /* fastpath/walk.h */

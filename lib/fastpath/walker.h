@@ -1,14 +1,14 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef DPIF_NETDEV_ECMP_LANE_H
-#define DPIF_NETDEV_ECMP_LANE_H 1
+#ifndef FASTPATH_WALKER_H
+#define FASTPATH_WALKER_H 1
 
 /* The state of one batch in the packet loop.  Private to that loop. */
 
-#include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp-hash8.h"
-#include "dpif-netdev-ecmp-walk.h"
+#include "fastpath/cache.h"
+#include "fastpath/dp-hash8.h"
+#include "fastpath/walk.h"
 
 /* One packet. */
 struct lane {
@@ -67,4 +67,4 @@ credit_tag_size(uintptr_t credit)
     return (credit & 1) * VLAN_HEADER_LEN;
 }
 
-#endif /* dpif-netdev-ecmp-lane.h */
+#endif /* fastpath/walker.h */

@@ -8,7 +8,7 @@
 
 #include <config.h>
 
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 /* Appends 'src' to 'dst', which must have room, and sets the new packets'
  * elements of 'rxqs' to 'rxq'. */

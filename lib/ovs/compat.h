@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_COMPAT_H
-#define SPILLWAY_COMPAT_H 1
+#ifndef OVS_COMPAT_H
+#define OVS_COMPAT_H 1
 
 /* Spillway's access to the internals of dpif-netdev.  Whatever differs between
  * versions of Open vSwitch belongs here. */
@@ -10,7 +10,7 @@
 #include "dp-packet.h"
 #include "dpif-netdev-private.h"
 #include "ovs-rcu.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 /* SPILLWAY_MAX_PASSES is one more than the recirculations that stock allows.
  * SPILLWAY_TX_OFFLOADS are the flags that ask a device for help.
@@ -175,4 +175,4 @@ spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
     }
 }
 
-#endif /* spillway-compat.h */
+#endif /* ovs/compat.h */

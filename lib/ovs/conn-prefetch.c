@@ -8,14 +8,14 @@
  * and no connection is read, so a wrong guess only costs time. */
 
 #include <config.h>
-#include "spillway-conntrack.h"
+#include "ovs/conn-prefetch.h"
 
 #include "bitmap.h"
 #include "conntrack-private.h"
 #include "coverage.h"
-#include "dpif-netdev-ecmp-vector.h"
+#include "fastpath/vector.h"
 #include "hash.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 COVERAGE_DEFINE(conntrack_prefetch);
 

@@ -10,12 +10,12 @@
  * mask starts with, so that run can stand for the flow in a trie. */
 
 #include <config.h>
-#include "spillway-prefix.h"
+#include "ovs/prefix.h"
 
 #include "classifier.h"
 #include "flow.h"
 #include "ovs-atomic.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 static atomic_bool tracking;
 static bool changed;            /* The main thread's alone. */

@@ -166,4 +166,4 @@ bool netdev_dpdk_get_info(const struct netdev *, struct netdev_dpdk_info *);
 int netdev_dpdk_try_send(struct netdev *, int qid, struct rte_mbuf **, int n);
 void netdev_dpdk_count_backlog_drops(struct netdev *, bool tx, uint64_t n);
 
-#endif /* spillway-hooks.h */
+#endif /* ovs/spillway-hooks.h */

@@ -17,11 +17,11 @@
  * it is visible, so the first thread that needs its slots deals them. */
 
 #include <config.h>
-#include "spillway-select.h"
+#include "select/select.h"
 
-#include "dpif-netdev-ecmp-hash.h"
+#include "fastpath/dp-hash.h"
 #include "ofproto/ofproto-dpif.h"
-#include "spillway-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;

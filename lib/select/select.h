@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_SELECT_H
-#define SPILLWAY_SELECT_H 1
+#ifndef SELECT_SELECT_H
+#define SELECT_SELECT_H 1
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -31,4 +31,4 @@ struct select_bucket {
 void select_deal_slots(const struct select_bucket[], size_t n,
                        uint32_t indexes[SELECT_N_SLOTS]);
 
-#endif /* spillway-select.h */
+#endif /* select/select.h */

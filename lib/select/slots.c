@@ -14,7 +14,7 @@
  * rely on that across restarts and upgrades: do not change it. */
 
 #include <config.h>
-#include "spillway-select.h"
+#include "select/select.h"
 
 #include <stdlib.h>
 

@@ -7,17 +7,17 @@
 #include <stdio.h>
 
 #include "actions.h"
+#include "backlog/lane.h"
 #include "check.h"
 #include "csum.h"
-#include "dpif-netdev-ecmp-action.h"
-#include "dpif-netdev-ecmp-hash.h"
+#include "fastpath/action.h"
+#include "fastpath/dp-hash.h"
 #include "flow.h"
-#include "netdev-dpdk-backlog-lane.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 /* A frame as a port receives it. */
 struct input {

@@ -4,8 +4,8 @@
 #include <config.h>
 #include "test-spillway.h"
 
+#include "backlog/cost.h"
 #include "check.h"
-#include "netdev-dpdk-backlog-cost.h"
 
 static void
 measure(struct backlog_cost *cost, int n, uint64_t forward, uint64_t drain,

@@ -5,8 +5,8 @@
 #include "test-spillway.h"
 
 #include "check.h"
-#include "dpif-netdev-ecmp-hash8.h"
-#include "dpif-netdev-ecmp-walk.h"
+#include "fastpath/dp-hash8.h"
+#include "fastpath/walk.h"
 
 #define N_ROUNDS 5000
 

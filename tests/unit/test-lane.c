@@ -9,9 +9,9 @@
 #include <netinet/icmp6.h>
 #include <stdio.h>
 
+#include "backlog/lane.h"
 #include "check.h"
 #include "frames.h"
-#include "netdev-dpdk-backlog-lane.h"
 
 #define GENEVE_PORT 6081
 #define VXLAN_PORT 4789

@@ -4,8 +4,8 @@
 #include <config.h>
 #include "test-spillway.h"
 
-#include "spillway-report.h"
 #include "util.h"
+#include "vswitchd/report/report.h"
 
 void
 test_pci(void)

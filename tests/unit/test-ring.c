@@ -9,10 +9,10 @@
 #include <config.h>
 #include "test-spillway.h"
 
+#include "backlog/ring.h"
 #include "check.h"
 #include "dp-packet.h"
 #include "mbufs.h"
-#include "netdev-dpdk-backlog-ring.h"
 
 #define N_STEPS 40000
 #define N_QUEUES 3

@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "hash.h"
-#include "spillway-select.h"
+#include "select/select.h"
 
 #define MAX_BUCKETS 300
 

@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-#include "spillway-sysfs.h"
+#include "cpus/sysfs.h"
 #include "util.h"
 
 static const char *

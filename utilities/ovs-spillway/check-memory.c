@@ -11,9 +11,9 @@
 
 #include <stdlib.h>
 
+#include "backlog/queue.h"
+#include "cpus/sysfs.h"
 #include "dp-packet.h"
-#include "netdev-dpdk-backlog-queue.h"
-#include "spillway-sysfs.h"
 #include "sset.h"
 #include "util.h"
 

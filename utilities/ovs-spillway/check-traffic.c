@@ -13,9 +13,9 @@
 #include <stdlib.h>
 
 #include "client.h"
+#include "cpus/sysfs.h"
 #include "member.h"
 #include "options.h"
-#include "spillway-sysfs.h"
 #include "util.h"
 
 /* Health probes, ARP and routing protocols stay far below these. */

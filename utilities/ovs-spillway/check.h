@@ -7,11 +7,11 @@
 /* What the parts of "ovs-spillway check" share. */
 
 #include "compiler.h"
+#include "cpus/cpus.h"
 #include "nic.h"
 #include "setup.h"
-#include "spillway-cpus.h"
-#include "spillway-keys.h"
 #include "svec.h"
+#include "vswitchd/keys.h"
 
 #define SET_ROOT "ovs-vsctl set Open_vSwitch . other_config:"
 

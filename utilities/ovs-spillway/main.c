@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cpus/sysfs.h"
 #include "dirs.h"
 #include "fatal-signal.h"
 #include "openvswitch/vlog.h"
 #include "options.h"
-#include "spillway-sysfs.h"
 #include "util.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:19475"

@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cpus/sysfs.h"
 #include "ovs-numa.h"
 #include "setup.h"
-#include "spillway-sysfs.h"
 #include "svec.h"
 #include "util.h"
 

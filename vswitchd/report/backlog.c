@@ -4,13 +4,13 @@
 /* spillway/backlog-show. */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 static void
 put_depth(struct json *json, const struct spillway_gauge *depth)

@@ -8,14 +8,14 @@
  * conntrack, but a packet that leaves a tunnel starts another. */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include <rte_ethdev.h>
 
-#include "dpif-netdev-ecmp-cache.h"
-#include "dpif-netdev-ecmp.h"
+#include "fastpath/cache.h"
+#include "fastpath/fastpath.h"
 #include "openvswitch/match.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 /* Nodes copied under one hold of 'flow_mutex', which upcalls wait for. */
 #define COPY_BATCH 128

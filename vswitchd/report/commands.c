@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "openvswitch/dynamic-string.h"
-#include "spillway-report.h"
 #include "unixctl.h"
 #include "util.h"
+#include "vswitchd/report/report.h"
 
 #define DEFAULT_MAX_CHAINS 20
 

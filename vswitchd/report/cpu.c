@@ -4,13 +4,13 @@
 /* spillway/cpu-show. */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-compat.h"
-#include "spillway-placement.h"
+#include "ovs/compat.h"
+#include "vswitchd/placement.h"
 
 static const char *const mode_names[] = {
     [PLACEMENT_DEFAULT] = "default",

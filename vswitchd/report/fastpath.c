@@ -4,11 +4,11 @@
 /* spillway/ecmp-show. */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include "dpif-netdev-spillway.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-config.h"
+#include "vswitchd/settings.h"
 
 static struct json *
 reasons_report(const struct spillway_counter counters[ECMP_N_MISSES])

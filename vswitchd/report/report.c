@@ -2,11 +2,11 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 
 /* Returns an object that identifies 'pmd'.  The main thread has nulls. */
 struct json *

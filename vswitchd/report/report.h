@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SPILLWAY_REPORT_H
-#define SPILLWAY_REPORT_H 1
+#ifndef VSWITCHD_REPORT_REPORT_H
+#define VSWITCHD_REPORT_REPORT_H 1
 
 /* The reports of the spillway/...-show commands.  Each is gathered as JSON,
  * and its text is made from that, so the two forms cannot disagree.  Only the
@@ -71,4 +71,4 @@ report_add(struct json *object, const char *name, struct json *value)
          && ((ELEM) = json_array(ARRAY)->elems[ELEM##_i], true);        \
          ELEM##_i++)
 
-#endif /* spillway-report.h */
+#endif /* vswitchd/report/report.h */

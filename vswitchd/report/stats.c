@@ -7,7 +7,7 @@
  * discards before DMA, and updates the database only every five seconds. */
 
 #include <config.h>
-#include "spillway-report.h"
+#include "vswitchd/report/report.h"
 
 #include <rte_ethdev.h>
 
@@ -17,7 +17,7 @@
 #include "netdev-provider.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
-#include "spillway-compat.h"
+#include "ovs/compat.h"
 #include "timeval.h"
 #include "uuid.h"
 
