@@ -15,8 +15,6 @@
 #include "ovs/compat.h"
 #include "ovs/conn-prefetch.h"
 #include "timeval.h"
-#include "vswitchd/placement.h"
-#include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
@@ -27,6 +25,10 @@ VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 #define FLUSH_MS 5000
 
 static atomic_bool has_had_backlog;
+
+/* The main thread's alone. */
+static struct spillway_pmd_config config;
+static unsigned int generation;
 
 /* The main thread changes the list with the mutex, and reads it without. */
 static struct ovs_mutex all_pmds_mutex = OVS_MUTEX_INITIALIZER;
@@ -91,8 +93,29 @@ spillway_flush(void)
 
 /* Configuration, in the main thread. */
 
-static void
-free_unused_pools(void)
+/* Sets what spillway_pmd_is_outdated() compares each PMD with. */
+void
+spillway_pmds_configure(const struct spillway_pmd_config *new)
+{
+    config = *new;
+}
+
+/* Makes spillway_pmd_is_placed() false for every PMD, until its datapath has
+ * been reconfigured. */
+void
+spillway_pmds_place_again(void)
+{
+    generation++;
+}
+
+bool
+spillway_pmd_is_placed(const struct spillway_pmd *s)
+{
+    return s->generation == generation;
+}
+
+void
+spillway_pmds_free_unused_pools(void)
 {
     struct hmapx_node *node;
 
@@ -101,13 +124,6 @@ free_unused_pools(void)
             hmapx_delete(&old_pools, node);
         }
     }
-}
-
-void
-spillway_run(void)
-{
-    free_unused_pools();
-    placement_run();
 }
 
 static void
@@ -167,13 +183,12 @@ size_for_pmd(const struct dp_netdev_pmd_thread *pmd, uint32_t size)
 bool
 spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
 {
-    const struct spillway_config *config = spillway_config();
     const struct spillway_pmd *s = pmd->spillway;
 
-    return (s->next.ecmp_mode != config->ecmp_mode
-            || s->next.rx.target_us != config->backlog_target_us
-            || s->rx_size_asked != size_for_pmd(pmd, config->backlog_size)
-            || s->tx_size_asked != size_for_pmd(pmd, config->tx_backlog_size));
+    return (s->next.ecmp_mode != config.ecmp_mode
+            || s->next.rx.target_us != config.backlog_target_us
+            || s->rx_size_asked != size_for_pmd(pmd, config.backlog_size)
+            || s->tx_size_asked != size_for_pmd(pmd, config.tx_backlog_size));
 }
 
 /* Takes away the pools that have the wrong size, so that their memory can go
@@ -182,15 +197,14 @@ spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
 void
 spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
 {
-    const struct spillway_config *config = spillway_config();
     struct spillway_pmd *s = pmd->spillway;
 
     ovs_mutex_lock(&pmd->port_mutex);
-    if (s->next.rx.pool && s->rx_size_asked != config->backlog_size) {
+    if (s->next.rx.pool && s->rx_size_asked != config.backlog_size) {
         give_up_pool(&s->next.rx);
         pmd->need_reload = true;
     }
-    if (s->next.tx.pool && s->tx_size_asked != config->tx_backlog_size) {
+    if (s->next.tx.pool && s->tx_size_asked != config.tx_backlog_size) {
         give_up_pool(&s->next.tx);
         pmd->need_reload = true;
     }
@@ -202,18 +216,17 @@ spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
 void
 spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
 {
-    const struct spillway_config *config = spillway_config();
-    uint32_t rx_size = size_for_pmd(pmd, config->backlog_size);
-    uint32_t tx_size = size_for_pmd(pmd, config->tx_backlog_size);
+    uint32_t rx_size = size_for_pmd(pmd, config.backlog_size);
+    uint32_t tx_size = size_for_pmd(pmd, config.tx_backlog_size);
     struct spillway_pmd *s = pmd->spillway;
     struct spillway_pmd_settings next = s->next;
 
-    s->generation = placement_get()->generation;
+    s->generation = generation;
     if (!spillway_pmd_is_outdated(pmd)) {
         return;
     }
 
-    free_unused_pools();
+    spillway_pmds_free_unused_pools();
     if (rx_size && rx_size != s->rx_size_asked) {
         allocate_pool(pmd, "pmd-backlog-size", rx_size, &next.rx);
     }
@@ -222,8 +235,8 @@ spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
     }
     s->rx_size_asked = rx_size;
     s->tx_size_asked = tx_size;
-    next.rx.target_us = next.tx.target_us = config->backlog_target_us;
-    next.ecmp_mode = config->ecmp_mode;
+    next.rx.target_us = next.tx.target_us = config.backlog_target_us;
+    next.ecmp_mode = config.ecmp_mode;
 
     ovs_mutex_lock(&pmd->port_mutex);
     s->next = next;
@@ -240,7 +253,7 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
     ecmp_init(&s->ecmp, pmd);
     backlog_tx_init(&s->tx);
     hmapx_init(&s->tx_netdevs);
-    s->next.rx.target_us = spillway_config()->backlog_target_us;
+    s->next.rx.target_us = config.backlog_target_us;
     s->next.tx.target_us = s->next.rx.target_us;
     s->pmd = pmd;
     pmd->spillway = s;
@@ -446,23 +459,22 @@ void
 spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *pmd,
                           struct ds *ds)
 {
-    const struct spillway_config *config = spillway_config();
     const struct spillway_pmd *s = pmd->spillway;
     const struct ecmp_stats *stats = &s->ecmp.stats;
 
-    if (config->backlog_size) {
+    if (config.backlog_size) {
         format_budget(&s->rx, "backlog", ds);
     }
-    if (config->tx_backlog_size) {
+    if (config.tx_backlog_size) {
         format_budget(&s->tx.budget, "tx backlog", ds);
     }
-    if (config->ecmp_mode != ECMP_OFF) {
+    if (config.ecmp_mode != ECMP_OFF) {
         ds_put_format(ds, "  ecmp fastpath hits: %"PRIu64"\n",
                       spillway_counter_read(&stats->hits));
         ds_put_format(ds, "  ecmp fastpath misses: %"PRIu64"\n",
                       ecmp_stats_misses(stats));
     }
-    if (config->ecmp_mode == ECMP_VERIFY) {
+    if (config.ecmp_mode == ECMP_VERIFY) {
         ds_put_format(ds, "  ecmp fastpath verified: %"PRIu64"\n",
                       spillway_counter_read(&stats->verified));
         ds_put_format(ds, "  ecmp fastpath differences: %"PRIu64"\n",

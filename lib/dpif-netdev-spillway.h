@@ -15,6 +15,15 @@
 #include "hmapx.h"
 #include "openvswitch/list.h"
 
+/* What the user has asked of every PMD. */
+struct spillway_pmd_config {
+    uint32_t ecmp_mode;         /* An 'enum ecmp_mode'. */
+    uint32_t backlog_size;
+    uint32_t backlog_target_us;
+    uint32_t tx_backlog_size;
+};
+
+/* What one PMD has been given for that. */
 struct spillway_pmd_settings {
     enum ecmp_mode ecmp_mode;
     struct backlog_settings rx;
@@ -43,7 +52,12 @@ struct spillway_pmd {
     unsigned int generation;    /* Of the placement that it follows. */
 };
 
-/* The running PMDs of all datapaths, by core.  For the main thread. */
+/* For the main thread.  The list has the running PMDs of all datapaths, by
+ * core. */
 struct ovs_list *spillway_pmds(void);
+void spillway_pmds_configure(const struct spillway_pmd_config *);
+void spillway_pmds_free_unused_pools(void);
+void spillway_pmds_place_again(void);
+bool spillway_pmd_is_placed(const struct spillway_pmd *);
 
 #endif /* dpif-netdev-spillway.h */

@@ -74,7 +74,7 @@ placement_init(void)
 static void
 place_again(void)
 {
-    placement.generation++;
+    spillway_pmds_place_again();
     next_look = LLONG_MIN;
     poll_immediate_wake();
 }
@@ -173,7 +173,7 @@ spillway_placement_is_outdated(const struct dp_netdev *dp)
     const struct spillway_pmd *s;
 
     LIST_FOR_EACH (s, node, spillway_pmds()) {
-        if (s->pmd->dp == dp && s->generation != placement.generation) {
+        if (s->pmd->dp == dp && !spillway_pmd_is_placed(s)) {
             return true;
         }
     }
@@ -379,7 +379,7 @@ look(void)
         return true;
     }
     LIST_FOR_EACH (s, node, spillway_pmds()) {
-        if (s->generation != placement.generation) {
+        if (!spillway_pmd_is_placed(s)) {
             return false;
         }
     }

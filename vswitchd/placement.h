@@ -25,7 +25,6 @@ struct placement {
     cpu_set_t cpuset;           /* The control group's. */
     cpu_set_t refused;          /* CPUs that a PMD could not be pinned to. */
     uint64_t n_repairs;
-    unsigned int generation;    /* Changes when PMDs must be placed again. */
 };
 
 void placement_init(void);

@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fastpath/fastpath.h"
+#include "backlog/port.h"
+#include "dpif-netdev-spillway.h"
 #include "fatal-signal.h"
+#include "netdev.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "ovs/prefix.h"
@@ -22,8 +24,14 @@
 
 VLOG_DEFINE_THIS_MODULE(spillway);
 
-static struct spillway_config config = {
-    .backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
+static struct {
+    struct spillway_pmd_config pmd;
+    uint32_t hash;              /* An 'enum select_hash'. */
+    uint32_t hash_seed;
+    uint32_t resilient;         /* Boolean. */
+    uint32_t n_auto_pmds;
+} config = {
+    .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
 };
 
 static struct setting {
@@ -34,10 +42,10 @@ static struct setting {
      * know nothing of Spillway can exercise it. */
     const char *environment;
 } settings[] = {
-    [KEY_BACKLOG_SIZE] = { .value = &config.backlog_size },
-    [KEY_BACKLOG_TARGET_US] = { .value = &config.backlog_target_us },
-    [KEY_TX_BACKLOG_SIZE] = { .value = &config.tx_backlog_size },
-    [KEY_ECMP_FASTPATH] = { .value = &config.ecmp_mode,
+    [KEY_BACKLOG_SIZE] = { .value = &config.pmd.backlog_size },
+    [KEY_BACKLOG_TARGET_US] = { .value = &config.pmd.backlog_target_us },
+    [KEY_TX_BACKLOG_SIZE] = { .value = &config.pmd.tx_backlog_size },
+    [KEY_ECMP_FASTPATH] = { .value = &config.pmd.ecmp_mode,
                             .environment = "SPILLWAY_ECMP_FASTPATH" },
     [KEY_ECMP_HASH] = { .value = &config.hash },
     [KEY_ECMP_HASH_SEED] = { .value = &config.hash_seed },
@@ -92,8 +100,16 @@ void
 spillway_init(void)
 {
     fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
+    spillway_pmds_configure(&config.pmd);
     placement_init();
     spillway_unixctl_register();
+}
+
+void
+spillway_run(void)
+{
+    spillway_pmds_free_unused_pools();
+    placement_run();
 }
 
 /* Reads the Open_vSwitch table's 'other_config'. */
@@ -122,34 +138,33 @@ spillway_config_update(const struct smap *other_config)
             ds_destroy(&ds);
         }
     }
+    spillway_pmds_configure(&config.pmd);
     spillway_select_configure(config.hash, config.hash_seed, config.resilient);
-    spillway_prefix_set_tracking(config.ecmp_mode != ECMP_OFF);
+    spillway_prefix_set_tracking(config.pmd.ecmp_mode != ECMP_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));
-}
-
-const struct spillway_config *
-spillway_config(void)
-{
-    return &config;
 }
 
 const char *
 spillway_config_ecmp_mode_name(void)
 {
-    return spillway_keys[KEY_ECMP_FASTPATH].words[config.ecmp_mode];
+    return spillway_keys[KEY_ECMP_FASTPATH].words[config.pmd.ecmp_mode];
 }
 
-/* Returns backlog-enable from an Interface's 'other_config'.  The caller keeps
- * '*last_bad', initially null, between calls, and frees it. */
-bool
-spillway_config_backlog_enable(const struct smap *other_config,
-                               const char *interface, char **last_bad)
+/* Applies an Interface's other_config to 'port', which may be null. */
+void
+backlog_port_set_config(struct backlog_port *port,
+                        const struct smap *other_config)
 {
     const struct spillway_key *key = &spillway_keys[KEY_BACKLOG_ENABLE];
 
-    return get_value(key, smap_get(other_config, key->name), interface,
-                     last_bad);
+    if (port) {
+        bool enable = get_value(key, smap_get(other_config, key->name),
+                                netdev_get_name(port->netdev),
+                                &port->bad_enable);
+
+        atomic_store_relaxed(&port->enabled, enable);
+    }
 }
 
 void

@@ -11,7 +11,6 @@
 #include "netdev.h"
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
-#include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(netdev_dpdk_backlog);
 
@@ -88,18 +87,6 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     }
     for (size_t i = 0; i < n_rxqs; i++) {
         port->rxqs[i]->queue.mp = info.mempool;
-    }
-}
-
-/* Applies an Interface's other_config to 'port', which may be null. */
-void
-backlog_port_set_config(struct backlog_port *port, const struct smap *config)
-{
-    if (port) {
-        atomic_store_relaxed(&port->enabled,
-                             spillway_config_backlog_enable(
-                                 config, netdev_get_name(port->netdev),
-                                 &port->bad_enable));
     }
 }
 

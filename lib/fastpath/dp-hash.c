@@ -33,7 +33,7 @@ ecmp_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
         && key.f.nw_proto != IPPROTO_SCTP) {
         key.f.tp_src = key.f.tp_dst = 0;
     }
-    if (alg == ECMP_HASH_TUNNEL && ecmp_is_gtpu(&key.f)) {
+    if (alg == SPILLWAY_HASH_TUNNEL && ecmp_is_gtpu(&key.f)) {
         teid = ecmp_gtpu_teid(dp_packet_l4(packet), dp_packet_l4_size(packet));
     }
     return ecmp_hash_flow(&key, flow.dl_type == htons(ETH_TYPE_IPV6), teid,
@@ -69,6 +69,6 @@ spillway_execute_hash(struct dp_packet_batch *batch, uint32_t alg,
 const char *
 spillway_hash_name(uint32_t alg)
 {
-    return (alg == ECMP_HASH_5TUPLE ? "5-tuple"
-            : alg == ECMP_HASH_TUNNEL ? "tunnel" : NULL);
+    return (alg == SPILLWAY_HASH_5TUPLE ? "5-tuple"
+            : alg == SPILLWAY_HASH_TUNNEL ? "tunnel" : NULL);
 }

@@ -16,12 +16,7 @@
 #include "fastpath/key.h"
 #include "hash.h"
 #include "odp-netlink.h"
-
-/* Our algorithms, far above the OVS_HASH_ALG_* of any version. */
-enum {
-    ECMP_HASH_5TUPLE = 0x100,
-    ECMP_HASH_TUNNEL,
-};
+#include "select/select.h"
 
 /* To translation a dp_hash of 0 means "none", so ours have this bit. */
 #define ECMP_HASH_NONZERO 0x80000000u
@@ -29,7 +24,7 @@ enum {
 static inline bool
 ecmp_hash_is_ours(uint32_t alg)
 {
-    return alg == ECMP_HASH_5TUPLE || alg == ECMP_HASH_TUNNEL;
+    return alg == SPILLWAY_HASH_5TUPLE || alg == SPILLWAY_HASH_TUNNEL;
 }
 
 static inline bool
@@ -60,7 +55,7 @@ ecmp_gtpu_teid(const uint8_t *udp, size_t len)
     return teid;
 }
 
-/* Returns the TEID that ECMP_HASH_TUNNEL takes from a packet, or 0. */
+/* Returns the TEID that SPILLWAY_HASH_TUNNEL takes from a packet, or 0. */
 static inline ALWAYS_INLINE uint32_t
 ecmp_teid(const struct ecmp_key *key, const struct ecmp_frame *frame,
           bool ipv6)
@@ -164,7 +159,7 @@ ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key,
         return hash_int(ecmp_hash_rss(packet, key, ipv6), basis);
     }
     return ecmp_hash_flow(
-        key, ipv6, alg == ECMP_HASH_TUNNEL ? ecmp_teid(key, frame, ipv6) : 0,
+        key, ipv6, alg == SPILLWAY_HASH_TUNNEL ? ecmp_teid(key, frame, ipv6) : 0,
         basis);
 }
 

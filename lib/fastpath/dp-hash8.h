@@ -61,7 +61,7 @@ ecmp_gather(const struct ecmp_key *const keys[ECMP_HASH_WIDTH], size_t ofs,
 }
 
 /* Stores in '*hash' what ecmp_hash() gives for each of 'keys', whose TEIDs are
- * 'teids', which must be zeros except for ECMP_HASH_TUNNEL.  Requires
+ * 'teids', which must be zeros except for SPILLWAY_HASH_TUNNEL.  Requires
  * ecmp_hash_has_vector(). */
 static inline ALWAYS_INLINE void
 ecmp_hash_vector(const struct ecmp_key *const keys[ECMP_HASH_WIDTH],

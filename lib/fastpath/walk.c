@@ -249,7 +249,7 @@ static inline ALWAYS_INLINE void
 hash_alike(struct lanes *lanes, bool ipv6, union words *hashes)
 {
     const struct ecmp_action *action = lanes->at[0]->action;
-    bool has_teids = action->hash_alg == ECMP_HASH_TUNNEL;
+    bool has_teids = action->hash_alg == SPILLWAY_HASH_TUNNEL;
     size_t n = lanes->n;
     union words teids;
 

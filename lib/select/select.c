@@ -19,7 +19,7 @@
 #include <config.h>
 #include "select/select.h"
 
-#include "fastpath/dp-hash.h"
+#include "hash.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/spillway-hooks.h"
 
@@ -120,7 +120,8 @@ spillway_select_choose_hash(const struct spillway_select *history,
         hash = mhash_add(hash, history->group_id);
     }
     *basis = mhash_finish(hash);
-    *alg = s.hash == SELECT_HASH_TUNNEL ? ECMP_HASH_TUNNEL : ECMP_HASH_5TUPLE;
+    *alg = (s.hash == SELECT_HASH_TUNNEL ? SPILLWAY_HASH_TUNNEL
+                                         : SPILLWAY_HASH_5TUPLE);
 }
 
 static struct ofputil_bucket **

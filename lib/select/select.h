@@ -15,6 +15,13 @@ enum select_hash {
     SELECT_HASH_TUNNEL,
 };
 
+/* The algorithms of our hash actions, far above the OVS_HASH_ALG_* of any
+ * version. */
+enum {
+    SPILLWAY_HASH_5TUPLE = 0x100,
+    SPILLWAY_HASH_TUNNEL,
+};
+
 /* For the main thread. */
 void spillway_select_configure(enum select_hash, uint32_t seed,
                                bool resilient);

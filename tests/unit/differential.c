@@ -313,13 +313,13 @@ differential_check(const void *data, size_t size, struct choices *choices)
         check_parse(packet, &key, &frame);
         check_hash(&key, &frame, OVS_HASH_ALG_L4, basis);
         check_hash(&key, &frame, OVS_HASH_ALG_SYM_L4, basis);
-        check_hash(&key, &frame, ECMP_HASH_5TUPLE, basis);
-        check_hash(&key, &frame, ECMP_HASH_TUNNEL, basis);
+        check_hash(&key, &frame, SPILLWAY_HASH_5TUPLE, basis);
+        check_hash(&key, &frame, SPILLWAY_HASH_TUNNEL, basis);
         outcome = check_chain(packet, &key, &frame, &stock, choices);
         dp_packet_delete(stock);
     } else {
         CHECK(!memcmp(dp_packet_data(packet), data, size));
-        CHECK(ecmp_hash_slowly(packet, ECMP_HASH_TUNNEL, 0));
+        CHECK(ecmp_hash_slowly(packet, SPILLWAY_HASH_TUNNEL, 0));
     }
 
     while (n_passes) {

@@ -80,7 +80,7 @@ test_hash(void)
 {
     static const uint8_t protos[] = { IPPROTO_TCP, IPPROTO_UDP, IPPROTO_SCTP };
     static const uint32_t algs[] = {
-        OVS_HASH_ALG_SYM_L4, ECMP_HASH_5TUPLE, ECMP_HASH_TUNNEL
+        OVS_HASH_ALG_SYM_L4, SPILLWAY_HASH_5TUPLE, SPILLWAY_HASH_TUNNEL
     };
 
     for (int round = 0; round < N_ROUNDS; round++) {
@@ -95,7 +95,7 @@ test_hash(void)
             if (!one_in(4)) {
                 s.keys[i].f.nw_proto = protos[random_range(3)];
             }
-            s.teids[i] = s.alg == ECMP_HASH_TUNNEL ? random_uint32() : 0;
+            s.teids[i] = s.alg == SPILLWAY_HASH_TUNNEL ? random_uint32() : 0;
         }
 
         check_symmetry(&s.keys[0], s.ipv6);
