@@ -23,9 +23,9 @@
 
 #define SORT_INTERVAL_US 1000000
 
-struct ecmp_port {
+struct fastpath_port {
     struct hmap_node node;
-    struct ecmp_entry entry;
+    struct fastpath_entry entry;
     long long int next_sort;
 
     unsigned int n_packets;         /* In the current window. */
@@ -35,57 +35,58 @@ struct ecmp_port {
 };
 
 static void
-count_misses(struct ecmp *ecmp, enum ecmp_miss reason, unsigned int n)
+count_misses(struct fastpath *fp, enum fastpath_miss reason, unsigned int n)
 {
-    spillway_counter_add(&ecmp->stats.misses[reason], n);
+    spillway_counter_add(&fp->stats.misses[reason], n);
 }
 
 /* Returns the state of 'port_no', or null if the cache is out of date or the
  * state cannot be created without waiting. */
-static struct ecmp_port *
-prepare_port(struct ecmp *ecmp, odp_port_t port_no)
+static struct fastpath_port *
+prepare_port(struct fastpath *fp, odp_port_t port_no)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    struct ecmp_port *port = NULL;
-    struct ecmp_port *iter;
+    struct fastpath_port *port = NULL;
+    struct fastpath_port *iter;
     bool fresh;
 
-    HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &ecmp->ports) {
+    HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &fp->ports) {
         port = iter;
     }
-    if (OVS_LIKELY(port && !ecmp_cache_is_stale(ecmp->cache)
-                   && ecmp->pmd->ctx.now < port->next_sort)) {
+    if (OVS_LIKELY(port && !fastpath_cache_is_stale(fp->cache)
+                   && fp->pmd->ctx.now < port->next_sort)) {
         return port;
     }
 
-    ecmp_flush(ecmp);
-    if (ovs_mutex_trylock(&ecmp->pmd->flow_mutex)) {
-        return ecmp_cache_is_stale(ecmp->cache) ? NULL : port;
+    fastpath_flush(fp);
+    if (ovs_mutex_trylock(&fp->pmd->flow_mutex)) {
+        return fastpath_cache_is_stale(fp->cache) ? NULL : port;
     }
     if (!port) {
         port = xzalloc(sizeof *port);
         port->entry.context.in_port = port_no;
         for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
-            struct ecmp_context context = { .in_port = port_no, .ipv6 = i };
+            struct fastpath_context context = { .in_port = port_no,
+                                                .ipv6 = i };
 
-            port->entry.stages[i] = ecmp_stage_ref(ecmp->cache, &context);
+            port->entry.stages[i] = fastpath_stage_ref(fp->cache, &context);
         }
-        hmap_insert(&ecmp->ports, &port->node, odp_to_u32(port_no));
+        hmap_insert(&fp->ports, &port->node, odp_to_u32(port_no));
     }
-    if (ecmp->pmd->ctx.now >= port->next_sort) {
-        port->next_sort = ecmp->pmd->ctx.now + SORT_INTERVAL_US;
+    if (fp->pmd->ctx.now >= port->next_sort) {
+        port->next_sort = fp->pmd->ctx.now + SORT_INTERVAL_US;
         for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
-            ecmp_stage_sort(port->entry.stages[i]);
+            fastpath_stage_sort(port->entry.stages[i]);
         }
     }
-    fresh = ecmp_cache_reclaim(ecmp->cache);
-    ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+    fresh = fastpath_cache_reclaim(fp->cache);
+    ovs_mutex_unlock(&fp->pmd->flow_mutex);
 
     return fresh ? port : NULL;
 }
 
 static void
-update_backoff(struct ecmp_port *port, size_t n_packets, size_t n_hits)
+update_backoff(struct fastpath_port *port, size_t n_packets, size_t n_hits)
 {
     port->n_packets += n_packets;
     port->n_hits += n_hits;
@@ -106,129 +107,131 @@ update_backoff(struct ecmp_port *port, size_t n_packets, size_t n_hits)
 
 /* Forwards those packets in 'batch', just received on 'in_port', that the
  * cache can handle.  The others stay in 'batch', unchanged and in order.
- * Some wait for the next batch from 'in_port', or for ecmp_flush().  Returns
- * true if all of them went through compiled actions alone. */
+ * Some wait for the next batch from 'in_port', or for fastpath_flush().
+ * Returns true if all of them went through compiled actions alone. */
 bool
-ecmp_input(struct ecmp *ecmp, struct dp_packet_batch *batch,
-           odp_port_t in_port)
+fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
+               odp_port_t in_port)
 {
     size_t n = dp_packet_batch_size(batch);
-    struct ecmp_port *port;
+    struct fastpath_port *port;
     size_t n_hits;
 
     if (OVS_UNLIKELY(netdev_is_flow_api_enabled())) {
-        count_misses(ecmp, ECMP_MISS_HW_OFFLOAD, n);
+        count_misses(fp, FASTPATH_MISS_HW_OFFLOAD, n);
         return false;
     }
-    port = prepare_port(ecmp, in_port);
+    port = prepare_port(fp, in_port);
     if (OVS_UNLIKELY(!port)) {
-        count_misses(ecmp, ECMP_MISS_BUSY, n);
+        count_misses(fp, FASTPATH_MISS_BUSY, n);
         return false;
     }
     if (port->skip) {
         port->skip--;
-        count_misses(ecmp, ECMP_MISS_BACKOFF, n);
+        count_misses(fp, FASTPATH_MISS_BACKOFF, n);
         return false;
     }
 
-    ecmp_walk(ecmp, &port->entry, batch, &ecmp->exits);
+    fastpath_walk(fp, &port->entry, batch, &fp->exits);
 
     n_hits = n - dp_packet_batch_size(batch);
-    spillway_counter_add(&ecmp->stats.hits, n_hits);
-    pmd_perf_update_counter(&ecmp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
+    spillway_counter_add(&fp->stats.hits, n_hits);
+    pmd_perf_update_counter(&fp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
     update_backoff(port, n, n_hits);
 
     /* A connection can change tails, so holding one back could reorder it. */
-    if (OVS_UNLIKELY(ecmp->exits.has_tails)) {
-        ecmp_flush(ecmp);
+    if (OVS_UNLIKELY(fp->exits.has_tails)) {
+        fastpath_flush(fp);
         return false;
     }
-    ecmp_exits_send_full(ecmp, &ecmp->exits);
+    fastpath_exits_send_full(fp, &fp->exits);
     return n_hits == n;
 }
 
-/* Sends every packet that ecmp_input() has held back. */
+/* Sends every packet that fastpath_input() has held back. */
 void
-ecmp_flush(struct ecmp *ecmp)
+fastpath_flush(struct fastpath *fp)
 {
-    ecmp_exits_flush(ecmp, &ecmp->exits);
+    fastpath_exits_flush(fp, &fp->exits);
 }
 
-/* Like ecmp_input(), for packets that a tail has led to their 'depth'th
+/* Like fastpath_input(), for packets that a tail has led to their 'depth'th
  * recirculation.  Holds none back.  That tail is in use, so this must free
  * nothing. */
 void
-ecmp_resume(struct ecmp *ecmp, struct dp_packet_batch *batch, uint32_t depth)
+fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
+                uint32_t depth)
 {
     size_t n = dp_packet_batch_size(batch);
-    struct ecmp_exits exits;
-    struct ecmp_entry entry;
+    struct fastpath_exits exits;
+    struct fastpath_entry entry;
 
     if (OVS_UNLIKELY(!n)) {
         return;
     } else if (OVS_UNLIKELY(batch->trunc)) {
-        spillway_counter_add(&ecmp->stats.resume_misses[ECMP_MISS_ACTION], n);
+        spillway_counter_add(&fp->stats.resume_misses[FASTPATH_MISS_ACTION],
+                             n);
         return;
-    } else if (OVS_UNLIKELY(ecmp_cache_is_stale(ecmp->cache))) {
-        spillway_counter_add(&ecmp->stats.resume_misses[ECMP_MISS_BUSY], n);
+    } else if (OVS_UNLIKELY(fastpath_cache_is_stale(fp->cache))) {
+        spillway_counter_add(&fp->stats.resume_misses[FASTPATH_MISS_BUSY], n);
         return;
     }
 
     exits.n = 0;
     exits.has_tails = false;
-    ecmp_context_resume(&entry.context, &batch->packets[0]->md, depth);
-    ecmp_walk(ecmp, &entry, batch, &exits);
-    spillway_counter_add(&ecmp->stats.resumed,
+    fastpath_context_resume(&entry.context, &batch->packets[0]->md, depth);
+    fastpath_walk(fp, &entry, batch, &exits);
+    spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
-    ecmp_exits_flush(ecmp, &exits);
+    fastpath_exits_flush(fp, &exits);
 }
 
 /* Switches to 'mode' and forgets the ports, which may have changed. */
 void
-ecmp_reload(struct ecmp *ecmp, enum ecmp_mode mode, bool need_rss)
+fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
 {
-    struct ecmp_port *port;
+    struct fastpath_port *port;
 
-    ecmp->need_rss = need_rss;
-    if (mode == ECMP_OFF && !ecmp->cache) {
+    fp->need_rss = need_rss;
+    if (mode == FASTPATH_OFF && !fp->cache) {
         return;
     }
 
-    ovs_mutex_lock(&ecmp->pmd->flow_mutex);
-    HMAP_FOR_EACH_POP (port, node, &ecmp->ports) {
+    ovs_mutex_lock(&fp->pmd->flow_mutex);
+    HMAP_FOR_EACH_POP (port, node, &fp->ports) {
         for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
-            ecmp_stage_unref(ecmp->cache, port->entry.stages[i]);
+            fastpath_stage_unref(fp->cache, port->entry.stages[i]);
         }
         free(port);
     }
-    if (mode == ECMP_OFF) {
-        ecmp_cache_destroy(ecmp->cache);
-        ecmp->cache = NULL;
-    } else if (!ecmp->cache) {
-        ecmp->cache = ecmp_cache_create(ecmp->pmd);
+    if (mode == FASTPATH_OFF) {
+        fastpath_cache_destroy(fp->cache);
+        fp->cache = NULL;
+    } else if (!fp->cache) {
+        fp->cache = fastpath_cache_create(fp->pmd);
     }
-    ecmp->mode = mode;
-    ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+    fp->mode = mode;
+    ovs_mutex_unlock(&fp->pmd->flow_mutex);
 }
 
 void
-ecmp_init(struct ecmp *ecmp, struct dp_netdev_pmd_thread *pmd)
+fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd)
 {
-    memset(ecmp, 0, sizeof *ecmp);
-    ecmp->pmd = pmd;
-    ecmp->isa = ecmp_best_isa();
-    hmap_init(&ecmp->ports);
+    memset(fp, 0, sizeof *fp);
+    fp->pmd = pmd;
+    fp->isa = fastpath_best_isa();
+    hmap_init(&fp->ports);
 }
 
 void
-ecmp_uninit(struct ecmp *ecmp)
+fastpath_uninit(struct fastpath *fp)
 {
-    ecmp_reload(ecmp, ECMP_OFF, false);
-    hmap_destroy(&ecmp->ports);
+    fastpath_reload(fp, FASTPATH_OFF, false);
+    hmap_destroy(&fp->ports);
 }
 
 uint64_t
-ecmp_stats_misses(const struct ecmp_stats *stats)
+fastpath_stats_misses(const struct fastpath_stats *stats)
 {
     uint64_t n = 0;
 
@@ -239,7 +242,7 @@ ecmp_stats_misses(const struct ecmp_stats *stats)
 }
 
 void
-ecmp_stats_clear(struct ecmp_stats *stats)
+fastpath_stats_clear(struct fastpath_stats *stats)
 {
     spillway_counter_clear(&stats->hits);
     spillway_counter_clear(&stats->passes);

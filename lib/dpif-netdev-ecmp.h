@@ -8,17 +8,19 @@
 
 #include "fastpath/fastpath.h"
 
-void ecmp_init(struct ecmp *, struct dp_netdev_pmd_thread *);
-void ecmp_uninit(struct ecmp *);
+void fastpath_init(struct fastpath *, struct dp_netdev_pmd_thread *);
+void fastpath_uninit(struct fastpath *);
 
 /* For the owner. */
-void ecmp_reload(struct ecmp *, enum ecmp_mode, bool need_rss);
-bool ecmp_input(struct ecmp *, struct dp_packet_batch *, odp_port_t in_port);
-void ecmp_resume(struct ecmp *, struct dp_packet_batch *, uint32_t depth);
-void ecmp_flush(struct ecmp *);
+void fastpath_reload(struct fastpath *, enum fastpath_mode, bool need_rss);
+bool fastpath_input(struct fastpath *, struct dp_packet_batch *,
+                    odp_port_t in_port);
+void fastpath_resume(struct fastpath *, struct dp_packet_batch *,
+                     uint32_t depth);
+void fastpath_flush(struct fastpath *);
 
 /* For the main thread. */
-uint64_t ecmp_stats_misses(const struct ecmp_stats *);
-void ecmp_stats_clear(struct ecmp_stats *);
+uint64_t fastpath_stats_misses(const struct fastpath_stats *);
+void fastpath_stats_clear(struct fastpath_stats *);
 
 #endif /* dpif-netdev-ecmp.h */

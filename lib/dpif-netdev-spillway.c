@@ -185,7 +185,7 @@ spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
 {
     const struct spillway_pmd *s = pmd->spillway;
 
-    return (s->next.ecmp_mode != config.ecmp_mode
+    return (s->next.fastpath_mode != config.fastpath_mode
             || s->next.rx.target_us != config.backlog_target_us
             || s->rx_size_asked != size_for_pmd(pmd, config.backlog_size)
             || s->tx_size_asked != size_for_pmd(pmd, config.tx_backlog_size));
@@ -236,7 +236,7 @@ spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
     s->rx_size_asked = rx_size;
     s->tx_size_asked = tx_size;
     next.rx.target_us = next.tx.target_us = config.backlog_target_us;
-    next.ecmp_mode = config.ecmp_mode;
+    next.fastpath_mode = config.fastpath_mode;
 
     ovs_mutex_lock(&pmd->port_mutex);
     s->next = next;
@@ -250,7 +250,7 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = xzalloc_cacheline(sizeof *s);
     struct ovs_list *before = all_pmds.next;
 
-    ecmp_init(&s->ecmp, pmd);
+    fastpath_init(&s->fp, pmd);
     backlog_tx_init(&s->tx);
     hmapx_init(&s->tx_netdevs);
     s->next.rx.target_us = config.backlog_target_us;
@@ -286,7 +286,7 @@ spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
 {
     struct spillway_pmd *s = pmd->spillway;
 
-    ecmp_uninit(&s->ecmp);
+    fastpath_uninit(&s->fp);
     backlog_budget_uninit(&s->rx);
     backlog_tx_uninit(&s->tx);
     hmapx_destroy(&s->tx_netdevs);
@@ -334,7 +334,7 @@ spillway_pmd_load(struct dp_netdev_pmd_thread *pmd)
     if (pmd->core_id != NON_PMD_CORE_ID) {
         atomic_store(&s->tid, gettid());
     }
-    ecmp_reload(&s->ecmp, s->next.ecmp_mode, s->steers_by_hash);
+    fastpath_reload(&s->fp, s->next.fastpath_mode, s->steers_by_hash);
     backlog_tx_start(&s->tx, &s->next.tx, &s->tx_netdevs);
     hmapx_clear(&s->tx_netdevs);
     s->steers_by_hash = false;
@@ -353,13 +353,13 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
                    struct backlog_rxq *backlog, struct dp_packet_batch *batch,
                    odp_port_t in_port)
 {
-    struct ecmp *ecmp = &pmd->spillway->ecmp;
+    struct fastpath *fp = &pmd->spillway->fp;
     int n_more = 0;
 
-    for (int i = 1; ecmp->cache && !dp_packet_batch_is_empty(batch); i++) {
+    for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = dp_packet_batch_is_full(batch);
 
-        if (!ecmp_input(ecmp, batch, in_port) || !was_full
+        if (!fastpath_input(fp, batch, in_port) || !was_full
             || i == MAX_BATCHES_PER_TURN) {
             break;
         }
@@ -372,8 +372,8 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
         }
         n_more += dp_packet_batch_size(batch);
     }
-    if (ecmp->exits.n) {
-        ecmp_flush(ecmp);
+    if (fp->exits.n) {
+        fastpath_flush(fp);
     }
     return n_more;
 }
@@ -384,10 +384,10 @@ void
 spillway_pmd_recirculate(struct dp_netdev_pmd_thread *pmd,
                          struct dp_packet_batch *batch, uint32_t depth)
 {
-    struct ecmp *ecmp = &pmd->spillway->ecmp;
+    struct fastpath *fp = &pmd->spillway->fp;
 
-    if (ecmp->n_tails_running) {
-        ecmp_resume(ecmp, batch, depth);
+    if (fp->n_tails_running) {
+        fastpath_resume(fp, batch, depth);
     }
 }
 
@@ -397,7 +397,7 @@ spillway_pmd_conntrack(struct dp_netdev_pmd_thread *pmd, struct conntrack *ct,
                        const struct dp_packet_batch *batch, ovs_be16 dl_type,
                        uint16_t zone)
 {
-    if (pmd->spillway->ecmp.n_tails_running) {
+    if (pmd->spillway->fp.n_tails_running) {
         spillway_conntrack_prefetch(ct, batch, dl_type, zone);
     }
 }
@@ -434,8 +434,8 @@ void
 spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *pmd,
                            struct dp_netdev_flow *flow)
 {
-    if (flow->ecmp_nodes != ECMP_NO_NODE) {
-        ecmp_cache_retire(pmd->spillway->ecmp.cache, flow);
+    if (flow->fastpath_nodes != FASTPATH_NO_NODE) {
+        fastpath_cache_retire(pmd->spillway->fp.cache, flow);
     }
 }
 
@@ -460,7 +460,7 @@ spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *pmd,
                           struct ds *ds)
 {
     const struct spillway_pmd *s = pmd->spillway;
-    const struct ecmp_stats *stats = &s->ecmp.stats;
+    const struct fastpath_stats *stats = &s->fp.stats;
 
     if (config.backlog_size) {
         format_budget(&s->rx, "backlog", ds);
@@ -468,13 +468,13 @@ spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *pmd,
     if (config.tx_backlog_size) {
         format_budget(&s->tx.budget, "tx backlog", ds);
     }
-    if (config.ecmp_mode != ECMP_OFF) {
+    if (config.fastpath_mode != FASTPATH_OFF) {
         ds_put_format(ds, "  ecmp fastpath hits: %"PRIu64"\n",
                       spillway_counter_read(&stats->hits));
         ds_put_format(ds, "  ecmp fastpath misses: %"PRIu64"\n",
-                      ecmp_stats_misses(stats));
+                      fastpath_stats_misses(stats));
     }
-    if (config.ecmp_mode == ECMP_VERIFY) {
+    if (config.fastpath_mode == FASTPATH_VERIFY) {
         ds_put_format(ds, "  ecmp fastpath verified: %"PRIu64"\n",
                       spillway_counter_read(&stats->verified));
         ds_put_format(ds, "  ecmp fastpath differences: %"PRIu64"\n",
@@ -488,7 +488,7 @@ spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = pmd->spillway;
     struct backlog_port *port;
 
-    ecmp_stats_clear(&s->ecmp.stats);
+    fastpath_stats_clear(&s->fp.stats);
     backlog_budget_clear_stats(&s->rx);
     backlog_budget_clear_stats(&s->tx.budget);
 
@@ -514,5 +514,5 @@ spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *pmd)
 uint64_t
 spillway_pmd_n_lookups(const struct dp_netdev_pmd_thread *pmd)
 {
-    return spillway_counter_read(&pmd->spillway->ecmp.stats.passes);
+    return spillway_counter_read(&pmd->spillway->fp.stats.passes);
 }

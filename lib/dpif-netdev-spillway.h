@@ -17,7 +17,7 @@
 
 /* What the user has asked of every PMD. */
 struct spillway_pmd_config {
-    uint32_t ecmp_mode;         /* An 'enum ecmp_mode'. */
+    uint32_t fastpath_mode;     /* An 'enum fastpath_mode'. */
     uint32_t backlog_size;
     uint32_t backlog_target_us;
     uint32_t tx_backlog_size;
@@ -25,13 +25,13 @@ struct spillway_pmd_config {
 
 /* What one PMD has been given for that. */
 struct spillway_pmd_settings {
-    enum ecmp_mode ecmp_mode;
+    enum fastpath_mode fastpath_mode;
     struct backlog_settings rx;
     struct backlog_settings tx;
 };
 
 struct spillway_pmd {
-    struct ecmp ecmp;
+    struct fastpath fp;
     struct backlog_budget rx;
     struct backlog_tx tx;
 

@@ -14,9 +14,10 @@
 #define MAX_BACKLOG_SIZE (1u << 24)
 
 static const char *const booleans[] = { "false", "true", NULL };
-static const char *const modes[] = {
-    [ECMP_OFF] = "off", [ECMP_ON] = "on", [ECMP_VERIFY] = "verify", NULL
-};
+static const char *const modes[] = { [FASTPATH_OFF] = "off",
+                                     [FASTPATH_ON] = "on",
+                                     [FASTPATH_VERIFY] = "verify",
+                                     NULL };
 static const char *const hashes[] = {
     [SELECT_HASH_STOCK] = "stock", [SELECT_HASH_5TUPLE] = "5-tuple",
     [SELECT_HASH_TUNNEL] = "tunnel", NULL
@@ -28,7 +29,7 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
                                 SPILLWAY_DEFAULT_TARGET_US,
                                 .min = 10, .max = 10 * 1000 * 1000 },
     [KEY_TX_BACKLOG_SIZE] = { "pmd-tx-backlog-size", .max = MAX_BACKLOG_SIZE },
-    [KEY_ECMP_FASTPATH] = { "ecmp-fastpath", ECMP_OFF, .words = modes },
+    [KEY_ECMP_FASTPATH] = { "ecmp-fastpath", FASTPATH_OFF, .words = modes },
     [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
     [KEY_ECMP_HASH_SEED] = { "ecmp-hash-seed", .max = UINT32_MAX },
     [KEY_ECMP_RESILIENT] = { "ecmp-resilient", false, .words = booleans },

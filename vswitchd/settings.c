@@ -45,7 +45,7 @@ static struct setting {
     [KEY_BACKLOG_SIZE] = { .value = &config.pmd.backlog_size },
     [KEY_BACKLOG_TARGET_US] = { .value = &config.pmd.backlog_target_us },
     [KEY_TX_BACKLOG_SIZE] = { .value = &config.pmd.tx_backlog_size },
-    [KEY_ECMP_FASTPATH] = { .value = &config.pmd.ecmp_mode,
+    [KEY_ECMP_FASTPATH] = { .value = &config.pmd.fastpath_mode,
                             .environment = "SPILLWAY_ECMP_FASTPATH" },
     [KEY_ECMP_HASH] = { .value = &config.hash },
     [KEY_ECMP_HASH_SEED] = { .value = &config.hash_seed },
@@ -140,15 +140,15 @@ spillway_config_update(const struct smap *other_config)
     }
     spillway_pmds_configure(&config.pmd);
     spillway_select_configure(config.hash, config.hash_seed, config.resilient);
-    spillway_prefix_set_tracking(config.pmd.ecmp_mode != ECMP_OFF);
+    spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));
 }
 
 const char *
-spillway_config_ecmp_mode_name(void)
+spillway_config_fastpath_mode(void)
 {
-    return spillway_keys[KEY_ECMP_FASTPATH].words[config.pmd.ecmp_mode];
+    return spillway_keys[KEY_ECMP_FASTPATH].words[config.pmd.fastpath_mode];
 }
 
 /* Applies an Interface's other_config to 'port', which may be null. */

@@ -6,6 +6,6 @@
 
 /* Spillway's other_config keys.  Only the main thread may use this module. */
 
-const char *spillway_config_ecmp_mode_name(void);
+const char *spillway_config_fastpath_mode(void);
 
 #endif /* vswitchd/settings.h */

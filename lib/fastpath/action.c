@@ -10,8 +10,8 @@
 #include "odp-netlink.h"
 
 struct compiler {
-    struct ecmp_action *action;
-    struct ecmp_context *context;
+    struct fastpath_action *action;
+    struct fastpath_context *context;
     bool tagged;                /* Whether the packet has a tag by now. */
     bool done;                  /* Whether 'action' has its verdict. */
 };
@@ -20,17 +20,17 @@ static void compile_list(struct compiler *, const struct nlattr *, size_t);
 
 /* Makes 'action' leave its packets to the stock path. */
 void
-ecmp_action_block(struct ecmp_action *action, int blocker)
+fastpath_action_block(struct fastpath_action *action, int blocker)
 {
     memset(action, 0, sizeof *action);
-    action->verdict = ECMP_VERDICT_PUNT;
+    action->verdict = FASTPATH_VERDICT_PUNT;
     action->blocker = blocker;
 }
 
 static void
 block(struct compiler *c, int blocker)
 {
-    ecmp_action_block(c->action, blocker);
+    fastpath_action_block(c->action, blocker);
     c->done = true;
 }
 
@@ -52,13 +52,13 @@ rewrite__(struct compiler *c, size_t ofs, size_t size, const void *value,
 }
 
 #define REWRITE(C, FIELD, VALUE, MASK)                              \
-    rewrite__(C, offsetof(union ecmp_fields, FIELD),                \
-              MEMBER_SIZEOF(union ecmp_fields, FIELD), VALUE, MASK)
+    rewrite__(C, offsetof(union fastpath_fields, FIELD),            \
+              MEMBER_SIZEOF(union fastpath_fields, FIELD), VALUE, MASK)
 
 static void
 compile_vlan(struct compiler *c, ovs_be16 tci)
 {
-    const ovs_be16 dei = htons(ECMP_DEI);
+    const ovs_be16 dei = htons(FASTPATH_DEI);
     const ovs_be16 zero = 0, all = OVS_BE16_MAX;
 
     REWRITE(c, vlan_tci, &tci, &all);
@@ -168,7 +168,7 @@ compile_check_pkt_len(struct compiler *c, const struct nlattr *a)
 static bool
 compile_one(struct compiler *c, const struct nlattr *a, bool last)
 {
-    struct ecmp_action *action = c->action;
+    struct fastpath_action *action = c->action;
     int type = nl_attr_type(a);
 
     switch (type) {
@@ -192,7 +192,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
         return true;
 
     case OVS_ACTION_ATTR_CT_CLEAR:
-        c->context->flags &= ~ECMP_TRACKED;
+        c->context->flags &= ~FASTPATH_TRACKED;
         return true;
 
     case OVS_ACTION_ATTR_HASH: {
@@ -200,8 +200,8 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
 
         action->hash_alg = hash->hash_alg;
         action->hash_basis = hash->hash_basis;
-        c->context->flags |= ECMP_HASHED;
-        return ecmp_hash_is_known(hash->hash_alg);
+        c->context->flags |= FASTPATH_HASHED;
+        return fastpath_hash_is_known(hash->hash_alg);
     }
 
     case OVS_ACTION_ATTR_CLONE:
@@ -214,7 +214,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
         return last && compile_check_pkt_len(c, a);
 
     case OVS_ACTION_ATTR_RECIRC:
-        action->verdict = ECMP_VERDICT_RECIRC;
+        action->verdict = FASTPATH_VERDICT_RECIRC;
         c->context->recirc_id = nl_attr_get_u32(a);
         c->context->depth++;
         c->done = true;
@@ -224,7 +224,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
     case OVS_ACTION_ATTR_LB_OUTPUT:
     case OVS_ACTION_ATTR_DROP:
         if (!last) {
-            block(c, ECMP_BLOCKER_MULTICAST);
+            block(c, FASTPATH_BLOCKER_MULTICAST);
         } else {
             action->exit_spec.type = type;
             action->exit_spec.arg = nl_attr_get_u32(a);
@@ -255,9 +255,9 @@ compile_list(struct compiler *c, const struct nlattr *actions, size_t len)
 /* Compiles 'actions' into '*action', for packets that arrive with 'context'
  * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass. */
 void
-ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
-                    bool tagged, struct ecmp_context *context,
-                    struct ecmp_action *action)
+fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
+                        bool tagged, struct fastpath_context *context,
+                        struct fastpath_action *action)
 {
     struct compiler c = {
         .action = action,
@@ -267,13 +267,13 @@ ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
 
     memset(action, 0, sizeof *action);
     memset(&action->keep, 0xff, sizeof action->keep);
-    action->hash_alg = ECMP_NO_HASH;
+    action->hash_alg = FASTPATH_NO_HASH;
     action->max_ip_len = UINT16_MAX;
-    action->verdict = ECMP_VERDICT_EXIT;
+    action->verdict = FASTPATH_VERDICT_EXIT;
 
     compile_list(&c, actions, actions_len);
-    if (action->verdict == ECMP_VERDICT_EXIT) {
-        action->hash_alg = ECMP_NO_HASH;
+    if (action->verdict == FASTPATH_VERDICT_EXIT) {
+        action->hash_alg = FASTPATH_NO_HASH;
         action->hash_basis = 0;
         action->skb_priority = context->skb_priority;
     }
@@ -326,10 +326,10 @@ is_rewrite(const struct nlattr *a)
 
 /* A recirculation after a push is on another port and with other headers, so
  * the push counts as the end. */
-static struct ecmp_exit_spec
+static struct fastpath_exit_spec
 describe_last(const struct nlattr *actions, size_t len)
 {
-    struct ecmp_exit_spec spec = { OVS_ACTION_ATTR_UNSPEC, 0 };
+    struct fastpath_exit_spec spec = { OVS_ACTION_ATTR_UNSPEC, 0 };
     const struct nlattr *a;
     bool pushed = false;
     unsigned int left;
@@ -341,7 +341,8 @@ describe_last(const struct nlattr *actions, size_t len)
         if (nl_attr_type(a) == OVS_ACTION_ATTR_CLONE) {
             spec = describe_last(nl_attr_get(a), size);
         } else if (pushed && nl_attr_type(a) == OVS_ACTION_ATTR_RECIRC) {
-            spec = (struct ecmp_exit_spec) { OVS_ACTION_ATTR_TUNNEL_PUSH, 0 };
+            spec.type = OVS_ACTION_ATTR_TUNNEL_PUSH;
+            spec.arg = 0;
         } else {
             spec.type = nl_attr_type(a);
             spec.arg = size == sizeof spec.arg ? nl_attr_get_u32(a) : 0;
@@ -353,14 +354,14 @@ describe_last(const struct nlattr *actions, size_t len)
 /* If 'actions' use conntrack or a tunnel, compiles the rewrites that they
  * start with into '*action', and returns the rest, which the caller must free.
  * Otherwise returns null and changes nothing. */
-struct ecmp_tail *
-ecmp_action_split(const struct nlattr *actions, size_t actions_len,
-                  bool tagged, const struct ecmp_context *context,
-                  struct ecmp_action *action)
+struct fastpath_tail *
+fastpath_action_split(const struct nlattr *actions, size_t actions_len,
+                      bool tagged, const struct fastpath_context *context,
+                      struct fastpath_action *action)
 {
     struct compiler c = { .action = action, .tagged = tagged };
     const struct nlattr *a;
-    struct ecmp_tail *tail;
+    struct fastpath_tail *tail;
     unsigned int left;
 
     /* The helpers "ftp" and "tftp" take a port number from the megaflow, so
@@ -373,7 +374,7 @@ ecmp_action_split(const struct nlattr *actions, size_t actions_len,
     tail = xzalloc(sizeof *tail + actions_len + sizeof(uint64_t));
     tail->context = *context;
     c.context = &tail->context;
-    ecmp_action_compile(NULL, 0, tagged, c.context, action);
+    fastpath_action_compile(NULL, 0, tagged, c.context, action);
     NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, actions_len) {
         if (!is_rewrite(a) || !compile_one(&c, a, false)) {
             break;
@@ -388,9 +389,9 @@ ecmp_action_split(const struct nlattr *actions, size_t actions_len,
 }
 
 const char *
-ecmp_blocker_name(int blocker)
+fastpath_blocker_name(int blocker)
 {
-    static const char *const names[ECMP_N_BLOCKERS] = {
+    static const char *const names[FASTPATH_N_BLOCKERS] = {
         [OVS_ACTION_ATTR_USERSPACE] = "userspace",
         [OVS_ACTION_ATTR_SET] = "set",
         [OVS_ACTION_ATTR_SET_MASKED] = "masked set",
@@ -412,9 +413,9 @@ ecmp_blocker_name(int blocker)
         [OVS_ACTION_ATTR_CHECK_PKT_LEN] = "check_pkt_len",
         [OVS_ACTION_ATTR_TUNNEL_PUSH] = "tnl_push",
         [OVS_ACTION_ATTR_TUNNEL_POP] = "tnl_pop",
-        [ECMP_BLOCKER_WIDE_HASH] = "wide dp_hash match",
-        [ECMP_BLOCKER_METADATA] = "unusual metadata",
-        [ECMP_BLOCKER_MULTICAST] = "several outputs",
+        [FASTPATH_BLOCKER_WIDE_HASH] = "wide dp_hash match",
+        [FASTPATH_BLOCKER_METADATA] = "unusual metadata",
+        [FASTPATH_BLOCKER_MULTICAST] = "several outputs",
     };
 
     return names[blocker] ? names[blocker] : "other";

@@ -13,41 +13,41 @@
 
 /* The metadata that a megaflow can match on and that is not in the key.  It is
  * the same for every packet that takes a given route through the megaflows. */
-struct ecmp_context {
+struct fastpath_context {
     odp_port_t in_port;
     uint32_t recirc_id;
     uint32_t skb_priority;
     uint32_t pkt_mark;
     bool ipv6;
-    uint8_t flags;              /* ECMP_TRACKED and so on. */
+    uint8_t flags;              /* FASTPATH_TRACKED and so on. */
     uint8_t depth;              /* Recirculations so far. */
     uint8_t start;              /* 'depth' where the packet resumed, or 0. */
 };
-BUILD_ASSERT_DECL(sizeof(struct ecmp_context) == 20);
+BUILD_ASSERT_DECL(sizeof(struct fastpath_context) == 20);
 
 enum {
-    ECMP_TRACKED = 1 << 0,      /* The conntrack fields are valid. */
-    ECMP_TUNNELED = 1 << 1,     /* The tunnel fields are. */
-    ECMP_HASHED = 1 << 2,       /* A compiled action has set dp_hash. */
+    FASTPATH_TRACKED = 1 << 0,  /* The conntrack fields are valid. */
+    FASTPATH_TUNNELED = 1 << 1, /* The tunnel fields are. */
+    FASTPATH_HASHED = 1 << 2,   /* A compiled action has set dp_hash. */
 };
 
 /* The actions of a megaflow from the first that needs conntrack or a tunnel.
  * The stock executor runs them, on packets that have 'context'. */
-struct ecmp_tail {
-    struct ecmp_context context;
+struct fastpath_tail {
+    struct fastpath_context context;
     uint32_t size;
     struct nlattr actions[];
 };
 
-enum ecmp_verdict {
-    ECMP_VERDICT_EXIT,          /* Leave through 'exit'. */
-    ECMP_VERDICT_RECIRC,        /* Take another pass. */
-    ECMP_VERDICT_PUNT,          /* Not compilable, because of 'blocker'. */
+enum fastpath_verdict {
+    FASTPATH_VERDICT_EXIT,      /* Leave through 'exit'. */
+    FASTPATH_VERDICT_RECIRC,    /* Take another pass. */
+    FASTPATH_VERDICT_PUNT,      /* Not compilable, because of 'blocker'. */
 };
 
 /* A last action that the stock executor runs on a batch of packets.  For a
  * tail this is only a description, and can have any type. */
-struct ecmp_exit_spec {
+struct fastpath_exit_spec {
     uint32_t type;              /* OVS_ACTION_ATTR_{OUTPUT,LB_OUTPUT,DROP}, or
                                  * OVS_ACTION_ATTR_UNSPEC for no action. */
     uint32_t arg;
@@ -55,88 +55,89 @@ struct ecmp_exit_spec {
 
 /* The values of 'blocker' that are not an OVS_ACTION_ATTR_*. */
 enum {
-    ECMP_BLOCKER_WIDE_HASH = OVS_ACTION_ATTR_MAX + 1,
-    ECMP_BLOCKER_METADATA,
-    ECMP_BLOCKER_MULTICAST,
-    ECMP_N_BLOCKERS
+    FASTPATH_BLOCKER_WIDE_HASH = OVS_ACTION_ATTR_MAX + 1,
+    FASTPATH_BLOCKER_METADATA,
+    FASTPATH_BLOCKER_MULTICAST,
+    FASTPATH_N_BLOCKERS
 };
 
-#define ECMP_NO_HASH UINT32_MAX
+#define FASTPATH_NO_HASH UINT32_MAX
 
 /* Equal actions have equal bytes, so that they can be shared. */
-struct ecmp_action {
-    union ecmp_fields keep;     /* new fields = (old fields & keep) | set. */
-    union ecmp_fields set;
-    struct ecmp_exit *exit;     /* The cache's object for 'exit_spec'. */
-    struct ecmp_exit_spec exit_spec;
-    uint32_t hash_alg;          /* OVS_HASH_ALG_* or ECMP_NO_HASH. */
+struct fastpath_action {
+    union fastpath_fields keep; /* new fields = (old fields & keep) | set. */
+    union fastpath_fields set;
+    struct fastpath_exit *exit; /* The cache's object for 'exit_spec'. */
+    struct fastpath_exit_spec exit_spec;
+    uint32_t hash_alg;          /* OVS_HASH_ALG_* or FASTPATH_NO_HASH. */
     uint32_t hash_basis;
     uint32_t skb_priority;      /* Final value. */
     uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
-    uint8_t verdict;            /* One of ECMP_VERDICT_*. */
+    uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
     uint8_t blocker;
 };
-BUILD_ASSERT_DECL(sizeof(struct ecmp_action) == 96);
+BUILD_ASSERT_DECL(sizeof(struct fastpath_action) == 96);
 
-void ecmp_action_compile(const struct nlattr *actions, size_t actions_len,
-                         bool tagged, struct ecmp_context *,
-                         struct ecmp_action *);
-struct ecmp_tail *ecmp_action_split(const struct nlattr *actions,
-                                    size_t actions_len, bool tagged,
-                                    const struct ecmp_context *,
-                                    struct ecmp_action *);
-void ecmp_action_block(struct ecmp_action *, int blocker);
-const char *ecmp_blocker_name(int blocker);
+void fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
+                             bool tagged, struct fastpath_context *,
+                             struct fastpath_action *);
+struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,
+                                            size_t actions_len, bool tagged,
+                                            const struct fastpath_context *,
+                                            struct fastpath_action *);
+void fastpath_action_block(struct fastpath_action *, int blocker);
+const char *fastpath_blocker_name(int blocker);
 
 static inline size_t
-ecmp_tail_size(const struct ecmp_tail *tail)
+fastpath_tail_size(const struct fastpath_tail *tail)
 {
     return ROUND_UP(sizeof *tail + tail->size, sizeof(uint64_t));
 }
 
 static inline ALWAYS_INLINE uint8_t
-ecmp_metadata_flags(const struct pkt_metadata *md)
+fastpath_metadata_flags(const struct pkt_metadata *md)
 {
-    return ((md->ct_state ? ECMP_TRACKED : 0)
-            | (flow_tnl_dst_is_set(&md->tunnel) ? ECMP_TUNNELED : 0));
+    return ((md->ct_state ? FASTPATH_TRACKED : 0)
+            | (flow_tnl_dst_is_set(&md->tunnel) ? FASTPATH_TUNNELED : 0));
 }
 
 /* Initializes 'context' for a packet with 'md' that resumes at 'depth'. */
 static inline void
-ecmp_context_resume(struct ecmp_context *context,
-                    const struct pkt_metadata *md, uint32_t depth)
+fastpath_context_resume(struct fastpath_context *context,
+                        const struct pkt_metadata *md, uint32_t depth)
 {
-    *context = (struct ecmp_context) {
+    *context = (struct fastpath_context) {
         .in_port = md->in_port.odp_port,
         .recirc_id = md->recirc_id,
         .skb_priority = md->skb_priority,
         .pkt_mark = md->pkt_mark,
-        .flags = ecmp_metadata_flags(md),
+        .flags = fastpath_metadata_flags(md),
         .depth = depth,
         .start = depth,
     };
 }
 
-/* Returns true if ecmp_context_resume() would make 'context' of 'md'. */
+/* Returns true if fastpath_context_resume() would make 'context' of 'md'. */
 static inline ALWAYS_INLINE bool
-ecmp_context_fits(const struct ecmp_context *context,
-                  const struct pkt_metadata *md)
+fastpath_context_fits(const struct fastpath_context *context,
+                      const struct pkt_metadata *md)
 {
     return (context->in_port == md->in_port.odp_port
             && context->recirc_id == md->recirc_id
             && context->skb_priority == md->skb_priority
             && context->pkt_mark == md->pkt_mark
-            && context->flags == ecmp_metadata_flags(md));
+            && context->flags == fastpath_metadata_flags(md));
 }
 
 static inline ALWAYS_INLINE void
-ecmp_action_apply(const struct ecmp_action *action, union ecmp_fields *f)
+fastpath_action_apply(const struct fastpath_action *action,
+                      union fastpath_fields *f)
 {
     f->v = (f->v & action->keep.v) | action->set.v;
 }
 
 static inline ALWAYS_INLINE void
-ecmp_rewrite_ipv4(struct ip_header *ip, const union ecmp_fields *f)
+fastpath_rewrite_ipv4(struct ip_header *ip, const union fastpath_fields *f)
 {
     uint16_t old_ttl_proto, new_ttl_proto;
     uint32_t sum;
@@ -159,7 +160,8 @@ ecmp_rewrite_ipv4(struct ip_header *ip, const union ecmp_fields *f)
 }
 
 static inline ALWAYS_INLINE void
-ecmp_rewrite_ipv6(struct ovs_16aligned_ip6_hdr *ip, const union ecmp_fields *f)
+fastpath_rewrite_ipv6(struct ovs_16aligned_ip6_hdr *ip,
+                      const union fastpath_fields *f)
 {
     ovs_be16 first = ip->ip6_flow.hi;
 
@@ -170,8 +172,8 @@ ecmp_rewrite_ipv6(struct ovs_16aligned_ip6_hdr *ip, const union ecmp_fields *f)
 /* Gives 'packet', whose IP header follows 'l2' + ETH_HEADER_LEN, the tag in
  * 'f'.  Returns the new start of the frame. */
 static inline ALWAYS_INLINE uint8_t *
-ecmp_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
-                  const union ecmp_fields *f)
+fastpath_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
+                      const union fastpath_fields *f)
 {
     struct vlan_eth_header *eth;
 
@@ -188,32 +190,33 @@ ecmp_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
     eth = ALIGNED_CAST(void *, l2);
     eth->veth_type = htons(ETH_TYPE_VLAN_8021Q);
     eth->veth_tci = (f->vlan_tci & htons(~VLAN_CFI))
-                    | (f->tcp_flags & htons(ECMP_DEI));
+                    | (f->tcp_flags & htons(FASTPATH_DEI));
     return l2;
 }
 
-/* Makes 'packet', which ecmp_parse() described as 'frame', carry 'f'. */
+/* Makes 'packet', which fastpath_parse() described as 'frame', carry 'f'. */
 static inline ALWAYS_INLINE void
-ecmp_rewrite(struct dp_packet *packet, const struct ecmp_frame *frame,
-             const union ecmp_fields *f, bool ipv6)
+fastpath_rewrite(struct dp_packet *packet, const struct fastpath_frame *frame,
+                 const union fastpath_fields *f, bool ipv6)
 {
     uint8_t *l2 = frame->l3 - ETH_HEADER_LEN;
 
     if (ipv6) {
-        ecmp_rewrite_ipv6(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
+        fastpath_rewrite_ipv6(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
     } else {
-        ecmp_rewrite_ipv4(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
+        fastpath_rewrite_ipv4(ALIGNED_CAST(void *, l2 + ETH_HEADER_LEN), f);
     }
     if (OVS_UNLIKELY(f->vlan_tci || frame->tagged)) {
-        l2 = ecmp_rewrite_vlan(packet, l2, frame->tagged, f);
+        l2 = fastpath_rewrite_vlan(packet, l2, frame->tagged, f);
     }
     memcpy(l2, &f->dl_dst, 2 * ETH_ADDR_LEN);
 }
 
-/* After ecmp_rewrite(), notes in 'packet' what the stock parser would. */
+/* After fastpath_rewrite(), notes in 'packet' what the stock parser would. */
 static inline ALWAYS_INLINE void
-ecmp_mark_parsed(struct dp_packet *packet, const struct ecmp_frame *frame,
-                 const union ecmp_fields *f, bool ipv6)
+fastpath_mark_parsed(struct dp_packet *packet,
+                     const struct fastpath_frame *frame,
+                     const union fastpath_fields *f, bool ipv6)
 {
     uint16_t l3_ofs = f->vlan_tci ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN;
 

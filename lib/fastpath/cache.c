@@ -15,7 +15,8 @@
 COVERAGE_DEFINE(ecmp_node_learn);
 COVERAGE_DEFINE(ecmp_node_retire);
 
-#define NODE_BYTES (sizeof(struct ecmp_node) + sizeof(struct ecmp_node_rest))
+#define NODE_BYTES                                                            \
+    (sizeof(struct fastpath_node) + sizeof(struct fastpath_node_rest))
 #define HUGE_PAGE_BYTES (2u << 20)
 
 /* Shared objects. */
@@ -38,7 +39,7 @@ shared_from_object(const void *object, size_t size)
 /* Returns a reference on the 'size'-byte object that starts with the 'id_size'
  * bytes in 'id'.  In a new object the remaining bytes are zero. */
 static void *
-shared_ref(struct ecmp_cache *cache, const void *id, size_t id_size,
+shared_ref(struct fastpath_cache *cache, const void *id, size_t id_size,
            size_t size)
 {
     uint32_t hash = hash_bytes(id, id_size, 0);
@@ -66,7 +67,7 @@ shared_ref(struct ecmp_cache *cache, const void *id, size_t id_size,
 }
 
 static void
-shared_unref(struct ecmp_cache *cache, const void *object, size_t size)
+shared_unref(struct fastpath_cache *cache, const void *object, size_t size)
 {
     struct shared *shared = shared_from_object(object, size);
 
@@ -80,11 +81,11 @@ shared_unref(struct ecmp_cache *cache, const void *object, size_t size)
 /* Tables. */
 
 static void
-table_put(struct ecmp_table *table, struct ecmp_bucket bucket)
+table_put(struct fastpath_table *table, struct fastpath_bucket bucket)
 {
     uint32_t i = bucket.hash;
 
-    while (table->buckets[i & table->bucket_mask].node != ECMP_NO_NODE) {
+    while (table->buckets[i & table->bucket_mask].node != FASTPATH_NO_NODE) {
         i++;
     }
     table->buckets[i & table->bucket_mask] = bucket;
@@ -92,15 +93,16 @@ table_put(struct ecmp_table *table, struct ecmp_bucket bucket)
 
 /* Gives 'table' 'n' buckets, which is 0 or a power of 2. */
 static void
-table_resize(struct ecmp_cache *cache, struct ecmp_table *table, uint32_t n)
+table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
+             uint32_t n)
 {
-    struct ecmp_bucket *old = table->buckets;
+    struct fastpath_bucket *old = table->buckets;
     uint32_t n_old = old ? table->bucket_mask + 1 : 0;
 
     table->buckets = n ? xcalloc(n, sizeof *table->buckets) : NULL;
     table->bucket_mask = n - 1;
     for (uint32_t i = 0; n && i < n_old; i++) {
-        if (old[i].node != ECMP_NO_NODE) {
+        if (old[i].node != FASTPATH_NO_NODE) {
             table_put(table, old[i]);
         }
     }
@@ -110,7 +112,7 @@ table_resize(struct ecmp_cache *cache, struct ecmp_table *table, uint32_t n)
 }
 
 static void
-table_insert(struct ecmp_cache *cache, struct ecmp_table *table,
+table_insert(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
 {
     if (!table->buckets) {
@@ -118,16 +120,16 @@ table_insert(struct ecmp_cache *cache, struct ecmp_table *table,
     } else if (table->n_nodes * 4 > table->bucket_mask) {
         table_resize(cache, table, (table->bucket_mask + 1) * 2);
     }
-    table_put(table, (struct ecmp_bucket) { .hash = hash, .node = node });
+    table_put(table, (struct fastpath_bucket) { .hash = hash, .node = node });
     table->n_nodes++;
 }
 
 static void
-table_remove(struct ecmp_cache *cache, struct ecmp_table *table,
+table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
 {
     const uint32_t mask = table->bucket_mask;
-    struct ecmp_bucket *buckets = table->buckets;
+    struct fastpath_bucket *buckets = table->buckets;
     uint32_t i = hash;
 
     while (buckets[i & mask].node != node) {
@@ -136,8 +138,8 @@ table_remove(struct ecmp_cache *cache, struct ecmp_table *table,
     memset(&buckets[i & mask], 0, sizeof *buckets);
 
     /* The rest of the run may have been reachable only across the gap. */
-    while (buckets[++i & mask].node != ECMP_NO_NODE) {
-        struct ecmp_bucket moved = buckets[i & mask];
+    while (buckets[++i & mask].node != FASTPATH_NO_NODE) {
+        struct fastpath_bucket moved = buckets[i & mask];
 
         memset(&buckets[i & mask], 0, sizeof *buckets);
         table_put(table, moved);
@@ -153,18 +155,18 @@ table_remove(struct ecmp_cache *cache, struct ecmp_table *table,
 /* Stages. */
 
 static uint32_t
-hash_context(const struct ecmp_context *c)
+hash_context(const struct fastpath_context *c)
 {
     return hash_3words(odp_to_u32(c->in_port), c->recirc_id,
                        c->skb_priority * 31 + c->pkt_mark);
 }
 
 /* Returns the stage for 'context', or else the cache's 'no_stage'. */
-struct ecmp_stage *
-ecmp_stage_find(const struct ecmp_cache *cache,
-                const struct ecmp_context *context)
+struct fastpath_stage *
+fastpath_stage_find(const struct fastpath_cache *cache,
+                    const struct fastpath_context *context)
 {
-    struct ecmp_stage *stage;
+    struct fastpath_stage *stage;
 
     HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash_context(context),
                              &cache->stages) {
@@ -175,10 +177,11 @@ ecmp_stage_find(const struct ecmp_cache *cache,
     return cache->no_stage;
 }
 
-struct ecmp_stage *
-ecmp_stage_ref(struct ecmp_cache *cache, const struct ecmp_context *context)
+struct fastpath_stage *
+fastpath_stage_ref(struct fastpath_cache *cache,
+                   const struct fastpath_context *context)
 {
-    struct ecmp_stage *stage = ecmp_stage_find(cache, context);
+    struct fastpath_stage *stage = fastpath_stage_find(cache, context);
 
     if (stage != cache->no_stage) {
         stage->n_refs++;
@@ -197,7 +200,7 @@ ecmp_stage_ref(struct ecmp_cache *cache, const struct ecmp_context *context)
 /* Makes the slots of 'stage' tell apart the hash bits in 'mask', and no
  * others.  This forgets every guess. */
 static void
-stage_set_slots(struct ecmp_cache *cache, struct ecmp_stage *stage,
+stage_set_slots(struct fastpath_cache *cache, struct fastpath_stage *stage,
                 uint8_t mask)
 {
     const size_t size = (UINT8_MAX + 1) * sizeof *stage->slots;
@@ -206,7 +209,7 @@ stage_set_slots(struct ecmp_cache *cache, struct ecmp_stage *stage,
         free(stage->slots);
         cache->n_bytes -= size;
     }
-    if (mask < ECMP_INLINE_SLOTS) {
+    if (mask < FASTPATH_INLINE_SLOTS) {
         stage->slots = stage->inline_slots;
         memset(stage->inline_slots, 0, sizeof stage->inline_slots);
     } else {
@@ -217,7 +220,8 @@ stage_set_slots(struct ecmp_cache *cache, struct ecmp_stage *stage,
 }
 
 void
-ecmp_stage_unref(struct ecmp_cache *cache, struct ecmp_stage *stage)
+fastpath_stage_unref(struct fastpath_cache *cache,
+                     struct fastpath_stage *stage)
 {
     if (stage && !--stage->n_refs) {
         stage_set_slots(cache, stage, 0);
@@ -228,8 +232,9 @@ ecmp_stage_unref(struct ecmp_cache *cache, struct ecmp_stage *stage)
     }
 }
 
-static struct ecmp_table *
-stage_find_table(const struct ecmp_stage *stage, const struct ecmp_key *mask)
+static struct fastpath_table *
+stage_find_table(const struct fastpath_stage *stage,
+                 const struct fastpath_key *mask)
 {
     for (size_t i = 0; i < stage->n_tables; i++) {
         if (stage->tables[i].mask == mask) {
@@ -240,7 +245,7 @@ stage_find_table(const struct ecmp_stage *stage, const struct ecmp_key *mask)
 }
 
 static void
-stage_fit_slots(struct ecmp_cache *cache, struct ecmp_stage *stage)
+stage_fit_slots(struct fastpath_cache *cache, struct fastpath_stage *stage)
 {
     uint8_t mask = 0;
 
@@ -253,17 +258,17 @@ stage_fit_slots(struct ecmp_cache *cache, struct ecmp_stage *stage)
 }
 
 static void
-stage_insert(struct ecmp_cache *cache, struct ecmp_stage *stage,
+stage_insert(struct fastpath_cache *cache, struct fastpath_stage *stage,
              uint32_t index)
 {
-    const struct ecmp_key *mask = cache->nodes[index].mask;
-    struct ecmp_table *table = stage_find_table(stage, mask);
+    const struct fastpath_key *mask = cache->nodes[index].mask;
+    struct fastpath_table *table = stage_find_table(stage, mask);
 
     if (!table) {
         stage->tables = xrealloc(stage->tables,
                                  (stage->n_tables + 1) * sizeof *table);
         table = &stage->tables[stage->n_tables++];
-        *table = (struct ecmp_table) { .mask = mask };
+        *table = (struct fastpath_table) { .mask = mask };
         cache->n_bytes += sizeof *table;
         stage_fit_slots(cache, stage);
     }
@@ -272,14 +277,14 @@ stage_insert(struct ecmp_cache *cache, struct ecmp_stage *stage,
 }
 
 static void
-stage_remove(struct ecmp_cache *cache, struct ecmp_stage *stage,
+stage_remove(struct fastpath_cache *cache, struct fastpath_stage *stage,
              uint32_t index)
 {
-    struct ecmp_table *table;
+    struct fastpath_table *table;
 
     for (size_t i = 0; i <= stage->slot_mask; i++) {
         if (stage->slots[i] == index) {
-            stage->slots[i] = ECMP_NO_NODE;
+            stage->slots[i] = FASTPATH_NO_NODE;
         }
     }
 
@@ -291,21 +296,21 @@ stage_remove(struct ecmp_cache *cache, struct ecmp_stage *stage,
         cache->n_bytes -= sizeof *table;
         stage_fit_slots(cache, stage);
     }
-    ecmp_stage_unref(cache, stage);
+    fastpath_stage_unref(cache, stage);
 }
 
 static int
 compare_tables(const void *a_, const void *b_)
 {
-    const struct ecmp_table *a = a_;
-    const struct ecmp_table *b = b_;
+    const struct fastpath_table *a = a_;
+    const struct fastpath_table *b = b_;
 
     return (a->n_hits < b->n_hits) - (a->n_hits > b->n_hits);
 }
 
 /* Puts first the tables of 'stage' that had most hits since the last call. */
 void
-ecmp_stage_sort(struct ecmp_stage *stage)
+fastpath_stage_sort(struct fastpath_stage *stage)
 {
     if (stage->n_tables > 1) {
         qsort(stage->tables, stage->n_tables, sizeof *stage->tables,
@@ -316,57 +321,58 @@ ecmp_stage_sort(struct ecmp_stage *stage)
     }
 }
 
-/* Returns the node in 'stage' that 'key' and 'md' match, or ECMP_NO_NODE.
+/* Returns the node in 'stage' that 'key' and 'md' match, or FASTPATH_NO_NODE.
  * Adds to '*n_rivals' those that only their guards ruled out. */
 uint32_t
-ecmp_stage_search(const struct ecmp_cache *cache, struct ecmp_stage *stage,
-                  const struct ecmp_key *key, const struct pkt_metadata *md,
-                  size_t *n_rivals)
+fastpath_stage_search(const struct fastpath_cache *cache,
+                      struct fastpath_stage *stage,
+                      const struct fastpath_key *key,
+                      const struct pkt_metadata *md, size_t *n_rivals)
 {
     bool ipv6 = stage->context.ipv6;
 
     for (size_t i = 0; i < stage->n_tables; i++) {
-        const struct ecmp_table *table = &stage->tables[i];
-        uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);
+        const struct fastpath_table *table = &stage->tables[i];
+        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6);
 
         for (uint32_t j = hash; ; j++) {
-            struct ecmp_bucket b = table->buckets[j & table->bucket_mask];
+            struct fastpath_bucket b = table->buckets[j & table->bucket_mask];
 
-            if (b.node == ECMP_NO_NODE) {
+            if (b.node == FASTPATH_NO_NODE) {
                 break;
             }
             if (b.hash != hash
-                || !ecmp_node_matches(cache, &cache->nodes[b.node], key, ipv6,
-                                      ECMP_ISA_BASE)) {
+                || !fastpath_node_matches(cache, &cache->nodes[b.node], key,
+                                          ipv6, FASTPATH_ISA_BASE)) {
                 continue;
             }
             if (!stage->context.start
-                || ecmp_guard_holds(cache->rests[b.node].guard, md)) {
+                || fastpath_guard_holds(cache->rests[b.node].guard, md)) {
                 stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
                 return b.node;
             }
             *n_rivals += 1;
         }
     }
-    return ECMP_NO_NODE;
+    return FASTPATH_NO_NODE;
 }
 
 /* Nodes. */
 
 static struct dp_netdev_flow *
 find_megaflow(struct dp_netdev_pmd_thread *pmd,
-              const struct ecmp_context *context, const struct ecmp_key *key,
-              struct dp_packet *packet)
+              const struct fastpath_context *context,
+              const struct fastpath_key *key, struct dp_packet *packet)
 {
     struct netdev_flow_key flow_key;
     struct flow flow;
 
-    ecmp_key_to_flow(key, context->ipv6, &flow);
+    fastpath_key_to_flow(key, context->ipv6, &flow);
     flow.in_port.odp_port = context->in_port;
     flow.recirc_id = context->recirc_id;
     flow.skb_priority = context->skb_priority;
     flow.pkt_mark = context->pkt_mark;
-    ecmp_guard_copy_fields(&flow, packet, context);
+    fastpath_guard_copy_fields(&flow, packet, context);
 
     miniflow_map_init(&flow_key.mf, &flow);
     miniflow_init(&flow_key.mf, &flow);
@@ -375,7 +381,7 @@ find_megaflow(struct dp_netdev_pmd_thread *pmd,
 
 /* Returns a shared copy of the 'size' bytes in 'object', which it frees. */
 static void *
-share(struct ecmp_cache *cache, void *object, size_t size)
+share(struct fastpath_cache *cache, void *object, size_t size)
 {
     void *copy = shared_ref(cache, object, size, size);
 
@@ -386,27 +392,27 @@ share(struct ecmp_cache *cache, void *object, size_t size)
 /* Returns the compiled actions of 'flow', for packets that arrive with
  * 'context'.  Updates that for the next pass.  With a nonzero 'blocker',
  * returns a punt. */
-static const struct ecmp_action *
-action_ref(struct ecmp_cache *cache, const struct dp_netdev_flow *flow,
-           bool tagged, int blocker, struct ecmp_context *context)
+static const struct fastpath_action *
+action_ref(struct fastpath_cache *cache, const struct dp_netdev_flow *flow,
+           bool tagged, int blocker, struct fastpath_context *context)
 {
     const struct dp_netdev_actions *list = spillway_megaflow_actions(flow);
-    struct ecmp_exit_id id = { .start = context->start };
-    struct ecmp_action action;
-    struct ecmp_tail *tail;
+    struct fastpath_exit_id id = { .start = context->start };
+    struct fastpath_action action;
+    struct fastpath_tail *tail;
 
     if (blocker) {
-        ecmp_action_block(&action, blocker);
-    } else if ((tail = ecmp_action_split(list->actions, list->size, tagged,
-                                         context, &action))) {
-        id.tail = share(cache, tail, ecmp_tail_size(tail));
+        fastpath_action_block(&action, blocker);
+    } else if ((tail = fastpath_action_split(list->actions, list->size, tagged,
+                                             context, &action))) {
+        id.tail = share(cache, tail, fastpath_tail_size(tail));
         cache->n_tails++;
     } else {
-        ecmp_action_compile(list->actions, list->size, tagged, context,
-                            &action);
+        fastpath_action_compile(list->actions, list->size, tagged, context,
+                                &action);
     }
 
-    if (action.verdict == ECMP_VERDICT_EXIT) {
+    if (action.verdict == FASTPATH_VERDICT_EXIT) {
         id.spec = action.exit_spec;
         action.exit = shared_ref(cache, &id, sizeof id, sizeof *action.exit);
     }
@@ -414,13 +420,14 @@ action_ref(struct ecmp_cache *cache, const struct dp_netdev_flow *flow,
 }
 
 static void
-action_unref(struct ecmp_cache *cache, const struct ecmp_action *action)
+action_unref(struct fastpath_cache *cache,
+             const struct fastpath_action *action)
 {
     if (action->exit) {
-        const struct ecmp_tail *tail = action->exit->id.tail;
+        const struct fastpath_tail *tail = action->exit->id.tail;
 
         if (tail) {
-            shared_unref(cache, tail, ecmp_tail_size(tail));
+            shared_unref(cache, tail, fastpath_tail_size(tail));
             cache->n_tails--;
         }
         shared_unref(cache, action->exit, sizeof *action->exit);
@@ -429,18 +436,19 @@ action_unref(struct ecmp_cache *cache, const struct ecmp_action *action)
 }
 
 /* Compiles the megaflow that 'packet', whose headers have become 'key', meets
- * in 'stage'.  Returns the new node, or ECMP_NO_NODE if the datapath has no
- * such megaflow.  The cache must not be full. */
+ * in 'stage'.  Returns the new node, or FASTPATH_NO_NODE if the datapath has
+ * no such megaflow.  The cache must not be full. */
 uint32_t
-ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
-                 const struct ecmp_key *key, struct dp_packet *packet)
+fastpath_cache_learn(struct fastpath_cache *cache,
+                     struct fastpath_stage *stage,
+                     const struct fastpath_key *key, struct dp_packet *packet)
 {
-    struct ecmp_context context = stage->context;
+    struct fastpath_context context = stage->context;
     struct dp_netdev_flow *flow;
-    struct ecmp_node_rest *rest;
-    struct ecmp_guard *guard;
-    struct ecmp_node *node;
-    struct ecmp_key mask;
+    struct fastpath_node_rest *rest;
+    struct fastpath_guard *guard;
+    struct fastpath_node *node;
+    struct fastpath_key mask;
     struct flow masks;
     uint32_t index;
     int blocker;
@@ -448,19 +456,19 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
 
     flow = find_megaflow(cache->pmd, &context, key, packet);
     if (!flow) {
-        return ECMP_NO_NODE;
+        return FASTPATH_NO_NODE;
     }
 
     /* What the actions compile to depends on whether there is a tag. */
     miniflow_expand(&flow->cr.mask->mf, &masks);
     masks.vlans[0].tci |= htons(VLAN_CFI);
-    ecmp_key_from_flow(&mask, &masks, context.ipv6);
+    fastpath_key_from_flow(&mask, &masks, context.ipv6);
 
-    guard = ecmp_guard_create(&masks, &packet->md, &context, &exact);
-    blocker = (masks.dp_hash > UINT8_MAX ? ECMP_BLOCKER_WIDE_HASH
-               : !exact ? ECMP_BLOCKER_METADATA : 0);
+    guard = fastpath_guard_create(&masks, &packet->md, &context, &exact);
+    blocker = (masks.dp_hash > UINT8_MAX ? FASTPATH_BLOCKER_WIDE_HASH
+               : !exact ? FASTPATH_BLOCKER_METADATA : 0);
 
-    if (cache->free != ECMP_NO_NODE) {
+    if (cache->free != FASTPATH_NO_NODE) {
         index = cache->free;
         cache->free = cache->rests[index].link;
     } else {
@@ -477,18 +485,19 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
         rest->value.v &= key->a6.v;
     }
     node->mask = shared_ref(cache, &mask, sizeof mask, sizeof mask);
-    node->action = action_ref(cache, flow, ecmp_fields_tagged(&key->f),
+    node->action = action_ref(cache, flow, fastpath_fields_tagged(&key->f),
                               blocker, &context);
-    node->next = (node->action->verdict == ECMP_VERDICT_RECIRC
-                  ? ecmp_stage_ref(cache, &context) : NULL);
+    node->next = (node->action->verdict == FASTPATH_VERDICT_RECIRC
+                  ? fastpath_stage_ref(cache, &context) : NULL);
     node->flow = flow;
 
-    rest->guard = guard ? share(cache, guard, ecmp_guard_size(guard)) : NULL;
+    rest->guard = guard ? share(cache, guard, fastpath_guard_size(guard))
+                        : NULL;
     rest->stage = stage;
-    rest->hash = ecmp_table_hash(cache, key, &mask, context.ipv6);
+    rest->hash = fastpath_table_hash(cache, key, &mask, context.ipv6);
     rest->retired = false;
-    rest->link = flow->ecmp_nodes;
-    flow->ecmp_nodes = index;
+    rest->link = flow->fastpath_nodes;
+    flow->fastpath_nodes = index;
 
     stage_insert(cache, stage, index);
     COVERAGE_INC(ecmp_node_learn);
@@ -496,16 +505,16 @@ ecmp_cache_learn(struct ecmp_cache *cache, struct ecmp_stage *stage,
 }
 
 static void
-node_free(struct ecmp_cache *cache, uint32_t index)
+node_free(struct fastpath_cache *cache, uint32_t index)
 {
-    struct ecmp_node_rest *rest = &cache->rests[index];
-    struct ecmp_node *node = &cache->nodes[index];
+    struct fastpath_node_rest *rest = &cache->rests[index];
+    struct fastpath_node *node = &cache->nodes[index];
 
     stage_remove(cache, rest->stage, index);
-    ecmp_stage_unref(cache, node->next);
+    fastpath_stage_unref(cache, node->next);
     action_unref(cache, node->action);
     if (rest->guard) {
-        shared_unref(cache, rest->guard, ecmp_guard_size(rest->guard));
+        shared_unref(cache, rest->guard, fastpath_guard_size(rest->guard));
     }
     shared_unref(cache, node->mask, sizeof *node->mask);
 
@@ -519,13 +528,14 @@ node_free(struct ecmp_cache *cache, uint32_t index)
 /* Withdraws the nodes of 'flow'.  Call this before the change to 'flow' is
  * visible. */
 void
-ecmp_cache_retire(struct ecmp_cache *cache, struct dp_netdev_flow *flow)
+fastpath_cache_retire(struct fastpath_cache *cache,
+                      struct dp_netdev_flow *flow)
 {
-    while (flow->ecmp_nodes != ECMP_NO_NODE) {
-        uint32_t index = flow->ecmp_nodes;
-        struct ecmp_node_rest *rest = &cache->rests[index];
+    while (flow->fastpath_nodes != FASTPATH_NO_NODE) {
+        uint32_t index = flow->fastpath_nodes;
+        struct fastpath_node_rest *rest = &cache->rests[index];
 
-        flow->ecmp_nodes = rest->link;
+        flow->fastpath_nodes = rest->link;
         rest->link = cache->retired;
         rest->retired = true;
         cache->retired = index;
@@ -537,16 +547,16 @@ ecmp_cache_retire(struct ecmp_cache *cache, struct dp_netdev_flow *flow)
 /* Frees some retired nodes, few enough that receive queues do not overflow
  * meanwhile.  Returns true if none is left. */
 bool
-ecmp_cache_reclaim(struct ecmp_cache *cache)
+fastpath_cache_reclaim(struct fastpath_cache *cache)
 {
-    for (int i = 0; i < 64 && cache->retired != ECMP_NO_NODE; i++) {
+    for (int i = 0; i < 64 && cache->retired != FASTPATH_NO_NODE; i++) {
         uint32_t index = cache->retired;
 
         cache->retired = cache->rests[index].link;
         node_free(cache, index);
     }
-    atomic_store_relaxed(&cache->stale, cache->retired != ECMP_NO_NODE);
-    return cache->retired == ECMP_NO_NODE;
+    atomic_store_relaxed(&cache->stale, cache->retired != FASTPATH_NO_NODE);
+    return cache->retired == FASTPATH_NO_NODE;
 }
 
 /* Returns memory that costs nothing until it is touched, and then few TLB
@@ -560,34 +570,34 @@ reserve(size_t size)
     return p;
 }
 
-struct ecmp_cache *
-ecmp_cache_create(struct dp_netdev_pmd_thread *pmd)
+struct fastpath_cache *
+fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
 {
-    static const struct ecmp_context nowhere = { .in_port = ODPP_NONE };
-    static const struct ecmp_key no_mask;
-    struct ecmp_cache *cache = xzalloc(sizeof *cache);
+    static const struct fastpath_context nowhere = { .in_port = ODPP_NONE };
+    static const struct fastpath_key no_mask;
+    struct fastpath_cache *cache = xzalloc(sizeof *cache);
 
-    cache->nodes = reserve(ECMP_MAX_NODES * sizeof *cache->nodes);
-    cache->rests = reserve(ECMP_MAX_NODES * sizeof *cache->rests);
-    cache->nodes[ECMP_NO_NODE] = (struct ecmp_node) {
+    cache->nodes = reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
+    cache->rests = reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
+    cache->nodes[FASTPATH_NO_NODE] = (struct fastpath_node) {
         .value.u64[0] = 1,
         .mask = &no_mask,
     };
-    memset(&cache->rests[ECMP_NO_NODE], 0, sizeof *cache->rests);
-    cache->end = ECMP_NO_NODE + 1;
+    memset(&cache->rests[FASTPATH_NO_NODE], 0, sizeof *cache->rests);
+    cache->end = FASTPATH_NO_NODE + 1;
 
     random_bytes(cache->secret, sizeof cache->secret);
     atomic_init(&cache->stale, false);
     cache->pmd = pmd;
     hmap_init(&cache->stages);
     hmap_init(&cache->shared);
-    cache->no_stage = ecmp_stage_ref(cache, &nowhere);
+    cache->no_stage = fastpath_stage_ref(cache, &nowhere);
     return cache;
 }
 
 /* The caller must first release its references on stages. */
 void
-ecmp_cache_destroy(struct ecmp_cache *cache)
+fastpath_cache_destroy(struct fastpath_cache *cache)
 {
     if (!cache) {
         return;
@@ -596,12 +606,12 @@ ecmp_cache_destroy(struct ecmp_cache *cache)
     for (uint32_t i = 0; i < cache->end; i++) {
         if (cache->rests[i].stage) {
             if (!cache->rests[i].retired) {
-                cache->nodes[i].flow->ecmp_nodes = ECMP_NO_NODE;
+                cache->nodes[i].flow->fastpath_nodes = FASTPATH_NO_NODE;
             }
             node_free(cache, i);
         }
     }
-    ecmp_stage_unref(cache, cache->no_stage);
+    fastpath_stage_unref(cache, cache->no_stage);
     ovs_assert(!cache->n_bytes);
 
     hmap_destroy(&cache->stages);

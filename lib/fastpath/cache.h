@@ -11,11 +11,11 @@
  * =========
  *
  * A "node" is one megaflow in one cache line: its match, projected onto
- * 'struct ecmp_key', and its compiled actions.  A "stage" holds the nodes that
- * a packet can meet in one pass, that is, those of one 'struct ecmp_context',
- * in a hash table for each mask.  A node that recirculates points to the next
- * stage, so a route, a select group and a bond form a graph that is no larger
- * than the megaflows themselves.
+ * 'struct fastpath_key', and its compiled actions.  A "stage" holds the nodes
+ * that a packet can meet in one pass, that is, those of one 'struct
+ * fastpath_context', in a hash table for each mask.  A node that recirculates
+ * points to the next stage, so a route, a select group and a bond form a graph
+ * that is no larger than the megaflows themselves.
  *
  * A stage whose nodes match on dp_hash also remembers the node that it last
  * found for each hash value.  That "slot" is only a guess, which the packet is
@@ -41,13 +41,13 @@
  * the owner's alone.
  *
  * A thread that is about to modify or remove a megaflow, for which it holds
- * 'flow_mutex' anyway, calls ecmp_cache_retire().  That moves the megaflow's
- * nodes to a list and raises 'stale'.  The owner tests 'stale' before each
- * batch and uses no node until it has freed those on the list.  A change thus
- * takes effect with the next batch, as in stock.  Nodes need no reference on
- * their megaflows: a megaflow is freed only after the owner has quiesced,
- * which happens between batches and orders the owner after the store to
- * 'stale'. */
+ * 'flow_mutex' anyway, calls fastpath_cache_retire().  That moves the
+ * megaflow's nodes to a list and raises 'stale'.  The owner tests 'stale'
+ * before each batch and uses no node until it has freed those on the list.  A
+ * change thus takes effect with the next batch, as in stock.  Nodes need no
+ * reference on their megaflows: a megaflow is freed only after the owner has
+ * quiesced, which happens between batches and orders the owner after the store
+ * to 'stale'. */
 
 #include "fastpath/action.h"
 #include "fastpath/guard.h"
@@ -58,87 +58,88 @@ struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 
 /* A cache stops learning when it reaches either limit. */
-#define ECMP_MAX_NODES (1u << 18)
-#define ECMP_MAX_BYTES (96u << 20)
+#define FASTPATH_MAX_NODES (1u << 18)
+#define FASTPATH_MAX_BYTES (96u << 20)
 
 /* Nodes that differ only in their guards are tried one by one, up to this. */
-#define ECMP_MAX_RIVALS 32
+#define FASTPATH_MAX_RIVALS 32
 
 /* Index of a node that matches nothing. */
-#define ECMP_NO_NODE 0
+#define FASTPATH_NO_NODE 0
 
-struct ecmp_node {
-    union ecmp_fields value;    /* Already masked. */
-    const struct ecmp_key *mask;
-    const struct ecmp_action *action;
-    struct ecmp_stage *next;    /* For ECMP_VERDICT_RECIRC. */
+struct fastpath_node {
+    union fastpath_fields value; /* Already masked. */
+    const struct fastpath_key *mask;
+    const struct fastpath_action *action;
+    struct fastpath_stage *next; /* For FASTPATH_VERDICT_RECIRC. */
     struct dp_netdev_flow *flow;
 };
-BUILD_ASSERT_DECL(sizeof(struct ecmp_node) == 64);
+BUILD_ASSERT_DECL(sizeof(struct fastpath_node) == 64);
 
 /* The rest of a node, which lookups of received IPv4 do not touch. */
-struct ecmp_node_rest {
-    union ecmp_addrs6 value;
-    const struct ecmp_guard *guard;
-    struct ecmp_stage *stage;   /* Null in a free node. */
+struct fastpath_node_rest {
+    union fastpath_addrs6 value;
+    const struct fastpath_guard *guard;
+    struct fastpath_stage *stage; /* Null in a free node. */
     uint32_t hash;
     uint32_t link;              /* Next node of the same megaflow, or on the
                                  * retired list, or on the free list. */
     bool retired;               /* If true, 'flow' may dangle. */
 };
 
-struct ecmp_bucket {
+struct fastpath_bucket {
     uint32_t hash;
     uint32_t node;
 };
 
 /* Open addressing with linear probing, at most a quarter full. */
-struct ecmp_table {
-    const struct ecmp_key *mask;
-    struct ecmp_bucket *buckets;
+struct fastpath_table {
+    const struct fastpath_key *mask;
+    struct fastpath_bucket *buckets;
     uint32_t bucket_mask;
     uint32_t n_nodes;
     uint64_t n_hits;            /* Since the stage's tables were sorted. */
 };
 
-#define ECMP_INLINE_SLOTS 16
+#define FASTPATH_INLINE_SLOTS 16
 
-struct ecmp_stage {
+struct fastpath_stage {
     uint32_t *slots;            /* Node indexes. */
-    struct ecmp_table *tables;  /* Busiest first. */
+    struct fastpath_table *tables; /* Busiest first. */
     uint32_t n_tables;
     uint32_t slot_mask;         /* 0 if no node matches on dp_hash. */
 
     bool in_trains;             /* Packets that enter here mostly repeat the
                                  * last megaflow.  The owner's alone. */
     uint32_t n_refs;            /* Nodes in it, and pointers to it. */
-    struct ecmp_context context;
+    struct fastpath_context context;
     struct hmap_node hmap_node;
 
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t inline_slots[ECMP_INLINE_SLOTS];
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
+        uint32_t inline_slots[FASTPATH_INLINE_SLOTS];
 };
 
 /* Collects the packets of one turn that end with the same action. */
-struct ecmp_exit {
-    struct ecmp_exit_id {
-        struct ecmp_exit_spec spec;
-        const struct ecmp_tail *tail;   /* If nonnull, runs instead. */
+struct fastpath_exit {
+    struct fastpath_exit_id {
+        struct fastpath_exit_spec spec;
+        const struct fastpath_tail *tail; /* If nonnull, runs instead. */
         uint64_t start;         /* Keeps apart the walks that a tail nests. */
     } id;
     uint32_t n_packets;
-    bool is_open;               /* In some 'struct ecmp_exits'. */
+    bool is_open;               /* In some 'struct fastpath_exits'. */
     struct dp_packet *packets[2 * NETDEV_MAX_BURST];
 };
 
-struct ecmp_cache {
-    struct ecmp_node *nodes;        /* ECMP_MAX_NODES, touched on demand. */
-    struct ecmp_node_rest *rests;   /* Parallel to 'nodes'. */
+struct fastpath_cache {
+    struct fastpath_node *nodes;    /* All there can be, touched on demand. */
+    struct fastpath_node_rest *rests; /* Parallel to 'nodes'. */
     uint64_t secret[8];             /* Keys the tables' hash function. */
     atomic_bool stale;              /* Whether 'retired' has any node. */
 
     struct dp_netdev_pmd_thread *pmd;
     struct hmap stages;
-    struct ecmp_stage *no_stage;    /* Always empty. */
+    struct fastpath_stage *no_stage; /* Always empty. */
     struct hmap shared;
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t n_tails;               /* Those of them that have a tail. */
@@ -149,33 +150,34 @@ struct ecmp_cache {
 };
 
 /* All of these require the PMD's 'flow_mutex'. */
-struct ecmp_cache *ecmp_cache_create(struct dp_netdev_pmd_thread *);
-void ecmp_cache_destroy(struct ecmp_cache *);
-void ecmp_cache_retire(struct ecmp_cache *, struct dp_netdev_flow *);
-bool ecmp_cache_reclaim(struct ecmp_cache *);
-uint32_t ecmp_cache_learn(struct ecmp_cache *, struct ecmp_stage *,
-                          const struct ecmp_key *, struct dp_packet *);
-struct ecmp_stage *ecmp_stage_ref(struct ecmp_cache *,
-                                  const struct ecmp_context *);
-void ecmp_stage_unref(struct ecmp_cache *, struct ecmp_stage *);
-void ecmp_stage_sort(struct ecmp_stage *);
+struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
+void fastpath_cache_destroy(struct fastpath_cache *);
+void fastpath_cache_retire(struct fastpath_cache *, struct dp_netdev_flow *);
+bool fastpath_cache_reclaim(struct fastpath_cache *);
+uint32_t fastpath_cache_learn(struct fastpath_cache *, struct fastpath_stage *,
+                              const struct fastpath_key *, struct dp_packet *);
+struct fastpath_stage *fastpath_stage_ref(struct fastpath_cache *,
+                                          const struct fastpath_context *);
+void fastpath_stage_unref(struct fastpath_cache *, struct fastpath_stage *);
+void fastpath_stage_sort(struct fastpath_stage *);
 
 /* For the owner. */
-struct ecmp_stage *ecmp_stage_find(const struct ecmp_cache *,
-                                   const struct ecmp_context *);
-uint32_t ecmp_stage_search(const struct ecmp_cache *, struct ecmp_stage *,
-                           const struct ecmp_key *,
-                           const struct pkt_metadata *, size_t *n_rivals);
+struct fastpath_stage *fastpath_stage_find(const struct fastpath_cache *,
+                                           const struct fastpath_context *);
+uint32_t fastpath_stage_search(const struct fastpath_cache *,
+                               struct fastpath_stage *,
+                               const struct fastpath_key *,
+                               const struct pkt_metadata *, size_t *n_rivals);
 
 static inline bool
-ecmp_cache_is_full(const struct ecmp_cache *cache)
+fastpath_cache_is_full(const struct fastpath_cache *cache)
 {
-    return (cache->n_nodes >= ECMP_MAX_NODES - 1
-            || cache->n_bytes >= ECMP_MAX_BYTES);
+    return (cache->n_nodes >= FASTPATH_MAX_NODES - 1
+            || cache->n_bytes >= FASTPATH_MAX_BYTES);
 }
 
 static inline bool
-ecmp_cache_is_stale(struct ecmp_cache *cache)
+fastpath_cache_is_stale(struct fastpath_cache *cache)
 {
     bool stale;
 
@@ -185,8 +187,8 @@ ecmp_cache_is_stale(struct ecmp_cache *cache)
 
 /* Folds the 128-bit product of two masked, keyed words. */
 static inline ALWAYS_INLINE uint64_t
-ecmp_mix(const uint64_t words[2], const uint64_t mask[2],
-         const uint64_t secret[2])
+fastpath_mix(const uint64_t words[2], const uint64_t mask[2],
+             const uint64_t secret[2])
 {
     unsigned __int128 product = (words[0] & mask[0]) ^ secret[0];
 
@@ -195,27 +197,30 @@ ecmp_mix(const uint64_t words[2], const uint64_t mask[2],
 }
 
 static inline ALWAYS_INLINE uint32_t
-ecmp_table_hash(const struct ecmp_cache *cache, const struct ecmp_key *key,
-                const struct ecmp_key *mask, bool ipv6)
+fastpath_table_hash(const struct fastpath_cache *cache,
+                    const struct fastpath_key *key,
+                    const struct fastpath_key *mask, bool ipv6)
 {
     const uint64_t *secret = cache->secret;
     uint64_t hash;
 
-    hash = ecmp_mix(&key->f.u64[0], &mask->f.u64[0], &secret[0])
-           ^ ecmp_mix(&key->f.u64[2], &mask->f.u64[2], &secret[2]);
+    hash = fastpath_mix(&key->f.u64[0], &mask->f.u64[0], &secret[0])
+           ^ fastpath_mix(&key->f.u64[2], &mask->f.u64[2], &secret[2]);
     if (ipv6) {
-        hash ^= ecmp_mix(&key->a6.u64[0], &mask->a6.u64[0], &secret[4])
-                ^ ecmp_mix(&key->a6.u64[2], &mask->a6.u64[2], &secret[6]);
+        hash ^= fastpath_mix(&key->a6.u64[0], &mask->a6.u64[0], &secret[4])
+                ^ fastpath_mix(&key->a6.u64[2], &mask->a6.u64[2], &secret[6]);
     }
     return hash ^ (hash >> 32);
 }
 
 /* Sets some bit in '*diff' unless 'key' matches 'node'. */
 static inline ALWAYS_INLINE void
-ecmp_node_compare(const struct ecmp_cache *cache, const struct ecmp_node *node,
-                  const struct ecmp_key *key, bool ipv6, ecmp_u32x8 *diff)
+fastpath_node_compare(const struct fastpath_cache *cache,
+                      const struct fastpath_node *node,
+                      const struct fastpath_key *key, bool ipv6,
+                      fastpath_u32x8 *diff)
 {
-    const struct ecmp_key *mask = node->mask;
+    const struct fastpath_key *mask = node->mask;
 
     *diff |= (key->f.v & mask->f.v) ^ node->value.v;
     if (ipv6) {
@@ -225,18 +230,20 @@ ecmp_node_compare(const struct ecmp_cache *cache, const struct ecmp_node *node,
 }
 
 static inline ALWAYS_INLINE bool
-ecmp_node_matches(const struct ecmp_cache *cache, const struct ecmp_node *node,
-                  const struct ecmp_key *key, bool ipv6, enum ecmp_isa isa)
+fastpath_node_matches(const struct fastpath_cache *cache,
+                      const struct fastpath_node *node,
+                      const struct fastpath_key *key, bool ipv6,
+                      enum fastpath_isa isa)
 {
-    ecmp_u32x8 diff = { 0 };
+    fastpath_u32x8 diff = { 0 };
 
-    ecmp_node_compare(cache, node, key, ipv6, &diff);
-    return ecmp_is_zero(&diff, isa);
+    fastpath_node_compare(cache, node, key, ipv6, &diff);
+    return fastpath_is_zero(&diff, isa);
 }
 
 static inline ALWAYS_INLINE void
-ecmp_node_prefetch(const struct ecmp_cache *cache,
-                   const struct ecmp_node *node, bool ipv6)
+fastpath_node_prefetch(const struct fastpath_cache *cache,
+                       const struct fastpath_node *node, bool ipv6)
 {
     OVS_PREFETCH(node);
     if (ipv6) {
@@ -245,15 +252,17 @@ ecmp_node_prefetch(const struct ecmp_cache *cache,
 }
 
 /* Returns the node that 'key' probably matches in 'stage', without touching
- * that node.  If the guess is wrong, ecmp_stage_search() has the answer. */
+ * that node.  If the guess is wrong, fastpath_stage_search() has the
+ * answer. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_stage_probe(const struct ecmp_cache *cache, struct ecmp_stage *stage,
-                 const struct ecmp_key *key, bool ipv6)
+fastpath_stage_probe(const struct fastpath_cache *cache,
+                     struct fastpath_stage *stage,
+                     const struct fastpath_key *key, bool ipv6)
 {
     for (size_t i = 0; i < stage->n_tables; i++) {
-        struct ecmp_table *table = &stage->tables[i];
-        uint32_t hash = ecmp_table_hash(cache, key, table->mask, ipv6);
-        const struct ecmp_bucket *b;
+        struct fastpath_table *table = &stage->tables[i];
+        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6);
+        const struct fastpath_bucket *b;
 
         /* A branch on the first collision would often be mispredicted. */
         b = &table->buckets[hash & table->bucket_mask];
@@ -262,12 +271,12 @@ ecmp_stage_probe(const struct ecmp_cache *cache, struct ecmp_stage *stage,
             if (OVS_LIKELY(b->hash == hash)) {
                 table->n_hits++;
                 return b->node;
-            } else if (b->node == ECMP_NO_NODE) {
+            } else if (b->node == FASTPATH_NO_NODE) {
                 break;
             }
         }
     }
-    return ECMP_NO_NODE;
+    return FASTPATH_NO_NODE;
 }
 
 #endif /* fastpath/cache.h */

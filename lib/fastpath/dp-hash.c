@@ -9,11 +9,11 @@
 #include "flow.h"
 #include "ovs/spillway-hooks.h"
 
-/* Like ecmp_hash() for all but OVS_HASH_ALG_L4, but takes any packet. */
+/* Like fastpath_hash() for all but OVS_HASH_ALG_L4, but takes any packet. */
 uint32_t
-ecmp_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
+fastpath_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
 {
-    struct ecmp_key key;
+    struct fastpath_key key;
     uint32_t teid = 0;
     struct flow flow;
 
@@ -21,10 +21,10 @@ ecmp_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
     if (alg == OVS_HASH_ALG_SYM_L4) {
         return flow_hash_symmetric_l3l4(&flow, basis, false);
     } else if (!is_ip_any(&flow)) {
-        return flow_hash_symmetric_l2(&flow, basis) | ECMP_HASH_NONZERO;
+        return flow_hash_symmetric_l2(&flow, basis) | FASTPATH_HASH_NONZERO;
     }
 
-    ecmp_key_from_flow(&key, &flow, flow.dl_type == htons(ETH_TYPE_IPV6));
+    fastpath_key_from_flow(&key, &flow, flow.dl_type == htons(ETH_TYPE_IPV6));
     if (flow.nw_frag & FLOW_NW_FRAG_ANY) {
         /* Later IPv6 fragments do not even show the protocol. */
         key.f.nw_proto = 0;
@@ -33,11 +33,12 @@ ecmp_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
         && key.f.nw_proto != IPPROTO_SCTP) {
         key.f.tp_src = key.f.tp_dst = 0;
     }
-    if (alg == SPILLWAY_HASH_TUNNEL && ecmp_is_gtpu(&key.f)) {
-        teid = ecmp_gtpu_teid(dp_packet_l4(packet), dp_packet_l4_size(packet));
+    if (alg == SPILLWAY_HASH_TUNNEL && fastpath_is_gtpu(&key.f)) {
+        teid = fastpath_gtpu_teid(dp_packet_l4(packet),
+                                  dp_packet_l4_size(packet));
     }
-    return ecmp_hash_flow(&key, flow.dl_type == htons(ETH_TYPE_IPV6), teid,
-                          basis);
+    return fastpath_hash_flow(&key, flow.dl_type == htons(ETH_TYPE_IPV6), teid,
+                              basis);
 }
 
 /* Runs a hash action on 'batch' and returns true, or returns false to leave it
@@ -49,18 +50,21 @@ spillway_execute_hash(struct dp_packet_batch *batch, uint32_t alg,
 {
     struct dp_packet *packet;
 
-    if (alg == OVS_HASH_ALG_L4 || !ecmp_hash_is_known(alg)) {
+    if (alg == OVS_HASH_ALG_L4 || !fastpath_hash_is_known(alg)) {
         return false;
     }
 
     DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
-        struct ecmp_frame frame;
-        struct ecmp_key key;
+        struct fastpath_frame frame;
+        struct fastpath_key key;
 
-        packet->md.dp_hash = (
-            OVS_LIKELY(ecmp_parse_headers(packet, &key, &frame) == ECMP_HIT)
-            ? ecmp_hash(packet, &key, &frame, frame.ipv6, alg, basis)
-            : ecmp_hash_slowly(packet, alg, basis));
+        if (OVS_LIKELY(fastpath_parse_headers(packet, &key, &frame)
+                       == FASTPATH_HIT)) {
+            packet->md.dp_hash = fastpath_hash(packet, &key, &frame,
+                                               frame.ipv6, alg, basis);
+        } else {
+            packet->md.dp_hash = fastpath_hash_slowly(packet, alg, basis);
+        }
     }
     return true;
 }

@@ -4,7 +4,7 @@
 #ifndef FASTPATH_DP_HASH_H
 #define FASTPATH_DP_HASH_H 1
 
-/* The datapath's hashes, computed from a 'struct ecmp_key'.
+/* The datapath's hashes, computed from a 'struct fastpath_key'.
  *
  * Stock's must come out bit for bit the same.  hash.h selects its function
  * from the compiler's target flags, so no Spillway file may be built with
@@ -19,23 +19,23 @@
 #include "select/select.h"
 
 /* To translation a dp_hash of 0 means "none", so ours have this bit. */
-#define ECMP_HASH_NONZERO 0x80000000u
+#define FASTPATH_HASH_NONZERO 0x80000000u
 
 static inline bool
-ecmp_hash_is_ours(uint32_t alg)
+fastpath_hash_is_ours(uint32_t alg)
 {
     return alg == SPILLWAY_HASH_5TUPLE || alg == SPILLWAY_HASH_TUNNEL;
 }
 
 static inline bool
-ecmp_hash_is_known(uint32_t alg)
+fastpath_hash_is_known(uint32_t alg)
 {
     return (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4
-            || ecmp_hash_is_ours(alg));
+            || fastpath_hash_is_ours(alg));
 }
 
 static inline bool
-ecmp_is_gtpu(const union ecmp_fields *f)
+fastpath_is_gtpu(const union fastpath_fields *f)
 {
     return f->tp_dst == htons(2152) && f->nw_proto == IPPROTO_UDP;
 }
@@ -43,7 +43,7 @@ ecmp_is_gtpu(const union ecmp_fields *f)
 /* Returns the TEID in the 'len'-byte UDP datagram at 'udp', or 0 if that does
  * not start with a header of GTP version 1. */
 static inline uint32_t
-ecmp_gtpu_teid(const uint8_t *udp, size_t len)
+fastpath_gtpu_teid(const uint8_t *udp, size_t len)
 {
     uint32_t teid = 0;
 
@@ -57,20 +57,20 @@ ecmp_gtpu_teid(const uint8_t *udp, size_t len)
 
 /* Returns the TEID that SPILLWAY_HASH_TUNNEL takes from a packet, or 0. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_teid(const struct ecmp_key *key, const struct ecmp_frame *frame,
-          bool ipv6)
+fastpath_teid(const struct fastpath_key *key,
+              const struct fastpath_frame *frame, bool ipv6)
 {
     size_t ofs = ipv6 ? IPV6_HEADER_LEN : IP_HEADER_LEN;
 
-    return (ecmp_is_gtpu(&key->f)
-            ? ecmp_gtpu_teid(frame->l3 + ofs, frame->ip_len - ofs) : 0);
+    return (fastpath_is_gtpu(&key->f)
+            ? fastpath_gtpu_teid(frame->l3 + ofs, frame->ip_len - ofs) : 0);
 }
 
 /* Both of our hashes.  They are symmetric, like sym_l4, but take the sum of
  * each pair of fields as well as its XOR, which alone is often constant. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash_flow(const struct ecmp_key *key, bool ipv6, uint32_t teid,
-               uint32_t basis)
+fastpath_hash_flow(const struct fastpath_key *key, bool ipv6, uint32_t teid,
+                   uint32_t basis)
 {
     uint32_t src_port = (OVS_FORCE uint16_t) key->f.tp_src;
     uint32_t dst_port = (OVS_FORCE uint16_t) key->f.tp_dst;
@@ -87,14 +87,14 @@ ecmp_hash_flow(const struct ecmp_key *key, bool ipv6, uint32_t teid,
     hash = mhash_add(hash,
                      (src_port ^ dst_port) | (src_port + dst_port) << 16);
     hash = mhash_add(hash, teid + key->f.nw_proto);
-    return mhash_finish(hash) | ECMP_HASH_NONZERO;
+    return mhash_finish(hash) | FASTPATH_HASH_NONZERO;
 }
 
 /* Equals flow_hash_symmetric_l3l4(), without UDP ports. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash_sym_l4(const struct ecmp_key *key, bool ipv6, uint32_t basis)
+fastpath_hash_sym_l4(const struct fastpath_key *key, bool ipv6, uint32_t basis)
 {
-    const union ecmp_fields *f = &key->f;
+    const union fastpath_fields *f = &key->f;
     uint32_t hash = basis;
 
     if (ipv6) {
@@ -112,9 +112,9 @@ ecmp_hash_sym_l4(const struct ecmp_key *key, bool ipv6, uint32_t basis)
 
 /* Equals miniflow_hash_5tuple() with a basis of 0. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash_5tuple(const struct ecmp_key *key, bool ipv6)
+fastpath_hash_5tuple(const struct fastpath_key *key, bool ipv6)
 {
-    const union ecmp_fields *f = &key->f;
+    const union fastpath_fields *f = &key->f;
     uint32_t hash = 0;
 
     if (ipv6) {
@@ -139,30 +139,33 @@ ecmp_hash_5tuple(const struct ecmp_key *key, bool ipv6)
 /* Returns the RSS hash of 'packet'.  If the device gave none, first stores the
  * one that the stock path would store. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash_rss(struct dp_packet *packet, const struct ecmp_key *key, bool ipv6)
+fastpath_hash_rss(struct dp_packet *packet, const struct fastpath_key *key,
+                  bool ipv6)
 {
     if (!dp_packet_rss_valid(packet)) {
-        dp_packet_set_rss_hash(packet, ecmp_hash_5tuple(key, ipv6));
+        dp_packet_set_rss_hash(packet, fastpath_hash_5tuple(key, ipv6));
     }
     return dp_packet_get_rss_hash(packet);
 }
 
 /* Returns the dp_hash that a hash action gives 'packet'. */
 static inline ALWAYS_INLINE uint32_t
-ecmp_hash(struct dp_packet *packet, const struct ecmp_key *key,
-          const struct ecmp_frame *frame, bool ipv6, uint32_t alg,
-          uint32_t basis)
+fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
+              const struct fastpath_frame *frame, bool ipv6, uint32_t alg,
+              uint32_t basis)
 {
     if (alg == OVS_HASH_ALG_SYM_L4) {
-        return ecmp_hash_sym_l4(key, ipv6, basis);
+        return fastpath_hash_sym_l4(key, ipv6, basis);
     } else if (alg == OVS_HASH_ALG_L4) {
-        return hash_int(ecmp_hash_rss(packet, key, ipv6), basis);
+        return hash_int(fastpath_hash_rss(packet, key, ipv6), basis);
     }
-    return ecmp_hash_flow(
-        key, ipv6, alg == SPILLWAY_HASH_TUNNEL ? ecmp_teid(key, frame, ipv6) : 0,
+    return fastpath_hash_flow(
+        key, ipv6,
+        alg == SPILLWAY_HASH_TUNNEL ? fastpath_teid(key, frame, ipv6) : 0,
         basis);
 }
 
-uint32_t ecmp_hash_slowly(struct dp_packet *, uint32_t alg, uint32_t basis);
+uint32_t fastpath_hash_slowly(struct dp_packet *, uint32_t alg,
+                              uint32_t basis);
 
 #endif /* fastpath/dp-hash.h */

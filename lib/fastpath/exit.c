@@ -9,10 +9,10 @@
 #include "fastpath/cache.h"
 #include "netlink.h"
 
-/* The packets may come back through ecmp_resume() before this returns. */
+/* The packets may come back through fastpath_resume() before this returns. */
 static void
-run_tail(struct ecmp *ecmp, struct dp_packet_batch *batch,
-         const struct ecmp_tail *tail)
+run_tail(struct fastpath *fp, struct dp_packet_batch *batch,
+         const struct fastpath_tail *tail)
 {
     /* Without a helper, conntrack reads no more of the megaflow's match. */
     static const struct flow flows[] = {
@@ -20,16 +20,16 @@ run_tail(struct ecmp *ecmp, struct dp_packet_batch *batch,
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
     };
 
-    spillway_counter_add(&ecmp->stats.handoffs, batch->count);
-    ecmp->n_tails_running++;
-    dp_netdev_pmd_execute(ecmp->pmd, batch, &flows[tail->context.ipv6],
+    spillway_counter_add(&fp->stats.handoffs, batch->count);
+    fp->n_tails_running++;
+    dp_netdev_pmd_execute(fp->pmd, batch, &flows[tail->context.ipv6],
                           tail->context.depth, tail->actions, tail->size);
-    ecmp->n_tails_running--;
+    fp->n_tails_running--;
 }
 
 /* Sends the first 'n' packets of 'exit'. */
 static void
-send_packets(struct ecmp *ecmp, struct ecmp_exit *exit, size_t n)
+send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
 {
     struct dp_packet_batch batch;
     struct {
@@ -47,22 +47,22 @@ send_packets(struct ecmp *ecmp, struct ecmp_exit *exit, size_t n)
     }
 
     if (exit->id.tail) {
-        run_tail(ecmp, &batch, exit->id.tail);
+        run_tail(fp, &batch, exit->id.tail);
     } else {
-        dp_netdev_pmd_execute(ecmp->pmd, &batch, NULL, 0, &action.header,
+        dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
                               exit->id.spec.type ? sizeof action : 0);
     }
 }
 
 /* Sends every packet in 'exits'. */
 void
-ecmp_exits_flush(struct ecmp *ecmp, struct ecmp_exits *exits)
+fastpath_exits_flush(struct fastpath *fp, struct fastpath_exits *exits)
 {
     for (size_t i = 0; i < exits->n; i++) {
-        struct ecmp_exit *exit = exits->at[i];
+        struct fastpath_exit *exit = exits->at[i];
 
         while (exit->n_packets) {
-            send_packets(ecmp, exit, MIN(exit->n_packets, NETDEV_MAX_BURST));
+            send_packets(fp, exit, MIN(exit->n_packets, NETDEV_MAX_BURST));
         }
         exit->is_open = false;
     }
@@ -72,14 +72,14 @@ ecmp_exits_flush(struct ecmp *ecmp, struct ecmp_exits *exits)
 
 /* Each send has a fixed cost, so this holds back what would not fill one. */
 void
-ecmp_exits_send_full(struct ecmp *ecmp, struct ecmp_exits *exits)
+fastpath_exits_send_full(struct fastpath *fp, struct fastpath_exits *exits)
 {
     for (size_t i = 0; i < exits->n; i++) {
         if (exits->at[i]->n_packets >= NETDEV_MAX_BURST) {
-            send_packets(ecmp, exits->at[i], NETDEV_MAX_BURST);
+            send_packets(fp, exits->at[i], NETDEV_MAX_BURST);
         }
     }
     if (OVS_UNLIKELY(exits->n > ARRAY_SIZE(exits->at) - NETDEV_MAX_BURST)) {
-        ecmp_exits_flush(ecmp, exits);
+        fastpath_exits_flush(fp, exits);
     }
 }

@@ -14,13 +14,13 @@
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 
-enum ecmp_mode {
-    ECMP_OFF,
-    ECMP_ON,
-    ECMP_VERIFY,
+enum fastpath_mode {
+    FASTPATH_OFF,
+    FASTPATH_ON,
+    FASTPATH_VERIFY,
 };
 
-struct ecmp_stats {
+struct fastpath_stats {
     struct spillway_counter hits;
     struct spillway_counter passes;     /* Megaflows that hits went through. */
     struct spillway_counter handoffs;   /* Packets given to a tail. */
@@ -32,34 +32,34 @@ struct ecmp_stats {
     struct spillway_counter timed_cycles;
     struct spillway_counter timed_packets;
 
-    struct spillway_counter misses[ECMP_N_MISSES];
-    struct spillway_counter resume_misses[ECMP_N_MISSES];
-    struct spillway_counter blockers[ECMP_N_BLOCKERS]; /* ECMP_MISS_ACTION. */
+    struct spillway_counter misses[FASTPATH_N_MISSES];
+    struct spillway_counter resume_misses[FASTPATH_N_MISSES];
+    struct spillway_counter blockers[FASTPATH_N_BLOCKERS];
 };
 
 /* The exits that have packets, in the order of their first ones. */
-struct ecmp_exits {
+struct fastpath_exits {
     size_t n;
     bool has_tails;
-    struct ecmp_exit *at[2 * NETDEV_MAX_BURST];
+    struct fastpath_exit *at[2 * NETDEV_MAX_BURST];
 };
 
-struct ecmp {
+struct fastpath {
     struct dp_netdev_pmd_thread *pmd;
-    enum ecmp_isa isa;
+    enum fastpath_isa isa;
 
     /* The owner changes these while it holds the PMD's 'flow_mutex'. */
-    enum ecmp_mode mode;
-    struct ecmp_cache *cache;   /* Null if 'mode' is ECMP_OFF. */
+    enum fastpath_mode mode;
+    struct fastpath_cache *cache; /* Null if 'mode' is FASTPATH_OFF. */
 
     /* The owner's alone. */
-    struct hmap ports;          /* Contains "struct ecmp_port"s. */
+    struct hmap ports;          /* Contains "struct fastpath_port"s. */
     bool need_rss;              /* Some port picks tx queues by hash. */
     unsigned int n_batches;
     unsigned int n_tails_running;
-    struct ecmp_exits exits;    /* Of the packets received in this turn. */
+    struct fastpath_exits exits; /* Of the packets received in this turn. */
 
-    struct ecmp_stats stats;
+    struct fastpath_stats stats;
 };
 
 #endif /* fastpath/fastpath.h */

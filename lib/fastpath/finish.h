@@ -11,24 +11,24 @@
 #include "fastpath/walker.h"
 
 static inline ALWAYS_INLINE void
-credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
+credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6)
 {
-    long long int now = w->ecmp->pmd->ctx.now / 1000;
+    long long int now = w->fp->pmd->ctx.now / 1000;
     size_t n_passes = 0;
 
     /* The packets of a train are credited to its megaflow all at once. */
     uintptr_t train = (w->entry->stages[ipv6]->in_trains
-                       ? lanes->at[0]->credits[0] : 0);
+                       ? walkers->at[0]->credits[0] : 0);
     uint32_t train_packets = 0, train_bytes = 0;
     uint16_t train_flags = 0;
 
-    FOR_EACH_LANE (lane, lanes) {
-        const uintptr_t *credit = lane->credits;
-        const uintptr_t *end = credit + lane->n_passes;
-        uint16_t tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags);
-        uint32_t size = lane->frame.untagged_size;
+    FOR_EACH_WALKER (walker, walkers) {
+        const uintptr_t *credit = walker->credits;
+        const uintptr_t *end = credit + walker->n_passes;
+        uint16_t tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags);
+        uint32_t size = walker->frame.untagged_size;
 
-        n_passes += lane->n_passes;
+        n_passes += walker->n_passes;
         if (*credit == train) {
             train_packets++;
             train_bytes += size;
@@ -46,17 +46,17 @@ credit_megaflows(struct walk *w, const struct lanes *lanes, bool ipv6)
         spillway_megaflow_credit(credit_flow(train), train_packets,
                                  train_bytes, train_flags, now);
     }
-    spillway_counter_add(&w->ecmp->stats.passes, n_passes);
+    spillway_counter_add(&w->fp->stats.passes, n_passes);
 }
 
-/* Rewrites the packets of 'lanes', and adds each to its exit. */
+/* Rewrites the packets of 'walkers', and adds each to its exit. */
 static inline ALWAYS_INLINE void
-finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
+finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6)
 {
-    FOR_EACH_LANE (lane, lanes) {
-        const struct ecmp_action *action = lane->action;
-        struct dp_packet *packet = lane->packet;
-        struct ecmp_exit *exit = action->exit;
+    FOR_EACH_WALKER (walker, walkers) {
+        const struct fastpath_action *action = walker->action;
+        struct dp_packet *packet = walker->packet;
+        struct fastpath_exit *exit = action->exit;
 
         if (OVS_UNLIKELY(!exit->is_open)) {
             exit->is_open = true;
@@ -67,103 +67,103 @@ finish_packets(struct walk *w, const struct lanes *lanes, bool ipv6)
 
         /* This is all the metadata that sending a packet reads. */
         packet->md.skb_priority = action->skb_priority;
-        ecmp_rewrite(packet, &lane->frame, &lane->key.f, ipv6);
+        fastpath_rewrite(packet, &walker->frame, &walker->key.f, ipv6);
     }
 }
 
-/* Gives an RSS hash to the packets of 'lanes' whose exits need one. */
+/* Gives an RSS hash to the packets of 'walkers' whose exits need one. */
 static inline ALWAYS_INLINE void
-set_rss_hashes(const struct walk *w, const struct lanes *lanes, bool ipv6)
+set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
 {
-    bool needed = w->ecmp->need_rss;
+    bool needed = w->fp->need_rss;
 
     for (size_t i = 0; i < w->exits->n; i++) {
         needed |= w->exits->at[i]->id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
     }
     if (OVS_UNLIKELY(needed)) {
-        FOR_EACH_LANE (lane, lanes) {
-            ecmp_hash_rss(lane->packet, &lane->key, ipv6);
+        FOR_EACH_WALKER (walker, walkers) {
+            fastpath_hash_rss(walker->packet, &walker->key, ipv6);
         }
     }
 }
 
-/* Leaves in each packet of 'lanes' that stock's actions will run on what they
- * expect from the stock parser and from the passes so far.  A packet that has
- * been through them may have left a checksum for later, and so needs its
+/* Leaves in each packet of 'walkers' that stock's actions will run on what
+ * they expect from the stock parser and from the passes so far.  A packet that
+ * has been through them may have left a checksum for later, and so needs its
  * offsets even if it is only sent. */
 static inline ALWAYS_INLINE void
-prepare_for_stock(const struct lanes *lanes, bool ipv6, bool resumed)
+prepare_for_stock(const struct walkers *walkers, bool ipv6, bool resumed)
 {
-    FOR_EACH_LANE (lane, lanes) {
-        const struct ecmp_tail *tail = lane->action->exit->id.tail;
-        struct dp_packet *packet = lane->packet;
+    FOR_EACH_WALKER (walker, walkers) {
+        const struct fastpath_tail *tail = walker->action->exit->id.tail;
+        struct dp_packet *packet = walker->packet;
         struct pkt_metadata *md = &packet->md;
 
         if (tail || resumed) {
-            ecmp_mark_parsed(packet, &lane->frame, &lane->key.f, ipv6);
+            fastpath_mark_parsed(packet, &walker->frame, &walker->key.f, ipv6);
         }
         if (!tail) {
             continue;
         }
 
-        ecmp_hash_rss(packet, &lane->key, ipv6);
+        fastpath_hash_rss(packet, &walker->key, ipv6);
         if (!resumed) {
             pkt_metadata_init(md, tail->context.in_port);
-        } else if (!(tail->context.flags & ECMP_TRACKED)) {
+        } else if (!(tail->context.flags & FASTPATH_TRACKED)) {
             md->ct_state = 0;
             pkt_metadata_init_conn(md);
         }
         md->recirc_id = tail->context.recirc_id;
         md->skb_priority = tail->context.skb_priority;
         md->pkt_mark = tail->context.pkt_mark;
-        if (tail->context.flags & ECMP_HASHED) {
-            md->dp_hash = lane->dp_hash;
+        if (tail->context.flags & FASTPATH_HASHED) {
+            md->dp_hash = walker->dp_hash;
         }
     }
 }
 
 static inline ALWAYS_INLINE void
-finish_lanes(struct walk *w, const struct lanes *lanes, bool ipv6,
-             bool resumed)
+finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
+               bool resumed)
 {
-    finish_packets(w, lanes, ipv6);
-    set_rss_hashes(w, lanes, ipv6);
+    finish_packets(w, walkers, ipv6);
+    set_rss_hashes(w, walkers, ipv6);
     if (resumed || OVS_UNLIKELY(w->exits->has_tails)) {
-        prepare_for_stock(lanes, ipv6, resumed);
+        prepare_for_stock(walkers, ipv6, resumed);
     }
 }
 
-/* Like finish_lanes(), but also compares each packet with what the stock path
- * makes of a copy. */
+/* Like finish_walkers(), but also compares each packet with what the stock
+ * path makes of a copy. */
 static __attribute__((noinline)) void
-finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6,
+finish_and_verify(struct walk *w, const struct walkers *walkers, bool ipv6,
                   bool resumed)
 {
-    FOR_EACH_LANE (lane, lanes) {
-        struct dp_packet *original = dp_packet_clone(lane->packet);
-        struct ecmp_outcome outcome = {
-            .packet = lane->packet,
-            .exit = lane->action->exit_spec,
-            .tail = lane->action->exit->id.tail,
-            .n_passes = lane->n_passes,
+    FOR_EACH_WALKER (walker, walkers) {
+        struct dp_packet *original = dp_packet_clone(walker->packet);
+        struct fastpath_outcome outcome = {
+            .packet = walker->packet,
+            .exit = walker->action->exit_spec,
+            .tail = walker->action->exit->id.tail,
+            .n_passes = walker->n_passes,
         };
-        struct lanes one;
+        struct walkers one;
 
-        for (size_t i = 0; i < lane->n_passes; i++) {
-            outcome.passes[i] = (struct ecmp_pass) {
-                .flow = credit_flow(lane->credits[i]),
-                .size = (lane->frame.untagged_size
-                         + credit_tag_size(lane->credits[i])),
-                .tcp_flags = TCP_FLAGS(lane->key.f.tcp_flags),
+        for (size_t i = 0; i < walker->n_passes; i++) {
+            outcome.passes[i] = (struct fastpath_pass) {
+                .flow = credit_flow(walker->credits[i]),
+                .size = (walker->frame.untagged_size
+                         + credit_tag_size(walker->credits[i])),
+                .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),
             };
         }
-        if (!(w->had_rss & (1u << (lane - w->lanes)))) {
+        if (!(w->had_rss & (1u << (walker - w->walkers)))) {
             *dp_packet_ol_flags_ptr(original) &= ~DP_PACKET_OL_RSS_HASH;
         }
         one.n = 1;
-        one.at[0] = lane;
-        finish_lanes(w, &one, ipv6, resumed);
-        ecmp_verify(w->ecmp, original, &w->entry->context, &outcome);
+        one.at[0] = walker;
+        finish_walkers(w, &one, ipv6, resumed);
+        fastpath_verify(w->fp, original, &w->entry->context, &outcome);
         dp_packet_delete(original);
     }
 }
@@ -171,17 +171,17 @@ finish_and_verify(struct walk *w, const struct lanes *lanes, bool ipv6,
 static inline ALWAYS_INLINE void
 finish_family(struct walk *w, bool ipv6, bool resumed)
 {
-    const struct lanes *family = &w->families[ipv6];
+    const struct walkers *family = &w->families[ipv6];
 
     if (!family->n) {
         return;
     }
 
     credit_megaflows(w, family, ipv6);
-    if (OVS_UNLIKELY(w->ecmp->mode == ECMP_VERIFY)) {
+    if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
         finish_and_verify(w, family, ipv6, resumed);
     } else {
-        finish_lanes(w, family, ipv6, resumed);
+        finish_walkers(w, family, ipv6, resumed);
     }
 }
 

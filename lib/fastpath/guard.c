@@ -11,18 +11,18 @@ BUILD_ASSERT_DECL(sizeof(struct pkt_metadata) % sizeof(uint64_t) == 0);
 /* Gives 'flow' the conntrack and tunnel fields that 'packet' has in a pass
  * with 'context'. */
 void
-ecmp_guard_copy_fields(struct flow *flow, struct dp_packet *packet,
-                       const struct ecmp_context *context)
+fastpath_guard_copy_fields(struct flow *flow, struct dp_packet *packet,
+                           const struct fastpath_context *context)
 {
     struct flow parsed;
 
-    if (!(context->flags & (ECMP_TRACKED | ECMP_TUNNELED))) {
+    if (!(context->flags & (FASTPATH_TRACKED | FASTPATH_TUNNELED))) {
         return;
     }
 
     flow_extract(packet, &parsed);
     flow->tunnel = parsed.tunnel;
-    if (context->flags & ECMP_TRACKED) {
+    if (context->flags & FASTPATH_TRACKED) {
         flow->ct_state = parsed.ct_state;
         flow->ct_zone = parsed.ct_zone;
         flow->ct_mark = parsed.ct_mark;
@@ -105,29 +105,29 @@ mask_tunnel(struct flow_tnl *mask, const struct flow_tnl *masks,
  * 'md' has matched in 'context', or null if it needs none.  The caller must
  * free it.  Sets '*exact' to false if the guard may hold for packets that do
  * not match the megaflow. */
-struct ecmp_guard *
-ecmp_guard_create(const struct flow *masks, const struct pkt_metadata *md,
-                  const struct ecmp_context *context, bool *exact)
+struct fastpath_guard *
+fastpath_guard_create(const struct flow *masks, const struct pkt_metadata *md,
+                      const struct fastpath_context *context, bool *exact)
 {
-    struct ecmp_guard *guard = NULL;
+    struct fastpath_guard *guard = NULL;
     struct pkt_metadata mask;
     size_t n = 0;
 
     *exact = true;
-    if (!(context->flags & (ECMP_TRACKED | ECMP_TUNNELED))) {
+    if (!(context->flags & (FASTPATH_TRACKED | FASTPATH_TUNNELED))) {
         return NULL;
     }
 
     memset(&mask, 0, sizeof mask);
-    if (context->flags & ECMP_TRACKED) {
+    if (context->flags & FASTPATH_TRACKED) {
         *exact &= mask_conntrack(&mask, masks, md, context->ipv6);
     }
-    if (context->flags & ECMP_TUNNELED) {
+    if (context->flags & FASTPATH_TUNNELED) {
         *exact &= mask_tunnel(&mask.tunnel, &masks->tunnel, &md->tunnel);
     }
 
     for (size_t ofs = 0; ofs < sizeof mask; ofs += sizeof(uint64_t)) {
-        struct ecmp_guard_word word = { .offset = ofs };
+        struct fastpath_guard_word word = { .offset = ofs };
 
         memcpy(&word.mask, (const char *) &mask + ofs, sizeof word.mask);
         if (word.mask) {

@@ -12,35 +12,37 @@
 
 #include "fastpath/action.h"
 
-struct ecmp_guard {
+struct fastpath_guard {
     uint64_t n_words;
-    struct ecmp_guard_word {
+    struct fastpath_guard_word {
         uint64_t offset;        /* In bytes, into 'struct pkt_metadata'. */
         uint64_t mask;
         uint64_t value;
     } words[];
 };
 
-void ecmp_guard_copy_fields(struct flow *, struct dp_packet *,
-                            const struct ecmp_context *);
-struct ecmp_guard *ecmp_guard_create(const struct flow *masks,
-                                     const struct pkt_metadata *,
-                                     const struct ecmp_context *, bool *exact);
+void fastpath_guard_copy_fields(struct flow *, struct dp_packet *,
+                                const struct fastpath_context *);
+struct fastpath_guard *fastpath_guard_create(const struct flow *masks,
+                                             const struct pkt_metadata *,
+                                             const struct fastpath_context *,
+                                             bool *exact);
 
 static inline size_t
-ecmp_guard_size(const struct ecmp_guard *guard)
+fastpath_guard_size(const struct fastpath_guard *guard)
 {
     return sizeof *guard + guard->n_words * sizeof *guard->words;
 }
 
 /* A null 'guard' always holds. */
 static inline ALWAYS_INLINE bool
-ecmp_guard_holds(const struct ecmp_guard *guard, const struct pkt_metadata *md)
+fastpath_guard_holds(const struct fastpath_guard *guard,
+                     const struct pkt_metadata *md)
 {
     uint64_t diff = 0;
 
     for (size_t i = 0; guard && i < guard->n_words; i++) {
-        const struct ecmp_guard_word *w = &guard->words[i];
+        const struct fastpath_guard_word *w = &guard->words[i];
         uint64_t word;
 
         memcpy(&word, (const char *) md + w->offset, sizeof word);

@@ -7,16 +7,16 @@
 #include "flow.h"
 #include "hash.h"
 
-/* Review ecmp_parse()'s guarantee whenever 'struct flow' changes. */
+/* Review fastpath_parse()'s guarantee whenever 'struct flow' changes. */
 BUILD_ASSERT_DECL(FLOW_WC_SEQ == 42);
 
 const char *
-ecmp_miss_name(enum ecmp_miss reason)
+fastpath_miss_name(enum fastpath_miss reason)
 {
-    static const char *const names[ECMP_N_MISSES] = {
-#define ECMP_MISS(ENUM, NAME) NAME,
-        ECMP_MISS_REASONS
-#undef ECMP_MISS
+    static const char *const names[FASTPATH_N_MISSES] = {
+#define FASTPATH_MISS(ENUM, NAME) NAME,
+        FASTPATH_MISS_REASONS
+#undef FASTPATH_MISS
     };
 
     return names[reason];
@@ -24,7 +24,8 @@ ecmp_miss_name(enum ecmp_miss reason)
 
 /* Projects 'flow', which may also be a mask, onto 'key'. */
 void
-ecmp_key_from_flow(struct ecmp_key *key, const struct flow *flow, bool ipv6)
+fastpath_key_from_flow(struct fastpath_key *key, const struct flow *flow,
+                       bool ipv6)
 {
     memset(key, 0, sizeof *key);
     key->f.dl_dst = flow->dl_dst;
@@ -50,13 +51,14 @@ ecmp_key_from_flow(struct ecmp_key *key, const struct flow *flow, bool ipv6)
 /* Initializes 'flow' as the stock parser would for a packet that has 'key' and
  * no metadata other than its dp_hash. */
 void
-ecmp_key_to_flow(const struct ecmp_key *key, bool ipv6, struct flow *flow)
+fastpath_key_to_flow(const struct fastpath_key *key, bool ipv6,
+                     struct flow *flow)
 {
     memset(flow, 0, sizeof *flow);
     flow->packet_type = htonl(PT_ETH);
     flow->dl_dst = key->f.dl_dst;
     flow->dl_src = key->f.dl_src;
-    if (ecmp_fields_tagged(&key->f)) {
+    if (fastpath_fields_tagged(&key->f)) {
         flow->vlans[0].tpid = htons(ETH_TYPE_VLAN_8021Q);
         flow->vlans[0].tci = key->f.vlan_tci;
     }
@@ -79,44 +81,44 @@ ecmp_key_to_flow(const struct ecmp_key *key, bool ipv6, struct flow *flow)
     }
 }
 
-/* The part of ecmp_parse() for protocols other than TCP and UDP. */
-enum ecmp_miss
-ecmp_parse_other_l4(const uint8_t *l4, size_t l4_len, bool ipv6,
-                    union ecmp_fields *f)
+/* The part of fastpath_parse() for protocols other than TCP and UDP. */
+enum fastpath_miss
+fastpath_parse_other_l4(const uint8_t *l4, size_t l4_len, bool ipv6,
+                        union fastpath_fields *f)
 {
     f->tp_src = f->tp_dst = 0;
 
     switch (f->nw_proto) {
     case IPPROTO_SCTP:
         if (l4_len < SCTP_HEADER_LEN) {
-            return ECMP_MISS_MALFORMED;
+            return FASTPATH_MISS_MALFORMED;
         }
         memcpy(&f->tp_src, l4, 2 * sizeof f->tp_src);
-        return ECMP_HIT;
+        return FASTPATH_HIT;
 
     case IPPROTO_ICMP:
     case IPPROTO_IGMP:
     case IPPROTO_ICMPV6:
-        return ECMP_MISS_PROTOCOL;
+        return FASTPATH_MISS_PROTOCOL;
 
     case IPPROTO_FRAGMENT:
-        return ipv6 ? ECMP_MISS_FRAGMENT : ECMP_HIT;
+        return ipv6 ? FASTPATH_MISS_FRAGMENT : FASTPATH_HIT;
 
     case IPPROTO_HOPOPTS:
     case IPPROTO_ROUTING:
     case IPPROTO_DSTOPTS:
     case IPPROTO_AH:
-        return ipv6 ? ECMP_MISS_OPTIONS : ECMP_HIT;
+        return ipv6 ? FASTPATH_MISS_OPTIONS : FASTPATH_HIT;
 
     default:
-        return ECMP_HIT;
+        return FASTPATH_HIT;
     }
 }
 
-/* If 'packet' has IP addresses, whether or not ecmp_parse() accepts it, stores
- * a hash of them in '*hash' and returns true. */
+/* If 'packet' has IP addresses, whether or not fastpath_parse() accepts it,
+ * stores a hash of them in '*hash' and returns true. */
 bool
-ecmp_host_pair(const struct dp_packet *packet, uint32_t *hash)
+fastpath_host_pair(const struct dp_packet *packet, uint32_t *hash)
 {
     const uint8_t *data = dp_packet_data(packet);
     size_t size = packet->mbuf.data_len;

@@ -6,10 +6,10 @@
 
 /* The fast path's view of a packet.
  *
- * ecmp_parse() accepts a packet only if every field of the 'struct flow' that
- * the stock parser would extract is either in 'struct ecmp_key' or the same
- * for all accepted packets of its IP family.  Projecting a megaflow's mask
- * onto the key therefore loses nothing. */
+ * fastpath_parse() accepts a packet only if every field of the 'struct flow'
+ * that the stock parser would extract is either in 'struct fastpath_key' or
+ * the same for all accepted packets of its IP family.  Projecting a megaflow's
+ * mask onto the key therefore loses nothing. */
 
 #include <netinet/in.h>
 #include <netinet/ip6.h>
@@ -25,40 +25,40 @@
 struct flow;
 
 /* Why a packet took the stock path: enumerator, name in reports. */
-#define ECMP_MISS_REASONS                       \
-    ECMP_MISS(NOT_IP, "not ip")                 \
-    ECMP_MISS(VLAN_STACK, "vlan stack")         \
-    ECMP_MISS(MALFORMED, "malformed")           \
-    ECMP_MISS(OPTIONS, "ip options")            \
-    ECMP_MISS(FRAGMENT, "fragment")             \
-    ECMP_MISS(PROTOCOL, "icmp or igmp")         \
-    ECMP_MISS(OFFLOAD, "offload")               \
-    ECMP_MISS(NO_MEGAFLOW, "no megaflow")       \
-    ECMP_MISS(ACTION, "action")                 \
-    ECMP_MISS(TOO_LONG, "too long")             \
-    ECMP_MISS(TOO_DEEP, "too many passes")      \
-    ECMP_MISS(ORDER, "behind a miss")           \
-    ECMP_MISS(FULL, "cache full")               \
-    ECMP_MISS(BUSY, "flow table busy")          \
-    ECMP_MISS(BACKOFF, "backoff")               \
-    ECMP_MISS(HW_OFFLOAD, "hw-offload")
+#define FASTPATH_MISS_REASONS                   \
+    FASTPATH_MISS(NOT_IP, "not ip")             \
+    FASTPATH_MISS(VLAN_STACK, "vlan stack")     \
+    FASTPATH_MISS(MALFORMED, "malformed")       \
+    FASTPATH_MISS(OPTIONS, "ip options")        \
+    FASTPATH_MISS(FRAGMENT, "fragment")         \
+    FASTPATH_MISS(PROTOCOL, "icmp or igmp")     \
+    FASTPATH_MISS(OFFLOAD, "offload")           \
+    FASTPATH_MISS(NO_MEGAFLOW, "no megaflow")   \
+    FASTPATH_MISS(ACTION, "action")             \
+    FASTPATH_MISS(TOO_LONG, "too long")         \
+    FASTPATH_MISS(TOO_DEEP, "too many passes")  \
+    FASTPATH_MISS(ORDER, "behind a miss")       \
+    FASTPATH_MISS(FULL, "cache full")           \
+    FASTPATH_MISS(BUSY, "flow table busy")      \
+    FASTPATH_MISS(BACKOFF, "backoff")           \
+    FASTPATH_MISS(HW_OFFLOAD, "hw-offload")
 
-enum ecmp_miss {
-#define ECMP_MISS(ENUM, NAME) ECMP_MISS_##ENUM,
-    ECMP_MISS_REASONS
-#undef ECMP_MISS
-    ECMP_N_MISSES,
-    ECMP_HIT = ECMP_N_MISSES
+enum fastpath_miss {
+#define FASTPATH_MISS(ENUM, NAME) FASTPATH_MISS_##ENUM,
+    FASTPATH_MISS_REASONS
+#undef FASTPATH_MISS
+    FASTPATH_N_MISSES,
+    FASTPATH_HIT = FASTPATH_N_MISSES
 };
 
 /* OVS overwrites a tag's drop eligible bit with VLAN_CFI and never matches on
  * it.  A spare bit of 'tcp_flags' carries it until the tag is written back. */
-#define ECMP_DEI VLAN_CFI
+#define FASTPATH_DEI VLAN_CFI
 
 /* The fields that both families have, which are all that an IPv4 packet needs
  * and all that a compiled action can change.  The halves are laid out like
  * bytes 0 to 15 and 22 to 37 of an untagged IPv4 frame. */
-union ecmp_fields {
+union fastpath_fields {
     struct {
         struct eth_addr dl_dst;
         struct eth_addr dl_src;
@@ -68,7 +68,7 @@ union ecmp_fields {
 
         uint8_t nw_ttl;
         uint8_t nw_proto;
-        ovs_be16 tcp_flags;     /* And ECMP_DEI. */
+        ovs_be16 tcp_flags;     /* And FASTPATH_DEI. */
         union {
             ovs_be32 nw_src;
             ovs_be32 ipv6_label;
@@ -78,30 +78,30 @@ union ecmp_fields {
         ovs_be16 tp_dst;
     };
     uint64_t u64[4];
-    ecmp_u32x4 halves[2];
-    ecmp_u32x8 v;
+    fastpath_u32x4 halves[2];
+    fastpath_u32x8 v;
 };
-BUILD_ASSERT_DECL(sizeof(union ecmp_fields) == 32);
+BUILD_ASSERT_DECL(sizeof(union fastpath_fields) == 32);
 
-union ecmp_addrs6 {
+union fastpath_addrs6 {
     struct {
         struct in6_addr src;
         struct in6_addr dst;
     };
     uint32_t u32[8];
     uint64_t u64[4];
-    ecmp_u32x4 halves[2];
-    ecmp_u32x8 v;
+    fastpath_u32x4 halves[2];
+    fastpath_u32x8 v;
 };
-BUILD_ASSERT_DECL(sizeof(union ecmp_addrs6) == 32);
+BUILD_ASSERT_DECL(sizeof(union fastpath_addrs6) == 32);
 
-struct ecmp_key {
-    union ecmp_fields f;
-    union ecmp_addrs6 a6;       /* Indeterminate in an IPv4 packet's key. */
+struct fastpath_key {
+    union fastpath_fields f;
+    union fastpath_addrs6 a6;   /* Indeterminate in an IPv4 packet's key. */
 };
 
 /* What the fast path needs of a packet that no megaflow can match on. */
-struct ecmp_frame {
+struct fastpath_frame {
     uint8_t *l3;
     uint32_t untagged_size;     /* Frame size less any VLAN tag. */
     uint16_t ip_len;            /* From the IP header: excludes padding. */
@@ -109,96 +109,99 @@ struct ecmp_frame {
     bool ipv6;
 };
 
-void ecmp_key_from_flow(struct ecmp_key *, const struct flow *, bool ipv6);
-void ecmp_key_to_flow(const struct ecmp_key *, bool ipv6, struct flow *);
-enum ecmp_miss ecmp_parse_other_l4(const uint8_t *l4, size_t l4_len, bool ipv6,
-                                   union ecmp_fields *);
-bool ecmp_host_pair(const struct dp_packet *, uint32_t *hash);
-const char *ecmp_miss_name(enum ecmp_miss);
+void fastpath_key_from_flow(struct fastpath_key *, const struct flow *,
+                            bool ipv6);
+void fastpath_key_to_flow(const struct fastpath_key *, bool ipv6,
+                          struct flow *);
+enum fastpath_miss fastpath_parse_other_l4(const uint8_t *l4, size_t l4_len,
+                                           bool ipv6, union fastpath_fields *);
+bool fastpath_host_pair(const struct dp_packet *, uint32_t *hash);
+const char *fastpath_miss_name(enum fastpath_miss);
 
 static inline bool
-ecmp_fields_tagged(const union ecmp_fields *f)
+fastpath_fields_tagged(const union fastpath_fields *f)
 {
     return (f->vlan_tci & htons(VLAN_CFI)) != 0;
 }
 
-/* Checks the 'len' bytes at 'l4'.  For TCP and UDP, returns ECMP_HIT and adds
- * any TCP flags to '*flags', or returns a miss.  For other protocols, returns
- * ECMP_MISS_PROTOCOL. */
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_check_l4(const uint8_t *l4, size_t len, uint8_t proto, ovs_be16 *flags)
+/* Checks the 'len' bytes at 'l4'.  For TCP and UDP, returns FASTPATH_HIT and
+ * adds any TCP flags to '*flags', or returns a miss.  For other protocols,
+ * returns FASTPATH_MISS_PROTOCOL. */
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_check_l4(const uint8_t *l4, size_t len, uint8_t proto,
+                  ovs_be16 *flags)
 {
     if (proto == IPPROTO_UDP) {
-        return OVS_LIKELY(len >= UDP_HEADER_LEN) ? ECMP_HIT
-                                                 : ECMP_MISS_MALFORMED;
+        return OVS_LIKELY(len >= UDP_HEADER_LEN) ? FASTPATH_HIT
+                                                 : FASTPATH_MISS_MALFORMED;
     } else if (OVS_LIKELY(proto == IPPROTO_TCP)) {
         const struct tcp_header *tcp = ALIGNED_CAST(const void *, l4);
         size_t header_len;
 
         if (OVS_UNLIKELY(len < TCP_HEADER_LEN)) {
-            return ECMP_MISS_MALFORMED;
+            return FASTPATH_MISS_MALFORMED;
         }
         header_len = TCP_OFFSET(tcp->tcp_ctl) * 4;
         if (OVS_UNLIKELY(header_len < TCP_HEADER_LEN || header_len > len)) {
-            return ECMP_MISS_MALFORMED;
+            return FASTPATH_MISS_MALFORMED;
         }
         *flags |= TCP_FLAGS_BE16(tcp->tcp_ctl);
-        return ECMP_HIT;
+        return FASTPATH_HIT;
     }
-    return ECMP_MISS_PROTOCOL;
+    return FASTPATH_MISS_PROTOCOL;
 }
 
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_ipv4(const uint8_t *l3, size_t size, ovs_be16 flags,
-                struct ecmp_key *key, struct ecmp_frame *frame)
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_parse_ipv4(const uint8_t *l3, size_t size, ovs_be16 flags,
+                    struct fastpath_key *key, struct fastpath_frame *frame)
 {
     const struct ip_header *ip = ALIGNED_CAST(const void *, l3);
     size_t ip_len = ntohs(ip->ip_tot_len);
     size_t l4_len = ip_len - IP_HEADER_LEN;
     const uint8_t *l4 = l3 + IP_HEADER_LEN;
-    enum ecmp_miss miss;
+    enum fastpath_miss miss;
 
     if (OVS_UNLIKELY(ip->ip_ihl_ver != IP_IHL_VER(5, 4))) {
-        return (IP_IHL(ip->ip_ihl_ver) > 5 ? ECMP_MISS_OPTIONS
-                                           : ECMP_MISS_MALFORMED);
+        return (IP_IHL(ip->ip_ihl_ver) > 5 ? FASTPATH_MISS_OPTIONS
+                                           : FASTPATH_MISS_MALFORMED);
     }
     if (OVS_UNLIKELY(IP_IS_FRAGMENT(ip->ip_frag_off))) {
-        return ECMP_MISS_FRAGMENT;
+        return FASTPATH_MISS_FRAGMENT;
     }
 
     /* No sum yields 0xffff, and it is the one value for which a single
      * checksum update can differ from stock's series of them. */
     if (OVS_UNLIKELY(l4_len > size - IP_HEADER_LEN)
         || OVS_UNLIKELY(ip->ip_csum == OVS_BE16_MAX)) {
-        return ECMP_MISS_MALFORMED;
+        return FASTPATH_MISS_MALFORMED;
     }
 
     frame->ip_len = ip_len;
     frame->ipv6 = false;
-    miss = ecmp_check_l4(l4, l4_len, ip->ip_proto, &flags);
-    if (OVS_LIKELY(miss == ECMP_HIT)) {
+    miss = fastpath_check_l4(l4, l4_len, ip->ip_proto, &flags);
+    if (OVS_LIKELY(miss == FASTPATH_HIT)) {
         memcpy(&key->f.halves[1], &ip->ip_ttl, sizeof key->f.halves[1]);
-    } else if (miss == ECMP_MISS_PROTOCOL) {
+    } else if (miss == FASTPATH_MISS_PROTOCOL) {
         memcpy(&key->f.halves[1], &ip->ip_ttl,
                IP_HEADER_LEN - offsetof(struct ip_header, ip_ttl));
-        miss = ecmp_parse_other_l4(l4, l4_len, false, &key->f);
+        miss = fastpath_parse_other_l4(l4, l4_len, false, &key->f);
     }
     key->f.tcp_flags = flags;
     return miss;
 }
 
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_ipv6(const uint8_t *l3, size_t size, ovs_be16 flags,
-                struct ecmp_key *key, struct ecmp_frame *frame)
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_parse_ipv6(const uint8_t *l3, size_t size, ovs_be16 flags,
+                    struct fastpath_key *key, struct fastpath_frame *frame)
 {
     const struct ovs_16aligned_ip6_hdr *ip = ALIGNED_CAST(const void *, l3);
     const uint8_t *l4 = l3 + IPV6_HEADER_LEN;
     size_t l4_len = ntohs(ip->ip6_plen);
     ovs_be32 tc_flow;
-    enum ecmp_miss miss;
+    enum fastpath_miss miss;
 
     if (OVS_UNLIKELY(l4_len + IPV6_HEADER_LEN > size)) {
-        return ECMP_MISS_MALFORMED;
+        return FASTPATH_MISS_MALFORMED;
     }
 
     frame->ip_len = l4_len + IPV6_HEADER_LEN;
@@ -211,26 +214,26 @@ ecmp_parse_ipv6(const uint8_t *l3, size_t size, ovs_be16 flags,
     key->f.nw_proto = ip->ip6_nxt;
     key->f.nw_tos = ntohl(tc_flow) >> 20;
 
-    miss = ecmp_check_l4(l4, l4_len, key->f.nw_proto, &flags);
-    if (OVS_LIKELY(miss == ECMP_HIT)) {
+    miss = fastpath_check_l4(l4, l4_len, key->f.nw_proto, &flags);
+    if (OVS_LIKELY(miss == FASTPATH_HIT)) {
         memcpy(&key->f.tp_src, l4, 2 * sizeof key->f.tp_src);
-    } else if (miss == ECMP_MISS_PROTOCOL) {
-        miss = ecmp_parse_other_l4(l4, l4_len, true, &key->f);
+    } else if (miss == FASTPATH_MISS_PROTOCOL) {
+        miss = fastpath_parse_other_l4(l4, l4_len, true, &key->f);
     }
     key->f.tcp_flags = flags;
     return miss;
 }
 
 /* Parses the 'size'-byte frame at 'l2', which has a tag if 'tagged'. */
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_frame(uint8_t *l2, size_t size, bool tagged, struct ecmp_key *key,
-                 struct ecmp_frame *frame)
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_parse_frame(uint8_t *l2, size_t size, bool tagged,
+                     struct fastpath_key *key, struct fastpath_frame *frame)
 {
     const struct vlan_eth_header *eth = ALIGNED_CAST(const void *, l2);
     uint8_t *l3 = l2 + (tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN);
     ovs_be16 type = tagged ? eth->veth_next_type : eth->veth_type;
-    ovs_be16 dei = tagged ? eth->veth_tci & htons(ECMP_DEI) : 0;
-    ecmp_u32x4 start;
+    ovs_be16 dei = tagged ? eth->veth_tci & htons(FASTPATH_DEI) : 0;
+    fastpath_u32x4 start;
 
     size -= tagged ? VLAN_HEADER_LEN : 0;
     frame->l3 = l3;
@@ -238,7 +241,7 @@ ecmp_parse_frame(uint8_t *l2, size_t size, bool tagged, struct ecmp_key *key,
     frame->tagged = tagged;
 
     memcpy(&start, l2, sizeof start);
-    key->f.halves[0] = start & (ecmp_u32x4) {
+    key->f.halves[0] = start & (fastpath_u32x4) {
         UINT32_MAX, UINT32_MAX, UINT32_MAX,
         (OVS_FORCE uint32_t) CONSTANT_HTONL(0xff)
     };
@@ -248,17 +251,18 @@ ecmp_parse_frame(uint8_t *l2, size_t size, bool tagged, struct ecmp_key *key,
     }
 
     if (OVS_LIKELY(type == htons(ETH_TYPE_IP))) {
-        return ecmp_parse_ipv4(l3, size - ETH_HEADER_LEN, dei, key, frame);
+        return fastpath_parse_ipv4(l3, size - ETH_HEADER_LEN, dei, key, frame);
     } else if (OVS_LIKELY(type == htons(ETH_TYPE_IPV6))) {
-        return ecmp_parse_ipv6(l3, size - ETH_HEADER_LEN, dei, key, frame);
+        return fastpath_parse_ipv6(l3, size - ETH_HEADER_LEN, dei, key, frame);
     }
-    return eth_type_vlan(type) ? ECMP_MISS_VLAN_STACK : ECMP_MISS_NOT_IP;
+    return eth_type_vlan(type) ? FASTPATH_MISS_VLAN_STACK
+                               : FASTPATH_MISS_NOT_IP;
 }
 
-/* Like ecmp_parse(), for a packet that will only be read. */
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse_headers(const struct dp_packet *packet, struct ecmp_key *key,
-                   struct ecmp_frame *frame)
+/* Like fastpath_parse(), for a packet that will only be read. */
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_parse_headers(const struct dp_packet *packet,
+                       struct fastpath_key *key, struct fastpath_frame *frame)
 {
     enum { MIN_SIZE = VLAN_ETH_HEADER_LEN + IP_HEADER_LEN };
     uint8_t *l2 = (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
@@ -266,31 +270,31 @@ ecmp_parse_headers(const struct dp_packet *packet, struct ecmp_key *key,
     size_t size = dp_packet_size(packet);
 
     if (OVS_UNLIKELY(size != packet->mbuf.data_len)) {
-        return ECMP_MISS_OFFLOAD;
+        return FASTPATH_MISS_OFFLOAD;
     }
     if (OVS_UNLIKELY(size < MIN_SIZE)
         || OVS_UNLIKELY(!dp_packet_is_eth(packet))) {
-        return ECMP_MISS_NOT_IP;
+        return FASTPATH_MISS_NOT_IP;
     }
 
     if (OVS_LIKELY(eth->eth_type == htons(ETH_TYPE_IP))
         || eth->eth_type != htons(ETH_TYPE_VLAN_8021Q)) {
-        return ecmp_parse_frame(l2, size, false, key, frame);
+        return fastpath_parse_frame(l2, size, false, key, frame);
     }
-    return ecmp_parse_frame(l2, size, true, key, frame);
+    return fastpath_parse_frame(l2, size, true, key, frame);
 }
 
-/* Fills in 'key' and 'frame' from 'packet' and returns ECMP_HIT, or returns
- * the reason to leave 'packet' to the stock path. */
-static inline ALWAYS_INLINE enum ecmp_miss
-ecmp_parse(const struct dp_packet *packet, struct ecmp_key *key,
-           struct ecmp_frame *frame)
+/* Fills in 'key' and 'frame' from 'packet' and returns FASTPATH_HIT, or
+ * returns the reason to leave 'packet' to the stock path. */
+static inline ALWAYS_INLINE enum fastpath_miss
+fastpath_parse(const struct dp_packet *packet, struct fastpath_key *key,
+               struct fastpath_frame *frame)
 {
     if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & SPILLWAY_TX_OFFLOADS)
         || OVS_UNLIKELY(spillway_packet_is_partial(packet))) {
-        return ECMP_MISS_OFFLOAD;
+        return FASTPATH_MISS_OFFLOAD;
     }
-    return ecmp_parse_headers(packet, key, frame);
+    return fastpath_parse_headers(packet, key, frame);
 }
 
 #endif /* fastpath/key.h */

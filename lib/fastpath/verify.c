@@ -25,7 +25,7 @@ COVERAGE_DEFINE(ecmp_verify_difference);
 
 struct shadow {
     struct dp_netdev_pmd_thread *pmd;
-    const struct ecmp_outcome *expected;
+    const struct fastpath_outcome *expected;
     int start;                  /* Recirculations before the first pass. */
     int n_passes;
     int n_exits;
@@ -67,7 +67,7 @@ shadow_tail(struct shadow *s, struct dp_packet *packet)
                && a->pkt_mark == b->pkt_mark && a->ct_state == b->ct_state
                && a->conn == b->conn && a->orig_in_port == b->orig_in_port
                && a->in_port.odp_port == b->in_port.odp_port
-               && ecmp_metadata_flags(a) == ecmp_metadata_flags(b),
+               && fastpath_metadata_flags(a) == fastpath_metadata_flags(b),
             "metadata");
     require(s, packet->l2_5_ofs == sent->l2_5_ofs
                && packet->l3_ofs == sent->l3_ofs
@@ -119,9 +119,9 @@ static void
 shadow_pass(struct shadow *s, struct dp_packet *packet)
 {
     odp_port_t in_port = packet->md.in_port.odp_port;
-    const struct ecmp_tail *tail = s->expected->tail;
+    const struct fastpath_tail *tail = s->expected->tail;
     const struct dp_netdev_actions *actions;
-    const struct ecmp_pass *pass;
+    const struct fastpath_pass *pass;
     struct dp_packet_batch batch;
     struct netdev_flow_key key;
 
@@ -192,12 +192,12 @@ log_difference(const struct shadow *s, const struct dp_packet *original)
 /* Counts a difference unless the stock path does with 'original', which has
  * entered in 'context', just what 'outcome' says that the fast path did. */
 void
-ecmp_verify(struct ecmp *ecmp, struct dp_packet *original,
-            const struct ecmp_context *context,
-            const struct ecmp_outcome *outcome)
+fastpath_verify(struct fastpath *fp, struct dp_packet *original,
+                const struct fastpath_context *context,
+                const struct fastpath_outcome *outcome)
 {
     struct shadow s = {
-        .pmd = ecmp->pmd,
+        .pmd = fp->pmd,
         .expected = outcome,
         .start = context->start,
     };
@@ -219,15 +219,15 @@ ecmp_verify(struct ecmp *ecmp, struct dp_packet *original,
 
         /* If a megaflow changed during this batch, the two paths may have seen
          * different tables, and each may be right. */
-        ovs_mutex_lock(&ecmp->pmd->flow_mutex);
-        raced = ecmp_cache_is_stale(ecmp->cache);
-        ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+        ovs_mutex_lock(&fp->pmd->flow_mutex);
+        raced = fastpath_cache_is_stale(fp->cache);
+        ovs_mutex_unlock(&fp->pmd->flow_mutex);
         if (raced) {
             return;
         }
         COVERAGE_INC(ecmp_verify_difference);
-        spillway_counter_add(&ecmp->stats.differences, 1);
+        spillway_counter_add(&fp->stats.differences, 1);
         log_difference(&s, original);
     }
-    spillway_counter_add(&ecmp->stats.verified, 1);
+    spillway_counter_add(&fp->stats.verified, 1);
 }

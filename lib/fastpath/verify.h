@@ -7,25 +7,26 @@
 #include "fastpath/action.h"
 #include "ovs/compat.h"
 
-struct ecmp;
+struct fastpath;
 
 /* A megaflow that a packet went through, and what it was credited with. */
-struct ecmp_pass {
+struct fastpath_pass {
     const struct dp_netdev_flow *flow;
     uint32_t size;
     uint16_t tcp_flags;
 };
 
 /* What the fast path did with a packet. */
-struct ecmp_outcome {
+struct fastpath_outcome {
     const struct dp_packet *packet;     /* As it is about to be sent. */
-    struct ecmp_exit_spec exit;
-    const struct ecmp_tail *tail;       /* If nonnull, replaces 'exit'. */
-    struct ecmp_pass passes[SPILLWAY_MAX_PASSES];
+    struct fastpath_exit_spec exit;
+    const struct fastpath_tail *tail;   /* If nonnull, replaces 'exit'. */
+    struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
 };
 
-void ecmp_verify(struct ecmp *, struct dp_packet *original,
-                 const struct ecmp_context *, const struct ecmp_outcome *);
+void fastpath_verify(struct fastpath *, struct dp_packet *original,
+                     const struct fastpath_context *,
+                     const struct fastpath_outcome *);
 
 #endif /* fastpath/verify.h */

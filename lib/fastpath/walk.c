@@ -39,58 +39,58 @@
 #define COLD __attribute__((noinline, cold))
 
 static COLD void
-miss(struct walk *w, const struct lane *lane, enum ecmp_miss reason)
+miss(struct walk *w, const struct walker *walker, enum fastpath_miss reason)
 {
-    struct ecmp_stats *stats = &w->ecmp->stats;
+    struct fastpath_stats *stats = &w->fp->stats;
 
-    w->misses |= 1u << (lane - w->lanes);
+    w->misses |= 1u << (walker - w->walkers);
     spillway_counter_add(w->entry->context.start
                          ? &stats->resume_misses[reason]
                          : &stats->misses[reason], 1);
 }
 
-static inline ALWAYS_INLINE enum ecmp_miss
-parse_resumed(const struct walk *w, struct lane *lane)
+static inline ALWAYS_INLINE enum fastpath_miss
+parse_resumed(const struct walk *w, struct walker *walker)
 {
-    const struct dp_packet *packet = lane->packet;
-    enum ecmp_miss reason;
+    const struct dp_packet *packet = walker->packet;
+    enum fastpath_miss reason;
 
     if (OVS_UNLIKELY(!spillway_packet_can_resume(packet))) {
-        return ECMP_MISS_OFFLOAD;
+        return FASTPATH_MISS_OFFLOAD;
     }
-    reason = ecmp_parse_headers(packet, &lane->key, &lane->frame);
-    lane->key.f.dp_hash = packet->md.dp_hash;
+    reason = fastpath_parse_headers(packet, &walker->key, &walker->frame);
+    walker->key.f.dp_hash = packet->md.dp_hash;
 
     /* Conntrack can add reassembled packets to a batch. */
-    return (OVS_LIKELY(ecmp_context_fits(&w->entry->context, &packet->md))
-            ? reason : ECMP_MISS_FRAGMENT);
+    return (OVS_LIKELY(fastpath_context_fits(&w->entry->context, &packet->md))
+            ? reason : FASTPATH_MISS_FRAGMENT);
 }
 
 static inline ALWAYS_INLINE void
 parse_packets(struct walk *w, const struct dp_packet_batch *batch,
               bool resumed)
 {
-    struct lane **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
+    struct walker **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
     struct dp_packet *const *end = &batch->packets[batch->count];
-    struct lane *lane = w->lanes;
+    struct walker *walker = w->walkers;
 
     for (struct dp_packet *const *p = batch->packets; !resumed && p < end;
          p++) {
         OVS_PREFETCH_WRITE((char *) dp_packet_base(*p) + __packet_data(*p));
     }
-    for (struct dp_packet *const *p = batch->packets; p < end; p++, lane++) {
-        enum ecmp_miss reason;
+    for (struct dp_packet *const *p = batch->packets; p < end; p++, walker++) {
+        enum fastpath_miss reason;
 
-        lane->packet = *p;
-        reason = (resumed
-                  ? parse_resumed(w, lane)
-                  : ecmp_parse(lane->packet, &lane->key, &lane->frame));
-        if (OVS_UNLIKELY(reason != ECMP_HIT)) {
-            miss(w, lane, reason);
-        } else if (lane->frame.ipv6) {
-            *ipv6++ = lane;
+        walker->packet = *p;
+        reason = (resumed ? parse_resumed(w, walker)
+                          : fastpath_parse(walker->packet, &walker->key,
+                                           &walker->frame));
+        if (OVS_UNLIKELY(reason != FASTPATH_HIT)) {
+            miss(w, walker, reason);
+        } else if (walker->frame.ipv6) {
+            *ipv6++ = walker;
         } else {
-            *ipv4++ = lane;
+            *ipv4++ = walker;
         }
     }
     w->families[0].n = ipv4 - w->families[0].at;
@@ -98,67 +98,70 @@ parse_packets(struct walk *w, const struct dp_packet_batch *batch,
 }
 
 static inline ALWAYS_INLINE bool
-guard_holds(const struct ecmp_cache *cache, const struct ecmp_node *node,
-            const struct lane *lane, bool resumed)
+guard_holds(const struct fastpath_cache *cache,
+            const struct fastpath_node *node, const struct walker *walker,
+            bool resumed)
 {
     return (!resumed
-            || ecmp_guard_holds(cache->rests[node - cache->nodes].guard,
-                                &lane->packet->md));
+            || fastpath_guard_holds(cache->rests[node - cache->nodes].guard,
+                                    &walker->packet->md));
 }
 
-/* Compiles the node for 'lane' in 'pass'.  Needs the PMD's 'flow_mutex'. */
+/* Compiles the node for 'walker' in 'pass'.  Needs the PMD's 'flow_mutex'. */
 static uint32_t
-learn_node(struct walk *w, struct lane *lane, int pass)
+learn_node(struct walk *w, struct walker *walker, int pass)
 {
-    struct ecmp_cache *cache = w->ecmp->cache;
-    struct ecmp_context context = w->entry->context;
-    struct ecmp_stage *stage;
+    struct fastpath_cache *cache = w->fp->cache;
+    struct fastpath_context context = w->entry->context;
+    struct fastpath_stage *stage;
     uint32_t index;
 
     if (pass) {
-        return ecmp_cache_learn(cache, lane->stage, &lane->key, lane->packet);
+        return fastpath_cache_learn(cache, walker->stage, &walker->key,
+                                    walker->packet);
     }
 
     /* A stage where packets resume lasts only as long as its nodes. */
-    context.ipv6 = lane->frame.ipv6;
-    stage = ecmp_stage_ref(cache, &context);
-    index = ecmp_cache_learn(cache, stage, &lane->key, lane->packet);
-    if (index != ECMP_NO_NODE) {
+    context.ipv6 = walker->frame.ipv6;
+    stage = fastpath_stage_ref(cache, &context);
+    index = fastpath_cache_learn(cache, stage, &walker->key, walker->packet);
+    if (index != FASTPATH_NO_NODE) {
         w->entry->stages[context.ipv6] = stage;
     }
-    ecmp_stage_unref(cache, stage);
+    fastpath_stage_unref(cache, stage);
     return index;
 }
 
-/* Finds or compiles the node for 'lane' in 'pass', after a wrong guess.  On
+/* Finds or compiles the node for 'walker' in 'pass', after a wrong guess.  On
  * failure, counts the miss and returns null. */
-static __attribute__((noinline)) const struct ecmp_node *
-resolve_node(struct walk *w, struct lane *lane, int pass)
+static __attribute__((noinline)) const struct fastpath_node *
+resolve_node(struct walk *w, struct walker *walker, int pass)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    struct ecmp_stage *stage = (pass ? lane->stage
-                                     : w->entry->stages[lane->frame.ipv6]);
-    struct ecmp_cache *cache = w->ecmp->cache;
+    struct fastpath_stage *stage
+        = pass ? walker->stage : w->entry->stages[walker->frame.ipv6];
+    struct fastpath_cache *cache = w->fp->cache;
     size_t n_rivals = 0;
     uint32_t index;
 
-    index = ecmp_stage_search(cache, stage, &lane->key, &lane->packet->md,
-                              &n_rivals);
-    if (index == ECMP_NO_NODE) {
-        if (ecmp_cache_is_full(cache) || n_rivals >= ECMP_MAX_RIVALS) {
-            miss(w, lane, ECMP_MISS_FULL);
+    index = fastpath_stage_search(cache, stage, &walker->key,
+                                  &walker->packet->md, &n_rivals);
+    if (index == FASTPATH_NO_NODE) {
+        if (fastpath_cache_is_full(cache) || n_rivals >= FASTPATH_MAX_RIVALS) {
+            miss(w, walker, FASTPATH_MISS_FULL);
             return NULL;
         } else if (ovs_mutex_trylock(&cache->pmd->flow_mutex)) {
-            miss(w, lane, ECMP_MISS_BUSY);
+            miss(w, walker, FASTPATH_MISS_BUSY);
             return NULL;
         }
-        index = learn_node(w, lane, pass);
+        index = learn_node(w, walker, pass);
         ovs_mutex_unlock(&cache->pmd->flow_mutex);
 
-        if (index == ECMP_NO_NODE) {
-            miss(w, lane, ECMP_MISS_NO_MEGAFLOW);
+        if (index == FASTPATH_NO_NODE) {
+            miss(w, walker, FASTPATH_MISS_NO_MEGAFLOW);
             return NULL;
-        } else if (cache->nodes[index].action->verdict != ECMP_VERDICT_PUNT) {
+        } else if (cache->nodes[index].action->verdict
+                   != FASTPATH_VERDICT_PUNT) {
             w->entry->learned = true;
         }
     }
@@ -166,69 +169,72 @@ resolve_node(struct walk *w, struct lane *lane, int pass)
 }
 
 static COLD void
-refuse(struct walk *w, const struct lane *lane,
-       const struct ecmp_action *action)
+refuse(struct walk *w, const struct walker *walker,
+       const struct fastpath_action *action)
 {
-    if (action->verdict == ECMP_VERDICT_PUNT) {
-        miss(w, lane, ECMP_MISS_ACTION);
-        spillway_counter_add(&w->ecmp->stats.blockers[action->blocker], 1);
+    if (action->verdict == FASTPATH_VERDICT_PUNT) {
+        miss(w, walker, FASTPATH_MISS_ACTION);
+        spillway_counter_add(&w->fp->stats.blockers[action->blocker], 1);
     } else {
-        miss(w, lane, ECMP_MISS_TOO_LONG);
+        miss(w, walker, FASTPATH_MISS_TOO_LONG);
     }
 }
 
-/* Guesses the first node of each of 'lanes'.  Returns how many differ from the
- * one before. */
+/* Guesses the first node of each of 'walkers'.  Returns how many differ from
+ * the one before. */
 static inline ALWAYS_INLINE size_t
-guess_first(struct walk *w, const struct lanes *lanes, bool ipv6, bool resumed)
+guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
+            bool resumed)
 {
-    const struct ecmp_cache *cache = w->ecmp->cache;
-    struct ecmp_stage *stage = w->entry->stages[ipv6];
-    const struct ecmp_node *node = &cache->nodes[stage->slots[0]];
+    const struct fastpath_cache *cache = w->fp->cache;
+    struct fastpath_stage *stage = w->entry->stages[ipv6];
+    const struct fastpath_node *node = &cache->nodes[stage->slots[0]];
     size_t n_changes = 0;
 
     if (resumed && stage->slot_mask) {
-        FOR_EACH_LANE (lane, lanes) {
-            lane->node = &cache->nodes[stage->slots[lane->key.f.dp_hash
+        FOR_EACH_WALKER (walker, walkers) {
+            walker->node = &cache->nodes[stage->slots[walker->key.f.dp_hash
                                                     & stage->slot_mask]];
         }
-        return lanes->n;
+        return walkers->n;
     } else if (stage->in_trains) {
-        FOR_EACH_LANE (lane, lanes) {
-            lane->node = node;
+        FOR_EACH_WALKER (walker, walkers) {
+            walker->node = node;
         }
         return 0;
     }
 
-    FOR_EACH_LANE (lane, lanes) {
-        const struct ecmp_node *last = node;
+    FOR_EACH_WALKER (walker, walkers) {
+        const struct fastpath_node *last = node;
 
-        node = &cache->nodes[ecmp_stage_probe(cache, stage, &lane->key, ipv6)];
+        node = &cache->nodes[fastpath_stage_probe(cache, stage, &walker->key,
+                                                  ipv6)];
         n_changes += node != last;
-        lane->node = node;
-        ecmp_node_prefetch(cache, node, ipv6);
+        walker->node = node;
+        fastpath_node_prefetch(cache, node, ipv6);
     }
     return n_changes;
 }
 
 static inline ALWAYS_INLINE void
-set_hash(struct lane *lane, uint32_t dp_hash)
+set_hash(struct walker *walker, uint32_t dp_hash)
 {
-    lane->dp_hash = dp_hash;
-    lane->key.f.dp_hash = dp_hash;
+    walker->dp_hash = dp_hash;
+    walker->key.f.dp_hash = dp_hash;
 }
 
 static inline ALWAYS_INLINE void
-guess_next(const struct ecmp_cache *cache, struct lane *lane, bool ipv6)
+guess_next(const struct fastpath_cache *cache, struct walker *walker,
+           bool ipv6)
 {
-    struct ecmp_stage *stage = lane->stage;
+    struct fastpath_stage *stage = walker->stage;
     uint32_t index;
 
     index = (OVS_LIKELY(stage->slot_mask)
-             ? stage->slots[lane->key.f.dp_hash & stage->slot_mask]
-             : ecmp_stage_probe(cache, stage, &lane->key, ipv6));
-    lane->node = &cache->nodes[index];
-    ecmp_node_prefetch(cache, &cache->nodes[index], ipv6);
+             ? stage->slots[walker->key.f.dp_hash & stage->slot_mask]
+             : fastpath_stage_probe(cache, stage, &walker->key, ipv6));
+    walker->node = &cache->nodes[index];
+    fastpath_node_prefetch(cache, &cache->nodes[index], ipv6);
 }
 
 /* What the packets of a batch have had in common in their last pass. */
@@ -240,88 +246,89 @@ enum likeness {
 
 /* A word for each packet of a batch. */
 union words {
-    ecmp_u32x8 vectors[NETDEV_MAX_BURST / ECMP_HASH_WIDTH];
+    fastpath_u32x8 vectors[NETDEV_MAX_BURST / FASTPATH_HASH_WIDTH];
     uint32_t words[NETDEV_MAX_BURST];
 };
 
-/* Runs the hash action that all of 'lanes' have. */
+/* Runs the hash action that all of 'walkers' have. */
 static inline ALWAYS_INLINE void
-hash_alike(struct lanes *lanes, bool ipv6, union words *hashes)
+hash_alike(struct walkers *walkers, bool ipv6, union words *hashes)
 {
-    const struct ecmp_action *action = lanes->at[0]->action;
+    const struct fastpath_action *action = walkers->at[0]->action;
     bool has_teids = action->hash_alg == SPILLWAY_HASH_TUNNEL;
-    size_t n = lanes->n;
+    size_t n = walkers->n;
     union words teids;
 
-    for (; n % ECMP_HASH_WIDTH; n++) {
-        lanes->at[n] = lanes->at[0];
+    for (; n % FASTPATH_HASH_WIDTH; n++) {
+        walkers->at[n] = walkers->at[0];
     }
 
     /* A vector load stalls on words that have only just been stored. */
     for (size_t i = 0; has_teids && i < n; i++) {
-        const struct lane *lane = lanes->at[i];
+        const struct walker *walker = walkers->at[i];
 
-        teids.words[i] = ecmp_teid(&lane->key, &lane->frame, ipv6);
+        teids.words[i] = fastpath_teid(&walker->key, &walker->frame, ipv6);
     }
-    for (size_t i = 0; i * ECMP_HASH_WIDTH < n; i++) {
-        struct lane *const *at = &lanes->at[i * ECMP_HASH_WIDTH];
-        const struct ecmp_key *keys[ECMP_HASH_WIDTH];
-        ecmp_u32x8 teid = { 0 };
+    for (size_t i = 0; i * FASTPATH_HASH_WIDTH < n; i++) {
+        struct walker *const *at = &walkers->at[i * FASTPATH_HASH_WIDTH];
+        const struct fastpath_key *keys[FASTPATH_HASH_WIDTH];
+        fastpath_u32x8 teid = { 0 };
 
-        ECMP_UNROLL
-        for (size_t j = 0; j < ECMP_HASH_WIDTH; j++) {
+        FASTPATH_UNROLL
+        for (size_t j = 0; j < FASTPATH_HASH_WIDTH; j++) {
             keys[j] = &at[j]->key;
         }
         if (has_teids) {
             teid = teids.vectors[i];
         }
-        ecmp_hash_vector(keys, &teid, ipv6, action->hash_alg,
-                         action->hash_basis, &hashes->vectors[i]);
+        fastpath_hash_vector(keys, &teid, ipv6, action->hash_alg,
+                             action->hash_basis, &hashes->vectors[i]);
     }
 }
 
 /* Runs the hash actions of the last pass, and guesses the next nodes. */
 static inline ALWAYS_INLINE void
-hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
+hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
                enum likeness likeness, bool ipv6)
 {
-    const struct ecmp_action *action = lanes->at[0]->action;
-    size_t n = lanes->n;
+    const struct fastpath_action *action = walkers->at[0]->action;
+    size_t n = walkers->n;
 
     if (likeness != UNLIKE && n > 2
-        && ecmp_hash_has_vector(action->hash_alg)) {
+        && fastpath_hash_has_vector(action->hash_alg)) {
         union words hashes;
         const uint32_t *hash = hashes.words;
-        const uint32_t *slots = lanes->at[0]->stage->slots;
-        uint32_t slot_mask = lanes->at[0]->stage->slot_mask;
-        const struct ecmp_node *nodes = cache->nodes;
+        const uint32_t *slots = walkers->at[0]->stage->slots;
+        uint32_t slot_mask = walkers->at[0]->stage->slot_mask;
+        const struct fastpath_node *nodes = cache->nodes;
 
-        hash_alike(lanes, ipv6, &hashes);
+        hash_alike(walkers, ipv6, &hashes);
         if (likeness == SAME_NODE && slot_mask) {
             /* One stage has few nodes, and they are in constant use. */
-            FOR_EACH_LANE (lane, lanes) {
+            FOR_EACH_WALKER (walker, walkers) {
                 uint32_t dp_hash = *hash++;
 
-                lane->node = &nodes[slots[dp_hash & slot_mask]];
-                set_hash(lane, dp_hash);
+                walker->node = &nodes[slots[dp_hash & slot_mask]];
+                set_hash(walker, dp_hash);
             }
             return;
         }
-        FOR_EACH_LANE (lane, lanes) {
-            set_hash(lane, *hash++);
-            guess_next(cache, lane, ipv6);
+        FOR_EACH_WALKER (walker, walkers) {
+            set_hash(walker, *hash++);
+            guess_next(cache, walker, ipv6);
         }
         return;
     }
 
-    FOR_EACH_LANE (lane, lanes) {
-        action = lane->action;
-        if (action->hash_alg != ECMP_NO_HASH) {
-            set_hash(lane, ecmp_hash(lane->packet, &lane->key, &lane->frame,
-                                     ipv6, action->hash_alg,
-                                     action->hash_basis));
+    FOR_EACH_WALKER (walker, walkers) {
+        action = walker->action;
+        if (action->hash_alg != FASTPATH_NO_HASH) {
+            set_hash(walker, fastpath_hash(walker->packet, &walker->key,
+                                           &walker->frame, ipv6,
+                                           action->hash_alg,
+                                           action->hash_basis));
         }
-        guess_next(cache, lane, ipv6);
+        guess_next(cache, walker, ipv6);
     }
 }
 
@@ -329,23 +336,25 @@ hash_and_guess(const struct ecmp_cache *cache, struct lanes *lanes,
  * need another.  Adds the wrong guesses to '*n_wrong'.  Returns the likeness
  * of 'out'. */
 static inline ALWAYS_INLINE enum likeness
-take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
-          size_t *n_wrong, bool ipv6, bool resumed, enum ecmp_isa isa)
+take_pass(struct walk *w, const struct walkers *in, struct walkers *out,
+          int pass, size_t *n_wrong, bool ipv6, bool resumed,
+          enum fastpath_isa isa)
 {
-    const struct ecmp_cache *cache = w->ecmp->cache;
+    const struct fastpath_cache *cache = w->fp->cache;
     bool is_large = cache->n_nodes > SMALL_CACHE_NODES;
     uint64_t all = UINT64_MAX, any = 0;
-    struct lane **next = out->at;
+    struct walker **next = out->at;
 
-    FOR_EACH_LANE (lane, in) {
-        const struct ecmp_node *node = lane->node;
-        const struct ecmp_action *action;
-        struct ecmp_stage *stage;
+    FOR_EACH_WALKER (walker, in) {
+        const struct fastpath_node *node = walker->node;
+        const struct fastpath_action *action;
+        struct fastpath_stage *stage;
 
-        if (OVS_UNLIKELY(!ecmp_node_matches(cache, node, &lane->key, ipv6, isa)
-                         || !guard_holds(cache, node, lane, resumed))) {
+        if (OVS_UNLIKELY(
+                !fastpath_node_matches(cache, node, &walker->key, ipv6, isa)
+                || !guard_holds(cache, node, walker, resumed))) {
             *n_wrong += 1;
-            node = resolve_node(w, lane, pass);
+            node = resolve_node(w, walker, pass);
             if (!node) {
                 continue;
             }
@@ -355,95 +364,96 @@ take_pass(struct walk *w, const struct lanes *in, struct lanes *out, int pass,
         if (is_large) {
             spillway_megaflow_prefetch_stats(node->flow);
         }
-        lane->credits[pass] = credit_for(node);
+        walker->credits[pass] = credit_for(node);
 
         /* A punt's limit is 0, so this catches punts too. */
-        if (OVS_UNLIKELY(lane->frame.ip_len > action->max_ip_len)) {
-            refuse(w, lane, action);
+        if (OVS_UNLIKELY(walker->frame.ip_len > action->max_ip_len)) {
+            refuse(w, walker, action);
             continue;
         }
 
-        ecmp_action_apply(action, &lane->key.f);
-        lane->action = action;
+        fastpath_action_apply(action, &walker->key.f);
+        walker->action = action;
         if (stage) {
             uint64_t hash;
 
             OVS_PREFETCH(stage);
             OVS_PREFETCH(stage->inline_slots);
-            lane->stage = stage;
-            *next++ = lane;
+            walker->stage = stage;
+            *next++ = walker;
 
             memcpy(&hash, &action->hash_alg, sizeof hash);
             all &= hash;
             any |= hash;
         } else {
-            lane->n_passes = pass + 1;
+            walker->n_passes = pass + 1;
         }
     }
     out->n = next - out->at;
     return all == any ? SAME_HASH : UNLIKE;
 }
-BUILD_ASSERT_DECL(offsetof(struct ecmp_action, hash_basis)
-                  == offsetof(struct ecmp_action, hash_alg) + 4);
+BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
+                  == offsetof(struct fastpath_action, hash_alg) + 4);
 
 /* If all of 'in' repeat the first node of the last batch, takes them through
  * the first pass as take_pass() would, and returns true.  The node then stays
  * in registers. */
 static inline ALWAYS_INLINE bool
-take_train(const struct walk *w, const struct lanes *in, struct lanes *out,
-           bool ipv6, bool resumed, enum ecmp_isa isa)
+take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
+           bool ipv6, bool resumed, enum fastpath_isa isa)
 {
-    const struct ecmp_cache *cache = w->ecmp->cache;
+    const struct fastpath_cache *cache = w->fp->cache;
     uint32_t index = w->entry->stages[ipv6]->slots[0];
-    const struct ecmp_node *node = &cache->nodes[index];
-    const struct ecmp_action *action = node->action;
-    struct ecmp_stage *stage = node->next;
-    ecmp_u32x8 diff = { 0 };
+    const struct fastpath_node *node = &cache->nodes[index];
+    const struct fastpath_action *action = node->action;
+    struct fastpath_stage *stage = node->next;
+    fastpath_u32x8 diff = { 0 };
     uint16_t longest = 0;
     bool held = true;
 
-    FOR_EACH_LANE (lane, in) {
-        ecmp_node_compare(cache, node, &lane->key, ipv6, &diff);
-        longest = MAX(longest, lane->frame.ip_len);
-        held &= guard_holds(cache, node, lane, resumed);
+    FOR_EACH_WALKER (walker, in) {
+        fastpath_node_compare(cache, node, &walker->key, ipv6, &diff);
+        longest = MAX(longest, walker->frame.ip_len);
+        held &= guard_holds(cache, node, walker, resumed);
     }
-    if (!ecmp_is_zero(&diff, isa) || !held || longest > action->max_ip_len) {
+    if (!fastpath_is_zero(&diff, isa) || !held
+        || longest > action->max_ip_len) {
         return false;
     }
 
-    const struct ecmp_action rewrite = *action;
+    const struct fastpath_action rewrite = *action;
     uintptr_t credit = credit_for(node);
 
-    FOR_EACH_LANE (lane, in) {
-        ecmp_action_apply(&rewrite, &lane->key.f);
-        lane->action = action;
-        lane->stage = stage;
-        lane->credits[0] = credit;
-        lane->n_passes = 1;
+    FOR_EACH_WALKER (walker, in) {
+        fastpath_action_apply(&rewrite, &walker->key.f);
+        walker->action = action;
+        walker->stage = stage;
+        walker->credits[0] = credit;
+        walker->n_passes = 1;
     }
-    memcpy(out->at, in->at, NETDEV_MAX_BURST * sizeof(struct lane *));
+    memcpy(out->at, in->at, NETDEV_MAX_BURST * sizeof(struct walker *));
     out->n = stage ? in->n : 0;
     return true;
 }
 
 /* Takes the packets of one family through their passes. */
 static inline ALWAYS_INLINE void
-take_passes(struct walk *w, bool ipv6, bool resumed, enum ecmp_isa isa)
+take_passes(struct walk *w, bool ipv6, bool resumed, enum fastpath_isa isa)
 {
-    const struct lanes *family = &w->families[ipv6];
-    struct ecmp_stage **first = &w->entry->stages[ipv6];
+    const struct walkers *family = &w->families[ipv6];
+    struct fastpath_stage **first = &w->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct lanes pending;
+    struct walkers pending;
     size_t n_changes = 0;
     enum likeness likeness = SAME_NODE;
 
     if (!family->n) {
         return;
     } else if (resumed) {
-        struct ecmp_context context = w->entry->context;
+        struct fastpath_context context = w->entry->context;
 
         context.ipv6 = ipv6;
-        *first = ecmp_stage_find(w->ecmp->cache, &context);
+        *first = fastpath_stage_find(w->fp->cache, &context);
         max_passes -= context.depth;
     }
 
@@ -456,19 +466,19 @@ take_passes(struct walk *w, bool ipv6, bool resumed, enum ecmp_isa isa)
     }
 
     for (int pass = 1; pending.n && pass < max_passes; pass++) {
-        hash_and_guess(w->ecmp->cache, &pending, likeness, ipv6);
+        hash_and_guess(w->fp->cache, &pending, likeness, ipv6);
         likeness = take_pass(w, &pending, &pending, pass, &n_changes, ipv6,
                              resumed, isa);
     }
-    FOR_EACH_LANE (lane, &pending) {
-        miss(w, lane, ECMP_MISS_TOO_DEEP);
+    FOR_EACH_WALKER (walker, &pending) {
+        miss(w, walker, FASTPATH_MISS_TOO_DEEP);
     }
 }
 
 static inline ALWAYS_INLINE bool
-go_same_way(const struct lane *a, const struct lane *b)
+go_same_way(const struct walker *a, const struct walker *b)
 {
-    const struct ecmp_exit *exit = a->action->exit;
+    const struct fastpath_exit *exit = a->action->exit;
     uintptr_t diff = a->n_passes ^ b->n_passes;
 
     if (exit != b->action->exit || !exit->id.tail) {
@@ -488,7 +498,7 @@ static inline ALWAYS_INLINE void
 keep_connections_together(struct walk *w, bool ipv6)
 {
     enum { SLOT_BITS = 8, N_SLOTS = 1 << SLOT_BITS };
-    const struct lanes *family = &w->families[ipv6];
+    const struct walkers *family = &w->families[ipv6];
     uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
     uint64_t hashes[NETDEV_MAX_BURST];
 
@@ -498,12 +508,12 @@ keep_connections_together(struct walk *w, bool ipv6)
 
     memset(slots, 0, sizeof slots);
     for (size_t i = 0; i < family->n; i++) {
-        const struct lane *lane = family->at[i];
-        const struct ecmp_key *key = &lane->key;
+        const struct walker *walker = family->at[i];
+        const struct fastpath_key *key = &walker->key;
         uint64_t hash = key->f.u64[3];
         size_t j;
 
-        if (OVS_UNLIKELY(w->misses & (1u << (lane - w->lanes)))) {
+        if (OVS_UNLIKELY(w->misses & (1u << (walker - w->walkers)))) {
             continue;
         }
         hash += (ipv6 ? key->a6.u64[1] * 3 + key->a6.u64[3] * 5
@@ -515,37 +525,37 @@ keep_connections_together(struct walk *w, bool ipv6)
             j = (j + 1) % N_SLOTS;
         }
         if (slots[j]) {
-            const struct lane *last = family->at[slots[j] - 1];
+            const struct walker *last = family->at[slots[j] - 1];
 
-            if (!go_same_way(last, lane)
-                || w->put_off & (1u << (last - w->lanes))) {
-                w->put_off |= 1u << (lane - w->lanes);
+            if (!go_same_way(last, walker)
+                || w->put_off & (1u << (last - w->walkers))) {
+                w->put_off |= 1u << (walker - w->walkers);
             }
         }
         slots[j] = i + 1;
     }
 }
 
-/* Leaves in the families only the lanes that are not in 'w->misses'. */
+/* Leaves in the families only the walkers that are not in 'w->misses'. */
 static void
 forget_misses(struct walk *w)
 {
     for (size_t i = 0; i < ARRAY_SIZE(w->families); i++) {
-        struct lanes *family = &w->families[i];
+        struct walkers *family = &w->families[i];
         size_t n_hits = 0;
 
-        FOR_EACH_LANE (lane, family) {
-            family->at[n_hits] = lane;
-            n_hits += !(w->misses & (1u << (lane - w->lanes)));
+        FOR_EACH_WALKER (walker, family) {
+            family->at[n_hits] = walker;
+            n_hits += !(w->misses & (1u << (walker - w->walkers)));
         }
         family->n = n_hits;
     }
 }
 
 /* Hits are sent before the stock path sees the misses, so this makes a miss of
- * each of the first 'n' lanes that follows a miss between the same two hosts.
- * Addresses are all that a fragment is sure to share with the rest of its
- * flow.  Then leaves only hits in the families. */
+ * each of the first 'n' walkers that follows a miss between the same two
+ * hosts.  Addresses are all that a fragment is sure to share with the rest of
+ * its flow.  Then leaves only hits in the families. */
 static __attribute__((noinline)) void
 keep_order(struct walk *w, size_t n)
 {
@@ -555,19 +565,19 @@ keep_order(struct walk *w, size_t n)
 
     /* What was put off cannot wait for another walk. */
     for (; w->put_off; w->put_off = zero_rightmost_1bit(w->put_off)) {
-        miss(w, &w->lanes[raw_ctz(w->put_off)], ECMP_MISS_ORDER);
+        miss(w, &w->walkers[raw_ctz(w->put_off)], FASTPATH_MISS_ORDER);
     }
 
     hits = ~w->misses & (UINT64_C(0xffffffff) >> (32 - n));
     for (size_t i = raw_ctz(w->misses); i < n && hits >> i; i++) {
         uint32_t hash;
 
-        if (!ecmp_host_pair(w->lanes[i].packet, &hash)) {
+        if (!fastpath_host_pair(w->walkers[i].packet, &hash)) {
             continue;
         } else if (!(hits & (1u << i))) {
             bitmap_set1(missed, hash % N_BITS);
         } else if (bitmap_is_set(missed, hash % N_BITS)) {
-            miss(w, &w->lanes[i], ECMP_MISS_ORDER);
+            miss(w, &w->walkers[i], FASTPATH_MISS_ORDER);
         }
     }
     forget_misses(w);
@@ -576,12 +586,12 @@ keep_order(struct walk *w, size_t n)
 /* Does everything but send. */
 static inline ALWAYS_INLINE void
 process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
-        enum ecmp_isa isa)
+        enum fastpath_isa isa)
 {
     parse_packets(w, batch, resumed);
     take_passes(w, false, resumed, isa);
     take_passes(w, true, resumed, isa);
-    if (resumed || OVS_UNLIKELY(w->ecmp->cache->n_tails)) {
+    if (resumed || OVS_UNLIKELY(w->fp->cache->n_tails)) {
         keep_connections_together(w, false);
         keep_connections_together(w, true);
     }
@@ -598,63 +608,63 @@ process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
 static __attribute__((noinline)) void
 process_base(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, false, ECMP_ISA_BASE);
+    process(w, batch, false, FASTPATH_ISA_BASE);
 }
 
 static __attribute__((noinline)) void
 resume_base(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, true, ECMP_ISA_BASE);
+    process(w, batch, true, FASTPATH_ISA_BASE);
 }
 
-static __attribute__((noinline, flatten)) ECMP_TARGET_AVX2 void
+static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
 process_avx2(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, false, ECMP_ISA_AVX2);
+    process(w, batch, false, FASTPATH_ISA_AVX2);
 }
 
-static __attribute__((noinline, flatten)) ECMP_TARGET_AVX2 void
+static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
 resume_avx2(struct walk *w, const struct dp_packet_batch *batch)
 {
-    process(w, batch, true, ECMP_ISA_AVX2);
+    process(w, batch, true, FASTPATH_ISA_AVX2);
 }
 
 /* SPILLWAY_ECMP_ISA=base in the environment rules out the others. */
-enum ecmp_isa
-ecmp_best_isa(void)
+enum fastpath_isa
+fastpath_best_isa(void)
 {
 #ifdef __x86_64__
     if (!nullable_string_is_equal(getenv("SPILLWAY_ECMP_ISA"), "base")
         && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
-        return ECMP_ISA_AVX2;
+        return FASTPATH_ISA_AVX2;
     }
 #endif
-    return ECMP_ISA_BASE;
+    return FASTPATH_ISA_BASE;
 }
 
 static void
 walk_once(struct walk *w, struct dp_packet_batch *batch)
 {
-    struct ecmp *ecmp = w->ecmp;
-    struct pmd_perf_stats *perf = &ecmp->pmd->perf_stats;
-    bool avx2 = ecmp->isa == ECMP_ISA_AVX2;
+    struct fastpath *fp = w->fp;
+    struct pmd_perf_stats *perf = &fp->pmd->perf_stats;
+    bool avx2 = fp->isa == FASTPATH_ISA_AVX2;
 
     w->misses = w->put_off = w->had_rss = 0;
-    for (size_t i = 0; ecmp->mode == ECMP_VERIFY && i < batch->count; i++) {
+    for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < batch->count; i++) {
         w->had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
     }
 
     if (w->entry->context.start) {
         (avx2 ? resume_avx2 : resume_base)(w, batch);
-    } else if (OVS_LIKELY(ecmp->n_batches++ % TIMING_INTERVAL)) {
+    } else if (OVS_LIKELY(fp->n_batches++ % TIMING_INTERVAL)) {
         (avx2 ? process_avx2 : process_base)(w, batch);
     } else {
         uint64_t start = cycles_counter_update(perf);
 
         (avx2 ? process_avx2 : process_base)(w, batch);
-        spillway_counter_add(&ecmp->stats.timed_cycles,
+        spillway_counter_add(&fp->stats.timed_cycles,
                              cycles_counter_update(perf) - start);
-        spillway_counter_add(&ecmp->stats.timed_packets, batch->count);
+        spillway_counter_add(&fp->stats.timed_packets, batch->count);
     }
 
     batch->count = 0;
@@ -667,12 +677,12 @@ walk_once(struct walk *w, struct dp_packet_batch *batch)
  * others stay in 'batch', unchanged and in order.  The caller must flush
  * 'exits' before it does anything else with packets or with the cache. */
 void
-ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
-          struct dp_packet_batch *batch, struct ecmp_exits *exits)
+fastpath_walk(struct fastpath *fp, struct fastpath_entry *entry,
+              struct dp_packet_batch *batch, struct fastpath_exits *exits)
 {
     struct walk w;
 
-    w.ecmp = ecmp;
+    w.fp = fp;
     w.entry = entry;
     w.exits = exits;
     for (;;) {
@@ -680,6 +690,6 @@ ecmp_walk(struct ecmp *ecmp, struct ecmp_entry *entry,
         if (OVS_LIKELY(!w.put_off)) {
             break;
         }
-        ecmp_exits_flush(ecmp, exits);
+        fastpath_exits_flush(fp, exits);
     }
 }

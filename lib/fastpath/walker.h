@@ -11,13 +11,13 @@
 #include "fastpath/walk.h"
 
 /* One packet. */
-struct lane {
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct ecmp_key key;
-    struct ecmp_frame frame;
+struct walker {
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct fastpath_key key;
+    struct fastpath_frame frame;
     struct dp_packet *packet;
-    struct ecmp_stage *stage;           /* Of the next pass. */
-    const struct ecmp_action *action;   /* Of the last pass so far. */
-    const struct ecmp_node *node;       /* The guess for the next pass. */
+    struct fastpath_stage *stage;       /* Of the next pass. */
+    const struct fastpath_action *action; /* Of the last pass so far. */
+    const struct fastpath_node *node;   /* The guess for the next pass. */
     uint32_t n_passes;                  /* Set at the exit. */
     uint32_t dp_hash;                   /* All of the last hash, if any. */
 
@@ -26,33 +26,33 @@ struct lane {
 };
 
 /* Some of a batch's packets, in order. */
-struct lanes {
+struct walkers {
     size_t n;
-    struct lane *at[NETDEV_MAX_BURST + ECMP_HASH_WIDTH];
+    struct walker *at[NETDEV_MAX_BURST + FASTPATH_HASH_WIDTH];
 };
 
 struct walk {
-    struct lane lanes[NETDEV_MAX_BURST];
-    struct lanes families[2];           /* IPv4 and IPv6. */
-    uint32_t misses;                    /* A bit for each of 'lanes'. */
+    struct walker walkers[NETDEV_MAX_BURST];
+    struct walkers families[2];         /* IPv4 and IPv6. */
+    uint32_t misses;                    /* A bit for each of 'walkers'. */
     uint32_t put_off;                   /* Likewise; for another walk. */
-    uint32_t had_rss;                   /* Likewise, in ECMP_VERIFY only. */
+    uint32_t had_rss;                   /* Likewise, when verifying. */
 
-    struct ecmp *ecmp;
-    struct ecmp_entry *entry;
-    struct ecmp_exits *exits;
+    struct fastpath *fp;
+    struct fastpath_entry *entry;
+    struct fastpath_exits *exits;
 };
 BUILD_ASSERT_DECL(NETDEV_MAX_BURST <= 32);
 
-#define FOR_EACH_LANE(LANE, LANES)                                      \
-    for (struct lane *const *at__ = (LANES)->at,                        \
-         *const *end__ = at__ + (LANES)->n, *LANE;                      \
-         at__ < end__ && ((LANE) = *at__, true); at__++)
+#define FOR_EACH_WALKER(WALKER, WALKERS)                                \
+    for (struct walker *const *at__ = (WALKERS)->at,                    \
+         *const *end__ = at__ + (WALKERS)->n, *WALKER;                  \
+         at__ < end__ && ((WALKER) = *at__, true); at__++)
 
 static inline ALWAYS_INLINE uintptr_t
-credit_for(const struct ecmp_node *node)
+credit_for(const struct fastpath_node *node)
 {
-    return (uintptr_t) node->flow + ecmp_fields_tagged(&node->value);
+    return (uintptr_t) node->flow + fastpath_fields_tagged(&node->value);
 }
 
 static inline ALWAYS_INLINE struct dp_netdev_flow *

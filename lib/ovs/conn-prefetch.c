@@ -38,7 +38,7 @@ hash_endpoint(uint32_t hash, const void *address, size_t n_words,
 
     memcpy(&u.endpoint.addr, address, n_words * sizeof(uint32_t));
     u.endpoint.port = port;
-    ECMP_UNROLL
+    FASTPATH_UNROLL
     for (size_t i = 0; i < ARRAY_SIZE(u.words); i++) {
         hash = hash_add(hash, u.words[i]);
     }

@@ -117,28 +117,28 @@ stock_execute(struct dp_packet *packet, const struct ofpbuf *actions)
 
 /* Checks that 'key' is what the stock parser finds in 'stock'. */
 static void
-check_key(const struct ecmp_key *key, bool ipv6, struct dp_packet *stock)
+check_key(const struct fastpath_key *key, bool ipv6, struct dp_packet *stock)
 {
     struct flow expected, actual;
-    struct ecmp_key projected;
+    struct fastpath_key projected;
 
-    /* The rest of the metadata is in 'struct ecmp_context'. */
+    /* The rest of the metadata is in 'struct fastpath_context'. */
     flow_extract(stock, &expected);
     expected.recirc_id = expected.skb_priority = expected.pkt_mark = 0;
     expected.dp_hash &= UINT8_MAX;
 
-    ecmp_key_to_flow(key, ipv6, &actual);
+    fastpath_key_to_flow(key, ipv6, &actual);
     CHECK(flow_equal(&actual, &expected));
 
-    ecmp_key_from_flow(&projected, &expected, ipv6);
-    projected.f.tcp_flags |= key->f.tcp_flags & htons(ECMP_DEI);
+    fastpath_key_from_flow(&projected, &expected, ipv6);
+    projected.f.tcp_flags |= key->f.tcp_flags & htons(FASTPATH_DEI);
     CHECK(!memcmp(projected.f.u64, key->f.u64, sizeof key->f));
     CHECK(!ipv6 || !memcmp(projected.a6.u64, key->a6.u64, sizeof key->a6));
 }
 
 static void
-check_parse(struct dp_packet *packet, const struct ecmp_key *key,
-            const struct ecmp_frame *frame)
+check_parse(struct dp_packet *packet, const struct fastpath_key *key,
+            const struct fastpath_frame *frame)
 {
     struct dp_packet *stock = stock_receive();
     size_t l3_ofs = stock->l3_ofs;
@@ -153,7 +153,7 @@ check_parse(struct dp_packet *packet, const struct ecmp_key *key,
 }
 
 static void
-check_hash(const struct ecmp_key *key, const struct ecmp_frame *frame,
+check_hash(const struct fastpath_key *key, const struct fastpath_frame *frame,
            uint32_t alg, uint32_t basis)
 {
     bool ipv6 = frame->ipv6;
@@ -167,15 +167,15 @@ check_hash(const struct ecmp_key *key, const struct ecmp_frame *frame,
     nl_msg_put_u32(&actions, OVS_ACTION_ATTR_RECIRC, 1);
     result = stock_execute(stock_receive(), &actions);
 
-    CHECK(ecmp_hash_is_known(alg));
-    CHECK_EQ(ecmp_hash(packet, key, frame, ipv6, alg, basis),
+    CHECK(fastpath_hash_is_known(alg));
+    CHECK_EQ(fastpath_hash(packet, key, frame, ipv6, alg, basis),
              result.packet->md.dp_hash);
     if (alg != OVS_HASH_ALG_L4) {
         /* The executor runs our parser for these, so try stock's too. */
-        CHECK_EQ(ecmp_hash_slowly(result.packet, alg, basis),
+        CHECK_EQ(fastpath_hash_slowly(result.packet, alg, basis),
                  result.packet->md.dp_hash);
     }
-    CHECK_EQ(ecmp_hash_rss(packet, key, ipv6),
+    CHECK_EQ(fastpath_hash_rss(packet, key, ipv6),
              dp_packet_get_rss_hash(result.packet));
 
     dp_packet_delete(result.packet);
@@ -185,13 +185,13 @@ check_hash(const struct ecmp_key *key, const struct ecmp_frame *frame,
 
 /* Writes 'key' to 'packet' and compares that with 'stock'. */
 static enum outcome
-check_rewrite(struct dp_packet *packet, const struct ecmp_key *key,
-              const struct ecmp_frame *frame, struct dp_packet *stock)
+check_rewrite(struct dp_packet *packet, const struct fastpath_key *key,
+              const struct fastpath_frame *frame, struct dp_packet *stock)
 {
     size_t size = dp_packet_size(stock);
 
     spillway_packet_complete(stock);
-    ecmp_rewrite(packet, frame, &key->f, frame->ipv6);
+    fastpath_rewrite(packet, frame, &key->f, frame->ipv6);
     CHECK_EQ(dp_packet_size(packet), size);
     CHECK_EQ(stock->cutlen, 0);
     for (size_t i = 0; i < size; i++) {
@@ -208,25 +208,26 @@ check_rewrite(struct dp_packet *packet, const struct ecmp_key *key,
 /* Takes 'packet' and '*stock' through a chain of action lists, comparing them
  * after each.  As in the fast path, only 'key' changes until the last. */
 static enum outcome
-check_chain(struct dp_packet *packet, struct ecmp_key *key,
-            const struct ecmp_frame *frame, struct dp_packet **stock,
+check_chain(struct dp_packet *packet, struct fastpath_key *key,
+            const struct fastpath_frame *frame, struct dp_packet **stock,
             struct choices *choices)
 {
-    struct ecmp_context context = { .ipv6 = frame->ipv6 };
+    struct fastpath_context context = { .ipv6 = frame->ipv6 };
 
     while (n_passes < ARRAY_SIZE(passes)) {
         struct ofpbuf *actions = &passes[n_passes++];
-        struct ecmp_action action;
+        struct fastpath_action action;
         struct result result;
 
         ofpbuf_init(actions, 256);
         actions_put(actions, choices, frame->ipv6, frame->ip_len);
-        ecmp_action_compile(actions->data, actions->size,
-                            ecmp_fields_tagged(&key->f), &context, &action);
-        if (action.verdict == ECMP_VERDICT_PUNT) {
+        fastpath_action_compile(actions->data, actions->size,
+                                fastpath_fields_tagged(&key->f), &context,
+                                &action);
+        if (action.verdict == FASTPATH_VERDICT_PUNT) {
             /* The packet loop finds punts by this limit. */
             CHECK_EQ(action.max_ip_len, 0);
-            CHECK(action.blocker < ECMP_N_BLOCKERS);
+            CHECK(action.blocker < FASTPATH_N_BLOCKERS);
             return OUTCOME_PUNTED;
         }
 
@@ -238,14 +239,14 @@ check_chain(struct dp_packet *packet, struct ecmp_key *key,
         if (frame->ip_len > action.max_ip_len) {
             return OUTCOME_TOO_LONG;
         } else if (!result.packet) {
-            CHECK_EQ(action.verdict, ECMP_VERDICT_EXIT);
+            CHECK_EQ(action.verdict, FASTPATH_VERDICT_EXIT);
             CHECK(action.exit_spec.type == OVS_ACTION_ATTR_DROP
                   || action.exit_spec.type == OVS_ACTION_ATTR_UNSPEC);
             return OUTCOME_DROPPED;
         }
 
-        ecmp_action_apply(&action, &key->f);
-        if (action.verdict == ECMP_VERDICT_EXIT) {
+        fastpath_action_apply(&action, &key->f);
+        if (action.verdict == FASTPATH_VERDICT_EXIT) {
             CHECK_EQ(action.exit_spec.type, result.type);
             CHECK_EQ(action.exit_spec.arg, result.arg);
             CHECK_EQ(action.skb_priority, result.packet->md.skb_priority);
@@ -256,9 +257,9 @@ check_chain(struct dp_packet *packet, struct ecmp_key *key,
         CHECK_EQ(context.recirc_id, result.arg);
         CHECK_EQ(context.skb_priority, result.packet->md.skb_priority);
         CHECK_EQ(context.pkt_mark, result.packet->md.pkt_mark);
-        if (action.hash_alg != ECMP_NO_HASH) {
-            key->f.dp_hash = ecmp_hash(packet, key, frame, frame->ipv6,
-                                       action.hash_alg, action.hash_basis);
+        if (action.hash_alg != FASTPATH_NO_HASH) {
+            key->f.dp_hash = fastpath_hash(packet, key, frame, frame->ipv6,
+                                           action.hash_alg, action.hash_basis);
         }
         check_key(key, frame->ipv6, result.packet);
     }
@@ -273,8 +274,8 @@ differential_check(const void *data, size_t size, struct choices *choices)
     enum outcome outcome = OUTCOME_REFUSED;
     uint8_t flags = choose_u8(choices);
     struct dp_packet *packet;
-    struct ecmp_frame frame;
-    struct ecmp_key key;
+    struct fastpath_frame frame;
+    struct fastpath_key key;
     bool has_pair;
     uint32_t pair;
 
@@ -294,11 +295,11 @@ differential_check(const void *data, size_t size, struct choices *choices)
 
     /* The sanitizer checks that these two stay inside the frame. */
     CHECK(backlog_classify(dp_packet_data(packet), size) <= BACKLOG_DATA);
-    has_pair = ecmp_host_pair(packet, &pair);
+    has_pair = fastpath_host_pair(packet, &pair);
 
     /* Shows up any field that the parser leaves unset. */
     memset(&key, 0xa5, sizeof key);
-    if (ecmp_parse(packet, &key, &frame) == ECMP_HIT) {
+    if (fastpath_parse(packet, &key, &frame) == FASTPATH_HIT) {
         uint32_t basis = choose_u32(choices);
         struct dp_packet *stock;
 
@@ -319,7 +320,7 @@ differential_check(const void *data, size_t size, struct choices *choices)
         dp_packet_delete(stock);
     } else {
         CHECK(!memcmp(dp_packet_data(packet), data, size));
-        CHECK(ecmp_hash_slowly(packet, SPILLWAY_HASH_TUNNEL, 0));
+        CHECK(fastpath_hash_slowly(packet, SPILLWAY_HASH_TUNNEL, 0));
     }
 
     while (n_passes) {

@@ -150,26 +150,26 @@ damage(struct ofpbuf *b, size_t l3_ofs)
 static void
 test_refusals(struct ofpbuf *b)
 {
-    struct ecmp_frame frame;
+    struct fastpath_frame frame;
     struct dp_packet packet;
-    struct ecmp_key key;
+    struct fastpath_key key;
 
     make_frame(b);
     dp_packet_use_const(&packet, b->data, b->size);
-    CHECK_EQ(ecmp_parse(&packet, &key, &frame), ECMP_HIT);
+    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_HIT);
 
     *dp_packet_ol_flags_ptr(&packet) = DP_PACKET_OL_TX_TCP_SEG;
-    CHECK_EQ(ecmp_parse(&packet, &key, &frame), ECMP_MISS_OFFLOAD);
+    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
     *dp_packet_ol_flags_ptr(&packet) = DP_PACKET_OL_TX_UDP_CKSUM;
-    CHECK_EQ(ecmp_parse(&packet, &key, &frame), ECMP_MISS_OFFLOAD);
+    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
 
     dp_packet_use_const(&packet, b->data, b->size);
     packet.mbuf.data_len--;
-    CHECK_EQ(ecmp_parse(&packet, &key, &frame), ECMP_MISS_OFFLOAD);
+    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
 
     dp_packet_use_const(&packet, b->data, b->size);
     packet.packet_type = htonl(PT_IPV4);
-    CHECK_EQ(ecmp_parse(&packet, &key, &frame), ECMP_MISS_NOT_IP);
+    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_NOT_IP);
 }
 
 static uint32_t
@@ -179,7 +179,7 @@ host_pair(const struct ofpbuf *b)
     uint32_t hash;
 
     dp_packet_use_const(&packet, b->data, b->size);
-    CHECK(ecmp_host_pair(&packet, &hash));
+    CHECK(fastpath_host_pair(&packet, &hash));
     return hash;
 }
 
@@ -221,7 +221,7 @@ test_host_pair(struct ofpbuf *b, bool ipv6)
 }
 
 void
-test_ecmp(void)
+test_fastpath(void)
 {
     size_t n_damaged_accepted = 0;
     struct ofpbuf b;

@@ -11,44 +11,44 @@
 #define N_ROUNDS 5000
 
 struct sample {
-    struct ecmp_key keys[ECMP_HASH_WIDTH];
-    ecmp_u32x8 teids;
+    struct fastpath_key keys[FASTPATH_HASH_WIDTH];
+    fastpath_u32x8 teids;
     bool ipv6;
     uint32_t alg, basis;
 };
 
 static inline ALWAYS_INLINE void
-check_vectors(const struct sample *s, enum ecmp_isa isa)
+check_vectors(const struct sample *s, enum fastpath_isa isa)
 {
-    const struct ecmp_key *keys[ECMP_HASH_WIDTH];
-    ecmp_u32x8 hashes, one_bit = { 0 };
+    const struct fastpath_key *keys[FASTPATH_HASH_WIDTH];
+    fastpath_u32x8 hashes, one_bit = { 0 };
 
-    for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
+    for (int i = 0; i < FASTPATH_HASH_WIDTH; i++) {
         keys[i] = &s->keys[i];
     }
-    ecmp_hash_vector(keys, &s->teids, s->ipv6, s->alg, s->basis, &hashes);
-    for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
+    fastpath_hash_vector(keys, &s->teids, s->ipv6, s->alg, s->basis, &hashes);
+    for (int i = 0; i < FASTPATH_HASH_WIDTH; i++) {
         CHECK_EQ(hashes[i],
-                 ecmp_hash_is_ours(s->alg)
-                 ? ecmp_hash_flow(keys[i], s->ipv6, s->teids[i], s->basis)
-                 : ecmp_hash_sym_l4(keys[i], s->ipv6, s->basis));
+                 fastpath_hash_is_ours(s->alg)
+                 ? fastpath_hash_flow(keys[i], s->ipv6, s->teids[i], s->basis)
+                 : fastpath_hash_sym_l4(keys[i], s->ipv6, s->basis));
     }
 
-    CHECK(ecmp_is_zero(&one_bit, isa));
-    one_bit[random_range(ECMP_HASH_WIDTH)] = 1u << random_range(32);
-    CHECK(!ecmp_is_zero(&one_bit, isa));
+    CHECK(fastpath_is_zero(&one_bit, isa));
+    one_bit[random_range(FASTPATH_HASH_WIDTH)] = 1u << random_range(32);
+    CHECK(!fastpath_is_zero(&one_bit, isa));
 }
 
-static ECMP_TARGET_AVX2 void
+static FASTPATH_TARGET_AVX2 void
 check_vectors_avx2(const struct sample *s)
 {
-    check_vectors(s, ECMP_ISA_AVX2);
+    check_vectors(s, FASTPATH_ISA_AVX2);
 }
 
 static void
-check_symmetry(const struct ecmp_key *key, bool ipv6)
+check_symmetry(const struct fastpath_key *key, bool ipv6)
 {
-    struct ecmp_key reply = *key;
+    struct fastpath_key reply = *key;
 
     reply.f.nw_src = key->f.nw_dst;
     reply.f.nw_dst = key->f.nw_src;
@@ -56,22 +56,22 @@ check_symmetry(const struct ecmp_key *key, bool ipv6)
     reply.f.tp_dst = key->f.tp_src;
     reply.a6.src = key->a6.dst;
     reply.a6.dst = key->a6.src;
-    CHECK_EQ(ecmp_hash_flow(key, ipv6, 0, 1),
-             ecmp_hash_flow(&reply, ipv6, 0, 1));
+    CHECK_EQ(fastpath_hash_flow(key, ipv6, 0, 1),
+             fastpath_hash_flow(&reply, ipv6, 0, 1));
 }
 
 /* An upgrade must not move flows. */
 static void
 check_known_values(void)
 {
-    struct ecmp_key key;
+    struct fastpath_key key;
 
     for (size_t i = 0; i < sizeof key; i++) {
         ((uint8_t *) &key)[i] = i * 37;
     }
 #ifndef WORDS_BIGENDIAN
-    CHECK_EQ(ecmp_hash_flow(&key, false, 0, 7), 0xcaac7009);
-    CHECK_EQ(ecmp_hash_flow(&key, true, 99, 7), 0xd0ab421e);
+    CHECK_EQ(fastpath_hash_flow(&key, false, 0, 7), 0xcaac7009);
+    CHECK_EQ(fastpath_hash_flow(&key, true, 99, 7), 0xd0ab421e);
 #endif
 }
 
@@ -91,7 +91,7 @@ test_hash(void)
         };
 
         random_bytes(s.keys, sizeof s.keys);
-        for (int i = 0; i < ECMP_HASH_WIDTH; i++) {
+        for (int i = 0; i < FASTPATH_HASH_WIDTH; i++) {
             if (!one_in(4)) {
                 s.keys[i].f.nw_proto = protos[random_range(3)];
             }
@@ -99,9 +99,9 @@ test_hash(void)
         }
 
         check_symmetry(&s.keys[0], s.ipv6);
-        if (ecmp_hash_has_vector(s.alg)) {
-            check_vectors(&s, ECMP_ISA_BASE);
-            if (ecmp_best_isa() == ECMP_ISA_AVX2) {
+        if (fastpath_hash_has_vector(s.alg)) {
+            check_vectors(&s, FASTPATH_ISA_BASE);
+            if (fastpath_best_isa() == FASTPATH_ISA_AVX2) {
                 check_vectors_avx2(&s);
             }
         }

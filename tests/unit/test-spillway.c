@@ -56,7 +56,8 @@ main(int argc, char *argv[])
         void (*function)(void);
     } tests[] = {
         { "cost", test_cost },
-        { "ecmp", test_ecmp }, { "hash", test_hash }, { "lane", test_lane },
+        { "fastpath", test_fastpath }, { "hash", test_hash },
+        { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };

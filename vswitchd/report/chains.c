@@ -22,19 +22,19 @@
 
 /* Where packets end up.  Equal ends have equal bytes. */
 struct end {
-    struct ecmp_exit_spec exit;
+    struct fastpath_exit_spec exit;
     struct eth_addr next_hop;   /* Zero unless the last pass sets it. */
     uint8_t verdict;
     uint8_t blocker;
 };
 
 struct copy {
-    struct ecmp_context context;
-    struct ecmp_context next;   /* For ECMP_VERDICT_RECIRC. */
+    struct fastpath_context context;
+    struct fastpath_context next; /* For FASTPATH_VERDICT_RECIRC. */
     struct end end;
     uintptr_t flow;             /* Only tells megaflows apart. */
     uint64_t n_packets, n_bytes;
-    struct ecmp_key *match;     /* Value and mask, in the first pass only. */
+    struct fastpath_key *match; /* Value and mask, in the first pass only. */
     size_t last_walk;           /* Marks the first copy of a visited stage. */
 };
 
@@ -54,10 +54,10 @@ struct paths {
 };
 
 /* Returns as much of 'context' as is known on both sides of a tail. */
-static struct ecmp_context
-place_of(const struct ecmp_context *context)
+static struct fastpath_context
+place_of(const struct fastpath_context *context)
 {
-    return (struct ecmp_context) {
+    return (struct fastpath_context) {
         .in_port = context->in_port,
         .recirc_id = context->recirc_id,
         .ipv6 = context->ipv6,
@@ -65,11 +65,12 @@ place_of(const struct ecmp_context *context)
 }
 
 static void
-copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
+copy_node(const struct fastpath_cache *cache, uint32_t index,
+          struct copy *copy)
 {
-    const struct ecmp_node_rest *rest = &cache->rests[index];
-    const struct ecmp_node *node = &cache->nodes[index];
-    const struct ecmp_action *action = node->action;
+    const struct fastpath_node_rest *rest = &cache->rests[index];
+    const struct fastpath_node *node = &cache->nodes[index];
+    const struct fastpath_action *action = node->action;
 
     memset(copy, 0, sizeof *copy);
     copy->context = place_of(&rest->stage->context);
@@ -80,7 +81,7 @@ copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
     } else if (action->exit_spec.type == OVS_ACTION_ATTR_RECIRC) {
         copy->next = copy->context;
         copy->next.recirc_id = action->exit_spec.arg;
-        copy->end.verdict = ECMP_VERDICT_RECIRC;
+        copy->end.verdict = FASTPATH_VERDICT_RECIRC;
     }
     copy->flow = (uintptr_t) node->flow;
     copy->end.blocker = action->blocker;
@@ -91,7 +92,7 @@ copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
 
     if (!copy->context.recirc_id) {
         copy->match = xmalloc(2 * sizeof *copy->match);
-        copy->match[0] = (struct ecmp_key) { node->value, rest->value };
+        copy->match[0] = (struct fastpath_key) { node->value, rest->value };
         copy->match[1] = *node->mask;
     }
 }
@@ -100,7 +101,7 @@ copy_node(const struct ecmp_cache *cache, uint32_t index, struct copy *copy)
 static int
 compare_contexts(const void *a, const void *b)
 {
-    return memcmp(a, b, sizeof(struct ecmp_context));
+    return memcmp(a, b, sizeof(struct fastpath_context));
 }
 
 static int
@@ -131,22 +132,22 @@ sort_copies(struct snapshot *s)
 
 /* Fills in 's'.  Returns the memory that the cache uses. */
 static size_t
-take_snapshot(struct ecmp *ecmp, struct snapshot *s)
+take_snapshot(struct fastpath *fp, struct snapshot *s)
 {
     size_t n_bytes = 0;
     uint32_t index = 0;
     bool done = false;
 
     while (!done) {
-        const struct ecmp_cache *cache;
+        const struct fastpath_cache *cache;
 
         while (s->n + COPY_BATCH > s->allocated) {
             s->copies = x2nrealloc(s->copies, &s->allocated,
                                    sizeof *s->copies);
         }
 
-        ovs_mutex_lock(&ecmp->pmd->flow_mutex);
-        cache = ecmp->cache;
+        ovs_mutex_lock(&fp->pmd->flow_mutex);
+        cache = fp->cache;
         for (int i = 0; cache && i < COPY_BATCH && index < cache->end; i++) {
             if (cache->rests[index].stage && !cache->rests[index].retired) {
                 copy_node(cache, index, &s->copies[s->n++]);
@@ -155,7 +156,7 @@ take_snapshot(struct ecmp *ecmp, struct snapshot *s)
         }
         done = !cache || index >= cache->end;
         n_bytes = cache ? cache->n_bytes : 0;
-        ovs_mutex_unlock(&ecmp->pmd->flow_mutex);
+        ovs_mutex_unlock(&fp->pmd->flow_mutex);
     }
 
     sort_copies(s);
@@ -189,7 +190,7 @@ walk(struct snapshot *s, const struct copy *copy, int pass,
 {
     struct copy *next;
 
-    if (copy->end.verdict != ECMP_VERDICT_RECIRC) {
+    if (copy->end.verdict != FASTPATH_VERDICT_RECIRC) {
         paths_add(paths, &copy->end, copy);
         return;
     }
@@ -245,9 +246,9 @@ end_report(const struct snapshot *s, const struct end *end)
         eth_addr_is_zero(end->next_hop)
         ? NULL : xasprintf(ETH_ADDR_FMT, ETH_ADDR_ARGS(end->next_hop))));
 
-    if (end->verdict == ECMP_VERDICT_PUNT) {
+    if (end->verdict == FASTPATH_VERDICT_PUNT) {
         json_object_put_format(json, "action", "stock path (%s)",
-                               ecmp_blocker_name(end->blocker));
+                               fastpath_blocker_name(end->blocker));
     } else if (end->exit.type == OVS_ACTION_ATTR_OUTPUT) {
         json_object_put_string(json, "action", "output");
         put_port(s, u32_to_odp(end->exit.arg), json);
@@ -259,7 +260,7 @@ end_report(const struct snapshot *s, const struct end *end)
         json_object_put_string(json, "action", "drop");
     } else {
         json_object_put_string(json, "action",
-                               ecmp_blocker_name(end->exit.type));
+                               fastpath_blocker_name(end->exit.type));
     }
     return json;
 }
@@ -306,8 +307,8 @@ match_string(const struct copy *copy)
     struct match match;
 
     memset(&match, 0, sizeof match);
-    ecmp_key_to_flow(&copy->match[0], copy->context.ipv6, &match.flow);
-    ecmp_key_to_flow(&copy->match[1], copy->context.ipv6, &match.wc.masks);
+    fastpath_key_to_flow(&copy->match[0], copy->context.ipv6, &match.flow);
+    fastpath_key_to_flow(&copy->match[1], copy->context.ipv6, &match.wc.masks);
     match.flow.packet_type = match.wc.masks.packet_type = 0;
     match.wc.masks.dl_type = OVS_BE16_MAX;
     return match_to_string(&match, NULL, OFP_DEFAULT_PRIORITY);
@@ -340,17 +341,18 @@ compare_busiest(const void *a_, const void *b_)
     return (a->n_packets < b->n_packets) - (a->n_packets > b->n_packets);
 }
 
-/* Adds to 'pmd' the 'max_chains' busiest chains of 'ecmp', and totals. */
+/* Adds to 'pmd' the 'max_chains' busiest chains of 'fp', and totals. */
 void
-ecmp_report_chains(struct ecmp *ecmp, size_t max_chains, struct json *pmd)
+fastpath_report_chains(struct fastpath *fp, size_t max_chains,
+                       struct json *pmd)
 {
-    struct snapshot s = { .pmd = ecmp->pmd };
+    struct snapshot s = { .pmd = fp->pmd };
     struct paths all = { .n = 0 };
     const struct copy **roots;
     struct json *chains;
     size_t n_roots = 0;
 
-    report_put(pmd, "memory_bytes", take_snapshot(ecmp, &s));
+    report_put(pmd, "memory_bytes", take_snapshot(fp, &s));
     report_put(pmd, "n_megaflows", s.n);
 
     roots = xcalloc(s.n, sizeof(const struct copy *));
@@ -361,7 +363,7 @@ ecmp_report_chains(struct ecmp *ecmp, size_t max_chains, struct json *pmd)
         if (copy->match) {
             roots[n_roots++] = copy;
         }
-        if (end.verdict != ECMP_VERDICT_RECIRC
+        if (end.verdict != FASTPATH_VERDICT_RECIRC
             && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP
             && end.exit.type != OVS_ACTION_ATTR_TUNNEL_PUSH) {
             end.next_hop = eth_addr_zero;

@@ -86,7 +86,7 @@ ecmp_show(struct unixctl_conn *conn, int argc, const char *argv[],
     bool json;
 
     if (parse_options(conn, argc, argv, &json, &max_chains)) {
-        reply(conn, ecmp_report(max_chains), json, ecmp_report_format);
+        reply(conn, fastpath_report(max_chains), json, fastpath_report_format);
     }
 }
 

@@ -11,28 +11,28 @@
 #include "vswitchd/settings.h"
 
 static struct json *
-reasons_report(const struct spillway_counter counters[ECMP_N_MISSES])
+reasons_report(const struct spillway_counter counters[FASTPATH_N_MISSES])
 {
     struct json *json = json_object_create();
 
-    for (size_t i = 0; i < ECMP_N_MISSES; i++) {
-        report_put(json, ecmp_miss_name(i),
+    for (size_t i = 0; i < FASTPATH_N_MISSES; i++) {
+        report_put(json, fastpath_miss_name(i),
                    spillway_counter_read(&counters[i]));
     }
     return json;
 }
 
 static struct json *
-pmd_report(struct ecmp *ecmp, size_t max_chains)
+pmd_report(struct fastpath *fp, size_t max_chains)
 {
-    const struct ecmp_stats *stats = &ecmp->stats;
+    const struct fastpath_stats *stats = &fp->stats;
     uint64_t n_timed = spillway_counter_read(&stats->timed_packets);
     double cycles = spillway_counter_read(&stats->timed_cycles);
-    struct json *json = report_pmd_create(ecmp->pmd);
+    struct json *json = report_pmd_create(fp->pmd);
     struct json *actions;
 
     report_put(json, "hits", spillway_counter_read(&stats->hits));
-    report_put(json, "misses", ecmp_stats_misses(stats));
+    report_put(json, "misses", fastpath_stats_misses(stats));
     report_put(json, "verified", spillway_counter_read(&stats->verified));
     report_put(json, "differences",
                spillway_counter_read(&stats->differences));
@@ -46,9 +46,9 @@ pmd_report(struct ecmp *ecmp, size_t max_chains)
                     reasons_report(stats->resume_misses));
 
     actions = report_add(json, "miss_actions", json_object_create());
-    for (int i = 0; i < ECMP_N_BLOCKERS; i++) {
+    for (int i = 0; i < FASTPATH_N_BLOCKERS; i++) {
         uint64_t n = spillway_counter_read(&stats->blockers[i]);
-        const char *name = ecmp_blocker_name(i);
+        const char *name = fastpath_blocker_name(i);
 
         if (n) {
             n += report_get(actions, name) ? report_integer(actions, name) : 0;
@@ -56,20 +56,20 @@ pmd_report(struct ecmp *ecmp, size_t max_chains)
         }
     }
 
-    ecmp_report_chains(ecmp, max_chains, json);
+    fastpath_report_chains(fp, max_chains, json);
     return json;
 }
 
 struct json *
-ecmp_report(size_t max_chains)
+fastpath_report(size_t max_chains)
 {
     struct json *json = json_object_create();
     struct json *pmds = report_add(json, "pmds", json_array_create_empty());
     struct spillway_pmd *s;
 
-    json_object_put_string(json, "mode", spillway_config_ecmp_mode_name());
+    json_object_put_string(json, "mode", spillway_config_fastpath_mode());
     LIST_FOR_EACH (s, node, spillway_pmds()) {
-        json_array_add(pmds, pmd_report(&s->ecmp, max_chains));
+        json_array_add(pmds, pmd_report(&s->fp, max_chains));
     }
     return json;
 }
@@ -157,7 +157,7 @@ format_pmd(const struct json *pmd, struct ds *ds)
 }
 
 void
-ecmp_report_format(const struct json *report, struct ds *ds)
+fastpath_report_format(const struct json *report, struct ds *ds)
 {
     const char *mode = json_string(report_get(report, "mode"));
     const struct json *pmd;

@@ -16,7 +16,7 @@
 
 struct dp_netdev_pmd_thread;
 struct ds;
-struct ecmp;
+struct fastpath;
 
 void spillway_unixctl_register(void);
 
@@ -29,9 +29,10 @@ void stats_report_format(const struct json *, struct ds *);
 struct json *backlog_report(void);
 void backlog_report_format(const struct json *, struct ds *);
 
-struct json *ecmp_report(size_t max_chains);
-void ecmp_report_format(const struct json *, struct ds *);
-void ecmp_report_chains(struct ecmp *, size_t max_chains, struct json *pmd);
+struct json *fastpath_report(size_t max_chains);
+void fastpath_report_format(const struct json *, struct ds *);
+void fastpath_report_chains(struct fastpath *, size_t max_chains,
+                            struct json *pmd);
 
 struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
 void report_pmd_format(const struct json *, struct ds *);
