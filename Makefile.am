@@ -6,7 +6,8 @@
 # the programs.
 
 B = build
-PATCHES = $(sort $(wildcard $(srcdir)/patches/$(OVS_SERIES)/*.patch))
+# With their directories, so that removing a patch counts as a change.
+PATCHES = $(wildcard $(srcdir)/patches/* $(srcdir)/patches/*/*.patch)
 OVS_MAKE = $(MAKE) --no-print-directory -C $(B)/ovs
 
 # $(call launcher,MODULE,DIRECTORY,PROGRAMS PYTHON-MODULES)
@@ -30,9 +31,14 @@ all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
 
 $(B)/patched: $(PATCHES) $(OVS_SOURCE)
 	@echo "  PATCH    $(OVS_SOURCE)"
-	@$(srcdir)/build-aux/ovs-source prepare $(OVS_SOURCE) $(B)/ovs-source \
-	    $(PATCHES)
+	@$(srcdir)/build-aux/ovs-source prepare $(OVS_SOURCE) $(B)/ovs-source
 	@touch $@
+
+check-hooks:
+	@test -n '$(OVS_GIT)' || { echo >&2 \
+	    'usage: make check-hooks OVS_GIT=DIR, a clone of Open vSwitch'; exit 2; }
+	@$(srcdir)/build-aux/ovs-source try-tags '$(OVS_GIT)'
+.PHONY: check-hooks
 
 # Rewritten only when it changes, because that rebuilds everything.
 $(B)/ovs-options: config.status

@@ -17,6 +17,8 @@ AC_DEFUN([SPILLWAY_MISSING],
 missing=
 AC_PROG_CC
 PKG_PROG_PKG_CONFIG
+AC_PATH_PROG([PATCH], [patch])
+test -n "$PATCH" || SPILLWAY_MISSING([patch], [patch])
 
 AC_ARG_WITH([ovs-source],
   [AS_HELP_STRING([--with-ovs-source=PATH],
@@ -32,10 +34,14 @@ if test -e "$OVS_SOURCE"; then
     if test -z "$OVS_VERSION"; then
         AC_MSG_ERROR([$OVS_SOURCE is not Open vSwitch source])
     fi
-    OVS_SERIES=$(echo "$OVS_VERSION" | cut -d. -f1,2)
-    if test ! -d "$srcdir/patches/$OVS_SERIES"; then
-        supported=$(cd "$srcdir/patches" && echo *)
-        AC_MSG_ERROR([Open vSwitch $OVS_VERSION is not supported; supported: $supported])
+    if test -n "$PATCH"; then
+        AC_MSG_CHECKING([whether the patches fit])
+        if misfit=$("$srcdir/build-aux/ovs-source" try "$OVS_SOURCE" 2>&1); then
+            AC_MSG_RESULT([yes])
+        else
+            AC_MSG_RESULT([no])
+            AC_MSG_ERROR([$misfit])
+        fi
     fi
 elif test -n "$with_ovs_source"; then
     AC_MSG_RESULT([no])
@@ -45,7 +51,6 @@ else
     SPILLWAY_MISSING([Open vSwitch source], [openvswitch-source])
 fi
 AC_SUBST([OVS_SOURCE])
-AC_SUBST([OVS_SERIES])
 AC_ARG_VAR([OVS_CONFIGURE_FLAGS], [More arguments for Open vSwitch's configure])
 
 PKG_CHECK_MODULES([DPDK], [libdpdk], [],
@@ -62,8 +67,6 @@ PKG_CHECK_EXISTS([libcap-ng], [],
   [SPILLWAY_MISSING([libcap-ng], [libcap-ng-dev])])
 AC_CHECK_LIB([unbound], [ub_ctx_create], [:],
   [SPILLWAY_MISSING([libunbound], [libunbound-dev])])
-AC_PATH_PROG([PATCH], [patch])
-test -n "$PATCH" || SPILLWAY_MISSING([patch], [patch])
 
 dnl Distributions install modules for their own interpreter.
 AC_PATH_PROG([PYTHON3], [python3], [], [/usr/bin$PATH_SEPARATOR$PATH])

@@ -14,37 +14,68 @@
 
 #include "classifier.h"
 #include "flow.h"
+#include "ofproto/ofproto-provider.h"
 #include "ovs-atomic.h"
 #include "ovs/spillway-hooks.h"
 
 static atomic_bool tracking;
-static bool changed;            /* The main thread's alone. */
+
+/* True during the reconfiguration that turns tracking on or off.  The main
+ * thread's alone. */
+static bool changed;
+
+static bool
+is_tracking(void)
+{
+    bool enabled;
+
+    atomic_read_relaxed(&tracking, &enabled);
+    return enabled;
+}
 
 /* A subtable keeps the length that it was given, so this may change at any
  * time. */
 void
 spillway_prefix_set_tracking(bool enable)
 {
-    changed = enable != spillway_prefix_is_tracking();
+    changed = enable != is_tracking();
     atomic_store_relaxed(&tracking, enable);
 }
 
-/* Returns true during the reconfiguration that turns tracking on or off. */
-bool
-spillway_prefix_has_changed(void)
+/* Takes the 'settings' that the bridge is about to give a table that has no
+ * 'prefixes' of its own, and sees to it that they track IPv6 destinations as
+ * spillway_prefix_set_tracking() last asked.
+ *
+ * 'configure' is ofproto_configure_table(), which not every program that has
+ * this file links with. */
+void
+spillway_prefix_adjust_defaults(
+    struct ofproto *ofproto, int table_id,
+    struct ofproto_table_settings *settings,
+    void (*configure)(struct ofproto *, int table_id,
+                      const struct ofproto_table_settings *))
 {
-    return changed;
-}
+    unsigned int i = 0;
 
-/* Returns true if OpenFlow tables that have no 'prefixes' of their own should
- * track IPv6 destinations. */
-bool
-spillway_prefix_is_tracking(void)
-{
-    bool enabled;
+    while (i < settings->n_prefix_fields
+           && settings->prefix_fields[i] != MFF_IPV6_DST) {
+        i++;
+    }
 
-    atomic_read_relaxed(&tracking, &enabled);
-    return enabled;
+    if (i == settings->n_prefix_fields) {
+        if (is_tracking() && i < ARRAY_SIZE(settings->prefix_fields)) {
+            settings->prefix_fields[settings->n_prefix_fields++]
+                = MFF_IPV6_DST;
+        }
+    } else if (changed
+               && !classifier_is_empty(&ofproto->tables[table_id].cls)) {
+        /* Stock has the trie already.  Drop it, so that the bridge builds it
+         * again.  That can wait for RCU, so empty tables are spared. */
+        struct ofproto_table_settings without = *settings;
+
+        without.n_prefix_fields = i;
+        configure(ofproto, table_id, &without);
+    }
 }
 
 /* Returns true if giving 'cls' the 'n' prefix 'fields' adds tries and changes
@@ -69,7 +100,7 @@ spillway_prefix_len(const struct minimask *mask, const struct mf_field *field)
 {
     unsigned int length = 0;
 
-    if (field->id == MFF_IPV6_DST && spillway_prefix_is_tracking()) {
+    if (field->id == MFF_IPV6_DST && is_tracking()) {
         for (unsigned int i = 0; i < 4 && length == 32 * i; i++) {
             ovs_be32 word = minimask_get_be32(mask, field->flow_be32ofs + i);
 

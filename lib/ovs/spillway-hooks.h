@@ -4,9 +4,10 @@
 #ifndef SPILLWAY_HOOKS_H
 #define SPILLWAY_HOOKS_H 1
 
-/* Every call between the patched Open vSwitch and Spillway.  This is the only
- * header of ours that Open vSwitch includes.  It defines few types, so that a
- * change to Spillway rarely rebuilds Open vSwitch. */
+/* Every call between the patched Open vSwitch and Spillway.  Apart from
+ * ovs/inside-*.h, this is the only header of ours that Open vSwitch includes.
+ * It defines few types, so that a change to Spillway rarely rebuilds Open
+ * vSwitch. */
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -33,6 +34,8 @@ struct netdev;
 struct netdev_custom_stats;
 struct netdev_rxq;
 struct nlattr;
+struct ofproto;
+struct ofproto_table_settings;
 struct ofputil_bucket;
 struct ovs_numa_dump;
 struct rte_mbuf;
@@ -43,12 +46,14 @@ struct smap;
 void spillway_print_version(void);
 void spillway_init(void);
 void spillway_flush(void);
-bool spillway_prefix_has_changed(void);
 int spillway_count_cpus(void);
 void spillway_config_update(const struct smap *other_config);
+void spillway_prefix_adjust_defaults(
+    struct ofproto *, int table_id, struct ofproto_table_settings *,
+    void (*configure)(struct ofproto *, int table_id,
+                      const struct ofproto_table_settings *));
 
-/* From the bridge and the classifier, in any thread. */
-bool spillway_prefix_is_tracking(void);
+/* From ofproto and the classifier, in any thread. */
 bool spillway_prefix_only_adds(const struct classifier *,
                                const enum mf_field_id[], size_t n);
 unsigned int spillway_prefix_len(const struct minimask *,

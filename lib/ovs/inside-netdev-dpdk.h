@@ -1,0 +1,68 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef OVS_INSIDE_NETDEV_DPDK_H
+#define OVS_INSIDE_NETDEV_DPDK_H 1
+
+/* Functions of ours that need what is private to Open vSwitch's
+ * lib/netdev-dpdk.c.  Only that file includes this, near its end. */
+
+/* Sends packets that have been through netdev_dpdk_common_send().  Returns the
+ * number sent.  The caller keeps the rest. */
+int
+netdev_dpdk_try_send(struct netdev *netdev, int qid, struct rte_mbuf **pkts,
+                     int cnt)
+{
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+    bool vhost = dev->type == DPDK_DEV_VHOST;
+    int vid = vhost ? netdev_dpdk_get_vid(dev) : 0;
+
+    qid = vhost ? dev->tx_q[qid % netdev->n_txq].map : qid;
+    if (vid < 0 || qid < 0 || (vhost && !dev->vhost_reconfigured)
+        || !(dev->flags & NETDEV_UP)) {
+        return 0;
+    }
+
+    rte_spinlock_lock(&dev->tx_q[qid].tx_lock);
+    if (vhost) {
+        cnt = rte_vhost_enqueue_burst(vid, qid * VIRTIO_QNUM + VIRTIO_RXQ,
+                                      pkts, cnt);
+        rte_pktmbuf_free_bulk(pkts, cnt);
+    } else {
+        cnt = rte_eth_tx_burst(dev->port_id, qid, pkts, cnt);
+    }
+    rte_spinlock_unlock(&dev->tx_q[qid].tx_lock);
+    return cnt;
+}
+
+void
+netdev_dpdk_count_backlog_drops(struct netdev *netdev, bool tx, uint64_t n)
+{
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+
+    rte_spinlock_lock(&dev->stats_lock);
+    *(tx ? &dev->stats.tx_dropped : &dev->stats.rx_dropped) += n;
+    dev->backlog_stats.drops[tx] += n;
+    dev->backlog_stats.shown[tx] = true;
+    rte_spinlock_unlock(&dev->stats_lock);
+}
+
+/* Returns false if 'netdev' is not a DPDK port.  'info' may be null. */
+bool
+netdev_dpdk_get_info(const struct netdev *netdev,
+                     struct netdev_dpdk_info *info)
+{
+    if (!is_dpdk_class(netdev->netdev_class)) {
+        return false;
+    }
+    if (info) {
+        struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+
+        info->mempool = dev->dpdk_mp ? dev->dpdk_mp->mp : NULL;
+        info->devargs = dev->type == DPDK_DEV_ETH ? dev->devargs : NULL;
+        info->port_id = dev->port_id;
+    }
+    return true;
+}
+
+#endif /* ovs/inside-netdev-dpdk.h */
