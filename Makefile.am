@@ -17,7 +17,7 @@ launcher = sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$(1)|' \
     chmod 755 $(2)/ovs-spillway-$(1)
 BUILT_PATHS = $(abs_builddir)/$(B)/bin $(abs_srcdir)/utilities
 
-all-local: $(B)/ovs/GNUmakefile $(B)/bin/paths.json
+all-local: $(B)/ovs/GNUmakefile $(B)/ovs/ovs-features.h $(B)/bin/paths.json
 	+@$(OVS_MAKE) -s spillway-headers
 	+@$(OVS_MAKE) spillway-programs
 	@for program in vswitchd/ovs-vswitchd ovsdb/ovsdb-server ovsdb/ovsdb-tool \
@@ -70,6 +70,12 @@ $(B)/ovs/GNUmakefile: $(B)/ovs/Makefile $(B)/patched Makefile
 	    'SPILLWAY_PCAP_LIBS = $(PCAP_LIBS)' \
 	    'SPILLWAY_TOOL_LIBS = $(CURSES_LIBS) $(HTTPD_LIBS)' \
 	    'include $$(SPILLWAY)/build-aux/spillway.mk' > $@
+
+# Rewritten only when it changes, because that rebuilds our files.
+$(B)/ovs/ovs-features.h: Makefile | $(B)/ovs/Makefile
+	@printf '#define %s %s\n' $(subst =, ,$(OVS_FEATURES)) > $@.new
+	@cmp -s $@.new $@ || cp $@.new $@
+	@rm $@.new
 
 # Tells the demo, the benchmark and the tests where other programs are.
 print_paths = printf '{"ovn-northd": "%s",\n "ovn-controller": "%s",\n\

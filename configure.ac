@@ -5,6 +5,7 @@ AC_PREREQ([2.69])
 AC_INIT([Spillway], [0.1.0], [], [spillway])
 AC_CONFIG_SRCDIR([lib/ovs/spillway-hooks.h])
 AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign no-dist-gzip dist-xz tar-ustar -Wall -Wno-portability])
 
 dnl SPILLWAY_MISSING([WHAT], [PACKAGE])
@@ -43,6 +44,7 @@ if test -e "$OVS_SOURCE"; then
             AC_MSG_ERROR([$misfit])
         fi
     fi
+    SPILLWAY_OVS_FEATURES
 elif test -n "$with_ovs_source"; then
     AC_MSG_RESULT([no])
     AC_MSG_ERROR([$OVS_SOURCE does not exist])
@@ -51,6 +53,7 @@ else
     SPILLWAY_MISSING([Open vSwitch source], [openvswitch-source])
 fi
 AC_SUBST([OVS_SOURCE])
+AC_SUBST([CONFIG_STATUS_DEPENDENCIES], [$OVS_SOURCE])
 AC_ARG_VAR([OVS_CONFIGURE_FLAGS], [More arguments for Open vSwitch's configure])
 
 PKG_CHECK_MODULES([DPDK], [libdpdk], [],

@@ -4,7 +4,7 @@
 # make install, uninstall, dist and deb.
 
 EXTRA_DIST = .ci .clang-tidy .containerignore Containerfile Documentation \
-    LICENSE README.md boot.sh build-aux debian k8s lib patches quickstart \
+    LICENSE README.md boot.sh build-aux debian k8s lib m4 patches quickstart \
     tests utilities vswitchd
 
 dist-hook:

@@ -12,8 +12,7 @@ include Makefile
 
 spillway_flags = -I$(SPILLWAY) -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' \
     $(SPILLWAY_WERROR)
-spillway_series := $(shell echo $(VERSION) | awk -F. '{ print $$1 * 100 + $$2 }')
-AM_CPPFLAGS += -I$(SPILLWAY)/lib -DSPILLWAY_OVS_SERIES=$(spillway_series)
+AM_CPPFLAGS += -I$(SPILLWAY)/lib
 
 # $(call spillway_objects,PATTERNS)
 spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\

@@ -10,7 +10,7 @@
 #include "fastpath/cache.h"
 #include "fastpath/walk.h"
 #include "netdev-offload.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 /* Packets between two looks at a port's hit rate. */
 #define WINDOW_PACKETS 128

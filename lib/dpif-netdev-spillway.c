@@ -12,8 +12,9 @@
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
-#include "ovs/compat.h"
+#include "ovs/batch.h"
 #include "ovs/conn-prefetch.h"
+#include "ovs/datapath.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
@@ -357,7 +358,7 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     int n_more = 0;
 
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
-        bool was_full = dp_packet_batch_is_full(batch);
+        bool was_full = spillway_batch_is_full(batch);
 
         if (!fastpath_input(fp, batch, in_port) || !was_full
             || i == MAX_BATCHES_PER_TURN) {

@@ -24,8 +24,8 @@
 
 #include <rte_mbuf.h>
 
-#include "dp-packet.h"
 #include "netdev-provider.h"
+#include "ovs/batch.h"
 #include "ovs/spillway-hooks.h"
 
 #define WINDOW_NS (BACKLOG_BURST_NS / 2)
@@ -147,7 +147,7 @@ receive(struct backlog_rxq *rxq, struct dp_packet_batch *batch, int *qfill,
     int error = netdev_rxq_recv(rxq->rx, batch, qfill);
 
     rxq->n_arrived += batch->count;
-    if (dp_packet_batch_is_full(batch)) {
+    if (spillway_batch_is_full(batch)) {
         rxq->n_since_dry += NETDEV_MAX_BURST;
     } else {
         rxq->dry_at = now;
@@ -285,7 +285,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 
     for (int i = 0; i < MAX_SHED_BATCHES; i++) {
         struct dp_packet_batch batch;
-        struct rte_mbuf **mbufs = batch_mbufs(&batch);
+        struct rte_mbuf **mbufs;
         size_t n, n_fit;
 
         if (room && !backlog_queue_has_memory(queue)) {
@@ -300,6 +300,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
         dp_packet_batch_init(&batch);
         receive(rxq, &batch, NULL, now);
         n_bytes += count_bytes(&batch);
+        mbufs = batch_mbufs(&batch);
         n = divert_control(rxq, mbufs, batch.count, room >= batch.count, now);
         n_fit = MIN(n, room);
         if (n_fit) {
@@ -312,7 +313,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
             n_shed += n - n_fit;
         }
         now = batch.count ? backlog_now() : now;
-        if (!dp_packet_batch_is_full(&batch)) {
+        if (!spillway_batch_is_full(&batch)) {
             break;
         }
     }
@@ -427,7 +428,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         rxq->calm = false;
         relieve_device(rxq, now);
         release(rxq, batch, now);
-        rxq->gave_full_batch = dp_packet_batch_is_full(batch);
+        rxq->gave_full_batch = spillway_batch_is_full(batch);
         if (batch->count || backlog_queue_depth(&rxq->queue)) {
             /* Only an empty mempool leaves 'batch' empty. */
             return 0;
@@ -436,7 +437,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
 
     error = receive(rxq, batch, qfill, now);
     rxq->n_released += batch->count;
-    rxq->calm = !dp_packet_batch_is_full(batch);
+    rxq->calm = !spillway_batch_is_full(batch);
     rxq->gave_full_batch = !rxq->calm;
     if (!rxq->calm) {
         if (OVS_UNLIKELY(backlog_cost_is_high(&rxq->cost, now))) {
@@ -459,7 +460,7 @@ backlog_recv_again(struct backlog_rxq *rxq, struct dp_packet_batch *batch)
         /* There will be no drain, so save reading the clock. */
         receive(rxq, batch, NULL, rxq->last_poll);
         rxq->n_released += batch->count;
-        rxq->calm = !dp_packet_batch_is_full(batch);
+        rxq->calm = !spillway_batch_is_full(batch);
         rxq->gave_full_batch = false;
     } else {
         backlog_recv(rxq, batch, NULL, rte_get_tsc_cycles());

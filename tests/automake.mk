@@ -65,7 +65,7 @@ SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize
 	@cd $(srcdir) && cp -au Makefile.am Makefile.in aclocal.m4 build-aux \
-	    configure configure.ac Documentation k8s lib patches tests utilities \
+	    configure configure.ac Documentation k8s lib m4 patches tests utilities \
 	    vswitchd \
 	    $(abs_builddir)/$(B)/sanitize
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \

@@ -22,7 +22,7 @@
 #include "dpif-netdev.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(spillway_placement);

@@ -9,7 +9,7 @@
 #include "coverage.h"
 #include "hash.h"
 #include "odp-util.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 #include "random.h"
 
 COVERAGE_DEFINE(ecmp_node_learn);

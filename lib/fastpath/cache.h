@@ -53,6 +53,7 @@
 #include "fastpath/guard.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
+#include "ovs/datapath.h"
 
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;

@@ -158,7 +158,7 @@ finish_and_verify(struct walk *w, const struct walkers *walkers, bool ipv6,
             };
         }
         if (!(w->had_rss & (1u << (walker - w->walkers)))) {
-            *dp_packet_ol_flags_ptr(original) &= ~DP_PACKET_OL_RSS_HASH;
+            spillway_packet_forget_rss(original);
         }
         one.n = 1;
         one.at[0] = walker;

@@ -17,7 +17,7 @@
 
 #include "dp-packet.h"
 #include "fastpath/vector.h"
-#include "ovs/compat.h"
+#include "ovs/offload.h"
 #include "packets.h"
 #include "unaligned.h"
 #include "util.h"
@@ -290,8 +290,7 @@ static inline ALWAYS_INLINE enum fastpath_miss
 fastpath_parse(const struct dp_packet *packet, struct fastpath_key *key,
                struct fastpath_frame *frame)
 {
-    if (OVS_UNLIKELY(*dp_packet_ol_flags_ptr(packet) & SPILLWAY_TX_OFFLOADS)
-        || OVS_UNLIKELY(spillway_packet_is_partial(packet))) {
+    if (spillway_packet_wants_offload(packet)) {
         return FASTPATH_MISS_OFFLOAD;
     }
     return fastpath_parse_headers(packet, key, frame);

@@ -73,9 +73,7 @@ shadow_tail(struct shadow *s, struct dp_packet *packet)
                && packet->l3_ofs == sent->l3_ofs
                && packet->l4_ofs == sent->l4_ofs
                && packet->l2_pad_size == sent->l2_pad_size, "offsets");
-    require(s, !((*dp_packet_ol_flags_ptr(packet)
-                  ^ *dp_packet_ol_flags_ptr(sent))
-                 & (SPILLWAY_TX_OFFLOADS | DP_PACKET_OL_RSS_HASH)), "flags");
+    require(s, spillway_packet_same_offloads(packet, sent), "flags");
     require(s, dp_packet_get_rss_hash(packet) == dp_packet_get_rss_hash(sent),
             "RSS hash");
     compare_contents(s, packet);

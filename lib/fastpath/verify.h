@@ -5,7 +5,7 @@
 #define FASTPATH_VERIFY_H 1
 
 #include "fastpath/action.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 struct fastpath;
 

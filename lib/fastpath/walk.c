@@ -25,7 +25,7 @@
 #include "bitmap.h"
 #include "fastpath/finish.h"
 #include "fastpath/walker.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 #define TIMING_INTERVAL 64      /* Batches. */
 

@@ -8,7 +8,8 @@
 
 #include <config.h>
 
-#include "ovs/compat.h"
+#include "ovs/offload.h"
+#include "ovs/spillway-hooks.h"
 
 /* Appends 'src' to 'dst', which must have room, and sets the new packets'
  * elements of 'rxqs' to 'rxq'. */
@@ -22,9 +23,10 @@ spillway_batch_append(struct dp_packet_batch *dst,
     dst->count = start + n;
     if (n == NETDEV_MAX_BURST) {
         /* The compiler makes vector stores of these. */
-        memcpy(dst->packets, src->packets, sizeof dst->packets);
+        memcpy(&dst->packets[start], src->packets,
+               NETDEV_MAX_BURST * sizeof *dst->packets);
         for (size_t i = 0; i < NETDEV_MAX_BURST; i++) {
-            rxqs[i] = rxq;
+            rxqs[start + i] = rxq;
         }
         return;
     }
@@ -57,7 +59,7 @@ spillway_batch_has_offloads(const struct dp_packet_batch *batch)
 
 #pragma GCC unroll 4
     for (size_t i = 0; i < batch->count; i++) {
-        flags |= *dp_packet_ol_flags_ptr(batch->packets[i]);
+        flags |= spillway_packet_flags(batch->packets[i]);
     }
     return flags & SPILLWAY_TX_OFFLOADS;
 }

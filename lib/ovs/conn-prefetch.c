@@ -13,9 +13,8 @@
 #include "bitmap.h"
 #include "conntrack-private.h"
 #include "coverage.h"
-#include "fastpath/vector.h"
 #include "hash.h"
-#include "ovs/compat.h"
+#include "ovs-features.h"
 
 COVERAGE_DEFINE(conntrack_prefetch);
 
@@ -23,9 +22,19 @@ COVERAGE_DEFINE(conntrack_prefetch);
 #define MIN_CONNECTIONS 256
 
 /* From a table's node, this covers its connection and that one's protocol. */
-#define BYTES_BEFORE_NODE SPILLWAY_CONN_NODE_OFFSET
+#if OVS_HAS_CONN_KEY_NODES
+#define BYTES_BEFORE_NODE offsetof(struct conn, key_node[CT_DIR_REV].cm_node)
+#else
+#define BYTES_BEFORE_NODE offsetof(struct conn, cm_node)
+#endif
 #define BYTES_FROM_NODE \
     (sizeof(struct conn) - BYTES_BEFORE_NODE + 2 * CACHE_LINE_SIZE)
+
+#if OVS_HAS_CONN_ZONE_TABLES
+#define CONN_TABLE(CT, ZONE) (&(CT)->conns[ZONE])
+#else
+#define CONN_TABLE(CT, ZONE) (&(CT)->conns)
+#endif
 
 static inline ALWAYS_INLINE uint32_t
 hash_endpoint(uint32_t hash, const void *address, size_t n_words,
@@ -38,7 +47,7 @@ hash_endpoint(uint32_t hash, const void *address, size_t n_words,
 
     memcpy(&u.endpoint.addr, address, n_words * sizeof(uint32_t));
     u.endpoint.port = port;
-    FASTPATH_UNROLL
+#pragma GCC unroll 8
     for (size_t i = 0; i < ARRAY_SIZE(u.words); i++) {
         hash = hash_add(hash, u.words[i]);
     }
@@ -104,7 +113,7 @@ spillway_conntrack_prefetch(struct conntrack *ct,
         return;
     }
 
-    for (i = 0; i < batch->count; i++) {
+    for (i = 0; i < MIN(batch->count, ARRAY_SIZE(hashes)); i++) {
         const struct dp_packet *packet = batch->packets[i];
 
         /* A packet that has just been in this zone has warmed it. */
@@ -115,7 +124,7 @@ spillway_conntrack_prefetch(struct conntrack *ct,
         }
     }
 
-    map = cmap_find_batch(SPILLWAY_CONN_TABLE(ct, zone), map, hashes, nodes);
+    map = cmap_find_batch(CONN_TABLE(ct, zone), map, hashes, nodes);
     ULLONG_FOR_EACH_1 (i, map) {
         const char *node = (const char *) nodes[i];
 

@@ -17,7 +17,8 @@
 #include "odp-execute.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
+#include "ovs/offload.h"
 
 /* A frame as a port receives it. */
 struct input {

@@ -10,7 +10,7 @@
 #include "dpif-netdev.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 static void
 put_depth(struct json *json, const struct spillway_gauge *depth)

@@ -15,7 +15,7 @@
 #include "fastpath/cache.h"
 #include "fastpath/fastpath.h"
 #include "openvswitch/match.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 /* Nodes copied under one hold of 'flow_mutex', which upcalls wait for. */
 #define COPY_BATCH 128

@@ -9,7 +9,7 @@
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 #include "vswitchd/placement.h"
 
 static const char *const mode_names[] = {

@@ -6,7 +6,7 @@
 
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 
 /* Returns an object that identifies 'pmd'.  The main thread has nulls. */
 struct json *

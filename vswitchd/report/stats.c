@@ -17,7 +17,7 @@
 #include "netdev-provider.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/compat.h"
+#include "ovs/datapath.h"
 #include "timeval.h"
 #include "uuid.h"
 

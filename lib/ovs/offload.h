@@ -1,25 +1,17 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_COMPAT_H
-#define OVS_COMPAT_H 1
+#ifndef OVS_OFFLOAD_H
+#define OVS_OFFLOAD_H 1
 
-/* Spillway's access to the internals of dpif-netdev.  Whatever differs between
- * versions of Open vSwitch belongs here. */
+/* A packet's offload flags. */
 
 #include "dp-packet.h"
-#include "dpif-netdev-private.h"
-#include "ovs-rcu.h"
-#include "ovs/spillway-hooks.h"
+#include "ovs-features.h"
 
-/* SPILLWAY_MAX_PASSES is one more than the recirculations that stock allows.
- * SPILLWAY_TX_OFFLOADS are the flags that ask a device for help.
- * SPILLWAY_CONN_NODE_OFFSET is that of a connection's last node in a table. */
-#if SPILLWAY_OVS_SERIES < 305
+/* SPILLWAY_TX_OFFLOADS are the flags that ask a device for help. */
+#if !OVS_HAS_CHECKSUM_OFFLOAD
 
-#define SPILLWAY_MAX_PASSES 7
-#define SPILLWAY_CONN_TABLE(CT, ZONE) (&(CT)->conns)
-#define SPILLWAY_CONN_NODE_OFFSET offsetof(struct conn, cm_node)
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_L4_MASK)
 
@@ -48,10 +40,6 @@ spillway_packet_mark_offloads(struct dp_packet *packet OVS_UNUSED,
 
 #else
 
-#define SPILLWAY_MAX_PASSES 9
-#define SPILLWAY_CONN_TABLE(CT, ZONE) (&(CT)->conns[ZONE])
-#define SPILLWAY_CONN_NODE_OFFSET \
-    offsetof(struct conn, key_node[CT_DIR_REV].cm_node)
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_ANY_CKSUM)
 
@@ -115,64 +103,32 @@ spillway_packet_mark_offloads(struct dp_packet *packet, bool ipv6,
 
 #endif
 
-static inline struct dp_netdev_flow *
-spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,
-                         const struct netdev_flow_key *key)
+static inline ALWAYS_INLINE uint64_t
+spillway_packet_flags(const struct dp_packet *packet)
 {
-    struct dpcls *cls = dp_netdev_pmd_lookup_dpcls(pmd, in_port);
-    struct dpcls_rule *rule = NULL;
-
-    if (cls) {
-        dpcls_lookup(cls, &key, &rule, 1, NULL);
-    }
-    return rule ? CONTAINER_OF(rule, struct dp_netdev_flow, cr) : NULL;
+    return *dp_packet_ol_flags_ptr(packet);
 }
 
-static inline const struct dp_netdev_actions *
-spillway_megaflow_actions(const struct dp_netdev_flow *flow)
+/* Returns true if 'packet', as received, needs help from a device. */
+static inline ALWAYS_INLINE bool
+spillway_packet_wants_offload(const struct dp_packet *packet)
 {
-    return ovsrcu_get(struct dp_netdev_actions *, &flow->actions);
+    return (OVS_UNLIKELY(spillway_packet_flags(packet) & SPILLWAY_TX_OFFLOADS)
+            || OVS_UNLIKELY(spillway_packet_is_partial(packet)));
+}
+
+static inline bool
+spillway_packet_same_offloads(const struct dp_packet *a,
+                              const struct dp_packet *b)
+{
+    return !((spillway_packet_flags(a) ^ spillway_packet_flags(b))
+             & (SPILLWAY_TX_OFFLOADS | DP_PACKET_OL_RSS_HASH));
 }
 
 static inline void
-spillway_megaflow_read_stats(struct dp_netdev_flow *flow, uint64_t *n_packets,
-                             uint64_t *n_bytes)
+spillway_packet_forget_rss(struct dp_packet *packet)
 {
-    unsigned long long int n;
-
-    atomic_read_relaxed(&flow->stats.packet_count, &n);
-    *n_packets = n;
-    atomic_read_relaxed(&flow->stats.byte_count, &n);
-    *n_bytes = n;
+    *dp_packet_ol_flags_ptr(packet) &= ~DP_PACKET_OL_RSS_HASH;
 }
 
-static inline ALWAYS_INLINE void
-spillway_megaflow_prefetch_stats(struct dp_netdev_flow *flow)
-{
-    /* They can straddle two cache lines. */
-    OVS_PREFETCH_WRITE(&flow->stats.used);
-    OVS_PREFETCH_WRITE(&flow->stats.tcp_flags);
-}
-
-/* Only the PMD that owns 'flow' may call this. */
-static inline ALWAYS_INLINE void
-spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
-                         uint32_t n_bytes, uint16_t tcp_flags,
-                         long long int now_ms)
-{
-    struct dp_netdev_flow_stats *stats = &flow->stats;
-    unsigned long long int n;
-    uint16_t flags;
-
-    atomic_store_relaxed(&stats->used, now_ms);
-    atomic_read_relaxed(&stats->packet_count, &n);
-    atomic_store_relaxed(&stats->packet_count, n + n_packets);
-    atomic_read_relaxed(&stats->byte_count, &n);
-    atomic_store_relaxed(&stats->byte_count, n + n_bytes);
-    atomic_read_relaxed(&stats->tcp_flags, &flags);
-    if (OVS_UNLIKELY(tcp_flags & ~flags)) {
-        atomic_store_relaxed(&stats->tcp_flags, flags | tcp_flags);
-    }
-}
-
-#endif /* ovs/compat.h */
+#endif /* ovs/offload.h */

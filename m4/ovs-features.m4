@@ -1,0 +1,40 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# Probes of the Open vSwitch source in $OVS_SOURCE.  Distributions backport, so
+# a version number does not say what is there.  The results are NAME=VALUE
+# words in OVS_FEATURES, and become the macros of ovs-features.h, which only
+# lib/ovs may include.
+
+dnl SPILLWAY_OVS_HAS([NAME], [FILE], [REGEX], [WHAT])
+AC_DEFUN([SPILLWAY_OVS_HAS],
+  [AC_MSG_CHECKING([whether Open vSwitch has $4])
+   if "$srcdir/build-aux/ovs-source" show "$OVS_SOURCE" $2 |
+       grep -e '$3' > /dev/null; then
+       AC_MSG_RESULT([yes])
+       OVS_FEATURES="$OVS_FEATURES OVS_HAS_$1=1"
+   else
+       AC_MSG_RESULT([no])
+       OVS_FEATURES="$OVS_FEATURES OVS_HAS_$1=0"
+   fi])
+
+dnl SPILLWAY_OVS_NUMBER([MACRO], [FILE])
+AC_DEFUN([SPILLWAY_OVS_NUMBER],
+  [AC_MSG_CHECKING([for Open vSwitch's $1])
+   value=$("$srcdir/build-aux/ovs-source" show "$OVS_SOURCE" $2 |
+       sed -n 's/^@%:@define $1  *\([[0-9]][[0-9]]*\)$/\1/p')
+   AC_MSG_RESULT([${value:-no}])
+   test -n "$value" || AC_MSG_ERROR([$2 does not define $1])
+   OVS_FEATURES="$OVS_FEATURES OVS_$1=$value"])
+
+AC_DEFUN([SPILLWAY_OVS_FEATURES],
+  [SPILLWAY_OVS_NUMBER([MAX_RECIRC_DEPTH], [lib/dpif-netdev.c])
+   SPILLWAY_OVS_HAS([CHECKSUM_OFFLOAD], [lib/dp-packet.h],
+     [dp_packet_ol_send_prepare], [checksum offload])
+   SPILLWAY_OVS_HAS([GROWING_BATCHES], [lib/dp-packet.h],
+     [dp_packet_batch_destroy], [batches that grow])
+   SPILLWAY_OVS_HAS([CONN_KEY_NODES], [lib/conntrack-private.h],
+     [^struct conn_key_node], [both keys in one connection])
+   SPILLWAY_OVS_HAS([CONN_ZONE_TABLES], [lib/conntrack-private.h],
+     [cmap conns.UINT16_MAX], [a connection table for each zone])
+   AC_SUBST([OVS_FEATURES])])
