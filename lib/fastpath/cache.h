@@ -49,7 +49,7 @@
  * quiesced, which happens between batches and orders the owner after the store
  * to 'stale'. */
 
-#include "fastpath/action.h"
+#include "fastpath/fastpath.h"
 #include "fastpath/guard.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
@@ -129,7 +129,7 @@ struct fastpath_exit {
     } id;
     uint32_t n_packets;
     bool is_open;               /* In some 'struct fastpath_exits'. */
-    struct dp_packet *packets[2 * NETDEV_MAX_BURST];
+    struct dp_packet *packets[2 * FASTPATH_BURST];
 };
 
 struct fastpath_cache {

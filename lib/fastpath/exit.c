@@ -8,6 +8,7 @@
 
 #include "fastpath/cache.h"
 #include "netlink.h"
+#include "ovs/batch.h"
 
 /* The packets may come back through fastpath_resume() before this returns. */
 static void
@@ -31,6 +32,7 @@ run_tail(struct fastpath *fp, struct dp_packet_batch *batch,
 static void
 send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
 {
+    const size_t size = FASTPATH_BURST * sizeof *exit->packets;
     struct dp_packet_batch batch;
     struct {
         struct nlattr header;
@@ -40,10 +42,9 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
     dp_packet_batch_init(&batch);
     batch.count = n;
     exit->n_packets -= n;
-    memcpy(batch.packets, exit->packets, sizeof batch.packets);
+    memcpy(batch.packets, exit->packets, size);
     if (exit->n_packets) {
-        memcpy(exit->packets, &exit->packets[NETDEV_MAX_BURST],
-               sizeof batch.packets);
+        memcpy(exit->packets, &exit->packets[FASTPATH_BURST], size);
     }
 
     if (exit->id.tail) {
@@ -52,6 +53,7 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
         dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
                               exit->id.spec.type ? sizeof action : 0);
     }
+    spillway_batch_destroy(&batch);
 }
 
 /* Sends every packet in 'exits'. */
@@ -62,7 +64,7 @@ fastpath_exits_flush(struct fastpath *fp, struct fastpath_exits *exits)
         struct fastpath_exit *exit = exits->at[i];
 
         while (exit->n_packets) {
-            send_packets(fp, exit, MIN(exit->n_packets, NETDEV_MAX_BURST));
+            send_packets(fp, exit, MIN(exit->n_packets, FASTPATH_BURST));
         }
         exit->is_open = false;
     }
@@ -75,11 +77,11 @@ void
 fastpath_exits_send_full(struct fastpath *fp, struct fastpath_exits *exits)
 {
     for (size_t i = 0; i < exits->n; i++) {
-        if (exits->at[i]->n_packets >= NETDEV_MAX_BURST) {
-            send_packets(fp, exits->at[i], NETDEV_MAX_BURST);
+        if (exits->at[i]->n_packets >= FASTPATH_BURST) {
+            send_packets(fp, exits->at[i], FASTPATH_BURST);
         }
     }
-    if (OVS_UNLIKELY(exits->n > ARRAY_SIZE(exits->at) - NETDEV_MAX_BURST)) {
+    if (OVS_UNLIKELY(exits->n > ARRAY_SIZE(exits->at) - FASTPATH_BURST)) {
         fastpath_exits_flush(fp, exits);
     }
 }

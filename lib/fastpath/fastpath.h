@@ -14,6 +14,10 @@
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 
+/* The packets that are walked together.  A longer batch goes in slices. */
+#define FASTPATH_BURST 32
+BUILD_ASSERT_DECL(FASTPATH_BURST <= NETDEV_MAX_BURST);
+
 enum fastpath_mode {
     FASTPATH_OFF,
     FASTPATH_ON,
@@ -41,7 +45,7 @@ struct fastpath_stats {
 struct fastpath_exits {
     size_t n;
     bool has_tails;
-    struct fastpath_exit *at[2 * NETDEV_MAX_BURST];
+    struct fastpath_exit *at[2 * FASTPATH_BURST];
 };
 
 struct fastpath {

@@ -38,15 +38,21 @@
 
 #define COLD __attribute__((noinline, cold))
 
-static COLD void
-miss(struct walk *w, const struct walker *walker, enum fastpath_miss reason)
+static void
+count_misses(const struct walk *w, enum fastpath_miss reason, size_t n)
 {
     struct fastpath_stats *stats = &w->fp->stats;
 
-    w->misses |= 1u << (walker - w->walkers);
     spillway_counter_add(w->entry->context.start
                          ? &stats->resume_misses[reason]
-                         : &stats->misses[reason], 1);
+                         : &stats->misses[reason], n);
+}
+
+static COLD void
+miss(struct walk *w, const struct walker *walker, enum fastpath_miss reason)
+{
+    w->misses |= 1u << (walker - w->walkers);
+    count_misses(w, reason, 1);
 }
 
 static inline ALWAYS_INLINE enum fastpath_miss
@@ -67,18 +73,16 @@ parse_resumed(const struct walk *w, struct walker *walker)
 }
 
 static inline ALWAYS_INLINE void
-parse_packets(struct walk *w, const struct dp_packet_batch *batch,
-              bool resumed)
+parse_packets(struct walk *w, bool resumed)
 {
     struct walker **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
-    struct dp_packet *const *end = &batch->packets[batch->count];
+    struct dp_packet *const *end = &w->packets[w->n_packets];
     struct walker *walker = w->walkers;
 
-    for (struct dp_packet *const *p = batch->packets; !resumed && p < end;
-         p++) {
+    for (struct dp_packet *const *p = w->packets; !resumed && p < end; p++) {
         OVS_PREFETCH_WRITE((char *) dp_packet_base(*p) + __packet_data(*p));
     }
-    for (struct dp_packet *const *p = batch->packets; p < end; p++, walker++) {
+    for (struct dp_packet *const *p = w->packets; p < end; p++, walker++) {
         enum fastpath_miss reason;
 
         walker->packet = *p;
@@ -246,8 +250,8 @@ enum likeness {
 
 /* A word for each packet of a batch. */
 union words {
-    fastpath_u32x8 vectors[NETDEV_MAX_BURST / FASTPATH_HASH_WIDTH];
-    uint32_t words[NETDEV_MAX_BURST];
+    fastpath_u32x8 vectors[FASTPATH_BURST / FASTPATH_HASH_WIDTH];
+    uint32_t words[FASTPATH_BURST];
 };
 
 /* Runs the hash action that all of 'walkers' have. */
@@ -431,7 +435,7 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
         walker->credits[0] = credit;
         walker->n_passes = 1;
     }
-    memcpy(out->at, in->at, NETDEV_MAX_BURST * sizeof(struct walker *));
+    memcpy(out->at, in->at, FASTPATH_BURST * sizeof(struct walker *));
     out->n = stage ? in->n : 0;
     return true;
 }
@@ -500,7 +504,7 @@ keep_connections_together(struct walk *w, bool ipv6)
     enum { SLOT_BITS = 8, N_SLOTS = 1 << SLOT_BITS };
     const struct walkers *family = &w->families[ipv6];
     uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
-    uint64_t hashes[NETDEV_MAX_BURST];
+    uint64_t hashes[FASTPATH_BURST];
 
     if (family->n < 2) {
         return;
@@ -585,10 +589,9 @@ keep_order(struct walk *w, size_t n)
 
 /* Does everything but send. */
 static inline ALWAYS_INLINE void
-process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
-        enum fastpath_isa isa)
+process(struct walk *w, bool resumed, enum fastpath_isa isa)
 {
-    parse_packets(w, batch, resumed);
+    parse_packets(w, resumed);
     take_passes(w, false, resumed, isa);
     take_passes(w, true, resumed, isa);
     if (resumed || OVS_UNLIKELY(w->fp->cache->n_tails)) {
@@ -596,7 +599,7 @@ process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
         keep_connections_together(w, true);
     }
     if (OVS_UNLIKELY(w->misses)) {
-        keep_order(w, batch->count);
+        keep_order(w, w->n_packets);
     } else if (OVS_UNLIKELY(w->put_off)) {
         w->misses = w->put_off;
         forget_misses(w);
@@ -606,27 +609,27 @@ process(struct walk *w, const struct dp_packet_batch *batch, bool resumed,
 }
 
 static __attribute__((noinline)) void
-process_base(struct walk *w, const struct dp_packet_batch *batch)
+process_base(struct walk *w)
 {
-    process(w, batch, false, FASTPATH_ISA_BASE);
+    process(w, false, FASTPATH_ISA_BASE);
 }
 
 static __attribute__((noinline)) void
-resume_base(struct walk *w, const struct dp_packet_batch *batch)
+resume_base(struct walk *w)
 {
-    process(w, batch, true, FASTPATH_ISA_BASE);
+    process(w, true, FASTPATH_ISA_BASE);
 }
 
 static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
-process_avx2(struct walk *w, const struct dp_packet_batch *batch)
+process_avx2(struct walk *w)
 {
-    process(w, batch, false, FASTPATH_ISA_AVX2);
+    process(w, false, FASTPATH_ISA_AVX2);
 }
 
 static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
-resume_avx2(struct walk *w, const struct dp_packet_batch *batch)
+resume_avx2(struct walk *w)
 {
-    process(w, batch, true, FASTPATH_ISA_AVX2);
+    process(w, true, FASTPATH_ISA_AVX2);
 }
 
 /* SPILLWAY_ECMP_ISA=base in the environment rules out the others. */
@@ -642,34 +645,35 @@ fastpath_best_isa(void)
     return FASTPATH_ISA_BASE;
 }
 
+/* Leaves in 'w->packets' those that miss or are put off. */
 static void
-walk_once(struct walk *w, struct dp_packet_batch *batch)
+walk_once(struct walk *w)
 {
     struct fastpath *fp = w->fp;
     struct pmd_perf_stats *perf = &fp->pmd->perf_stats;
     bool avx2 = fp->isa == FASTPATH_ISA_AVX2;
 
     w->misses = w->put_off = w->had_rss = 0;
-    for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < batch->count; i++) {
-        w->had_rss |= dp_packet_rss_valid(batch->packets[i]) ? 1u << i : 0;
+    for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < w->n_packets; i++) {
+        w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
     }
 
     if (w->entry->context.start) {
-        (avx2 ? resume_avx2 : resume_base)(w, batch);
+        (avx2 ? resume_avx2 : resume_base)(w);
     } else if (OVS_LIKELY(fp->n_batches++ % TIMING_INTERVAL)) {
-        (avx2 ? process_avx2 : process_base)(w, batch);
+        (avx2 ? process_avx2 : process_base)(w);
     } else {
         uint64_t start = cycles_counter_update(perf);
 
-        (avx2 ? process_avx2 : process_base)(w, batch);
+        (avx2 ? process_avx2 : process_base)(w);
         spillway_counter_add(&fp->stats.timed_cycles,
                              cycles_counter_update(perf) - start);
-        spillway_counter_add(&fp->stats.timed_packets, batch->count);
+        spillway_counter_add(&fp->stats.timed_packets, w->n_packets);
     }
 
-    batch->count = 0;
+    w->n_packets = 0;
     for (; w->misses; w->misses = zero_rightmost_1bit(w->misses)) {
-        batch->packets[batch->count++] = batch->packets[raw_ctz(w->misses)];
+        w->packets[w->n_packets++] = w->packets[raw_ctz(w->misses)];
     }
 }
 
@@ -685,11 +689,29 @@ fastpath_walk(struct fastpath *fp, struct fastpath_entry *entry,
     w.fp = fp;
     w.entry = entry;
     w.exits = exits;
-    for (;;) {
-        walk_once(&w, batch);
-        if (OVS_LIKELY(!w.put_off)) {
-            break;
+    w.packets = batch->packets;
+    for (size_t n_left = batch->count; ; fastpath_exits_flush(fp, exits)) {
+        struct dp_packet **next;
+
+        w.n_packets = MIN(n_left, FASTPATH_BURST);
+        n_left -= w.n_packets;
+        next = w.packets + w.n_packets;
+        for (walk_once(&w); OVS_UNLIKELY(w.put_off); walk_once(&w)) {
+            fastpath_exits_flush(fp, exits);
         }
-        fastpath_exits_flush(fp, exits);
+
+        batch->count = w.n_packets + n_left;
+        if (OVS_LIKELY(w.packets == batch->packets && !n_left)) {
+            return;
+        }
+
+        memmove(batch->packets, w.packets, w.n_packets * sizeof *next);
+        if (w.n_packets || !n_left) {
+            /* The later slices must not overtake a miss. */
+            memmove(&batch->packets[w.n_packets], next, n_left * sizeof *next);
+            count_misses(&w, FASTPATH_MISS_ORDER, n_left);
+            return;
+        }
+        w.packets = next;
     }
 }

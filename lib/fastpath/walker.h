@@ -28,21 +28,24 @@ struct walker {
 /* Some of a batch's packets, in order. */
 struct walkers {
     size_t n;
-    struct walker *at[NETDEV_MAX_BURST + FASTPATH_HASH_WIDTH];
+    struct walker *at[FASTPATH_BURST + FASTPATH_HASH_WIDTH];
 };
 
 struct walk {
-    struct walker walkers[NETDEV_MAX_BURST];
+    struct walker walkers[FASTPATH_BURST];
     struct walkers families[2];         /* IPv4 and IPv6. */
     uint32_t misses;                    /* A bit for each of 'walkers'. */
     uint32_t put_off;                   /* Likewise; for another walk. */
     uint32_t had_rss;                   /* Likewise, when verifying. */
 
+    struct dp_packet **packets;         /* A slice of a batch. */
+    size_t n_packets;
+
     struct fastpath *fp;
     struct fastpath_entry *entry;
     struct fastpath_exits *exits;
 };
-BUILD_ASSERT_DECL(NETDEV_MAX_BURST <= 32);
+BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
 
 #define FOR_EACH_WALKER(WALKER, WALKERS)                                \
     for (struct walker *const *at__ = (WALKERS)->at,                    \
