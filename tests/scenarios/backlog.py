@@ -35,6 +35,12 @@ def depth(switch):
     return switch.pmd_stats()["backlog depth"]
 
 
+def dpdk_bytes(switch):
+    """Returns how much of DPDK's heaps is allocated."""
+    return sum(map(int, re.findall(r"Alloc_size:(\d+)",
+                                   switch.appctl("dpdk/get-malloc-stats"))))
+
+
 def every_size_in_order(box):
     rig = slow_rig(box, BACKLOG)
     frames = numbered(20000, range(64, 1519))
@@ -99,10 +105,13 @@ def port_removal(box):
     assert dropped > 5000 and depth(switch) == 0
     assert mbufs_in_use(switch, "out") == idle
 
-    # The chunks are back too, or the pool could not be freed and made again.
+    # The pool's memory goes back to DPDK only if no chunk has been lost.
+    pool = switch.show("backlog")["pmds"][0]["rx"]["memory_bytes"]
+    before = dpdk_bytes(switch)
+    assert before > pool > 0
     switch.configure({"pmd-backlog-size": 0})
-    switch.configure(BACKLOG)
-    assert switch.show("backlog")["pmds"][0]["rx"]["size"] == 131072
+    wait_until("the pool to be freed",
+               lambda: dpdk_bytes(switch) <= before - pool)
 
 
 def control_overtakes(box):
