@@ -193,8 +193,7 @@ def commit_comes_first(box):
     for _ in ("with upcalls", "without"):
         rig.switch.appctl("dpctl/flush-conntrack")
         rig.generator.play(frames)
-        output = rig.output()
-    assert_same_output({"a": frames[::2], "b": frames[1::2]}, output)
+        assert_same_output({"a": frames[::2], "b": frames[1::2]}, rig.output())
 
 
 def _segment(flags, sport=1000, dport=80, reply=False, **numbers):
