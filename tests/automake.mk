@@ -1,7 +1,7 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
 
-# Tests that replay real captures take them from here, and skip without them.
+# Tests that replay captures add any that are here to those that they generate.
 CAPTURES ?= $(abs_srcdir)/../shared/captures
 
 $(B)/testsuite: $(wildcard $(srcdir)/tests/*.at) Makefile

@@ -37,13 +37,6 @@ def need_two_cpus(box):
         skip("two CPUs are needed")
 
 
-def captures():
-    directory = os.environ.get("CAPTURES")
-    if not directory or not os.path.isdir(directory):
-        skip("CAPTURES does not name a directory")
-    return sorted(Path(directory).glob("*.pcap*"))
-
-
 def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
     switch = Switch(box, config={**QUICK, **(config or {})}, **options)
@@ -179,9 +172,25 @@ class Rig:
         send()
         return self.output(), self.counters() - before
 
-    def compare(self, frames, configs=(ON, {**VERIFY, **BACKLOG}), base=None):
-        """Checks that 'configs' forward as no features do.  'frames' may be a
-        function that sends.  Returns the output, and the lowest hit rate."""
+    def replace_daemon(self, name):
+        """Puts the program 'name' between the generator and the recorders."""
+        self.generator.close()
+        self.switch.replace_daemon(sandbox.program(name))
+        self.generator = Generator(self.switch.sandbox,
+                                   self.generator.devices).connect()
+        for port, recorder in self.recorders.items():
+            self.recorders[port] = packets.PcapTail(recorder.path)
+
+    def compare(self, frames, configs=(ON, {**VERIFY, **BACKLOG}), base=None,
+                stock=True, across_daemons=lambda output: output):
+        """Checks that our daemon forwards as the distribution's does, with no
+        features and with each of 'configs'.  'frames' may be a function that
+        sends.  Returns the output, and the lowest hit rate.
+
+        The daemons take turns on one database, since OVN orders next hops
+        differently in each.  'across_daemons' picks from an output what they
+        must agree on.  If 'base' makes ours differ on purpose, 'stock' is
+        false and ours with only 'base' is the reference."""
         send = frames if callable(frames) else (
             lambda: self.generator.play(frames))
         if self.gateway:
@@ -189,18 +198,31 @@ class Rig:
         # OVS can miscount the last packets of a megaflow that expires.
         base = {"max-idle": 3600000, **(base or {})}
         self.switch.replace_config(base)
+
+        def check(view=lambda output: output):
+            output, counts = self.run(send)
+            assert_same_output(view(expected), view(output))
+            assert counts == expected_counts, (counts - expected_counts,
+                                               expected_counts - counts)
+            return output
+
+        if stock:
+            self.replace_daemon("stock")
+            assert "spillway/" not in self.switch.appctl("list-commands")
         self.run(send)          # Bridges learn addresses.
         expected, expected_counts = self.run(send)
+        if stock:
+            self.replace_daemon("ovs-vswitchd")
+            self.run(send)
+            expected = check(across_daemons)
+
         rates = []
         for config in configs:
             self.switch.replace_config({**base, **config})
             self.switch.appctl("revalidator/purge")
             for _ in ("cold", "warm"):
                 self.switch.clear_stats()
-                output, counts = self.run(send)
-                assert_same_output(expected, output)
-                assert counts == expected_counts, (
-                    counts - expected_counts, expected_counts - counts)
+                check()
                 stats = self.switch.pmd_stats()
                 assert not stats.get("ecmp fastpath differences")
             rates.append(stats["ecmp fastpath hits"]

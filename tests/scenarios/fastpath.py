@@ -9,8 +9,9 @@ import time
 
 from spillway import packets, sandbox, traffic
 
-from .common import (BACKLOG, ON, VERIFY, assert_same_output, captures,
-                     numbered, openflow_rig, wait_until)
+from . import captures
+from .common import (BACKLOG, ON, VERIFY, assert_same_output, numbered,
+                     openflow_rig, wait_until)
 
 NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
 GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
@@ -29,7 +30,7 @@ def select_rig(box, config=None):
 
 def raw_captures(box):
     """Captures as they are, tags and all."""
-    files = [path for path in captures() if "sll" not in path.name]
+    files = captures.files(box)
     rig = select_rig(box)
 
     def send():

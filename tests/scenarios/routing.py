@@ -4,11 +4,12 @@
 
 import random
 
-from spillway import ovn, packets, sandbox, traffic
+from spillway import ovn, packets, traffic
 from spillway.generator import Generator
 
-from .common import (BACKLOG, ON, VERIFY, Rig, captures, gateway_rig,
-                     need_two_cpus, start_switch, wait_until)
+from . import captures
+from .common import (BACKLOG, ON, VERIFY, Rig, gateway_rig, need_two_cpus,
+                     start_switch, wait_until)
 
 NETWORKS = ["20.0.0.0/16", "20.1.0.0/24", "2001:db8:1::/48"]
 
@@ -21,20 +22,12 @@ def count(output):
     return sum(map(len, output.values()))
 
 
-def real_captures(box):
-    files = captures()
+def routed_captures(box):
+    files = captures.files(box)
     rig = gateway_rig(box, ["0.0.0.0/0", "::/0"])
-    usable = []
-    for path in files:
-        try:
-            rig.generator.load_file(path)
-            usable.append(path)
-        except sandbox.Error as error:
-            assert "not Ethernet" in str(error)
-    assert usable
 
     def send():
-        for path in usable:
+        for path in files:
             loaded = rig.generator.load_file(path, router=packets.ROUTER_MAC)
             rig.generator.send(count=loaded["frames"], patient=True)
 
@@ -162,7 +155,10 @@ def bond(box, lb_output):
         switch.answer_lacp("br-a", ["a0", "a1"])
         rig.generator.play(frames)
 
-    output, hit_rate = rig.compare(send)
+    # Each daemon deals hash values to the members at random, so they count as
+    # one port beside stock.  Within ours, a flow must keep its member.
+    output, hit_rate = rig.compare(send, across_daemons=lambda output: {
+        "a": output["a0"] + output["a1"], "b": output["b"]})
     assert count(output) == 3000 and hit_rate > 0.99, hit_rate
     assert min(map(len, output.values())) > 300, [*map(len, output.values())]
     assert (("lb_output" in switch.appctl("dpctl/dump-flows"))

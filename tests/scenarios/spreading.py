@@ -68,7 +68,8 @@ def same_with_fast_path(box, kind):
     frames = traffic.varied(random.Random(6), NETWORKS, 3000, 0.2, 600) + [
         packets.ip(*pair, packets.UDP, packets.gtpu(i)[:size])
         for i in range(100) for pair in PAIRS for size in (15, 16, 26)]
-    _, hit_rate = rig.compare(frames, base={
+    # Stock has neither these hashes nor resilient groups.
+    _, hit_rate = rig.compare(frames, stock=False, base={
         "ecmp-hash": kind, "ecmp-hash-seed": 9, "ecmp-resilient": True})
     assert hit_rate > 0.6, hit_rate
 

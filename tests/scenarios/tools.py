@@ -4,6 +4,7 @@
 
 import json
 import os
+import random
 import re
 import signal
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 from spillway import packets, sandbox
 from spillway.generator import Generator
 
-from .common import bridge, captures, need_two_cpus, numbered, wait_until
+from . import captures
+from .common import bridge, need_two_cpus, numbered, wait_until
 
 
 def _start(box, name, *args):
@@ -44,14 +46,14 @@ def demo(box):
 
 
 def demo_capture(box):
-    original = next(path for path in captures() if path.suffix == ".pcapng")
-    source = box.dir / "routable.pcapng"
-    source.write_bytes(original.read_bytes().replace(
-        bytes([127, 0, 0, 1] * 2), bytes([10, 0, 0, 2, 20, 0, 0, 1])))
+    sent = captures.web(random.Random(1))
+    source = captures.write_pcapng(box.dir / "web.pcapng", sent)
     output = _run(box, "ovs-spillway-demo", source)
     frames = [frame for port in "ab" for frame in packets.PcapTail(
         box.dir / f"{source.stem}-port-{port}.pcap").read()]
-    assert f"Routing {len(frames)} packets" in output
+    assert f"Routing {len(sent)} packets" in output
+    assert (sorted(frame[26:] for frame in frames)
+            == sorted(frame[26:] for frame in sent))
     assert "exists" in _run(box, "ovs-spillway-demo", source, status=1)
 
 

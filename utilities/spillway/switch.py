@@ -17,6 +17,9 @@ Config = Mapping[str, object]
 
 NULL_PORT = "net_null{n},no-rx=1"
 
+# What these commands set is in no database, and is lost with the daemon.
+VOLATILE = ("fdb/add", "tnl/neigh/aging", "tnl/neigh/set")
+
 
 class Database:
     """Serves a new database."""
@@ -56,6 +59,8 @@ class Switch:
         self._own_network = own_network and not wrapper
         self._n_devices = 0
         self._replaced: Config = {}
+        self._addresses: dict[str, str] = {}
+        self._volatile: list[tuple[str, ...]] = []
         self.server = Database(sandbox, self.dir, "db", program("schema"))
         self.database = self.server.socket
         eal = " ".join([*sandbox.eal_args(megabytes), "--no-pci",
@@ -86,6 +91,38 @@ class Switch:
         self.appctl("exit", "--cleanup")
         return self.process.wait(60)
 
+    def replace_daemon(self, binary: str) -> None:
+        """Goes on with 'binary' on the same database, OpenFlow tables,
+        addresses and static neighbors.  The ports are opened anew."""
+        saved = {bridge: (self.ofctl("dump-tlv-map", bridge),
+                          self.ofctl("--no-names", "dump-groups", bridge),
+                          self.ofctl("--no-names", "--no-stats", "dump-flows",
+                                     bridge))
+                 for bridge in self.vsctl("list-br").split()}
+        if status := self.stop():
+            raise Error(f"ovs-vswitchd has exited with status {status}")
+        self._binary = binary
+        self.start()
+        # Any change makes ovs-vsctl wait for the bridges.
+        self.vsctl("set", "Open_vSwitch", ".",
+                   f"external_ids:pid={self.process.pid}")
+
+        for bridge, (tlvs, groups, flows) in saved.items():
+            for tlv in re.findall(r"(0x\w+) +(\w+) +(\d+) +(tun_\w+)", tlvs):
+                self.ofctl("add-tlv-map", bridge,
+                           "{{class={},type={},len={}}}->{}".format(*tlv))
+            self.ofctl("add-groups", bridge, "-",
+                       stdin="\n".join(re.findall("group_id=.*", groups)))
+            # ovs-ofctl prints this mask, but does not accept it.
+            self.ofctl("--bundle", "replace-flows", bridge, "-",
+                       stdin=flows.replace("/0x3f->ip_dscp", "->ip_dscp"))
+        for bridge, address in self._addresses.items():
+            self.add_address(bridge, address)
+        commands, self._volatile = self._volatile, []
+        for command in commands:
+            self.appctl(*command)
+        self.settle()
+
     def freeze(self) -> None:
         """Sends SIGSTOP, and waits until every thread has stopped."""
         self.process.send_signal(signal.SIGSTOP)
@@ -111,6 +148,8 @@ class Switch:
                                 stdin=stdin)
 
     def appctl(self, command: str, *args: str) -> str:
+        if command in VOLATILE:
+            self._volatile.append((command, *args))
         try:
             return str(rpc.call(self.dir / "vswitchd.ctl", command,
                                 list(args)) or "")
@@ -152,6 +191,7 @@ class Switch:
 
     def add_address(self, bridge: str, address: str) -> None:
         """Gives the bridge's own port an address, as a tunnel's end needs."""
+        self._addresses[bridge] = address
         for command in (["address", "replace", address, "dev", bridge],
                         ["link", "set", bridge, "up"]):
             self.sandbox.run(self.dir, "nsenter", f"-t{self.process.pid}",
