@@ -44,8 +44,8 @@ count_misses(struct fastpath *fp, enum fastpath_miss reason, unsigned int n)
  * state cannot be created without waiting. */
 static struct fastpath_port *
 prepare_port(struct fastpath *fp, odp_port_t port_no)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
 {
+    struct fastpath_cache *cache = fp->cache;
     struct fastpath_port *port = NULL;
     struct fastpath_port *iter;
     bool fresh;
@@ -53,14 +53,14 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
     HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &fp->ports) {
         port = iter;
     }
-    if (OVS_LIKELY(port && !fastpath_cache_is_stale(fp->cache)
+    if (OVS_LIKELY(port && !fastpath_cache_is_stale(cache)
                    && fp->pmd->ctx.now < port->next_sort)) {
         return port;
     }
 
     fastpath_flush(fp);
-    if (ovs_mutex_trylock(&fp->pmd->flow_mutex)) {
-        return fastpath_cache_is_stale(fp->cache) ? NULL : port;
+    if (ovs_mutex_trylock(&cache->pmd->flow_mutex)) {
+        return fastpath_cache_is_stale(cache) ? NULL : port;
     }
     if (!port) {
         port = xzalloc(sizeof *port);
@@ -69,7 +69,7 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
             struct fastpath_context context = { .in_port = port_no,
                                                 .ipv6 = i };
 
-            port->entry.stages[i] = fastpath_stage_ref(fp->cache, &context);
+            port->entry.stages[i] = fastpath_stage_ref(cache, &context);
         }
         hmap_insert(&fp->ports, &port->node, odp_to_u32(port_no));
     }
@@ -79,8 +79,8 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
             fastpath_stage_sort(port->entry.stages[i]);
         }
     }
-    fresh = fastpath_cache_reclaim(fp->cache);
-    ovs_mutex_unlock(&fp->pmd->flow_mutex);
+    fresh = fastpath_cache_reclaim(cache);
+    ovs_mutex_unlock(&cache->pmd->flow_mutex);
 
     return fresh ? port : NULL;
 }
@@ -186,24 +186,33 @@ fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
     fastpath_exits_flush(fp, &exits);
 }
 
+static void
+forget_ports(struct fastpath *fp, struct fastpath_cache *cache)
+{
+    struct fastpath_port *port;
+
+    ovs_mutex_lock(&cache->pmd->flow_mutex);
+    HMAP_FOR_EACH_POP (port, node, &fp->ports) {
+        for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
+            fastpath_stage_unref(cache, port->entry.stages[i]);
+        }
+        free(port);
+    }
+    ovs_mutex_unlock(&cache->pmd->flow_mutex);
+}
+
 /* Switches to 'mode' and forgets the ports, which may have changed. */
 void
 fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
 {
-    struct fastpath_port *port;
-
     fp->need_rss = need_rss;
-    if (mode == FASTPATH_OFF && !fp->cache) {
+    if (fp->cache) {
+        forget_ports(fp, fp->cache);
+    } else if (mode == FASTPATH_OFF) {
         return;
     }
 
     ovs_mutex_lock(&fp->pmd->flow_mutex);
-    HMAP_FOR_EACH_POP (port, node, &fp->ports) {
-        for (size_t i = 0; i < ARRAY_SIZE(port->entry.stages); i++) {
-            fastpath_stage_unref(fp->cache, port->entry.stages[i]);
-        }
-        free(port);
-    }
     if (mode == FASTPATH_OFF) {
         fastpath_cache_destroy(fp->cache);
         fp->cache = NULL;

@@ -33,7 +33,8 @@ static unsigned int generation;
 
 /* The main thread changes the list with the mutex, and reads it without. */
 static struct ovs_mutex all_pmds_mutex = OVS_MUTEX_INITIALIZER;
-static struct ovs_list all_pmds = OVS_LIST_INITIALIZER(&all_pmds);
+static struct ovs_list all_pmds OVS_GUARDED_BY(all_pmds_mutex)
+    = OVS_LIST_INITIALIZER(&all_pmds);
 
 /* Pools that no PMD draws on any more, but that rings may have chunks of. */
 static struct hmapx old_pools = HMAPX_INITIALIZER(&old_pools);
@@ -48,6 +49,7 @@ spillway_pmds(void)
 
 static uint64_t
 count_received_packets(void)
+    OVS_EXCLUDED(all_pmds_mutex)
 {
     const struct spillway_pmd *s;
     uint64_t n = 0;
@@ -197,6 +199,7 @@ spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
  * before it calls spillway_pmd_end_reconfigure() or spillway_run(). */
 void
 spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
+    OVS_EXCLUDED(pmd->port_mutex)
 {
     struct spillway_pmd *s = pmd->spillway;
 
@@ -216,6 +219,7 @@ spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
  * are reconfigured, so that their mempools have first call on memory. */
 void
 spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
+    OVS_EXCLUDED(pmd->port_mutex)
 {
     uint32_t rx_size = size_for_pmd(pmd, config.backlog_size);
     uint32_t tx_size = size_for_pmd(pmd, config.tx_backlog_size);
@@ -249,7 +253,7 @@ void
 spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
 {
     struct spillway_pmd *s = xzalloc_cacheline(sizeof *s);
-    struct ovs_list *before = all_pmds.next;
+    struct ovs_list *before;
 
     fastpath_init(&s->fp, pmd);
     backlog_tx_init(&s->tx);
@@ -259,12 +263,13 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
     s->pmd = pmd;
     pmd->spillway = s;
 
+    ovs_mutex_lock(&all_pmds_mutex);
+    before = all_pmds.next;
     while (before != &all_pmds
            && CONTAINER_OF(before, struct spillway_pmd,
                            node)->pmd->core_id < pmd->core_id) {
         before = before->next;
     }
-    ovs_mutex_lock(&all_pmds_mutex);
     ovs_list_insert(before, &s->node);
     ovs_mutex_unlock(&all_pmds_mutex);
 }
@@ -429,11 +434,12 @@ spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *pmd, uint64_t *n_sent)
     return spillway_gauge_level(&s->rx.depth) != 0;
 }
 
-/* Call this, with the PMD's 'flow_mutex', before 'flow' is removed or given
- * new actions. */
+/* Call this before 'flow' is removed or given new actions.  Clang cannot tell
+ * that the cache's PMD is 'pmd'. */
 void
 spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *pmd,
                            struct dp_netdev_flow *flow)
+    OVS_REQUIRES(pmd->flow_mutex) OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     if (flow->fastpath_nodes != FASTPATH_NO_NODE) {
         fastpath_cache_retire(pmd->spillway->fp.cache, flow);

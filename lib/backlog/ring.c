@@ -6,9 +6,9 @@
 
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
-#include <rte_spinlock.h>
 
 #include "dp-packet.h"
+#include "openvswitch/thread.h"
 #include "ovs-atomic.h"
 #include "util.h"
 
@@ -23,9 +23,10 @@ struct backlog_chunk {
 #define CHUNK_CAPACITY (BACKLOG_CHUNK_SIZE - sizeof(struct backlog_chunk))
 
 struct backlog_pool {
-    rte_spinlock_t lock;            /* For writing 'free' and 'n_free'. */
-    struct backlog_chunk *free;     /* A stack, to reuse what is in cache. */
-    atomic_size_t n_free;
+    struct ovs_spin lock;
+    struct backlog_chunk *free OVS_GUARDED; /* A stack, to reuse what is in
+                                             * the CPU's cache. */
+    atomic_size_t n_free;                   /* Written with 'lock'. */
     size_t n_chunks;
     void *memory;
 };
@@ -113,11 +114,11 @@ pool_put(struct backlog_chunk *chunk)
 {
     struct backlog_pool *pool = chunk->pool;
 
-    rte_spinlock_lock(&pool->lock);
+    ovs_spin_lock(&pool->lock);
     chunk->next = pool->free;
     pool->free = chunk;
     atomic_store_relaxed(&pool->n_free, backlog_pool_n_free(pool) + 1);
-    rte_spinlock_unlock(&pool->lock);
+    ovs_spin_unlock(&pool->lock);
 }
 
 static struct backlog_chunk *
@@ -125,12 +126,12 @@ pool_get(struct backlog_pool *pool)
 {
     struct backlog_chunk *chunk;
 
-    rte_spinlock_lock(&pool->lock);
+    ovs_spin_lock(&pool->lock);
     chunk = pool->free;
     ovs_assert(chunk);
     pool->free = chunk->next;
     atomic_store_relaxed(&pool->n_free, backlog_pool_n_free(pool) - 1);
-    rte_spinlock_unlock(&pool->lock);
+    ovs_spin_unlock(&pool->lock);
 
     chunk->next = NULL;
     chunk->start = chunk->end = 0;
@@ -154,7 +155,7 @@ backlog_pool_create(size_t n_chunks, int numa_id)
     memset(memory, 0, size);
 
     pool = xzalloc_cacheline(sizeof *pool);
-    rte_spinlock_init(&pool->lock);
+    ovs_spin_init(&pool->lock);
     pool->n_chunks = n_chunks;
     pool->memory = memory;
     while (n_chunks--) {
@@ -173,11 +174,12 @@ backlog_pool_try_destroy(struct backlog_pool *pool)
 {
     bool whole;
 
-    rte_spinlock_lock(&pool->lock);
+    ovs_spin_lock(&pool->lock);
     whole = backlog_pool_n_free(pool) == pool->n_chunks;
-    rte_spinlock_unlock(&pool->lock);
+    ovs_spin_unlock(&pool->lock);
 
     if (whole) {
+        ovs_spin_destroy(&pool->lock);
         rte_free(pool->memory);
         free_cacheline(pool);
     }

@@ -69,6 +69,7 @@ count_absent(struct backlog_tx *tx)
 
 static struct backlog_txq *
 txq_create(struct backlog_tx *tx, struct netdev *netdev, int qid)
+    OVS_EXCLUDED(tx->mutex)
 {
     struct backlog_txq *txq = xzalloc(sizeof *txq);
     struct netdev_dpdk_info info;
@@ -234,6 +235,7 @@ backlog_tx_stop(struct backlog_tx *tx)
 /* Frees the queues, which must be empty, of ports that are not in 'keep'. */
 static void
 prune_queues(struct backlog_tx *tx, const struct hmapx *keep)
+    OVS_EXCLUDED(tx->mutex)
 {
     struct backlog_budget *budget = &tx->budget;
     size_t n = 0;

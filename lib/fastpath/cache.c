@@ -41,6 +41,7 @@ shared_from_object(const void *object, size_t size)
 static void *
 shared_ref(struct fastpath_cache *cache, const void *id, size_t id_size,
            size_t size)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     uint32_t hash = hash_bytes(id, id_size, 0);
     struct shared *shared;
@@ -68,6 +69,7 @@ shared_ref(struct fastpath_cache *cache, const void *id, size_t id_size,
 
 static void
 shared_unref(struct fastpath_cache *cache, const void *object, size_t size)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct shared *shared = shared_from_object(object, size);
 
@@ -95,6 +97,7 @@ table_put(struct fastpath_table *table, struct fastpath_bucket bucket)
 static void
 table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t n)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_bucket *old = table->buckets;
     uint32_t n_old = old ? table->bucket_mask + 1 : 0;
@@ -114,6 +117,7 @@ table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
 static void
 table_insert(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     if (!table->buckets) {
         table_resize(cache, table, 8);
@@ -127,6 +131,7 @@ table_insert(struct fastpath_cache *cache, struct fastpath_table *table,
 static void
 table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const uint32_t mask = table->bucket_mask;
     struct fastpath_bucket *buckets = table->buckets;
@@ -180,6 +185,7 @@ fastpath_stage_find(const struct fastpath_cache *cache,
 struct fastpath_stage *
 fastpath_stage_ref(struct fastpath_cache *cache,
                    const struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_stage *stage = fastpath_stage_find(cache, context);
 
@@ -202,6 +208,7 @@ fastpath_stage_ref(struct fastpath_cache *cache,
 static void
 stage_set_slots(struct fastpath_cache *cache, struct fastpath_stage *stage,
                 uint8_t mask)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const size_t size = (UINT8_MAX + 1) * sizeof *stage->slots;
 
@@ -222,6 +229,7 @@ stage_set_slots(struct fastpath_cache *cache, struct fastpath_stage *stage,
 void
 fastpath_stage_unref(struct fastpath_cache *cache,
                      struct fastpath_stage *stage)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     if (stage && !--stage->n_refs) {
         stage_set_slots(cache, stage, 0);
@@ -246,6 +254,7 @@ stage_find_table(const struct fastpath_stage *stage,
 
 static void
 stage_fit_slots(struct fastpath_cache *cache, struct fastpath_stage *stage)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     uint8_t mask = 0;
 
@@ -260,6 +269,7 @@ stage_fit_slots(struct fastpath_cache *cache, struct fastpath_stage *stage)
 static void
 stage_insert(struct fastpath_cache *cache, struct fastpath_stage *stage,
              uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const struct fastpath_key *mask = cache->nodes[index].mask;
     struct fastpath_table *table = stage_find_table(stage, mask);
@@ -279,6 +289,7 @@ stage_insert(struct fastpath_cache *cache, struct fastpath_stage *stage,
 static void
 stage_remove(struct fastpath_cache *cache, struct fastpath_stage *stage,
              uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_table *table;
 
@@ -382,6 +393,7 @@ find_megaflow(struct dp_netdev_pmd_thread *pmd,
 /* Returns a shared copy of the 'size' bytes in 'object', which it frees. */
 static void *
 share(struct fastpath_cache *cache, void *object, size_t size)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     void *copy = shared_ref(cache, object, size, size);
 
@@ -395,6 +407,7 @@ share(struct fastpath_cache *cache, void *object, size_t size)
 static const struct fastpath_action *
 action_ref(struct fastpath_cache *cache, const struct dp_netdev_flow *flow,
            bool tagged, int blocker, struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const struct dp_netdev_actions *list = spillway_megaflow_actions(flow);
     struct fastpath_exit_id id = { .start = context->start };
@@ -422,6 +435,7 @@ action_ref(struct fastpath_cache *cache, const struct dp_netdev_flow *flow,
 static void
 action_unref(struct fastpath_cache *cache,
              const struct fastpath_action *action)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     if (action->exit) {
         const struct fastpath_tail *tail = action->exit->id.tail;
@@ -442,6 +456,7 @@ uint32_t
 fastpath_cache_learn(struct fastpath_cache *cache,
                      struct fastpath_stage *stage,
                      const struct fastpath_key *key, struct dp_packet *packet)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_context context = stage->context;
     struct dp_netdev_flow *flow;
@@ -506,6 +521,7 @@ fastpath_cache_learn(struct fastpath_cache *cache,
 
 static void
 node_free(struct fastpath_cache *cache, uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_node_rest *rest = &cache->rests[index];
     struct fastpath_node *node = &cache->nodes[index];
@@ -530,6 +546,7 @@ node_free(struct fastpath_cache *cache, uint32_t index)
 void
 fastpath_cache_retire(struct fastpath_cache *cache,
                       struct dp_netdev_flow *flow)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     while (flow->fastpath_nodes != FASTPATH_NO_NODE) {
         uint32_t index = flow->fastpath_nodes;
@@ -548,6 +565,7 @@ fastpath_cache_retire(struct fastpath_cache *cache,
  * meanwhile.  Returns true if none is left. */
 bool
 fastpath_cache_reclaim(struct fastpath_cache *cache)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     for (int i = 0; i < 64 && cache->retired != FASTPATH_NO_NODE; i++) {
         uint32_t index = cache->retired;
@@ -572,6 +590,7 @@ reserve(size_t size)
 
 struct fastpath_cache *
 fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     static const struct fastpath_context nowhere = { .in_port = ODPP_NONE };
     static const struct fastpath_key no_mask;
@@ -595,9 +614,11 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     return cache;
 }
 
-/* The caller must first release its references on stages. */
+/* The caller must hold the PMD's 'flow_mutex', and first release its
+ * references on stages. */
 void
 fastpath_cache_destroy(struct fastpath_cache *cache)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     if (!cache) {
         return;

@@ -141,28 +141,36 @@ struct fastpath_cache {
     struct dp_netdev_pmd_thread *pmd;
     struct hmap stages;
     struct fastpath_stage *no_stage; /* Always empty. */
-    struct hmap shared;
+    struct hmap shared OVS_GUARDED;
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t n_tails;               /* Those of them that have a tail. */
-    uint32_t end;                   /* First index that was never used. */
-    uint32_t free;
-    uint32_t retired;
+    uint32_t end OVS_GUARDED;       /* First index that was never used. */
+    uint32_t free OVS_GUARDED;
+    uint32_t retired OVS_GUARDED;
     size_t n_bytes;
 };
 
-/* All of these require the PMD's 'flow_mutex'. */
 struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
 void fastpath_cache_destroy(struct fastpath_cache *);
-void fastpath_cache_retire(struct fastpath_cache *, struct dp_netdev_flow *);
-bool fastpath_cache_reclaim(struct fastpath_cache *);
-uint32_t fastpath_cache_learn(struct fastpath_cache *, struct fastpath_stage *,
-                              const struct fastpath_key *, struct dp_packet *);
-struct fastpath_stage *fastpath_stage_ref(struct fastpath_cache *,
-                                          const struct fastpath_context *);
-void fastpath_stage_unref(struct fastpath_cache *, struct fastpath_stage *);
-void fastpath_stage_sort(struct fastpath_stage *);
+
+void fastpath_cache_retire(struct fastpath_cache *cache,
+                           struct dp_netdev_flow *)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+bool fastpath_cache_reclaim(struct fastpath_cache *cache)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+uint32_t fastpath_cache_learn(struct fastpath_cache *cache,
+                              struct fastpath_stage *,
+                              const struct fastpath_key *, struct dp_packet *)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+struct fastpath_stage *fastpath_stage_ref(struct fastpath_cache *cache,
+                                          const struct fastpath_context *)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+void fastpath_stage_unref(struct fastpath_cache *cache,
+                          struct fastpath_stage *)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
 
 /* For the owner. */
+void fastpath_stage_sort(struct fastpath_stage *);
 struct fastpath_stage *fastpath_stage_find(const struct fastpath_cache *,
                                            const struct fastpath_context *);
 uint32_t fastpath_stage_search(const struct fastpath_cache *,

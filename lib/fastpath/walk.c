@@ -111,11 +111,12 @@ guard_holds(const struct fastpath_cache *cache,
                                     &walker->packet->md));
 }
 
-/* Compiles the node for 'walker' in 'pass'.  Needs the PMD's 'flow_mutex'. */
+/* Compiles the node for 'walker' in 'pass'. */
 static uint32_t
-learn_node(struct walk *w, struct walker *walker, int pass)
+learn_node(struct fastpath_cache *cache, struct walk *w,
+           struct walker *walker, int pass)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    struct fastpath_cache *cache = w->fp->cache;
     struct fastpath_context context = w->entry->context;
     struct fastpath_stage *stage;
     uint32_t index;
@@ -140,7 +141,6 @@ learn_node(struct walk *w, struct walker *walker, int pass)
  * failure, counts the miss and returns null. */
 static __attribute__((noinline)) const struct fastpath_node *
 resolve_node(struct walk *w, struct walker *walker, int pass)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     struct fastpath_stage *stage
         = pass ? walker->stage : w->entry->stages[walker->frame.ipv6];
@@ -158,7 +158,7 @@ resolve_node(struct walk *w, struct walker *walker, int pass)
             miss(w, walker, FASTPATH_MISS_BUSY);
             return NULL;
         }
-        index = learn_node(w, walker, pass);
+        index = learn_node(cache, w, walker, pass);
         ovs_mutex_unlock(&cache->pmd->flow_mutex);
 
         if (index == FASTPATH_NO_NODE) {
