@@ -12,6 +12,8 @@ RUN apt-get update -q && apt-get build-dep -y -q --no-install-recommends ./
 COPY . /src
 RUN DEB_BUILD_OPTIONS=noautodbgsym dpkg-buildpackage -b -us -uc
 
+# The root is read-only in a pod, so the agent that each probe starts is
+# compiled here.
 FROM ${BASE}
 RUN --mount=type=bind,from=build,target=/build \
     printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d \
@@ -20,9 +22,12 @@ RUN --mount=type=bind,from=build,target=/build \
     && DEBIAN_FRONTEND=noninteractive \
        apt-get install -y -q --no-install-recommends \
         /build/spillway_*.deb ibverbs-providers iproute2 ovn-central ovn-host \
-        librte-mempool-ring25 $(printf 'librte-net-%s ' mlx5-25 e1000-25 \
+        python3 librte-mempool-ring25 \
+        $(printf 'librte-net-%s ' mlx5-25 e1000-25 \
             i40e25 iavf25 ice25 igc25 ixgbe25 virtio25 memif25 null25 tap25) \
     && update-alternatives --set ovs-vswitchd /usr/lib/spillway/ovs-vswitchd \
+    && python3 -m compileall -q --invalidation-mode checked-hash \
+        /usr/share/spillway \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
 ENV OVS_DBDIR=/var/lib/openvswitch
 ENTRYPOINT ["ovs-spillway-node"]

@@ -11,7 +11,8 @@ PATCHES = $(wildcard $(srcdir)/patches/* $(srcdir)/patches/*/*.patch)
 OVS_MAKE = $(MAKE) --no-print-directory -C $(B)/ovs
 
 # $(call launcher,MODULE,DIRECTORY,PROGRAMS PYTHON-MODULES)
-launcher = sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$(1)|' \
+launcher = rm -f $(2)/ovs-spillway-$(1) && \
+    sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$(1)|' \
     -e 's|@''BIN@|$(word 1,$(3))|; s|@''PATH@|$(word 2,$(3))|' \
     $(srcdir)/utilities/launcher.in > $(2)/ovs-spillway-$(1) && \
     chmod 755 $(2)/ovs-spillway-$(1)
@@ -25,9 +26,9 @@ all-local: $(B)/ovs/GNUmakefile $(B)/ovs/ovs-features.h $(B)/bin/paths.json
 	    spillway/ovs-spillway spillway/ovs-spillway-gen; do \
 	    ln -sf ../ovs/$$program $(B)/bin/ || exit; \
 	done
-	@ln -sf $(abs_srcdir)/utilities/node/ovs-spillway-node $(B)/bin/
 	@$(call launcher,bench,$(B)/bin,$(BUILT_PATHS))
 	@$(call launcher,demo,$(B)/bin,$(BUILT_PATHS))
+	@$(call launcher,node,$(B)/bin,$(BUILT_PATHS))
 
 $(B)/patched: $(PATCHES) $(OVS_SOURCE)
 	@echo "  PATCH    $(OVS_SOURCE)"

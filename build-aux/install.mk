@@ -20,27 +20,24 @@ man:
 	    $(srcdir)/Documentation $(B)/docs/man
 
 install-exec-local: all
-	$(MKDIR_P) $(DESTDIR)$(bindir) $(DESTDIR)$(private)/node
+	$(MKDIR_P) $(DESTDIR)$(bindir) $(DESTDIR)$(private)
 	$(INSTALL_PROGRAM) $(B)/bin/ovs-spillway $(DESTDIR)$(bindir)
 	$(INSTALL_PROGRAM) $(B)/bin/ovs-vswitchd $(B)/bin/ovs-spillway-gen \
 	    $(DESTDIR)$(private)
-	$(INSTALL_SCRIPT) $(srcdir)/utilities/node/ovs-spillway-node \
-	    $(DESTDIR)$(private)/node
-	$(INSTALL_DATA) $(srcdir)/utilities/node/*.bash $(DESTDIR)$(private)/node
-	ln -sfr $(DESTDIR)$(private)/node/ovs-spillway-node $(DESTDIR)$(bindir)
 	$(print_paths) /usr/bin/ovn-northd /usr/bin/ovn-controller \
 	    /usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk \
 	    /usr/share/openvswitch/vswitch.ovsschema \
 	    > $(DESTDIR)$(private)/paths.json
 	$(call launcher,bench,$(DESTDIR)$(bindir),$(private) $(pkgdatadir))
+	$(call launcher,node,$(DESTDIR)$(bindir),$(private) $(pkgdatadir))
 	$(call launcher,demo,$(DESTDIR)$(private),$(private) $(pkgdatadir))
 
 install-data-local: $(if $(SPHINXBUILD),man)
-	$(MKDIR_P) $(DESTDIR)$(pkgdatadir)/spillway/bench $(DESTDIR)$(completions)
-	$(INSTALL_DATA) $(srcdir)/utilities/spillway/*.py \
-	    $(DESTDIR)$(pkgdatadir)/spillway
-	$(INSTALL_DATA) $(srcdir)/utilities/spillway/bench/*.py \
-	    $(DESTDIR)$(pkgdatadir)/spillway/bench
+	$(MKDIR_P) $(DESTDIR)$(completions)
+	for package in spillway spillway/bench spillway/node; do \
+	    $(INSTALL_DATA) -D -t $(DESTDIR)$(pkgdatadir)/$$package \
+	        $(srcdir)/utilities/$$package/*.py || exit; \
+	done
 	$(INSTALL_DATA) $(srcdir)/utilities/ovs-spillway/alerts.yml \
 	    $(DESTDIR)$(pkgdatadir)
 	$(INSTALL_DATA) $(srcdir)/utilities/ovs-spillway/completion.bash \

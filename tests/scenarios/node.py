@@ -11,9 +11,10 @@ from pathlib import Path
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
+from spillway.node import keys, parser
 
 from . import hosts
-from .common import need_two_cpus, wait_until
+from .common import HOSTILE, need_two_cpus, start_switch, wait_until
 from .dns import NameServer
 
 OVN = ("ovn-northbound tcp:central.example:6641\n"
@@ -55,6 +56,11 @@ class Pod:
     def configure(self, text, status=0):
         self.config.write_bytes(text.encode())
         return self.run("ovs-spillway-node", "configure", status=status)
+
+    def validate(self, content, status=0):
+        self.config.write_bytes(
+            content if isinstance(content, bytes) else content.encode())
+        return self.run("ovs-spillway-node", "validate", status=status)
 
     def start(self, *commands):
         for command in commands:
@@ -112,9 +118,28 @@ def mistakes(box):
             ("tunnel c 10.0.0.9/24", "no network"),
             ("ovn-southbound central", "tcp:HOST:PORT"),
             ("set ecmp-hash", "expected"), ("set ecmp-hash 5tuple", "5-tuple"),
-            ("set ecmp-fast-path on", "ecmp-fastpath"),
+            ("set ecmp-fastpth on", "ecmp-fastpath"),
+            ("set backlog-enable false", "Interface"),
+            ("NIC c net_null2", "lower case"),
+            ("nic c 0000:0a:00.0\nnic d 0000:0A:00.0", "line 10"),
+            *((f"nic c net_null2\n{line}", cause) for line, cause in (
+                ("network c 1:2:3:4:5::6:7:8:9/64", "fd00::1/64"),
+                ("network c fe80::1%c/64", "fd00::1/64"),
+                ("network c 10.0.3.1/255.255.255.0", "10.0.0.1/24"),
+                ("network c 10.0.3.1/32", "10.0.0.1/24"),
+                ("network c 10.0.3.1/24 10.0.4.1/24", "IPv4 address of c"),
+                ("uplink c fd00::1/64 fd00:::2", "IPv6"),
+                ("uplink c fd00::1/64 fd01::2", "not in fd00::1/64"),
+                ("uplink c fd00::1/64 FD00:0::1", "line 11"),
+                ("uplink c 10.0.3.1/24 169.254.0.1", "not in"),
+                ("uplink c 10.0.3.1/24 10.0.3.2 fd00::1/64", "expected"),
+                ("uplink c 10.0.3.1/24 10.0.3.2 02:00", "Ethernet"),
+                ("network c 10.0.3.1/24 vlan=4095", "1 to 4094"),
+                ("network c 10.0.3.1/24 vlan=1 vlan=2", "line 11"),
+                ("network c vlan=7", "needs an address"))),
             ("node", "expected")):
-        output = pod.configure(f"{good}{lines}\n", status=1)
+        output = pod.validate(f"{good}{lines}\n", status=1)
+        assert pod.configure(f"{good}{lines}\n", status=1) == output
         number = (good + lines).count("\n") + 1
         assert any(f"config:{number}: " in line and cause in line
                    for line in output.splitlines()), (lines, output)
@@ -129,6 +154,135 @@ def mistakes(box):
     assert "already matches" in pod.configure(
         "\ufeff" + good.replace(" ", " \t").replace("\n", "  # x\r\n\n")
         + "node core-* edge-2\nnic a net_null7\nnode edge-*")
+
+
+def saved_files(box):
+    """However a file was saved, it means the same or the message says why."""
+    pod = Pod(box)
+    text = (OVN + pod.eal + "nic a net_null0  # caf\u00e9\n"
+            "uplink a fd00::a/64 fd00::b 02:00:00:00:0a:02\n")
+    pod.configure(text)
+    for data in (text.encode("utf-8-sig"), text.encode("cp1252"),
+                 *(text.replace(old, new).encode() for old, new in (
+                     ("\n", "\r\n"), ("\n", "\r"), (" ", "\u00a0")))):
+        pod.config.write_bytes(data)
+        assert "already matches" in pod.run("ovs-spillway-node", "configure")
+
+    assert "config:1: this is not UTF-8" in pod.validate(
+        text.encode("utf-16"), status=1)
+    assert r"'\u200bnic'" in pod.validate(text + "\u200bnic b", status=1)
+    assert len(pod.validate("x" * 100000, status=1)) < 300
+
+    full = text.encode().ljust(parser.MOST_MEGABYTES << 20, b"#")
+    assert not pod.validate(full)
+    assert "larger than" in pod.validate(full + b"#", status=1)
+
+
+def sections(box):
+    pod = Pod(box)
+    body = "nic a net_null0\nnetwork a\n"
+    for pattern in ("edge-1", "core-1 e*", "edge-[[:digit:]]", "edge-[^2]",
+                    "edge-@(1|2)", "!(core-*)"):
+        assert not pod.validate(f"{OVN}node {pattern}\n{body}"), pattern
+    for pattern in ("edge", "Edge-1", "edge-[^1]", "!(edge-*)"):
+        assert 'edge-1 matches no "node" section' in pod.validate(
+            f"{OVN}node {pattern}\n{body}", status=1), pattern
+
+    manual = Path(os.environ["SOURCE"]) / "Documentation/ovs-spillway-node.rst"
+    example = re.search(r"^::\n((?:\n|    .*\n)+)", manual.read_text(), re.M)
+    for name in ("edge-1", "edge-2"):
+        assert not Pod(box, NODE_NAME=name).validate(example[1])
+
+    # The lines for all nodes may be enough.
+    assert "matches no" in pod.validate(f"{OVN}{body}node core-1\nnonsense")
+
+    name = HOSTILE + ',x=["y"]'
+    pod = Pod(box, NODE_NAME=name)
+    pod.configure(OVN + pod.eal + body)
+    assert ["system-id", name] in pod.rows("Open_vSwitch")[0][
+        "external_ids"][1]
+
+
+def known_keys(box):
+    """The agent's idea of the keys is the daemon's, and that of "check"."""
+    source = (Path(os.environ["SOURCE"]) / "vswitchd/keys.c").read_text()
+    assert set(re.findall(r'\[KEY_\w+\] = {\s*"(.*?)"', source)) == set(
+        keys.KEYS)
+
+    def refusal(name, value):
+        try:
+            return keys.check(name, value)
+        except keys.Mistake as mistake:
+            return str(mistake)
+
+    # The daemon answers a bad value with the key's range.
+    ours = [name for name in keys.KEYS if name != "backlog-enable"]
+    switch = start_switch(box)
+    switch.configure(dict.fromkeys(ours, "bad"))
+    for name in ours:
+        allowed = re.search(f'{name}="bad" (is not .*); using', switch.log())
+        assert refusal(name, "bad") == f"{name}=bad {allowed[1]}"
+
+    manual = Path(sandbox.program("schema")).with_name("vswitch.xml")
+    stock = set(re.findall(r'name="other_config"\s+key="([\w-]+)"',
+                           manual.read_text()))
+    assert len(stock) > 50
+    assert not [name for name in stock if refusal(name, "1")]
+
+    settings = {
+        "ecmp-fastpath": "ON", "pmd-backlog-size": "0100", "ecmp-hash": "1",
+        "pmd-tx-backlog-size": "-0", "ecmp-hash-seed": "4294967296",
+        "pmd-backlog-target-us": "1_000", "pmd-cpu-auto": "-1",
+        **dict.fromkeys([*stock, "backlog-enable", "PMD_CPU_AUTO", "my-ecmp",
+                         "pmd-cpu-au", "pmd-cpu-a", "pmd-cpu-autoxy"], "true")}
+    pod = Pod(box)
+    pod.configure(OVN + pod.eal + "nic a net_null0\nnetwork a")
+    pod.start("ovsdb")
+    pod.run("ovs-vsctl", "--retry", "--no-wait", "set", "Open_vSwitch", ".",
+            *(f"other_config:{k}={v}" for k, v in settings.items()))
+    found = re.findall(r"\[key-\w+\]: Open_vSwitch \.: "
+                       r"(?:nothing reads other_config:)?([\w-]+)",
+                       pod.run("ovs-spillway", "check", status=None))
+    assert set(found) == {name for name, value in settings.items()
+                          if refusal(name, value)}, found
+
+
+def signals(box):
+    """A pod that is deleted while it waits for a lock ends at once."""
+    pod = Pod(box)
+    pod.configure(OVN + pod.eal + "nic a net_null0\nnetwork a")
+    pod.start("ovsdb")
+    wait_until("ovsdb-server", (pod.dir / "db.sock").exists)
+    status = Path(f"/proc/{pod.processes['ovsdb'].pid}/status").read_text()
+    ignored = int(re.search(r"SigIgn:\s*(\w+)", status)[1], 16)
+    assert not ignored & 1 << signal.SIGXFSZ - 1
+
+    second = Pod(box, pod.state)
+    second.start("ovsdb")
+    wait_until("a wait", lambda: "another pod" in second.log("ovsdb"))
+    second.stop()
+
+    # As PID 1, which cannot be ended by the signal itself.
+    unshare = box.start(second.dir, [
+        "env", f"OVS_DBDIR={pod.state}", "unshare", "--pid", "--kill-child",
+        sandbox.program("ovs-spillway-node"), "ovsdb"], log="init")
+    wait_until("a wait", lambda: "another pod" in second.log("init"))
+    child = subprocess.check_output(["pgrep", "-P", str(unshare.pid)])
+    os.kill(int(child), signal.SIGTERM)
+    assert unshare.wait(10) == 128 + signal.SIGTERM
+
+    # What sets up the router does not outlive ovn-controller.
+    pod.start("controller")
+    controller = pod.processes["controller"].pid
+    wait_until("the helper", lambda: subprocess.run(
+        ["pgrep", "-P", str(controller), "-f", "spillway.node"],
+        capture_output=True).stdout)
+    pod.stop("controller")
+    wait_until("its end", lambda: subprocess.run(
+        ["pgrep", "-g", str(controller), "-r", "RSD"]).returncode == 1)
+
+    assert "usage" in pod.run("ovs-spillway-node", "central", status=64)
+    assert "usage" in pod.run("ovs-spillway-node", "--help")
 
 
 def changes(box):
@@ -172,6 +326,10 @@ def resources(box):
     pod.configure(text + "nic b 0000:01:00.0\nnetwork b")
     assert pod.keys()["dpdk-socket-mem"] == "1024,1024"
 
+    assert "already matches" in pod.configure(
+        text.replace(hosts.INTEL, hosts.INTEL.upper())
+        + "nic b 0000:01:00.0\nnetwork b")
+
     host.hugepages(0, 100)
     assert "[hugepages]" in pod.configure(
         text + "nic b 0000:01:00.0\nnetwork b", status=1)
@@ -180,7 +338,7 @@ def resources(box):
 class Site:
     """OVN central behind a name, and a node whose uplinks record."""
 
-    def __init__(self, box, extra=""):
+    def __init__(self, box, extra="", uplinks=UPLINKS):
         need_two_cpus(box)
         self.box = box
         self.ip("link set lo up", "address add 192.0.2.10/32 dev lo")
@@ -194,9 +352,9 @@ class Site:
         self.text = (
             OVN + self.pod.eal + "set ecmp-hash 5-tuple\n"
             f"nic in net_memif0,role=server,{self.memif},"
-            f"mac={packets.ROUTER_MAC}\nnetwork in 10.0.0.1/24\n"
+            f"mac={packets.ROUTER_MAC}\nnetwork in 10.0.0.1/24 fd00::1/64\n"
             + "".join(f"nic {name} net_pcap{i},tx_pcap={box.dir}/{name}.pcap\n"
-                      for i, name in enumerate("ab")) + UPLINKS + extra)
+                      for i, name in enumerate("ab")) + uplinks + extra)
         self.launch(self.pod, self.text)
 
     def ip(self, *commands):
@@ -217,17 +375,23 @@ class Site:
     def nbctl(self, *args):
         return self.central.run("ovn-nbctl", "--timeout=100", *args)
 
-    def route(self):
-        """Sends 400 flows, and returns how many each uplink has sent."""
-        counts = [0, 0]
+    def replace_pod(self, text):
+        self.generator.close()
+        self.pod.stop()
+        self.pod = Pod(self.box, self.pod.state)
+        self.launch(self.pod, text)
+
+    def send(self, network):
+        """Sends 400 flows, and returns the frames that each uplink sends."""
         for recorder in self.recorders:
             recorder.read()
         self.generator.play(packets.udp_flows(
-            400, ovn.destinations(["20.0.0.0/16"], 400), [64]),
-            linger_us=300000)
-        for i, recorder in enumerate(self.recorders):
-            counts[i] = sum(frame[30] == 20 for frame in recorder.read())
-        return counts
+            400, ovn.destinations([network], 400), [64]), linger_us=300000)
+        return [recorder.read() for recorder in self.recorders]
+
+    def route(self):
+        return [sum(frame[30] == 20 for frame in frames)
+                for frames in self.send("20.0.0.0/16")]
 
     def wait_for_routing(self):
         wait_until("both paths", lambda: sum(counts := self.route()) == 400
@@ -267,6 +431,77 @@ def routes(box):
     assert "edge-1-b" not in site.nbctl("show", "edge-1")
     wait_until("the fast path", lambda: site.route() and "output a" in
                third.run("ovs-appctl", "spillway/ecmp-show"))
+
+
+def vlans_and_families(box):
+    site = Site(box, "tunnel a 10.0.1.9/24\n", uplinks=(
+        "uplink a 10.0.1.1/24 10.0.1.2 02:00:00:00:0A:04 "
+        "FD00:A::1/64 FE80::1 02:00:00:00:0A:06 vlan=100\n"
+        "uplink b fd00:b::1/64 fe80::1 02:00:00:00:0b:06 "
+        "10.0.2.1/24 10.0.2.2 02:00:00:00:0b:04\n"))
+
+    def wait_for_headers(vlans):
+        for version, ethertype, network in ((4, 0x0800, "20.0.0.0/16"),
+                                            (6, 0x86dd, "2001:db8:1::/48")):
+            headers = [packets.ethernet(
+                ethertype, b"", dst=f"02:00:00:00:0{name}:0{version}",
+                vlan=vlan) for name, vlan in zip("ab", vlans)]
+
+            def routed():
+                counts = [sum(frame[:6] == header[:6]
+                              and frame[12:].startswith(header[12:])
+                              for frame in frames) for header, frames
+                          in zip(headers, site.send(network))]
+                return sum(counts) == 400 and min(counts) > 100
+            wait_until(f"IPv{version} in VLANs {vlans}", routed)
+
+    def wait_for_tunnel_arp(vlan):
+        def asked():
+            site.pod.run("bash", "-c", "echo > /dev/udp/10.0.1.77/9",
+                         status=None)
+            return [frame for frame in site.recorders[0].read()
+                    if bytes([10, 0, 1, 77]) in frame]
+        assert wait_until("the kernel's ARP", asked)[0][12:].startswith(
+            packets.ethernet(0x0806, b"", vlan=vlan)[12:])
+
+    wait_for_headers([100, None])
+    wait_for_tunnel_arp(100)
+    assert "FE80" not in site.nbctl("lr-route-list", "edge-1")
+
+    # The description's VLAN goes.  One that somebody else has set stays.
+    site.nbctl("set", "Logical_Switch_Port", "edge-1-b-net", "tag_request=7")
+    site.replace_pod(site.text.replace(" vlan=100", ""))
+    wait_for_headers([None, 7])
+    wait_for_tunnel_arp(None)
+
+
+def router_readiness(box):
+    site = Site(box, uplinks="network a\nuplink b 10.0.2.1/24 10.0.2.2\n")
+
+    # A new pod waits for the northbound database, and then needs it no more.
+    site.central.stop("central nb")
+    assert not site.pod.why_not_ready()
+    site.generator.close()
+    site.pod.stop()
+    (box.dir / "in").unlink(missing_ok=True)
+    pod = Pod(box, site.pod.state)
+    pod.configure(site.text)
+    pod.start("ovsdb", "vswitchd", "controller")
+    wait_until("the reason", lambda: "not been set up" in pod.why_not_ready())
+    site.central.start("central nb")
+    pod.wait_ready()
+
+    site.nbctl("set", "Logical_Router_Port", "edge-1-in",
+               "networks=10.0.0.1/24")
+    wait_until("a lost address", lambda: "fd00::1" in pod.why_not_ready())
+    site.nbctl("lsp-del", "edge-1-in-net")
+    wait_until("a lost port", lambda: "connected to in" in pod.why_not_ready())
+
+    pod.stop("controller")
+    pod.start("controller")
+    pod.wait_ready()
+    site.nbctl("lr-del", "edge-1")
+    wait_until("a lost router", lambda: "router" in pod.why_not_ready())
 
 
 def demo_overlay(box):

@@ -1,0 +1,115 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The kinds of word in a node's file.  Each function checks one."""
+
+import contextlib
+import ipaddress
+import re
+import shlex
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+
+LONGEST_QUOTE = 80
+
+_PCI = r"[0-9A-Fa-f]{4,}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+_REMOTE = r"(tcp|ssl):[]\[A-Za-z0-9.:-]+:[0-9]+|unix:[A-Za-z0-9./_-]+"
+_ADDRESS = r"[0-9A-Fa-f.:]+"    # ipaddress would also take a zone.
+
+
+class Mistake(Exception):
+    """What is wrong with a line.  The parser adds where that is."""
+
+
+def quote(word: str) -> str:
+    """Returns 'word' for a message, with invisible characters spelt out."""
+    if len(word) > LONGEST_QUOTE:
+        word = word[:LONGEST_QUOTE] + "..."
+    plain = word.isascii() and word.isprintable()
+    return shlex.quote(word) if plain else ascii(word)
+
+
+def is_not(word: str, what: str) -> Mistake:
+    return Mistake(f"{quote(word)} is not {what}")
+
+
+def expect(word: str, pattern: str, what: str) -> str:
+    if not re.fullmatch(pattern, word):
+        raise is_not(word, what)
+    return word
+
+
+def number(word: str, least: int, most: int, what: str) -> int:
+    if not least <= int(expect(word, "[1-9][0-9]{0,8}", what)) <= most:
+        raise is_not(word, what)
+    return int(word)
+
+
+def link_name(word: str) -> str:
+    # The kernel allows 15 characters for the name of its bridge, br-NAME.
+    expect(word, "[a-z][a-z0-9_-]{0,11}",
+           "a name of at most 12 lowercase letters, digits, - and _")
+    if word == "int" or word.startswith("br-"):
+        raise Mistake(f"the name {word} is kept for bridges")
+    return word
+
+
+def device(word: str) -> str:
+    """Returns 'word' with its PCI address in lower case, as sysfs has it."""
+    expect(word, rf"({_PCI}|net_[a-z0-9_]+)(,[]\[A-Za-z0-9_=./:,-]+)?",
+           "a PCI address such as 0000:01:00.0, or a net_ device")
+    name, comma, arguments = word.partition(",")
+    return name.lower() + comma + arguments
+
+
+def mac(word: str) -> str:
+    return expect(word, "([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}",
+                  "an Ethernet address").lower()
+
+
+def remotes(word: str) -> str:
+    if not all(re.fullmatch(_REMOTE, remote) for remote in word.split(",")):
+        raise is_not(word, "a remote such as tcp:HOST:PORT")
+    return word
+
+
+def interface(word: str) -> Interface:
+    if re.fullmatch(f"{_ADDRESS}/[1-9][0-9]*", word):
+        with contextlib.suppress(ValueError):
+            parsed = ipaddress.ip_interface(word)
+            if parsed.network.prefixlen < parsed.max_prefixlen:
+                return parsed
+    raise is_not(word, "an address with a length, such as "
+                 + ("fd00::1/64" if ":" in word else "10.0.0.1/24"))
+
+
+def next_hop(word: str, port: Interface) -> Address:
+    """An IPv6 link-local address is next to every port."""
+    what = f"an IPv{port.version} address"
+    try:
+        address = type(port.ip)(expect(word, _ADDRESS, what))
+    except ValueError:
+        raise is_not(word, what) from None
+    if address not in port.network and not is_ipv6_link_local(address):
+        raise Mistake(f"{word} is not in {port}")
+    return address
+
+
+def is_ipv6_link_local(address: Address) -> bool:
+    return address.version == 6 and address.is_link_local
+
+
+def options(words: list[str], *names: str) -> list[tuple[str, str]]:
+    """Splits each NAME=VALUE."""
+    pairs = []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals or name not in names:
+            raise is_not(word, either([f"{name}=" for name in names]))
+        pairs.append((name, value))
+    return pairs
+
+
+def either(choices: list[str]) -> str:
+    *others, last = choices
+    return f"{', '.join(others)} or {last}" if others else last
