@@ -313,6 +313,43 @@ is_stateful(const struct nlattr *actions, size_t len)
     return false;
 }
 
+/* Returns true if any conntrack action in 'actions' names a helper. */
+static bool
+has_helper(const struct nlattr *actions, size_t len)
+{
+    const struct nlattr *a, *b;
+    unsigned int left, b_left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
+        int type = nl_attr_type(a);
+
+        if (type == OVS_ACTION_ATTR_CT) {
+            if (nl_attr_find_nested(a, OVS_CT_ATTR_HELPER)) {
+                return true;
+            }
+        } else if (type == OVS_ACTION_ATTR_CLONE) {
+            if (has_helper(nl_attr_get(a), nl_attr_get_size(a))) {
+                return true;
+            }
+        } else if (type == OVS_ACTION_ATTR_SAMPLE
+                   || type == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
+            /* The first attribute of each is a number, and the rest are
+             * lists of actions. */
+            int number = (type == OVS_ACTION_ATTR_SAMPLE
+                          ? (int) OVS_SAMPLE_ATTR_PROBABILITY
+                          : (int) OVS_CHECK_PKT_LEN_ATTR_PKT_LEN);
+
+            NL_NESTED_FOR_EACH_UNSAFE (b, b_left, a) {
+                if (nl_attr_type(b) != number
+                    && has_helper(nl_attr_get(b), nl_attr_get_size(b))) {
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
+}
+
 static bool
 is_rewrite(const struct nlattr *a)
 {
@@ -364,10 +401,10 @@ fastpath_action_split(const struct nlattr *actions, size_t actions_len,
     struct fastpath_tail *tail;
     unsigned int left;
 
-    /* The helpers "ftp" and "tftp" take a port number from the megaflow, so
-     * their packets cannot share a tail.  A false alarm only costs time. */
+    /* A helper can take a port number from the megaflow, so its packets
+     * cannot share a tail. */
     if (!is_stateful(actions, actions_len)
-        || memmem(actions, actions_len, "ftp", 3)) {
+        || has_helper(actions, actions_len)) {
         return NULL;
     }
 

@@ -239,6 +239,21 @@ def helper_stays_put(box):
     assert sum("helper=ftp" in line for line in table) == 1
 
 
+def helper_is_parsed(box):
+    """Only a helper keeps a megaflow out, wherever it is among the actions.
+    The bytes of this NAT address spell "ftp"."""
+    rig = openflow_rig(box, "a", ON)
+    frames = [_segment(SYN, sport=port) for port in range(2000, 2500)]
+    for ct, hits in (("ct(commit,nat(src=102.116.112.1))", True),
+                     ("ct(commit,alg=ftp)", False),
+                     ("clone(ct(commit,alg=ftp)),ct(zone=1)", False)):
+        rig.switch.set_flows("br0", [f"tcp,actions={ct},output:a"])
+        rig.switch.clear_stats()
+        rig.generator.play(frames)
+        assert len(rig.output()["a"]) == len(frames)
+        assert bool(rig.switch.pmd_stats()["ecmp fastpath hits"]) == hits, ct
+
+
 def _geneve(source, vni, options, inner):
     header = struct.pack("!BxHI", len(options) // 4, 0x6558, vni << 8)
     return packets.ip(source, "192.0.2.1", packets.UDP,
