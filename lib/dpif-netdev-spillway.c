@@ -285,6 +285,9 @@ spillway_pmd_stopped(struct dp_netdev_pmd_thread *pmd)
     ovs_mutex_lock(&all_pmds_mutex);
     ovs_list_remove(&s->node);
     ovs_mutex_unlock(&all_pmds_mutex);
+
+    /* Once the last datapath has gone, nothing else would. */
+    spillway_pmds_free_unused_pools();
 }
 
 void

@@ -52,6 +52,20 @@ def resize_and_off(box):
     _finish(rig, frames)
 
 
+def datapath_goes(box):
+    """The pools go with the last bridge, though its port holds packets."""
+    def allocated():
+        return int(re.search(r"Alloc_size:(\d+)", rig.switch.appctl(
+            "dpdk/get-malloc-stats"))[1])
+
+    rig, _ = _holding(box, {**BACKLOG, "pmd-backlog-size": 1000000})
+    pool = rig.switch.show("backlog")["pmds"][0]["rx"]["memory_bytes"]
+    before = allocated()
+    rig.switch.vsctl("del-br", "br0")
+    rig.switch.sync()
+    assert pool > 100e6 and allocated() <= before - pool
+
+
 def mtu_shrinks(box):
     """Frames that are held by reference keep their old mempool."""
     switch = bridge(box, BACKLOG, megabytes=2000)
