@@ -51,6 +51,7 @@ struct gen_job {
     const struct gen_ports *ports;
     const struct gen_frames *frames;
     uint16_t port;              /* Sends the frames. */
+    uint16_t odd_port;          /* Sends those with an odd index instead. */
     uint16_t control_port;      /* Bridged to 'port', or GEN_NO_PORT. */
 
     /* With neither limit, the job runs until there is input on stdin. */

@@ -122,10 +122,12 @@ do_send(struct request *r)
 {
     uint64_t control = take_integer(r, "control_port", GEN_NO_PORT);
     uint64_t port = take_integer(r, "port", 0);
+    uint64_t odd_port = take_integer(r, "odd_port", port);
     struct gen_job job = {
         .ports = &ports,
         .frames = &frames,
         .port = port,
+        .odd_port = odd_port,
         .control_port = control,
     };
 
@@ -139,7 +141,7 @@ do_send(struct request *r)
     job.warmup_us = take_integer(r, "warmup_us", 0);
     job.linger_us = take_integer(r, "linger_us", 0);
 
-    if (port >= ports.n_ports
+    if (port >= ports.n_ports || odd_port >= ports.n_ports
         || (control >= ports.n_ports && control != GEN_NO_PORT)) {
         fail(r, xasprintf("there are only %"PRIu16" ports", ports.n_ports));
     } else if (!frames.n) {

@@ -223,33 +223,53 @@ fill(struct worker *w, struct rte_mbuf *m, uint64_t now)
     }
 }
 
-/* Offers the next 'n' frames to the port. */
 static void
-offer(struct worker *w, uint16_t n, uint64_t now)
+transmit(struct worker *w, uint16_t port, struct rte_mbuf **mbufs, uint16_t n,
+         uint64_t now)
 {
     const struct gen_job *job = w->run->job;
-    struct rte_mbuf *mbufs[GEN_BURST];
     uint64_t start = now;
     uint16_t n_sent;
 
-    if (rte_pktmbuf_alloc_bulk(job->ports->mempool, mbufs, n)) {
-        return;
-    }
-    for (uint16_t i = 0; i < n; i++) {
-        fill(w, mbufs[i], now);
-    }
-
-    n_sent = rte_eth_tx_burst(job->port, w->queue, mbufs, n);
+    n_sent = rte_eth_tx_burst(port, w->queue, mbufs, n);
     while (job->patient && n_sent < n && !w->stalled && do_chores(w, now)) {
         receive(w, now);
-        n_sent += rte_eth_tx_burst(job->port, w->queue, &mbufs[n_sent],
-                                   n - n_sent);
+        n_sent += rte_eth_tx_burst(port, w->queue, &mbufs[n_sent], n - n_sent);
         now = rte_get_tsc_cycles();
         w->stalled = now > start + us_to_cycles(STALL_US);
     }
     rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
     w->n_offered += job->patient ? n_sent : n;
     w->n_sent += n_sent;
+}
+
+/* Offers the next 'n' frames to their ports. */
+static void
+offer(struct worker *w, uint16_t n, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    struct rte_mbuf *mbufs[GEN_BURST], *odd[GEN_BURST];
+    bool split = job->odd_port != job->port;
+    uint16_t n_odd = 0;
+
+    if (rte_pktmbuf_alloc_bulk(job->ports->mempool, mbufs, n)) {
+        return;
+    }
+    for (uint16_t i = 0; i < n; i++) {
+        struct rte_mbuf *m = mbufs[i];
+
+        if (split && w->frame % 2) {
+            odd[n_odd++] = m;
+        } else {
+            mbufs[i - n_odd] = m;
+        }
+        fill(w, m, now);
+    }
+
+    transmit(w, job->port, mbufs, n - n_odd, now);
+    if (n_odd) {
+        transmit(w, job->odd_port, odd, n_odd, now);
+    }
 }
 
 static void
