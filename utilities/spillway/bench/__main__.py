@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from .. import packets, sandbox
-from . import bursts, latency, overload, report, throughput, verify, wire
+from . import (bursts, connections, latency, overload, report, throughput,
+               verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "throughput": throughput.throughput,
     "bursts": bursts.bursts,
     "flows": throughput.flows,
+    "connections": connections.connections,
     "loss": bursts.loss,
     "latency": latency.latency,
     "zero-loss": latency.zero_loss,
@@ -64,6 +66,8 @@ def parse_arguments() -> argparse.Namespace:
         help="use hugepages, of which 4 GB must be free")
     add("--stock", type=_executable, metavar="PATH",
         help="stock ovs-vswitchd, if not the distribution's")
+    add("--baseline", type=_executable, metavar="PATH",
+        help="an earlier Spillway's ovs-vswitchd, to compare routing with")
     add("--vpp", type=_executable, metavar="PATH",
         help="vpp program, with vppctl beside it")
     add("--json", type=Path, metavar="FILE", help="write every sample")
@@ -104,7 +108,8 @@ def main() -> None:
     args = parse_arguments()
     options = Options(args.rounds and max(int(args.rounds), 1), args.seconds,
                       args.hugepages, args.stock and str(args.stock), args.vpp,
-                      args.case, args.contender, args.verbose)
+                      args.case, args.contender, args.verbose,
+                      args.baseline and str(args.baseline))
     if args.plots:
         report.pyplot()
     if args.json:

@@ -31,6 +31,8 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "5-tuple": ("spillway", {**FASTPATH, "ecmp-hash": "5-tuple"}),
     "tunnel": ("spillway", {**FASTPATH, "ecmp-hash": "tunnel"}),
     "verify": ("spillway", {"ecmp-fastpath": "verify"}),
+    "one-rule": ("spillway-one-rule", FASTPATH),
+    "baseline": ("baseline", FASTPATH),
     "vpp": ("vpp", {}),
     "testpmd": ("testpmd", {}),
 }
@@ -46,6 +48,7 @@ class Options:
     cases: Sequence[str] = ()   # Empty for all.
     contenders: Sequence[str] = ()
     verbose: bool = False
+    baseline: str | None = None
 
     def wants(self, case: str) -> bool:
         return not self.cases or case in self.cases
@@ -85,11 +88,14 @@ class Arena:
 
     def select(self, contenders: Sequence[str]) -> list[str]:
         """Returns those of 'contenders' that are wanted and installed."""
-        absent = {"vpp": not self.options.vpp, "testpmd": not Testpmd.find()}
+        absent = {"vpp": not self.options.vpp, "testpmd": not Testpmd.find(),
+                  "baseline": not self.options.baseline}
         return [name for name in contenders if not absent.get(name)
                 and name in (self.options.contenders or contenders)]
 
     def binary(self, kind: str) -> str | None:
+        if kind == "baseline":
+            return self.options.baseline
         return ((self.options.stock or program("stock")) if kind == "stock"
                 else None)
 

@@ -120,10 +120,18 @@ class Ovs(Forwarder):
         self.gateway = ovn.Gateway(switch, scenario.next_hops,
                                    100 if scenario.bond else None)
         self.gateway.add_routes(scenario.networks)
+        self._bonds: dict[str, list[str]] = {}
+        self._set_up()
+        self._n_changes = 0
+        self._paused_at = 0.0
+        self._hash: object = None
+
+    def _set_up(self) -> None:
+        """Adds the service and the ports."""
+        scenario, switch = self.scenario, self.switch
         service = services.SERVICES.get(scenario.service, services.Service())
         service.install(self.gateway)
 
-        self._bonds: dict[str, list[str]] = {}
         devices = [device for name in ovn.UPLINKS
                    for device in self._add_uplink(name)]
         self._egress = [member for members in self._bonds.values()
@@ -134,15 +142,12 @@ class Ovs(Forwarder):
         self.gateway.finish(self._egress[::2 if scenario.bond else 1])
         service.finish(self.gateway)
         if not scenario.slots:
-            switch.add_replay("br-in", "in", capture)
+            switch.add_replay("br-in", "in", self.capture)
         self.attach_generator(devices)
         if scenario.service:
             wait_until("each flow's first packet",
                        lambda: sum(self.sent()) > 2 * scenario.flows)
             services.answer_connections(self.gateway)
-        self._n_changes = 0
-        self._paused_at = 0.0
-        self._hash: object = None
 
     def _add_uplink(self, name: str) -> list[str]:
         bridge, bond = f"br-{name}", self.scenario.bond
@@ -293,23 +298,26 @@ class Testpmd(Peer):
 class Vpp(Peer):
     """An installed VPP, with one worker."""
 
+    PLUGINS: tuple[str, ...] = ("dpdk",)
+
     def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
                  binary: Path) -> None:
         super().__init__(sandbox, scenario, capture)
         self._dir = directory = sandbox.subdir("vpp")
         self._vppctl = binary.parent / "vppctl"
         own, far = self.devices(directory, len(ovn.UPLINKS))
-        n_buffers = 16384 + (0 if scenario.slots else scenario.flows)
+        n_buffers, heap = self._memory()
+        plugins = " ".join(f"plugin {name}_plugin.so {{ enable }}"
+                           for name in self.PLUGINS)
         pages = "default-hugepage" if sandbox.hugepages else "default"
         (directory / "startup.conf").write_text(f"""
             unix {{ nodaemon runtime-dir {directory} nosyslog
                     cli-listen {directory}/cli.sock }}
             api-segment {{ prefix spillway-{os.getpid()} }}
             cpu {{ main-core {sandbox.pmd_cpu} }}
-            memory {{ main-heap-page-size {pages} }}
+            memory {{ main-heap-size {heap}G main-heap-page-size {pages} }}
             buffers {{ buffers-per-numa {n_buffers} page-size {pages} }}
-            plugins {{ plugin default {{ disable }}
-                       plugin dpdk_plugin.so {{ enable }} }}
+            plugins {{ plugin default {{ disable }} {plugins} }}
             dpdk {{ no-pci {"" if sandbox.hugepages else "no-hugetlb"}
                     no-multi-seg {" ".join(f"vdev {d}" for d in own)} }}""")
         # VPP keeps files in /dev/shm, which nothing would remove.
@@ -326,10 +334,17 @@ class Vpp(Peer):
             names.sort(key=operator.itemgetter(-1))
             return names if len(names) == len(own) else []
         self._ports = wait_until("VPP", interfaces)
-        (directory / "setup").write_text("\n".join(self._commands()) + "\n")
-        if errors := self._cli(f"exec {directory}/setup").strip():
-            raise Error(f"VPP: {errors}")
+        self._execute(self._commands())
         self.attach_generator(far)
+
+    def _memory(self) -> tuple[int, int]:
+        """Returns the number of buffers, and the heap's gigabytes."""
+        return 16384 + (0 if self.scenario.slots else self.scenario.flows), 1
+
+    def _execute(self, commands: list[str]) -> None:
+        (self._dir / "setup").write_text("\n".join(commands) + "\n")
+        if errors := self._cli(f"exec {self._dir}/setup").strip():
+            raise Error(f"VPP: {errors}")
 
     def _commands(self) -> list[str]:
         version = self.scenario.version

@@ -39,6 +39,20 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
        for case in ("ipv4", "ipv6", "gtp-u")},
     **{("overload", case, "Mpps"): [("both", ("fastpath",), 0.85)]
        for case in ("150%", "never-dry")},
+    **{("connections", f"{traffic}-{size}", "Mpps"):
+       [("fastpath", STOCK, 0), ("fastpath", ("vpp",), target)]
+       for traffic in ("udp-unanswered", "udp", "tcp")
+       for size, target in (("4096", 1.2), ("1m", 1.0))},
+    ("connections", "lb-acl-snat", "Mpps"): [("fastpath", STOCK, 6)],
+    ("connections", "500-rules", "Mpps"): [("fastpath", ("one-rule",), 0.8)],
+    ("connections", "new", "thousand a second"): [("fastpath", STOCK, 3)],
+    ("connections", "routing", "Mpps"): [("fastpath", ("baseline",), 1.0)],
+}
+
+# The contender, its base, and the most by which its median may be higher.
+EXCESS_TARGETS: dict[Key, tuple[str, str, float]] = {
+    ("connections", "memory", "bytes a connection"): ("fastpath", "stock",
+                                                      128),
 }
 
 # The contender, and its highest median.
@@ -84,6 +98,12 @@ def format_series(experiment: str, series: Series) -> str:
             if target:
                 lines[-1] += (f", target {target}: "
                               + _verdict(statistics.median(ratios) >= target))
+
+    contender, base, limit = EXCESS_TARGETS.get(key, ("", "", 0))
+    if contender in series.samples and base in series.samples:
+        excess = series.median(contender) - series.median(base)
+        lines.append(f"  {contender} - {base}: {excess:.4g}, "
+                     f"at most {limit}: {_verdict(excess <= limit)}")
 
     contender, limit = LIMIT_TARGETS.get(key, ("", 0))
     if contender in series.samples:

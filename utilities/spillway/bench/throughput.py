@@ -50,9 +50,9 @@ def port_rates(forwarder: Forwarder, seconds: float) -> list[float]:
     return [(b - a) / (end - start) / 1e6 for a, b in zip(before, after)]
 
 
-def _run(options: Options, case: str, scenario: Scenario,
-         contenders: tuple[str, ...], rounds: int,
-         lead: float = 0) -> list[Series]:
+def rates(options: Options, case: str, scenario: Scenario,
+          contenders: tuple[str, ...], rounds: int,
+          lead: float = 0) -> list[Series]:
     # The shorter the turns, the less the machine's speed drifts in a round.
     def measure(forwarder: Forwarder) -> Sample:
         seconds = options.seconds * (6 if scenario.churn else 0.2)
@@ -72,9 +72,9 @@ def throughput(options: Options) -> Iterator[Series]:
             extra = ("fastpath-smc",) if case == "metered" else ()
             # Stock needs time to warm its caches for many megaflows.
             slow = scenario.many_megaflows
-            yield from _run(options, case, scenario, CONTENDERS + extra,
-                            3 if scenario.churn else 7 if slow else 21,
-                            lead=options.seconds * slow)
+            yield from rates(options, case, scenario, CONTENDERS + extra,
+                             3 if scenario.churn else 7 if slow else 21,
+                             lead=options.seconds * slow)
 
 
 def flows(options: Options) -> Iterator[Series]:
@@ -106,8 +106,8 @@ def backlog_cost(options: Options) -> Iterator[Series]:
                            ("generator", Scenario(slots=1024))):
         if options.wants(case):
             # The start of each turn is a burst, which this leaves out.
-            yield from _run(options, case, scenario, ("fastpath", "both"), 31,
-                            lead=0.3)
+            yield from rates(options, case, scenario, ("fastpath", "both"), 31,
+                             lead=0.3)
 
 
 def polling(options: Options) -> Iterator[Series]:
@@ -150,5 +150,5 @@ def hashes(options: Options) -> Iterator[Series]:
     for case, scenario in (("ipv4", Scenario()), ("ipv6", Scenario(version=6)),
                            ("gtp-u", Scenario(gtpu=True))):
         if options.wants(case):
-            yield from _run(options, case, scenario,
-                            ("fastpath", "5-tuple", "tunnel"), 15)
+            yield from rates(options, case, scenario,
+                             ("fastpath", "5-tuple", "tunnel"), 15)
