@@ -60,7 +60,8 @@ fuzz: all
 EXTRA_DIST += tests/ubsan.supp
 
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
-# SLOWDOWN shortens the pipelines that tests make slow on purpose.
+# SLOWDOWN shortens the pipelines that tests make slow on purpose, and raises
+# the ceilings on loss.
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize

@@ -24,6 +24,9 @@ QUICK = {"per-port-memory": True, "max-revalidator": 100, "pmd-maxsleep": 100}
 # A name that a shell, a terminal or a parser could act on.
 HOSTILE = "a\"b'c $(false)\\d\x1b[2J\x7f\x9b\n\u00e9"
 
+# How many times slower than usual the build is, as with sanitizers.
+SLOWDOWN = int(os.environ.get("SLOWDOWN", 1))
+
 _switches = []
 
 
@@ -66,7 +69,7 @@ def howto_blocks(name):
 
 def slowly(output, cost=100):
     """Returns actions that take about cost/20 microseconds per packet."""
-    passes = max(cost // int(os.environ.get("SLOWDOWN", 1)), 1)
+    passes = max(cost // SLOWDOWN, 1)
     return ",".join([*(f"ct(zone={i})" for i in range(passes)), output])
 
 

@@ -130,8 +130,14 @@ class Faults:
 
 
 ENDS_DAEMON = ("sigterm", "sigkill")
-FAULTS = ("bond_member", "ovn_controller", "ovsdb_server", "southbound",
-          "vhost_peer", "memory", "new_flows", *ENDS_DAEMON)
+
+# The most probes that each fault may cost, of 1,000 a second.  These leave
+# room for a slow machine, but not for a recovery that waits on a long timeout,
+# nor for an outage where forwarding should go on.
+CEILINGS = {"bond_member": 5000, "ovn_controller": 1000, "ovsdb_server": 250,
+            "southbound": 250, "vhost_peer": 4000, "memory": 250,
+            "new_flows": 1000, **dict.fromkeys(ENDS_DAEMON, 12000)}
+FAULTS = tuple(CEILINGS)
 
 
 def recovers(box, *names):
@@ -139,7 +145,9 @@ def recovers(box, *names):
     faults = Faults(edge)
     edge.start_probes()
     for name in names:
-        n_lost, _ = faults.inflict(name)
+        n_lost, seconds = faults.inflict(name)
+        print(f"{name}: {n_lost} probes lost in {seconds:.1f} s")
+        assert n_lost <= CEILINGS[name] * common.SLOWDOWN, (name, n_lost)
         if name in (*ENDS_DAEMON, "bond_member", "vhost_peer"):
             assert n_lost, name
         if name in ENDS_DAEMON:
