@@ -12,7 +12,6 @@
 #include <microhttpd.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "client.h"
 #include "fatal-signal.h"
@@ -91,46 +90,27 @@ handle(void *server, struct MHD_Connection *connection, const char *url,
     return respond(connection, MHD_HTTP_OK, current_text(server));
 }
 
-/* Parses [IP:]PORT. */
-static bool
-parse_address(const char *text, struct sockaddr_storage *address)
+/* Turns [IP:]PORT into Open vSwitch's PORT:IP, which the caller must free.
+ * Returns null if 'text' has another form, or a host name. */
+static char *
+passive_target(const char *text)
 {
     const char *colon = strrchr(text, ':');
+    struct sockaddr_storage address;
     unsigned int port;
-    char *reversed;
-    bool ok;
+    char *target;
 
     if (!str_to_uint(colon ? colon + 1 : text, 10, &port) || port > 65535
         || colon == text) {
-        return false;
+        return NULL;
     }
-    reversed = (colon ? xasprintf("%u:%.*s", port, (int) (colon - text), text)
-                      : xasprintf("%u:127.0.0.1", port));
-    ok = inet_parse_passive(reversed, -1, address, false, NULL);
-    free(reversed);
-    return ok;
-}
-
-/* Returns a socket, or -1 after setting 'errno'.  Fills in any port. */
-static int
-open_listener(struct sockaddr_storage *address)
-{
-    int fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    struct sockaddr *sa = (struct sockaddr *) address;
-    socklen_t length = sizeof *address;
-    int yes = 1;
-
-    if (fd >= 0
-        && (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes)
-            || bind(fd, sa, ss_length(address)) || listen(fd, MAX_CLIENTS)
-            || getsockname(fd, sa, &length))) {
-        int error = errno;
-
-        close(fd);
-        errno = error;
-        return -1;
+    target = (colon ? xasprintf("%u:%.*s", port, (int) (colon - text), text)
+                    : xasprintf("%u:127.0.0.1", port));
+    if (!inet_parse_passive(target, -1, &address, false, NULL)) {
+        free(target);
+        return NULL;
     }
-    return fd;
+    return target;
 }
 
 /* Runs until a signal ends it. */
@@ -138,23 +118,26 @@ enum status
 serve_main(const struct options *options)
 {
     struct server server = { .options = options, .stale_at = LLONG_MIN };
+    char *target = passive_target(options->listen);
     struct ds host = DS_EMPTY_INITIALIZER;
     struct sockaddr_storage address;
     struct MHD_Daemon *daemon;
     int fd;
 
-    if (!parse_address(options->listen, &address)) {
+    if (!target) {
         ovs_error(0, "--listen=%s is not PORT, IP:PORT or [IPV6]:PORT",
                   options->listen);
         return STATUS_USAGE;
     }
-    fd = open_listener(&address);
+    fd = inet_open_passive(SOCK_STREAM, target, -1, &address, 0, false);
+    free(target);
     daemon = fd < 0 ? NULL : MHD_start_daemon(
         MHD_USE_AUTO, 0, NULL, NULL, handle, &server,
         MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CLIENTS,
         MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_TIMEOUT_S, MHD_OPTION_END);
     if (!daemon) {
-        ovs_error(errno, "cannot listen on %s", options->listen);
+        ovs_error(fd < 0 ? -fd : errno, "cannot listen on %s",
+                  options->listen);
         return STATUS_UNAVAILABLE;
     }
 
