@@ -11,8 +11,7 @@
 #include <stdio.h>
 
 #include "openvswitch/dynamic-string.h"
-#include "openvswitch/json.h"
-#include "openvswitch/shash.h"
+#include "ovs/json-access.h"
 #include "packets.h"
 #include "util.h"
 
@@ -51,13 +50,13 @@ fail(struct request *r, char *error)
 static uint64_t
 take_integer(struct request *r, const char *name, uint64_t fallback)
 {
-    struct json *json = shash_find_and_delete(json_object(r->json), name);
+    struct json *json = take_member(r->json, name);
     uint64_t value = fallback;
 
-    if (json && (json->type == JSON_TRUE || json->type == JSON_FALSE)) {
-        value = json_boolean(json);
-    } else if (json && json->type == JSON_INTEGER && json_integer(json) >= 0) {
-        value = json_integer(json);
+    if (has_type(json, JSON_TRUE) || has_type(json, JSON_FALSE)) {
+        value = has_type(json, JSON_TRUE);
+    } else if (has_type(json, JSON_INTEGER) && as_integer(json) >= 0) {
+        value = as_integer(json);
     } else if (json) {
         fail(r, xasprintf("\"%s\" must be a whole number", name));
     }
@@ -69,11 +68,11 @@ take_integer(struct request *r, const char *name, uint64_t fallback)
 static char *
 take_string(struct request *r, const char *name)
 {
-    struct json *json = shash_find_and_delete(json_object(r->json), name);
+    struct json *json = take_member(r->json, name);
     char *value = NULL;
 
-    if (json && json->type == JSON_STRING) {
-        value = xstrdup(json_string(json));
+    if (has_type(json, JSON_STRING)) {
+        value = xstrdup(as_string(json));
     } else if (json) {
         fail(r, xasprintf("\"%s\" must be a string", name));
     }
@@ -85,7 +84,7 @@ take_string(struct request *r, const char *name)
 static bool
 is_valid(struct request *r)
 {
-    const struct shash_node *left = shash_first(json_object(r->json));
+    const struct shash_node *left = shash_first(members(r->json));
 
     if (left) {
         fail(r, xasprintf("unknown member \"%s\"", left->name));
@@ -193,7 +192,7 @@ serve(void)
             continue;
         }
         r = (struct request) { .json = json_from_string(ds_cstr(&line)) };
-        if (r.json->type == JSON_OBJECT) {
+        if (has_type(r.json, JSON_OBJECT)) {
             reply = handle(&r, &connected);
         } else {
             fail(&r, xstrdup("a request must be a JSON object"));

@@ -6,7 +6,7 @@
 #include <config.h>
 #include "check.h"
 
-#include "member.h"
+#include "ovs/json-access.h"
 #include "util.h"
 
 /* The PMDs of a placement that are badly placed. */

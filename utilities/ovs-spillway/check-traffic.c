@@ -14,8 +14,8 @@
 
 #include "client.h"
 #include "cpus/sysfs.h"
-#include "member.h"
 #include "options.h"
+#include "ovs/json-access.h"
 #include "util.h"
 
 /* Health probes, ARP and routing protocols stay far below these. */

@@ -11,8 +11,8 @@
 #include <strings.h>
 
 #include "client.h"
-#include "member.h"
 #include "options.h"
+#include "ovs/json-access.h"
 #include "text.h"
 #include "util.h"
 

@@ -10,9 +10,9 @@
 
 #include "dirs.h"
 #include "jsonrpc.h"
-#include "member.h"
 #include "openvswitch/poll-loop.h"
 #include "options.h"
+#include "ovs/json-access.h"
 #include "stream.h"
 #include "svec.h"
 #include "text.h"
@@ -197,7 +197,7 @@ switch_show(const struct options *options, const char *command,
     char *output = switch_ask(options, command, error);
     struct json *json = output ? json_from_string(output) : NULL;
 
-    if (json && json->type != JSON_OBJECT) {
+    if (json && !has_type(json, JSON_OBJECT)) {
         fail(error, SWITCH_FAILING, "the answer to %s is not JSON", command);
         json_destroy(json);
         json = NULL;

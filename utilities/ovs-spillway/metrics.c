@@ -13,9 +13,9 @@
 #include <stdlib.h>
 
 #include "client.h"
-#include "member.h"
 #include "openvswitch/dynamic-string.h"
 #include "options.h"
+#include "ovs/json-access.h"
 #include "sample.h"
 #include "text.h"
 #include "util.h"
@@ -63,9 +63,9 @@ put_samples(struct json *metrics, const struct family families[], size_t n,
     for (size_t i = 0; i < n; i++) {
         const struct json *value = member(source, families[i].source);
 
-        if (value && value->type != JSON_NULL) {
+        if (value && !has_type(value, JSON_NULL)) {
             put_sample(metrics, &families[i], "", labels,
-                       value->type == JSON_TRUE ? 1 : as_number(value));
+                       has_type(value, JSON_TRUE) ? 1 : as_number(value));
         }
     }
 }
@@ -220,6 +220,7 @@ put_fastpath(struct json *metrics, const struct json *pmd)
         "Packets counted by the megaflows that now end in this path."
     };
     struct json *labels = label(json_object_create(), pmd, "core");
+    const struct shash_node *node;
     const struct json *path;
 
     put_samples(metrics, families, ARRAY_SIZE(families), labels, pmd);
@@ -230,13 +231,9 @@ put_fastpath(struct json *metrics, const struct json *pmd)
         put_samples(metrics, &path_packets, 1, own, path);
         json_destroy(own);
     }
-    if (member_is(pmd, "miss_reasons", JSON_OBJECT)) {
-        const struct shash_node *node;
-
-        SHASH_FOR_EACH (node, json_object(member(pmd, "miss_reasons"))) {
-            json_object_put_string(labels, "reason", node->name);
-            put_sample(metrics, &misses, "", labels, as_number(node->data));
-        }
+    SHASH_FOR_EACH (node, members(member(pmd, "miss_reasons"))) {
+        json_object_put_string(labels, "reason", node->name);
+        put_sample(metrics, &misses, "", labels, as_number(node->data));
     }
     json_destroy(labels);
 }
@@ -293,7 +290,7 @@ format_label_value(const char *value, struct ds *ds)
 static void
 format_sample(const struct json *sample, struct ds *ds)
 {
-    const struct shash *labels = json_object(member(sample, "labels"));
+    const struct shash *labels = members(member(sample, "labels"));
     const struct shash_node **nodes = shash_sort(labels);
 
     ds_put_cstr(ds, member_string(sample, "name"));
@@ -311,10 +308,10 @@ format_sample(const struct json *sample, struct ds *ds)
 char *
 metrics_to_text(const struct json *metrics)
 {
-    const struct shash_node **nodes = shash_sort(json_object(metrics));
+    const struct shash_node **nodes = shash_sort(members(metrics));
     struct ds ds = DS_EMPTY_INITIALIZER;
 
-    for (size_t i = 0; i < shash_count(json_object(metrics)); i++) {
+    for (size_t i = 0; i < shash_count(members(metrics)); i++) {
         const struct json *family = nodes[i]->data;
         const struct json *sample;
 

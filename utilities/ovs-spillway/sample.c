@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "client.h"
-#include "member.h"
+#include "ovs/json-access.h"
 #include "util.h"
 
 const char *const loss_places[N_LOSS_PLACES] = {

@@ -13,8 +13,8 @@
 
 #include "client.h"
 #include "dirs.h"
-#include "member.h"
 #include "options.h"
+#include "ovs/json-access.h"
 #include "ovsdb-error.h"
 #include "ovsdb/file.h"
 #include "ovsdb/ovsdb.h"
@@ -202,6 +202,7 @@ read_tables(const struct json *result, struct setup *setup)
 {
     struct shash owners = SHASH_INITIALIZER(&owners);
     const struct json *rows[N_TABLES];
+    const struct json **sorted;
     const struct json *row;
 
     for (size_t i = 0; i < N_TABLES; i++) {
@@ -219,13 +220,15 @@ read_tables(const struct json *result, struct setup *setup)
 
     setup->n_ifaces = n_elements(rows[INTERFACES]);
     setup->ifaces = xcalloc(setup->n_ifaces, sizeof *setup->ifaces);
-    if (setup->n_ifaces) {
-        qsort(json_array(rows[INTERFACES])->elems, setup->n_ifaces,
-              sizeof(struct json *), compare_rows);
-    }
+    sorted = xcalloc(setup->n_ifaces, sizeof(const struct json *));
     for (size_t i = 0; i < setup->n_ifaces; i++) {
-        read_iface(element(rows[INTERFACES], i), &owners, &setup->ifaces[i]);
+        sorted[i] = element(rows[INTERFACES], i);
     }
+    qsort(sorted, setup->n_ifaces, sizeof(const struct json *), compare_rows);
+    for (size_t i = 0; i < setup->n_ifaces; i++) {
+        read_iface(sorted[i], &owners, &setup->ifaces[i]);
+    }
+    free(sorted);
     shash_destroy(&owners);
 }
 

@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "member.h"
 #include "openvswitch/dynamic-string.h"
+#include "ovs/json-access.h"
 #include "sample.h"
 #include "svec.h"
 #include "text.h"

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#include "member.h"
+#include "ovs/json-access.h"
 #include "sample.h"
 #include "util.h"
 

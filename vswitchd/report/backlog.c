@@ -15,8 +15,8 @@
 static void
 put_depth(struct json *json, const struct spillway_gauge *depth)
 {
-    report_put(json, "depth", spillway_gauge_level(depth));
-    report_put(json, "peak", spillway_gauge_peak(depth));
+    put_integer(json, "depth", spillway_gauge_level(depth));
+    put_integer(json, "peak", spillway_gauge_peak(depth));
 }
 
 static struct json *
@@ -26,17 +26,17 @@ queue_report(const struct backlog_queue *queue)
     struct json *drops, *delays;
 
     json_object_put_string(json, "port", netdev_get_name(queue->netdev));
-    report_put(json, "queue", queue->queue_id);
+    put_integer(json, "queue", queue->queue_id);
     put_depth(json, &queue->depth);
-    report_put(json, "bursts", spillway_counter_read(&queue->bursts));
+    put_integer(json, "bursts", spillway_counter_read(&queue->bursts));
 
-    drops = report_add(json, "drops", json_object_create());
+    drops = add_object(json, "drops");
     for (size_t i = 0; i < BACKLOG_N_DROPS; i++) {
-        report_put(drops, backlog_drop_name(i),
-                   spillway_counter_read(&queue->drops[i]));
+        put_integer(drops, backlog_drop_name(i),
+                    spillway_counter_read(&queue->drops[i]));
     }
 
-    delays = report_add(json, "delays", json_array_create_empty());
+    delays = add_array(json, "delays");
     for (size_t i = 0; i < BACKLOG_N_DELAYS; i++) {
         struct json *bucket = json_object_create();
 
@@ -44,8 +44,8 @@ queue_report(const struct backlog_queue *queue)
                         i < BACKLOG_N_DELAYS - 1
                         ? json_integer_create(backlog_delay_bound(i))
                         : json_null_create());
-        report_put(bucket, "packets",
-                   spillway_counter_read(&queue->delays[i]));
+        put_integer(bucket, "packets",
+                    spillway_counter_read(&queue->delays[i]));
         json_array_add(delays, bucket);
     }
     return json;
@@ -63,7 +63,7 @@ rxq_report(struct backlog_rxq *rxq)
     json_object_put(json, "overloaded", json_boolean_create(overloaded));
     json_object_put(json, "protected", json_boolean_create(
                         backlog_rxq_is_protected(rxq, backlog_now())));
-    report_put(json, "control", spillway_counter_read(&rxq->n_control));
+    put_integer(json, "control", spillway_counter_read(&rxq->n_control));
     return json;
 }
 
@@ -73,15 +73,15 @@ add_budget(struct json *pmd, const char *name,
            const struct backlog_budget *budget,
            const struct backlog_settings *settings)
 {
-    struct json *json = report_add(pmd, name, json_object_create());
+    struct json *json = add_object(pmd, name);
     const struct backlog_pool *pool = settings->pool;
 
-    report_put(json, "size", settings->size);
-    report_put(json, "memory_bytes",
-               pool ? backlog_pool_n_chunks(pool) * BACKLOG_CHUNK_SIZE : 0);
+    put_integer(json, "size", settings->size);
+    put_integer(json, "memory_bytes",
+                pool ? backlog_pool_n_chunks(pool) * BACKLOG_CHUNK_SIZE : 0);
     put_depth(json, &budget->depth);
-    report_put(json, "drops", spillway_counter_read(&budget->drops));
-    return report_add(json, "queues", json_array_create_empty());
+    put_integer(json, "drops", spillway_counter_read(&budget->drops));
+    return add_array(json, "queues");
 }
 
 static struct json *
@@ -113,7 +113,7 @@ struct json *
 backlog_report(void)
 {
     struct json *json = json_object_create();
-    struct json *pmds = report_add(json, "pmds", json_array_create_empty());
+    struct json *pmds = add_array(json, "pmds");
     struct spillway_pmd *s;
 
     LIST_FOR_EACH (s, node, spillway_pmds()) {
@@ -131,12 +131,12 @@ format_delays(const struct json *delays, struct ds *ds)
     int64_t previous = 0;
     bool any = false;
 
-    REPORT_FOR_EACH (bucket, delays) {
-        const struct json *bound = report_get(bucket, "below_us");
-        int64_t n = report_integer(bucket, "packets");
-        bool last = bound->type == JSON_NULL;
+    FOR_EACH_ELEMENT (bucket, delays) {
+        const struct json *bound = member(bucket, "below_us");
+        int64_t n = member_integer(bucket, "packets");
+        bool last = has_type(bound, JSON_NULL);
 
-        previous = last ? previous : json_integer(bound);
+        previous = last ? previous : as_integer(bound);
         if (n) {
             ds_put_format(ds, "%s      %s %7"PRId64" us: %"PRId64"\n",
                           any ? "" : "      delay:\n", last ? "  >=" : "  < ",
@@ -150,45 +150,44 @@ static void
 format_queue(const struct json *queue, struct ds *ds)
 {
     ds_put_cstr(ds, "    ");
-    report_format_name(json_string(report_get(queue, "port")), ds);
+    report_format_name(member_string(queue, "port"), ds);
     ds_put_format(ds, " queue %"PRId64": depth %"PRId64", peak %"PRId64", "
                   "bursts absorbed %"PRId64,
-                  report_integer(queue, "queue"),
-                  report_integer(queue, "depth"),
-                  report_integer(queue, "peak"),
-                  report_integer(queue, "bursts"));
-    if (report_get(queue, "enabled")) {
+                  member_integer(queue, "queue"),
+                  member_integer(queue, "depth"),
+                  member_integer(queue, "peak"),
+                  member_integer(queue, "bursts"));
+    if (member(queue, "enabled")) {
         ds_put_format(
             ds, ", control frames %"PRId64"%s%s%s",
-            report_integer(queue, "control"),
-            json_boolean(report_get(queue, "enabled")) ? "" : ", exempt",
-            json_boolean(report_get(queue, "overloaded")) ? ", overloaded"
-                                                          : "",
-            json_boolean(report_get(queue, "protected")) ? ", protected" : "");
+            member_integer(queue, "control"),
+            member_is(queue, "enabled", JSON_TRUE) ? "" : ", exempt",
+            member_is(queue, "overloaded", JSON_TRUE) ? ", overloaded" : "",
+            member_is(queue, "protected", JSON_TRUE) ? ", protected" : "");
     }
     ds_put_char(ds, '\n');
-    report_format_counts(report_get(queue, "drops"), "      drops:", ds);
-    format_delays(report_get(queue, "delays"), ds);
+    report_format_counts(member(queue, "drops"), "      drops:", ds);
+    format_delays(member(queue, "delays"), ds);
 }
 
 static void
 format_budget(const struct json *pmd, const char *name, struct ds *ds)
 {
-    const struct json *budget = report_get(pmd, name);
+    const struct json *budget = member(pmd, name);
     const struct json *queue;
 
-    if (!report_integer(budget, "size")) {
+    if (!member_integer(budget, "size")) {
         ds_put_format(ds, "  %s backlog: off\n", name);
         return;
     }
     ds_put_format(ds, "  %s backlog: size %"PRId64" (%"PRId64" kB), "
                   "depth %"PRId64", peak %"PRId64", drops %"PRId64"\n",
-                  name, report_integer(budget, "size"),
-                  report_integer(budget, "memory_bytes") / 1024,
-                  report_integer(budget, "depth"),
-                  report_integer(budget, "peak"),
-                  report_integer(budget, "drops"));
-    REPORT_FOR_EACH (queue, report_get(budget, "queues")) {
+                  name, member_integer(budget, "size"),
+                  member_integer(budget, "memory_bytes") / 1024,
+                  member_integer(budget, "depth"),
+                  member_integer(budget, "peak"),
+                  member_integer(budget, "drops"));
+    FOR_EACH_ELEMENT (queue, member(budget, "queues")) {
         format_queue(queue, ds);
     }
 }
@@ -198,7 +197,7 @@ backlog_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *pmd;
 
-    REPORT_FOR_EACH (pmd, report_get(report, "pmds")) {
+    FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
         report_pmd_format(pmd, ds);
         format_budget(pmd, "rx", ds);
         format_budget(pmd, "tx", ds);

@@ -289,8 +289,8 @@ paths_report(const struct snapshot *s, struct paths *paths)
         const struct path *path = &paths->paths[i];
         struct json *json = end_report(s, &path->end);
 
-        report_put(json, "packets", path->n_packets);
-        report_put(json, "bytes", path->n_bytes);
+        put_integer(json, "packets", path->n_packets);
+        put_integer(json, "bytes", path->n_bytes);
         json_object_put(json, "packet_share", json_real_create(
                             (double) path->n_packets / MAX(n_packets, 1)));
         json_object_put(json, "byte_share", json_real_create(
@@ -323,8 +323,8 @@ chain_report(struct snapshot *s, const struct copy *copy)
     put_port(s, copy->context.in_port, json);
     json_object_put(json, "match",
                     json_string_create_nocopy(match_string(copy)));
-    report_put(json, "packets", copy->n_packets);
-    report_put(json, "bytes", copy->n_bytes);
+    put_integer(json, "packets", copy->n_packets);
+    put_integer(json, "bytes", copy->n_bytes);
 
     s->n_walks++;
     walk(s, copy, 1, &paths);
@@ -352,8 +352,8 @@ fastpath_report_chains(struct fastpath *fp, size_t max_chains,
     struct json *chains;
     size_t n_roots = 0;
 
-    report_put(pmd, "memory_bytes", take_snapshot(fp, &s));
-    report_put(pmd, "n_megaflows", s.n);
+    put_integer(pmd, "memory_bytes", take_snapshot(fp, &s));
+    put_integer(pmd, "n_megaflows", s.n);
 
     roots = xcalloc(s.n, sizeof(const struct copy *));
     for (size_t i = 0; i < s.n; i++) {
@@ -371,10 +371,10 @@ fastpath_report_chains(struct fastpath *fp, size_t max_chains,
         }
     }
     json_object_put(pmd, "paths", paths_report(&s, &all));
-    report_put(pmd, "n_chains", n_roots);
+    put_integer(pmd, "n_chains", n_roots);
 
     qsort(roots, n_roots, sizeof(const struct copy *), compare_busiest);
-    chains = report_add(pmd, "chains", json_array_create_empty());
+    chains = add_array(pmd, "chains");
     for (size_t i = 0; i < MIN(n_roots, max_chains); i++) {
         json_array_add(chains, chain_report(&s, roots[i]));
     }

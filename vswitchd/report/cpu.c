@@ -53,7 +53,7 @@ cpu_report(void)
 {
     const struct placement *p = placement_refresh();
     struct json *json = json_object_create();
-    struct json *array = report_add(json, "pmds", json_array_create_empty());
+    struct json *array = add_array(json, "pmds");
     const struct spillway_pmd *s;
     cpu_set_t pmds, others;
 
@@ -79,14 +79,8 @@ cpu_report(void)
     put_list(json, "allowed", &p->demand.allowed);
     put_list(json, "refused", &p->refused);
     put_list(json, "other_threads", &others);
-    report_put(json, "repairs", p->n_repairs);
+    put_integer(json, "repairs", p->n_repairs);
     return json;
-}
-
-static const char *
-get_string(const struct json *json, const char *name)
-{
-    return json_string(report_get(json, name));
 }
 
 void
@@ -94,23 +88,24 @@ cpu_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *pmd;
 
-    ds_put_format(ds, "placement: %s, mask %s\n", get_string(report, "mode"),
-                  get_string(report, "mask"));
-    ds_put_format(ds, "allowed CPUs: %s\n", get_string(report, "allowed"));
-    if (*get_string(report, "refused")) {
+    ds_put_format(ds, "placement: %s, mask %s\n",
+                  member_string(report, "mode"),
+                  member_string(report, "mask"));
+    ds_put_format(ds, "allowed CPUs: %s\n", member_string(report, "allowed"));
+    if (*member_string(report, "refused")) {
         ds_put_format(ds, "CPUs that refused a pin: %s\n",
-                      get_string(report, "refused"));
+                      member_string(report, "refused"));
     }
     ds_put_format(ds, "other threads: %s\nrepairs: %"PRId64"\n",
-                  get_string(report, "other_threads"),
-                  report_integer(report, "repairs"));
+                  member_string(report, "other_threads"),
+                  member_integer(report, "repairs"));
 
-    REPORT_FOR_EACH (pmd, report_get(report, "pmds")) {
+    FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
         report_pmd_format(pmd, ds);
-        ds_put_format(ds, "  %s\n", get_string(pmd, "reason"));
-        if (report_get(pmd, "pinned")->type == JSON_FALSE) {
+        ds_put_format(ds, "  %s\n", member_string(pmd, "reason"));
+        if (member_is(pmd, "pinned", JSON_FALSE)) {
             ds_put_format(ds, "  NOT PINNED: it runs on CPUs %s\n",
-                          get_string(pmd, "affinity"));
+                          member_string(pmd, "affinity"));
         }
     }
 }

@@ -16,8 +16,8 @@ reasons_report(const struct spillway_counter counters[FASTPATH_N_MISSES])
     struct json *json = json_object_create();
 
     for (size_t i = 0; i < FASTPATH_N_MISSES; i++) {
-        report_put(json, fastpath_miss_name(i),
-                   spillway_counter_read(&counters[i]));
+        put_integer(json, fastpath_miss_name(i),
+                    spillway_counter_read(&counters[i]));
     }
     return json;
 }
@@ -31,28 +31,28 @@ pmd_report(struct fastpath *fp, size_t max_chains)
     struct json *json = report_pmd_create(fp->pmd);
     struct json *actions;
 
-    report_put(json, "hits", spillway_counter_read(&stats->hits));
-    report_put(json, "misses", fastpath_stats_misses(stats));
-    report_put(json, "verified", spillway_counter_read(&stats->verified));
-    report_put(json, "differences",
-               spillway_counter_read(&stats->differences));
+    put_integer(json, "hits", spillway_counter_read(&stats->hits));
+    put_integer(json, "misses", fastpath_stats_misses(stats));
+    put_integer(json, "verified", spillway_counter_read(&stats->verified));
+    put_integer(json, "differences",
+                spillway_counter_read(&stats->differences));
     json_object_put(json, "cycles_per_packet",
                     json_real_create(n_timed ? cycles / n_timed : 0));
 
     json_object_put(json, "miss_reasons", reasons_report(stats->misses));
-    report_put(json, "handoffs", spillway_counter_read(&stats->handoffs));
-    report_put(json, "resumed", spillway_counter_read(&stats->resumed));
+    put_integer(json, "handoffs", spillway_counter_read(&stats->handoffs));
+    put_integer(json, "resumed", spillway_counter_read(&stats->resumed));
     json_object_put(json, "resume_miss_reasons",
                     reasons_report(stats->resume_misses));
 
-    actions = report_add(json, "miss_actions", json_object_create());
+    actions = add_object(json, "miss_actions");
     for (int i = 0; i < FASTPATH_N_BLOCKERS; i++) {
         uint64_t n = spillway_counter_read(&stats->blockers[i]);
         const char *name = fastpath_blocker_name(i);
 
         if (n) {
-            n += report_get(actions, name) ? report_integer(actions, name) : 0;
-            report_put(actions, name, n);
+            n += member_integer(actions, name);
+            put_integer(actions, name, n);
         }
     }
 
@@ -64,7 +64,7 @@ struct json *
 fastpath_report(size_t max_chains)
 {
     struct json *json = json_object_create();
-    struct json *pmds = report_add(json, "pmds", json_array_create_empty());
+    struct json *pmds = add_array(json, "pmds");
     struct spillway_pmd *s;
 
     json_object_put_string(json, "mode", spillway_config_fastpath_mode());
@@ -79,76 +79,76 @@ format_paths(const struct json *paths, struct ds *ds)
 {
     const struct json *path;
 
-    REPORT_FOR_EACH (path, paths) {
-        const struct json *port = report_get(path, "port");
-        const struct json *next_hop = report_get(path, "next_hop");
-        const struct json *domain = report_get(path, "pcie_domain");
+    FOR_EACH_ELEMENT (path, paths) {
+        const struct json *port = member(path, "port");
+        const struct json *next_hop = member(path, "next_hop");
+        const struct json *domain = member(path, "pcie_domain");
 
-        ds_put_format(ds, "    %s", json_string(report_get(path, "action")));
-        if (port->type == JSON_STRING) {
+        ds_put_format(ds, "    %s", member_string(path, "action"));
+        if (has_type(port, JSON_STRING)) {
             ds_put_char(ds, ' ');
-            report_format_name(json_string(port), ds);
+            report_format_name(as_string(port), ds);
         }
-        if (domain->type == JSON_STRING) {
-            ds_put_format(ds, " (PCIe domain %s)", json_string(domain));
+        if (has_type(domain, JSON_STRING)) {
+            ds_put_format(ds, " (PCIe domain %s)", as_string(domain));
         }
-        if (next_hop->type == JSON_STRING) {
-            ds_put_format(ds, " via %s", json_string(next_hop));
+        if (has_type(next_hop, JSON_STRING)) {
+            ds_put_format(ds, " via %s", as_string(next_hop));
         }
         ds_put_format(ds, ": %"PRId64" packets (%.1f%%), "
                       "%"PRId64" bytes (%.1f%%)\n",
-                      report_integer(path, "packets"),
-                      100 * json_real(report_get(path, "packet_share")),
-                      report_integer(path, "bytes"),
-                      100 * json_real(report_get(path, "byte_share")));
+                      member_integer(path, "packets"),
+                      100 * member_number(path, "packet_share"),
+                      member_integer(path, "bytes"),
+                      100 * member_number(path, "byte_share"));
     }
 }
 
 static void
 format_pmd(const struct json *pmd, struct ds *ds)
 {
-    const struct json *chains = report_get(pmd, "chains");
-    int64_t n_chains = report_integer(pmd, "n_chains");
-    int64_t n_shown = json_array(chains)->n;
+    const struct json *chains = member(pmd, "chains");
+    int64_t n_chains = member_integer(pmd, "n_chains");
+    int64_t n_shown = n_elements(chains);
     const struct json *chain;
 
     report_pmd_format(pmd, ds);
     ds_put_format(ds, "  hits %"PRId64", misses %"PRId64", "
                   "%.1f cycles per packet\n",
-                  report_integer(pmd, "hits"), report_integer(pmd, "misses"),
-                  json_real(report_get(pmd, "cycles_per_packet")));
-    if (report_integer(pmd, "verified")) {
+                  member_integer(pmd, "hits"), member_integer(pmd, "misses"),
+                  member_number(pmd, "cycles_per_packet"));
+    if (member_integer(pmd, "verified")) {
         ds_put_format(ds, "  verified %"PRId64", differences %"PRId64"\n",
-                      report_integer(pmd, "verified"),
-                      report_integer(pmd, "differences"));
+                      member_integer(pmd, "verified"),
+                      member_integer(pmd, "differences"));
     }
-    report_format_counts(report_get(pmd, "miss_reasons"),
+    report_format_counts(member(pmd, "miss_reasons"),
                          "  misses by reason:", ds);
-    if (report_integer(pmd, "handoffs")) {
+    if (member_integer(pmd, "handoffs")) {
         ds_put_format(ds, "  handed to conntrack or a tunnel %"PRId64", "
-                      "resumed %"PRId64"\n", report_integer(pmd, "handoffs"),
-                      report_integer(pmd, "resumed"));
-        report_format_counts(report_get(pmd, "resume_miss_reasons"),
+                      "resumed %"PRId64"\n", member_integer(pmd, "handoffs"),
+                      member_integer(pmd, "resumed"));
+        report_format_counts(member(pmd, "resume_miss_reasons"),
                              "  not resumed, by reason:", ds);
     }
-    report_format_counts(report_get(pmd, "miss_actions"),
+    report_format_counts(member(pmd, "miss_actions"),
                          "  misses by action:", ds);
     ds_put_format(ds, "  chains %"PRId64", megaflows %"PRId64", "
                   "memory %"PRId64" kB\n", n_chains,
-                  report_integer(pmd, "n_megaflows"),
-                  report_integer(pmd, "memory_bytes") / 1024);
+                  member_integer(pmd, "n_megaflows"),
+                  member_integer(pmd, "memory_bytes") / 1024);
 
     if (n_chains > 1) {
         ds_put_cstr(ds, "  all chains:\n");
-        format_paths(report_get(pmd, "paths"), ds);
+        format_paths(member(pmd, "paths"), ds);
     }
-    REPORT_FOR_EACH (chain, chains) {
+    FOR_EACH_ELEMENT (chain, chains) {
         ds_put_cstr(ds, "  from ");
-        report_format_name(json_string(report_get(chain, "port")), ds);
+        report_format_name(member_string(chain, "port"), ds);
         ds_put_format(ds, ", %s: %"PRId64" packets\n",
-                      json_string(report_get(chain, "match")),
-                      report_integer(chain, "packets"));
-        format_paths(report_get(chain, "paths"), ds);
+                      member_string(chain, "match"),
+                      member_integer(chain, "packets"));
+        format_paths(member(chain, "paths"), ds);
     }
     if (n_shown < n_chains) {
         ds_put_format(ds, "  %"PRId64" more chains; see --max-chains\n",
@@ -159,12 +159,12 @@ format_pmd(const struct json *pmd, struct ds *ds)
 void
 fastpath_report_format(const struct json *report, struct ds *ds)
 {
-    const char *mode = json_string(report_get(report, "mode"));
+    const char *mode = member_string(report, "mode");
     const struct json *pmd;
 
     ds_put_format(ds, "ecmp-fastpath: %s\n", mode);
     if (strcmp(mode, "off") != 0) {
-        REPORT_FOR_EACH (pmd, report_get(report, "pmds")) {
+        FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
             format_pmd(pmd, ds);
         }
     }

@@ -18,8 +18,8 @@ report_pmd_create(const struct dp_netdev_pmd_thread *pmd)
         json_object_put(json, "core", json_null_create());
         json_object_put(json, "numa", json_null_create());
     } else {
-        report_put(json, "core", pmd->core_id);
-        report_put(json, "numa", pmd->numa_id);
+        put_integer(json, "core", pmd->core_id);
+        put_integer(json, "numa", pmd->numa_id);
     }
     return json;
 }
@@ -28,12 +28,12 @@ report_pmd_create(const struct dp_netdev_pmd_thread *pmd)
 void
 report_pmd_format(const struct json *pmd, struct ds *ds)
 {
-    if (report_get(pmd, "core")->type == JSON_NULL) {
+    if (member_is(pmd, "core", JSON_NULL)) {
         ds_put_cstr(ds, "main thread:\n");
     } else {
         ds_put_format(ds, "pmd thread numa_id %"PRId64" core_id %"PRId64":\n",
-                      report_integer(pmd, "numa"),
-                      report_integer(pmd, "core"));
+                      member_integer(pmd, "numa"),
+                      member_integer(pmd, "core"));
     }
 }
 
@@ -49,12 +49,12 @@ void
 report_format_counts(const struct json *counts, const char *title,
                      struct ds *ds)
 {
-    const struct shash *object = json_object(counts);
+    const struct shash *object = members(counts);
     const struct shash_node **nodes = shash_sort(object);
     bool any = false;
 
     for (size_t i = 0; i < shash_count(object); i++) {
-        int64_t n = json_integer(nodes[i]->data);
+        int64_t n = as_integer(nodes[i]->data);
 
         if (n) {
             ds_put_format(ds, "%s %s %"PRId64, any ? "," : title,

@@ -11,8 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "openvswitch/json.h"
-#include "openvswitch/shash.h"
+#include "ovs/json-access.h"
 
 struct dp_netdev_pmd_thread;
 struct ds;
@@ -39,37 +38,5 @@ void report_pmd_format(const struct json *, struct ds *);
 void report_format_name(const char *, struct ds *);
 void report_format_counts(const struct json *, const char *title, struct ds *);
 char *report_pci_domain(const char *device_name);
-
-static inline void
-report_put(struct json *object, const char *name, uint64_t value)
-{
-    json_object_put(object, name, json_integer_create(value));
-}
-
-static inline struct json *
-report_get(const struct json *object, const char *name)
-{
-    return shash_find_data(json_object(object), name);
-}
-
-static inline int64_t
-report_integer(const struct json *object, const char *name)
-{
-    return json_integer(report_get(object, name));
-}
-
-/* Adds 'value' to 'object' and returns 'value'. */
-static inline struct json *
-report_add(struct json *object, const char *name, struct json *value)
-{
-    json_object_put(object, name, value);
-    return value;
-}
-
-#define REPORT_FOR_EACH(ELEM, ARRAY)                                    \
-    for (size_t ELEM##_i = 0;                                           \
-         ELEM##_i < json_array(ARRAY)->n                                \
-         && ((ELEM) = json_array(ARRAY)->elems[ELEM##_i], true);        \
-         ELEM##_i++)
 
 #endif /* vswitchd/report/report.h */

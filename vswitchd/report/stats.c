@@ -28,11 +28,11 @@ pmd_report(struct dp_netdev_pmd_thread *pmd)
     uint64_t stats[PMD_N_STATS];
 
     pmd_perf_read_counters(&pmd->perf_stats, stats);
-    report_put(json, "packets", stats[PMD_STAT_RECV]);
-    report_put(json, "upcalls", stats[PMD_STAT_MISS] + stats[PMD_STAT_LOST]);
-    report_put(json, "busy_cycles", stats[PMD_CYCLES_ITER_BUSY]);
-    report_put(json, "idle_cycles", (stats[PMD_CYCLES_ITER_IDLE]
-                                     + stats[PMD_CYCLES_SLEEP]));
+    put_integer(json, "packets", stats[PMD_STAT_RECV]);
+    put_integer(json, "upcalls", stats[PMD_STAT_MISS] + stats[PMD_STAT_LOST]);
+    put_integer(json, "busy_cycles", stats[PMD_CYCLES_ITER_BUSY]);
+    put_integer(json, "idle_cycles", (stats[PMD_CYCLES_ITER_IDLE]
+                                      + stats[PMD_CYCLES_SLEEP]));
     return json;
 }
 
@@ -86,15 +86,15 @@ loss_report(const struct netdev *netdev, const struct netdev_stats *stats)
     tx_full = custom_stat(&custom, "ovs_tx_failure_drops");
     tx_backlog = custom_stat(&custom, "ovs_tx_backlog_drops");
 
-    report_put(json, "before_dma", before_dma);
-    report_put(json, "no_descriptor", known(stats->rx_missed_errors));
-    report_put(json, "no_mbuf", device.rx_nombuf);
-    report_put(json, "policer", custom_stat(&custom, "ovs_rx_qos_drops"));
-    report_put(json, "tx_ring_full", tx_full);
+    put_integer(json, "before_dma", before_dma);
+    put_integer(json, "no_descriptor", known(stats->rx_missed_errors));
+    put_integer(json, "no_mbuf", device.rx_nombuf);
+    put_integer(json, "policer", custom_stat(&custom, "ovs_rx_qos_drops"));
+    put_integer(json, "tx_ring_full", tx_full);
 
     /* The total was read first, so its parts can be ahead of it. */
-    report_put(json, "tx_other",
-               tx_dropped - MIN(tx_dropped, tx_full + tx_backlog));
+    put_integer(json, "tx_other",
+                tx_dropped - MIN(tx_dropped, tx_full + tx_backlog));
     netdev_free_custom_stats_counters(&custom);
     return json;
 }
@@ -109,10 +109,10 @@ port_report(const struct netdev *netdev)
     json_object_put_string(json, "port", netdev_get_name(netdev));
     json_object_put(json, "kernel",
                     json_boolean_create(!netdev_is_pmd(netdev)));
-    report_put(json, "rx_packets", known(stats.rx_packets));
-    report_put(json, "rx_bytes", known(stats.rx_bytes));
-    report_put(json, "tx_packets", known(stats.tx_packets));
-    report_put(json, "tx_bytes", known(stats.tx_bytes));
+    put_integer(json, "rx_packets", known(stats.rx_packets));
+    put_integer(json, "rx_bytes", known(stats.rx_bytes));
+    put_integer(json, "tx_packets", known(stats.tx_packets));
+    put_integer(json, "tx_bytes", known(stats.tx_bytes));
     json_object_put(json, "loss", loss_report(netdev, &stats));
     return json;
 }
@@ -156,15 +156,15 @@ stats_report(void)
     static struct uuid instance;
 
     struct json *json = json_object_create();
-    struct json *pmds = report_add(json, "pmds", json_array_create_empty());
-    struct json *ports = report_add(json, "ports", json_array_create_empty());
+    struct json *pmds = add_array(json, "pmds");
+    struct json *ports = add_array(json, "ports");
     struct spillway_pmd *s;
 
     if (uuid_is_zero(&instance)) {
         uuid_generate(&instance);
     }
     json_object_put_format(json, "instance", UUID_FMT, UUID_ARGS(&instance));
-    report_put(json, "uptime_ms", time_msec() - time_boot_msec());
+    put_integer(json, "uptime_ms", time_msec() - time_boot_msec());
 
     LIST_FOR_EACH (s, node, spillway_pmds()) {
         if (s->pmd->core_id != NON_PMD_CORE_ID) {
@@ -182,24 +182,23 @@ stats_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *pmd, *port;
 
-    REPORT_FOR_EACH (pmd, report_get(report, "pmds")) {
+    FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
         report_pmd_format(pmd, ds);
         ds_put_format(ds, "  packets %"PRId64", upcalls %"PRId64", busy "
                       "cycles %"PRId64", idle cycles %"PRId64"\n",
-                      report_integer(pmd, "packets"),
-                      report_integer(pmd, "upcalls"),
-                      report_integer(pmd, "busy_cycles"),
-                      report_integer(pmd, "idle_cycles"));
+                      member_integer(pmd, "packets"),
+                      member_integer(pmd, "upcalls"),
+                      member_integer(pmd, "busy_cycles"),
+                      member_integer(pmd, "idle_cycles"));
     }
-    REPORT_FOR_EACH (port, report_get(report, "ports")) {
+    FOR_EACH_ELEMENT (port, member(report, "ports")) {
         ds_put_cstr(ds, "port ");
-        report_format_name(json_string(report_get(port, "port")), ds);
+        report_format_name(member_string(port, "port"), ds);
         ds_put_format(ds, "%s:\n  rx packets %"PRId64", tx packets %"PRId64
                       "\n",
-                      json_boolean(report_get(port, "kernel")) ? " (kernel)"
-                                                               : "",
-                      report_integer(port, "rx_packets"),
-                      report_integer(port, "tx_packets"));
-        report_format_counts(report_get(port, "loss"), "  loss:", ds);
+                      member_is(port, "kernel", JSON_TRUE) ? " (kernel)" : "",
+                      member_integer(port, "rx_packets"),
+                      member_integer(port, "tx_packets"));
+        report_format_counts(member(port, "loss"), "  loss:", ds);
     }
 }
