@@ -249,12 +249,13 @@ def large_box(box):
 
 
 def _accept(box, text):
-    """Returns the samples in 'text', which must satisfy promtool."""
+    """Returns the samples in 'text', which must satisfy promtool.  Not every
+    version of that notices a repeated series."""
     assert_plain_text(text)
     box.run(box.dir, "promtool", "check", "metrics", stdin=text)
     lines = [line.rsplit(" ", 1) for line in text.splitlines()
              if not line.startswith("#")]
-    assert len(dict(lines)) == len(lines)
+    assert len(dict(lines)) == len(lines), text
     return {name: float(value) for name, value in lines}
 
 
@@ -298,6 +299,51 @@ def metrics(box):
                 if f"``{name.removeprefix('spillway_')}``" not in manual]
     rules = (SOURCE / "alerts.yml").read_text()
     assert set(re.findall(r"spillway_\w+", rules)) <= set(families)
+
+
+def alike_paths(box):
+    """Ends that have one name make one series, and one row of top."""
+    switch = bridge(box, {**ON, "max-idle": 3600000})
+    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    # The second is dropped for its loop.
+    switch.set_flows("br0", ["ip,nw_dst=20.0.0.1,actions=drop",
+                             "ip,nw_dst=20.0.0.2,actions=resubmit(,0)"])
+    generator.play(numbered(100) + numbered(300, dst="20.0.0.2"))
+    switch.wait_idle()
+    paths = switch.show("ecmp")["pmds"][0]["paths"]
+    assert [path["action"] for path in paths] == ["drop", "drop"], paths
+
+    values = _accept(box, tool(box, "metrics", _target(switch)).stdout)
+    assert values['spillway_fastpath_path_packets{action="drop",core="%d"}'
+                  % box.pmd_cpu] == sum(path["packets"] for path in paths)
+    view = json.loads(tool(box, "top", "--json", "--interval=0.05",
+                           _target(switch)).stdout)
+    assert [path["packets_per_second"] for path in view["paths"]] == [0], view
+
+
+def listen_addresses(box):
+    box.run(box.dir, "ip", "link", "set", "lo", "up")
+    Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("0")
+    hosts = "127.0.0.1", "127.0.0.2", "::1"
+    for address, reached in (("0", hosts[:1]), ("127.0.0.2:9001", hosts[1:2]),
+                             ("[127.0.0.2]:9002", hosts[1:2]),
+                             ("0.0.0.0:9003", hosts[:2]),
+                             ("[::1]:9004", hosts[2:]), ("[::]:9005", hosts)):
+        server = box.start(box.subdir("metrics"), [
+            sandbox.program("ovs-spillway"), "metrics", f"--listen={address}"],
+            log="metrics", piped=True)
+        port = re.search(r":(\d+)/metrics", server.stdout.readline())[1]
+        assert address == "0" or address.endswith(f":{port}")
+        for host in hosts:
+            with socket.socket(socket.AF_INET6 if ":" in host
+                               else socket.AF_INET) as client:
+                refused = client.connect_ex((host, int(port)))
+            assert bool(refused) == (host not in reached), (address, host)
+
+    for address in ("", ":9000", "127.0.0.1", "127.0.0.1:", "::1:9000",
+                    "localhost:9000", "9000:127.0.0.1"):
+        assert "is not PORT" in tool(box, "metrics", f"--listen={address}",
+                                     status=64).stderr
 
 
 def listen(box):

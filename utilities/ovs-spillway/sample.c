@@ -98,6 +98,36 @@ add_datapath_losses(struct losses *losses, char *coverage)
     }
 }
 
+/* The daemon tells apart ends that it gives one name, such as drops for
+ * different reasons.  Adds up those of 'pmd'. */
+static void
+merge_paths(struct json *pmd)
+{
+    struct shash index = SHASH_INITIALIZER(&index);
+    struct json *paths = take_member(pmd, "paths");
+    struct json *merged = paths ? add_array(pmd, "paths") : NULL;
+    const struct json *path;
+
+    FOR_EACH_ELEMENT (path, paths) {
+        char *key = xasprintf("%s\n%s", member_string(path, "action"),
+                              member_string(path, "port"));
+        struct json *sum = shash_find_data(&index, key);
+
+        if (!sum) {
+            sum = append_object(merged);
+            copy_member(sum, path, "action");
+            copy_member(sum, path, "port");
+            copy_member(sum, path, "pcie_domain");
+            shash_add(&index, key, sum);
+        }
+        put_number(sum, "packets", (member_number(sum, "packets")
+                                    + member_number(path, "packets")));
+        free(key);
+    }
+    shash_destroy(&index);
+    json_destroy(paths);
+}
+
 /* Returns a sample, or null after filling in '*error'. */
 struct json *
 sample_take(const struct options *options, struct switch_error *error)
@@ -109,8 +139,9 @@ sample_take(const struct options *options, struct switch_error *error)
         { "cpu", "spillway/cpu-show --json" },
     };
     struct json *sample = json_object_create();
-    const struct json *port, *pmd;
+    const struct json *port;
     struct losses losses;
+    struct json *pmd;
     char *coverage;
 
     for (size_t i = 0; i < ARRAY_SIZE(reports); i++) {
@@ -126,6 +157,10 @@ sample_take(const struct options *options, struct switch_error *error)
     if (!coverage) {
         json_destroy(sample);
         return NULL;
+    }
+
+    FOR_EACH_ELEMENT (pmd, member(member(sample, "ecmp"), "pmds")) {
+        merge_paths(pmd);
     }
 
     losses.array = add_array(sample, "losses");

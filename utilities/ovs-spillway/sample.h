@@ -7,8 +7,10 @@
 /* The switch's counters at one moment.  "top" and "metrics" both show these.
  *
  * A sample is an object.  "stats", "backlog", "ecmp" and "cpu" are the
- * reports of the spillway/...-show commands.  "losses" is an array of objects
- * with "place", "cause", "port" (null if it has none) and "packets". */
+ * reports of the spillway/...-show commands, except that a PMD's "paths" has
+ * one element for each "action" and "port", with only "pcie_domain" and
+ * "packets" besides.  "losses" is an array of objects with "place", "cause",
+ * "port" (null if it has none) and "packets". */
 
 #include <stddef.h>
 
