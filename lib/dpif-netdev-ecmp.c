@@ -9,6 +9,7 @@
 
 #include "fastpath/cache.h"
 #include "fastpath/walk.h"
+#include "fastpath/witness.h"
 #include "netdev-offload.h"
 #include "ovs/datapath.h"
 
@@ -221,6 +222,10 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     }
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
+
+    free(fp->witnesses);
+    fp->witnesses = (mode == FASTPATH_VERIFY
+                     ? xcalloc(FASTPATH_BURST, sizeof *fp->witnesses) : NULL);
 }
 
 void
@@ -255,6 +260,7 @@ fastpath_stats_clear(struct fastpath_stats *stats)
 {
     spillway_counter_clear(&stats->hits);
     spillway_counter_clear(&stats->passes);
+    spillway_counter_clear(&stats->tracked);
     spillway_counter_clear(&stats->handoffs);
     spillway_counter_clear(&stats->resumed);
     spillway_counter_clear(&stats->verified);

@@ -13,7 +13,6 @@
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "ovs/batch.h"
-#include "ovs/conn-prefetch.h"
 #include "ovs/datapath.h"
 #include "timeval.h"
 
@@ -397,17 +396,6 @@ spillway_pmd_recirculate(struct dp_netdev_pmd_thread *pmd,
 
     if (fp->n_tails_running) {
         fastpath_resume(fp, batch, depth);
-    }
-}
-
-/* Call this before 'ct' processes 'batch'. */
-void
-spillway_pmd_conntrack(struct dp_netdev_pmd_thread *pmd, struct conntrack *ct,
-                       const struct dp_packet_batch *batch, ovs_be16 dl_type,
-                       uint16_t zone)
-{
-    if (pmd->spillway->fp.n_tails_running) {
-        spillway_conntrack_prefetch(ct, batch, dl_type, zone);
     }
 }
 

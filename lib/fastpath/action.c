@@ -388,38 +388,47 @@ describe_last(const struct nlattr *actions, size_t len)
     return spec;
 }
 
-/* If 'actions' use conntrack or a tunnel, compiles the rewrites that they
- * start with into '*action', and returns the rest, which the caller must free.
- * Otherwise returns null and changes nothing. */
+/* Returns true if 'actions' use conntrack or a tunnel, and can end in a tail.
+ * A helper can take a port number from the megaflow, which a tail lacks. */
+bool
+fastpath_actions_need_tail(const struct nlattr *actions, size_t len)
+{
+    return is_stateful(actions, len) && !has_helper(actions, len);
+}
+
+/* Compiles the rewrites that 'actions' start with into '*action', and returns
+ * the rest, which the caller must free.  Updates '*tagged' for that rest. */
 struct fastpath_tail *
 fastpath_action_split(const struct nlattr *actions, size_t actions_len,
-                      bool tagged, const struct fastpath_context *context,
+                      bool *tagged, const struct fastpath_context *context,
                       struct fastpath_action *action)
 {
-    struct compiler c = { .action = action, .tagged = tagged };
-    const struct nlattr *a;
+    struct compiler c = { .action = action, .tagged = *tagged };
+    const struct nlattr *a = actions;
     struct fastpath_tail *tail;
-    unsigned int left;
-
-    /* A helper can take a port number from the megaflow, so its packets
-     * cannot share a tail. */
-    if (!is_stateful(actions, actions_len)
-        || has_helper(actions, actions_len)) {
-        return NULL;
-    }
+    size_t left = actions_len;
 
     tail = xzalloc(sizeof *tail + actions_len + sizeof(uint64_t));
     tail->context = *context;
     c.context = &tail->context;
-    fastpath_action_compile(NULL, 0, tagged, c.context, action);
-    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, actions_len) {
-        if (!is_rewrite(a) || !compile_one(&c, a, false)) {
+    fastpath_action_compile(NULL, 0, *tagged, c.context, action);
+    while (left) {
+        if (nl_attr_type(a) == OVS_ACTION_ATTR_CLONE
+            && left <= NLA_ALIGN(a->nla_len)) {
+            /* Nothing comes after it that would need the original. */
+            left = nl_attr_get_size(a);
+            a = nl_attr_get(a);
+        } else if (is_rewrite(a) && compile_one(&c, a, false)) {
+            left -= NLA_ALIGN(a->nla_len);
+            a = nl_attr_next(a);
+        } else {
             break;
         }
     }
     tail->size = left;
     memcpy(tail->actions, a, left);
 
+    *tagged = c.tagged;
     action->skb_priority = tail->context.skb_priority;
     action->exit_spec = describe_last(a, left);
     return tail;

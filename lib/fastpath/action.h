@@ -4,8 +4,13 @@
 #ifndef FASTPATH_ACTION_H
 #define FASTPATH_ACTION_H 1
 
-/* Reduces a megaflow's datapath actions to one rewrite and one verdict. */
+/* Reduces a megaflow's datapath actions to one rewrite and one verdict.
+ *
+ * Each ct action among them ends one such "action", and the next takes over.
+ * The first exits into a tail that starts with the ct.  A packet skips that
+ * exit if the fast path can do the ct for it. */
 
+#include "fastpath/ct.h"
 #include "fastpath/key.h"
 #include "netlink.h"
 #include "odp-netlink.h"
@@ -29,6 +34,9 @@ enum {
     FASTPATH_TRACKED = 1 << 0,  /* The conntrack fields are valid. */
     FASTPATH_TUNNELED = 1 << 1, /* The tunnel fields are. */
     FASTPATH_HASHED = 1 << 2,   /* A compiled action has set dp_hash. */
+    FASTPATH_AFTER_CT = 1 << 3, /* The fast path has done a ct action. */
+
+    FASTPATH_GUARDED = FASTPATH_TRACKED | FASTPATH_TUNNELED,
 };
 
 /* The actions of a megaflow from the first that needs conntrack or a tunnel.
@@ -75,16 +83,18 @@ struct fastpath_action {
     uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
     uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
     uint8_t blocker;
+    struct fastpath_ct ct;
 };
-BUILD_ASSERT_DECL(sizeof(struct fastpath_action) == 96);
+BUILD_ASSERT_DECL(offsetof(struct fastpath_action, ct) == 96);
 
 void fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
                              bool tagged, struct fastpath_context *,
                              struct fastpath_action *);
 struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,
-                                            size_t actions_len, bool tagged,
+                                            size_t actions_len, bool *tagged,
                                             const struct fastpath_context *,
                                             struct fastpath_action *);
+bool fastpath_actions_need_tail(const struct nlattr *, size_t);
 void fastpath_action_block(struct fastpath_action *, int blocker);
 const char *fastpath_blocker_name(int blocker);
 

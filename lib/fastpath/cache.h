@@ -24,7 +24,10 @@
  *
  * A node that uses conntrack or a tunnel exits into a "tail" of actions for
  * the stock executor.  When those recirculate, the packet resumes in a stage
- * that no node points to, and from there on nodes may also have a "guard".
+ * that no node points to.  If the tail starts with a ct action that the fast
+ * path can do for a packet, that packet goes on with the actions after it, and
+ * to the stage that those point to.  After conntrack or a tunnel, each node
+ * also has a "guard", and a stage has a table for each mask and guard's shape.
  *
  * Masks, guards, actions, tails and exits are shared among the nodes that use
  * them.  So the slots of a select group fill one batch for each next hop,
@@ -62,9 +65,6 @@ struct dp_netdev_pmd_thread;
 #define FASTPATH_MAX_NODES (1u << 18)
 #define FASTPATH_MAX_BYTES (96u << 20)
 
-/* Nodes that differ only in their guards are tried one by one, up to this. */
-#define FASTPATH_MAX_RIVALS 32
-
 /* Index of a node that matches nothing. */
 #define FASTPATH_NO_NODE 0
 
@@ -96,6 +96,7 @@ struct fastpath_bucket {
 /* Open addressing with linear probing, at most a quarter full. */
 struct fastpath_table {
     const struct fastpath_key *mask;
+    const struct fastpath_guard *shape;
     struct fastpath_bucket *buckets;
     uint32_t bucket_mask;
     uint32_t n_nodes;
@@ -110,8 +111,15 @@ struct fastpath_stage {
     uint32_t n_tables;
     uint32_t slot_mask;         /* 0 if no node matches on dp_hash. */
 
+    /* The owner's alone. */
     bool in_trains;             /* Packets that enter here mostly repeat the
-                                 * last megaflow.  The owner's alone. */
+                                 * last megaflow. */
+    uint16_t doubt;             /* Packets for which not to trust 'slots'. */
+
+    /* For a packet that finds no way on from here.  Null if the packet has
+     * had no ct action, and so loses little by missing. */
+    const struct fastpath_action *escape;
+
     uint32_t n_refs;            /* Nodes in it, and pointers to it. */
     struct fastpath_context context;
     struct hmap_node hmap_node;
@@ -135,7 +143,7 @@ struct fastpath_exit {
 struct fastpath_cache {
     struct fastpath_node *nodes;    /* All there can be, touched on demand. */
     struct fastpath_node_rest *rests; /* Parallel to 'nodes'. */
-    uint64_t secret[8];             /* Keys the tables' hash function. */
+    uint64_t secret[9];             /* Keys the tables' hash function. */
     atomic_bool stale;              /* Whether 'retired' has any node. */
 
     struct dp_netdev_pmd_thread *pmd;
@@ -143,7 +151,7 @@ struct fastpath_cache {
     struct fastpath_stage *no_stage; /* Always empty. */
     struct hmap shared OVS_GUARDED;
     uint32_t n_nodes;               /* In use or retired. */
-    uint32_t n_tails;               /* Those of them that have a tail. */
+    uint32_t n_tails;               /* References on tails. */
     uint32_t end OVS_GUARDED;       /* First index that was never used. */
     uint32_t free OVS_GUARDED;
     uint32_t retired OVS_GUARDED;
@@ -160,13 +168,20 @@ bool fastpath_cache_reclaim(struct fastpath_cache *cache)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 uint32_t fastpath_cache_learn(struct fastpath_cache *cache,
                               struct fastpath_stage *,
-                              const struct fastpath_key *, struct dp_packet *)
+                              const struct fastpath_key *,
+                              struct fastpath_metadata)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 struct fastpath_stage *fastpath_stage_ref(struct fastpath_cache *cache,
                                           const struct fastpath_context *)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 void fastpath_stage_unref(struct fastpath_cache *cache,
                           struct fastpath_stage *)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+void fastpath_stage_insert(struct fastpath_cache *cache,
+                           struct fastpath_stage *, uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+void fastpath_stage_remove(struct fastpath_cache *cache,
+                           struct fastpath_stage *, uint32_t index)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 
 /* For the owner. */
@@ -176,7 +191,7 @@ struct fastpath_stage *fastpath_stage_find(const struct fastpath_cache *,
 uint32_t fastpath_stage_search(const struct fastpath_cache *,
                                struct fastpath_stage *,
                                const struct fastpath_key *,
-                               const struct pkt_metadata *, size_t *n_rivals);
+                               struct fastpath_metadata);
 
 static inline bool
 fastpath_cache_is_full(const struct fastpath_cache *cache)
@@ -208,7 +223,9 @@ fastpath_mix(const uint64_t words[2], const uint64_t mask[2],
 static inline ALWAYS_INLINE uint32_t
 fastpath_table_hash(const struct fastpath_cache *cache,
                     const struct fastpath_key *key,
-                    const struct fastpath_key *mask, bool ipv6)
+                    const struct fastpath_key *mask, bool ipv6,
+                    const struct fastpath_guard *shape,
+                    struct fastpath_metadata md)
 {
     const uint64_t *secret = cache->secret;
     uint64_t hash;
@@ -218,6 +235,9 @@ fastpath_table_hash(const struct fastpath_cache *cache,
     if (ipv6) {
         hash ^= fastpath_mix(&key->a6.u64[0], &mask->a6.u64[0], &secret[4])
                 ^ fastpath_mix(&key->a6.u64[2], &mask->a6.u64[2], &secret[6]);
+    }
+    if (shape) {
+        hash += fastpath_guard_hash(shape, md, secret[8]);
     }
     return hash ^ (hash >> 32);
 }
@@ -261,16 +281,18 @@ fastpath_node_prefetch(const struct fastpath_cache *cache,
 }
 
 /* Returns the node that 'key' probably matches in 'stage', without touching
- * that node.  If the guess is wrong, fastpath_stage_search() has the
- * answer. */
+ * that node.  If the guess is wrong, fastpath_stage_search() has the answer.
+ * 'guarded' may be false if the stage has no guards. */
 static inline ALWAYS_INLINE uint32_t
 fastpath_stage_probe(const struct fastpath_cache *cache,
                      struct fastpath_stage *stage,
-                     const struct fastpath_key *key, bool ipv6)
+                     const struct fastpath_key *key, bool ipv6, bool guarded,
+                     struct fastpath_metadata md)
 {
     for (size_t i = 0; i < stage->n_tables; i++) {
         struct fastpath_table *table = &stage->tables[i];
-        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6);
+        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6,
+                                            guarded ? table->shape : NULL, md);
         const struct fastpath_bucket *b;
 
         /* A branch on the first collision would often be mispredicted. */

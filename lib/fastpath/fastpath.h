@@ -27,6 +27,7 @@ enum fastpath_mode {
 struct fastpath_stats {
     struct spillway_counter hits;
     struct spillway_counter passes;     /* Megaflows that hits went through. */
+    struct spillway_counter tracked;    /* ct actions done without stock. */
     struct spillway_counter handoffs;   /* Packets given to a tail. */
     struct spillway_counter resumed;    /* Hits among those that came back. */
     struct spillway_counter verified;
@@ -61,6 +62,7 @@ struct fastpath {
     bool need_rss;              /* Some port picks tx queues by hash. */
     unsigned int n_batches;
     unsigned int n_tails_running;
+    struct fastpath_witnesses *witnesses; /* When verifying, one a walker. */
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;

@@ -7,14 +7,17 @@
 /* The last step of the packet loop, which is the only one to change anything.
  * It is a header so that it is compiled for each vector unit. */
 
+#include "fastpath/track.h"
 #include "fastpath/verify.h"
 #include "fastpath/walker.h"
+#include "fastpath/witness.h"
 
 static inline ALWAYS_INLINE void
-credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6)
+credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
+                 bool stateful)
 {
     long long int now = w->fp->pmd->ctx.now / 1000;
-    size_t n_passes = 0;
+    size_t n_passes = 0, n_cts = 0;
 
     /* The packets of a train are credited to its megaflow all at once. */
     uintptr_t train = (w->entry->stages[ipv6]->in_trains
@@ -29,6 +32,7 @@ credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6)
         uint32_t size = walker->frame.untagged_size;
 
         n_passes += walker->n_passes;
+        n_cts += stateful ? walker->tracking.total.n_cts : 0;
         if (*credit == train) {
             train_packets++;
             train_bytes += size;
@@ -47,11 +51,15 @@ credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6)
                                  train_bytes, train_flags, now);
     }
     spillway_counter_add(&w->fp->stats.passes, n_passes);
+    if (stateful) {
+        spillway_counter_add(&w->fp->stats.tracked, n_cts);
+    }
 }
 
 /* Rewrites the packets of 'walkers', and adds each to its exit. */
 static inline ALWAYS_INLINE void
-finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6)
+finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
+               bool stateful)
 {
     FOR_EACH_WALKER (walker, walkers) {
         const struct fastpath_action *action = walker->action;
@@ -64,6 +72,14 @@ finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6)
             w->exits->has_tails |= exit->id.tail != NULL;
         }
         exit->packets[exit->n_packets++] = packet;
+
+        if (stateful && walker->tracking.total.translated) {
+            if (w->fp->need_rss || exit->id.tail
+                || exit->id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT) {
+                walker_keep_rss(walker, ipv6);
+            }
+            fastpath_rewrite_tuple(&walker->frame, &walker->key, ipv6);
+        }
 
         /* This is all the metadata that sending a packet reads. */
         packet->md.skb_priority = action->skb_priority;
@@ -82,7 +98,9 @@ set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
     }
     if (OVS_UNLIKELY(needed)) {
         FOR_EACH_WALKER (walker, walkers) {
-            fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+            if (!w->stateful || !walker->tracking.total.translated) {
+                fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+            }
         }
     }
 }
@@ -113,6 +131,13 @@ prepare_for_stock(const struct walkers *walkers, bool ipv6, bool resumed)
             md->ct_state = 0;
             pkt_metadata_init_conn(md);
         }
+        if (tail->context.flags & FASTPATH_TRACKED
+            && tail->context.flags & FASTPATH_AFTER_CT) {
+            fastpath_ct_fields_store(&walker->tracking.fields, md);
+            md->conn = conn_entry_conn(walker->tracking.remembered);
+            md->reply = conn_entry_is_reply(walker->tracking.remembered);
+            md->icmp_related = false;
+        }
         md->recirc_id = tail->context.recirc_id;
         md->skb_priority = tail->context.skb_priority;
         md->pkt_mark = tail->context.pkt_mark;
@@ -124,64 +149,91 @@ prepare_for_stock(const struct walkers *walkers, bool ipv6, bool resumed)
 
 static inline ALWAYS_INLINE void
 finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
-               bool resumed)
+               bool stateful)
 {
-    finish_packets(w, walkers, ipv6);
+    bool resumed = stateful && w->entry->context.start;
+
+    credit_megaflows(w, walkers, ipv6, stateful);
+    finish_packets(w, walkers, ipv6, stateful);
     set_rss_hashes(w, walkers, ipv6);
     if (resumed || OVS_UNLIKELY(w->exits->has_tails)) {
         prepare_for_stock(walkers, ipv6, resumed);
     }
 }
 
+/* Moves the TCP windows that 'walker' has touched, or else makes it a miss.
+ * Returns true if it is still a hit. */
+static inline ALWAYS_INLINE bool
+settle(struct walk *w, const struct walker *walker)
+{
+    if (OVS_UNLIKELY(w->misses && w->misses & walker_bit(w, walker))) {
+        return false;
+    } else if (walker->tracking.total.n_touches
+               && OVS_UNLIKELY(!fastpath_move_windows(w, walker))) {
+        fastpath_miss_late(w, walker, FASTPATH_MISS_WINDOW);
+        return false;
+    }
+    return true;
+}
+
 /* Like finish_walkers(), but also compares each packet with what the stock
  * path makes of a copy. */
 static __attribute__((noinline)) void
-finish_and_verify(struct walk *w, const struct walkers *walkers, bool ipv6,
-                  bool resumed)
+finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
 {
-    FOR_EACH_WALKER (walker, walkers) {
-        struct dp_packet *original = dp_packet_clone(walker->packet);
-        struct fastpath_outcome outcome = {
-            .packet = walker->packet,
-            .exit = walker->action->exit_spec,
-            .tail = walker->action->exit->id.tail,
-            .n_passes = walker->n_passes,
-        };
-        struct walkers one;
+    struct dp_packet *original = dp_packet_clone(walker->packet);
+    struct fastpath_outcome outcome = {
+        .packet = walker->packet,
+        .exit = walker->action->exit_spec,
+        .tail = walker->action->exit->id.tail,
+        .n_passes = walker->n_passes,
+        .witnesses = &w->fp->witnesses[walker - w->walkers],
+        .n_cts = w->stateful ? walker->tracking.total.n_cts : 0,
+    };
+    struct walkers one = { .n = 1, .at = { walker } };
 
-        for (size_t i = 0; i < walker->n_passes; i++) {
-            outcome.passes[i] = (struct fastpath_pass) {
-                .flow = credit_flow(walker->credits[i]),
-                .size = (walker->frame.untagged_size
-                         + credit_tag_size(walker->credits[i])),
-                .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),
-            };
-        }
-        if (!(w->had_rss & (1u << (walker - w->walkers)))) {
-            spillway_packet_forget_rss(original);
-        }
-        one.n = 1;
-        one.at[0] = walker;
-        finish_walkers(w, &one, ipv6, resumed);
-        fastpath_verify(w->fp, original, &w->entry->context, &outcome);
-        dp_packet_delete(original);
+    for (size_t i = 0; i < walker->n_passes; i++) {
+        outcome.passes[i] = (struct fastpath_pass) {
+            .flow = credit_flow(walker->credits[i]),
+            .size = (walker->frame.untagged_size
+                     + credit_tag_size(walker->credits[i])),
+            .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),
+        };
     }
+    if (!(w->had_rss & walker_bit(w, walker))) {
+        spillway_packet_forget_rss(original);
+    }
+    finish_walkers(w, &one, ipv6, w->stateful);
+    fastpath_verify(w->fp, original, &w->entry->context, &outcome);
+    dp_packet_delete(original);
 }
 
 static inline ALWAYS_INLINE void
-finish_family(struct walk *w, bool ipv6, bool resumed)
+finish_family(struct walk *w, bool ipv6, bool stateful)
 {
     const struct walkers *family = &w->families[ipv6];
 
-    if (!family->n) {
+    if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
+        FOR_EACH_WALKER (walker, family) {
+            if (!stateful || settle(w, walker)) {
+                finish_and_verify(w, walker, ipv6);
+            }
+        }
         return;
     }
 
-    credit_megaflows(w, family, ipv6);
-    if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
-        finish_and_verify(w, family, ipv6, resumed);
-    } else {
-        finish_walkers(w, family, ipv6, resumed);
+    if (stateful && w->tracker.has_touches) {
+        bool all_hit = true;
+
+        FOR_EACH_WALKER (walker, family) {
+            all_hit &= settle(w, walker);
+        }
+        if (OVS_UNLIKELY(!all_hit)) {
+            fastpath_forget_misses(w);
+        }
+    }
+    if (family->n) {
+        finish_walkers(w, family, ipv6, stateful);
     }
 }
 

@@ -6,82 +6,100 @@
 
 #include "flow.h"
 
-BUILD_ASSERT_DECL(sizeof(struct pkt_metadata) % sizeof(uint64_t) == 0);
+BUILD_ASSERT_DECL(sizeof(struct flow_tnl) % sizeof(uint64_t) == 0);
 
-/* Gives 'flow' the conntrack and tunnel fields that 'packet' has in a pass
- * with 'context'. */
-void
-fastpath_guard_copy_fields(struct flow *flow, struct dp_packet *packet,
-                           const struct fastpath_context *context)
+/* The stock parser ignores a tuple of the other family, or without a
+ * protocol. */
+static bool
+has_tuple(const union fastpath_ct_fields *ct, bool ipv6)
 {
-    struct flow parsed;
+    return (ct->tuple_ipv6 == ipv6
+            && (ipv6 ? ct->tuple.ipv6.ipv6_proto : ct->tuple.ipv4.ipv4_proto));
+}
 
-    if (!(context->flags & (FASTPATH_TRACKED | FASTPATH_TUNNELED))) {
+static void
+copy_conntrack(struct flow *flow, const union fastpath_ct_fields *ct,
+               bool ipv6)
+{
+    flow->ct_state = ct->state;
+    flow->ct_zone = ct->zone;
+    flow->ct_mark = ct->mark;
+    flow->ct_label = ct->label;
+    if (!has_tuple(ct, ipv6)) {
         return;
-    }
-
-    flow_extract(packet, &parsed);
-    flow->tunnel = parsed.tunnel;
-    if (context->flags & FASTPATH_TRACKED) {
-        flow->ct_state = parsed.ct_state;
-        flow->ct_zone = parsed.ct_zone;
-        flow->ct_mark = parsed.ct_mark;
-        flow->ct_label = parsed.ct_label;
-        flow->ct_nw_proto = parsed.ct_nw_proto;
-        flow->ct_nw_src = parsed.ct_nw_src;
-        flow->ct_nw_dst = parsed.ct_nw_dst;
-        flow->ct_ipv6_src = parsed.ct_ipv6_src;
-        flow->ct_ipv6_dst = parsed.ct_ipv6_dst;
-        flow->ct_tp_src = parsed.ct_tp_src;
-        flow->ct_tp_dst = parsed.ct_tp_dst;
+    } else if (ipv6) {
+        flow->ct_nw_proto = ct->tuple.ipv6.ipv6_proto;
+        flow->ct_ipv6_src = ct->tuple.ipv6.ipv6_src;
+        flow->ct_ipv6_dst = ct->tuple.ipv6.ipv6_dst;
+        flow->ct_tp_src = ct->tuple.ipv6.src_port;
+        flow->ct_tp_dst = ct->tuple.ipv6.dst_port;
+    } else {
+        flow->ct_nw_proto = ct->tuple.ipv4.ipv4_proto;
+        flow->ct_nw_src = ct->tuple.ipv4.ipv4_src;
+        flow->ct_nw_dst = ct->tuple.ipv4.ipv4_dst;
+        flow->ct_tp_src = ct->tuple.ipv4.src_port;
+        flow->ct_tp_dst = ct->tuple.ipv4.dst_port;
     }
 }
 
-/* Each of these three adds to 'mask', and returns false if no mask on 'md'
- * means what 'masks' does. */
+/* Gives 'flow', which has none, the conntrack and tunnel fields of a packet
+ * that has 'md' in a pass with 'context'. */
+void
+fastpath_guard_copy_fields(struct flow *flow, struct fastpath_metadata md,
+                           const struct fastpath_context *context)
+{
+    if (context->flags & FASTPATH_TRACKED) {
+        copy_conntrack(flow, md.ct, context->ipv6);
+    }
+    if (context->flags & FASTPATH_TUNNELED) {
+        struct flow parsed;
+
+        flow_extract(md.packet, &parsed);
+        flow->tunnel = parsed.tunnel;
+    }
+}
+
+/* Each of these three adds to 'mask', and returns false if no mask on the
+ * packet's fields means what 'masks' does. */
 
 static bool
-mask_tuple(struct pkt_metadata *mask, const struct flow *masks,
-           const struct pkt_metadata *md, bool ipv6)
+mask_tuple(union fastpath_ct_fields *mask, const struct flow *masks,
+           const union fastpath_ct_fields *ct, bool ipv6)
 {
     uint8_t *proto_mask;
-    uint8_t proto;
 
     if (ipv6) {
-        mask->ct_orig_tuple.ipv6.ipv6_src = masks->ct_ipv6_src;
-        mask->ct_orig_tuple.ipv6.ipv6_dst = masks->ct_ipv6_dst;
-        mask->ct_orig_tuple.ipv6.src_port = masks->ct_tp_src;
-        mask->ct_orig_tuple.ipv6.dst_port = masks->ct_tp_dst;
-        proto_mask = &mask->ct_orig_tuple.ipv6.ipv6_proto;
-        proto = md->ct_orig_tuple.ipv6.ipv6_proto;
+        mask->tuple.ipv6.ipv6_src = masks->ct_ipv6_src;
+        mask->tuple.ipv6.ipv6_dst = masks->ct_ipv6_dst;
+        mask->tuple.ipv6.src_port = masks->ct_tp_src;
+        mask->tuple.ipv6.dst_port = masks->ct_tp_dst;
+        proto_mask = &mask->tuple.ipv6.ipv6_proto;
     } else {
-        mask->ct_orig_tuple.ipv4.ipv4_src = masks->ct_nw_src;
-        mask->ct_orig_tuple.ipv4.ipv4_dst = masks->ct_nw_dst;
-        mask->ct_orig_tuple.ipv4.src_port = masks->ct_tp_src;
-        mask->ct_orig_tuple.ipv4.dst_port = masks->ct_tp_dst;
-        proto_mask = &mask->ct_orig_tuple.ipv4.ipv4_proto;
-        proto = md->ct_orig_tuple.ipv4.ipv4_proto;
+        mask->tuple.ipv4.ipv4_src = masks->ct_nw_src;
+        mask->tuple.ipv4.ipv4_dst = masks->ct_nw_dst;
+        mask->tuple.ipv4.src_port = masks->ct_tp_src;
+        mask->tuple.ipv4.dst_port = masks->ct_tp_dst;
+        proto_mask = &mask->tuple.ipv4.ipv4_proto;
     }
     if (!masks->ct_nw_proto
-        && is_all_zeros(&mask->ct_orig_tuple, sizeof mask->ct_orig_tuple)) {
+        && is_all_zeros(&mask->tuple, sizeof mask->tuple)) {
         return true;
     }
 
-    /* The parser ignores a tuple of the other family or without a protocol. */
-    mask->ct_orig_tuple_ipv6 = true;
+    mask->tuple_ipv6 = true;
     *proto_mask = UINT8_MAX;
-    return proto && md->ct_orig_tuple_ipv6 == ipv6;
+    return has_tuple(ct, ipv6);
 }
 
 static bool
-mask_conntrack(struct pkt_metadata *mask, const struct flow *masks,
-               const struct pkt_metadata *md, bool ipv6)
+mask_conntrack(union fastpath_ct_fields *mask, const struct flow *masks,
+               const union fastpath_ct_fields *ct, bool ipv6)
 {
-    mask->ct_state = masks->ct_state;
-    mask->ct_zone = masks->ct_zone;
-    mask->ct_mark = masks->ct_mark;
-    mask->ct_label = masks->ct_label;
-    return mask_tuple(mask, masks, md, ipv6);
+    mask->state = masks->ct_state;
+    mask->zone = masks->ct_zone;
+    mask->mark = masks->ct_mark;
+    mask->label = masks->ct_label;
+    return mask_tuple(mask, masks, ct, ipv6);
 }
 
 static bool
@@ -102,41 +120,60 @@ mask_tunnel(struct flow_tnl *mask, const struct flow_tnl *masks,
 }
 
 /* Returns the guard of a megaflow that has 'masks', and that a packet with
- * 'md' has matched in 'context', or null if it needs none.  The caller must
- * free it.  Sets '*exact' to false if the guard may hold for packets that do
- * not match the megaflow. */
+ * 'md' has matched in 'context', or null if that context has no guards.  The
+ * caller must set its shape, and free it.  Sets '*exact' to false if the guard
+ * may hold for packets that do not match the megaflow. */
 struct fastpath_guard *
-fastpath_guard_create(const struct flow *masks, const struct pkt_metadata *md,
+fastpath_guard_create(const struct flow *masks, struct fastpath_metadata md,
                       const struct fastpath_context *context, bool *exact)
 {
-    struct fastpath_guard *guard = NULL;
-    struct pkt_metadata mask;
-    size_t n = 0;
+    struct fastpath_guard *guard;
+    struct {
+        union fastpath_ct_fields ct;
+        struct flow_tnl tunnel;
+    } mask;
 
     *exact = true;
-    if (!(context->flags & (FASTPATH_TRACKED | FASTPATH_TUNNELED))) {
+    if (!(context->flags & FASTPATH_GUARDED)) {
         return NULL;
     }
 
+    guard = xzalloc(sizeof *guard);
     memset(&mask, 0, sizeof mask);
     if (context->flags & FASTPATH_TRACKED) {
-        *exact &= mask_conntrack(&mask, masks, md, context->ipv6);
+        *exact &= mask_conntrack(&mask.ct, masks, md.ct, context->ipv6);
+        guard->mask = mask.ct.words[0];
+        guard->value = md.ct->words[0] & guard->mask;
     }
     if (context->flags & FASTPATH_TUNNELED) {
-        *exact &= mask_tunnel(&mask.tunnel, &masks->tunnel, &md->tunnel);
+        *exact &= mask_tunnel(&mask.tunnel, &masks->tunnel,
+                              &md.packet->md.tunnel);
     }
 
-    for (size_t ofs = 0; ofs < sizeof mask; ofs += sizeof(uint64_t)) {
+    for (size_t ofs = sizeof guard->mask; ofs < sizeof mask;
+         ofs += sizeof(uint64_t)) {
         struct fastpath_guard_word word = { .offset = ofs };
 
         memcpy(&word.mask, (const char *) &mask + ofs, sizeof word.mask);
         if (word.mask) {
-            memcpy(&word.value, (const char *) md + ofs, sizeof word.value);
-            word.value &= word.mask;
-            guard = xrealloc(guard, sizeof *guard + (n + 1) * sizeof word);
-            guard->words[n++] = word;
-            guard->n_words = n;
+            word.value = fastpath_guard_read(&word, md);
+            guard = xrealloc(guard, fastpath_guard_size(guard) + sizeof word);
+            guard->words[guard->n_words++] = word;
         }
     }
     return guard;
+}
+
+/* Returns a copy of 'guard' with no values, which the caller must free. */
+struct fastpath_guard *
+fastpath_guard_shape(const struct fastpath_guard *guard)
+{
+    struct fastpath_guard *shape = xmemdup(guard, fastpath_guard_size(guard));
+
+    shape->shape = NULL;
+    shape->value = 0;
+    for (size_t i = 0; i < shape->n_words; i++) {
+        shape->words[i].value = 0;
+    }
+    return shape;
 }

@@ -6,27 +6,39 @@
 
 /* The part of a megaflow's match that is about conntrack or a tunnel.
  *
- * Those fields are wide, but a megaflow looks at few of them and compiled
- * actions change none.  So they stay out of the key, and are compared where
- * they are, in the packet's metadata. */
+ * Those fields are wide, but a megaflow looks at few of them.  So they stay
+ * out of the key, and a guard lists the words that matter. */
 
 #include "fastpath/action.h"
 
+/* Where a packet has those fields. */
+struct fastpath_metadata {
+    const union fastpath_ct_fields *ct;
+    struct dp_packet *packet;           /* For its tunnel. */
+};
+
 struct fastpath_guard {
+    const struct fastpath_guard *shape; /* The same with no values. */
+
+    /* Of conntrack's first word, which is all that most guards look at. */
+    uint64_t mask, value;
+
     uint64_t n_words;
     struct fastpath_guard_word {
-        uint64_t offset;        /* In bytes, into 'struct pkt_metadata'. */
+        /* In bytes, into conntrack's fields and then a 'struct flow_tnl'. */
+        uint64_t offset;
         uint64_t mask;
         uint64_t value;
     } words[];
 };
 
-void fastpath_guard_copy_fields(struct flow *, struct dp_packet *,
+void fastpath_guard_copy_fields(struct flow *, struct fastpath_metadata,
                                 const struct fastpath_context *);
 struct fastpath_guard *fastpath_guard_create(const struct flow *masks,
-                                             const struct pkt_metadata *,
+                                             struct fastpath_metadata,
                                              const struct fastpath_context *,
                                              bool *exact);
+struct fastpath_guard *fastpath_guard_shape(const struct fastpath_guard *);
 
 static inline size_t
 fastpath_guard_size(const struct fastpath_guard *guard)
@@ -34,21 +46,50 @@ fastpath_guard_size(const struct fastpath_guard *guard)
     return sizeof *guard + guard->n_words * sizeof *guard->words;
 }
 
+static inline ALWAYS_INLINE uint64_t
+fastpath_guard_read(const struct fastpath_guard_word *w,
+                    struct fastpath_metadata md)
+{
+    const char *tunnel = (const char *) &md.packet->md.tunnel;
+    const char *base = (w->offset < sizeof *md.ct ? (const char *) md.ct
+                        : tunnel - sizeof *md.ct);
+    uint64_t word;
+
+    memcpy(&word, base + w->offset, sizeof word);
+    return word & w->mask;
+}
+
 /* A null 'guard' always holds. */
 static inline ALWAYS_INLINE bool
 fastpath_guard_holds(const struct fastpath_guard *guard,
-                     const struct pkt_metadata *md)
+                     struct fastpath_metadata md)
 {
-    uint64_t diff = 0;
+    uint64_t diff;
 
-    for (size_t i = 0; guard && i < guard->n_words; i++) {
-        const struct fastpath_guard_word *w = &guard->words[i];
-        uint64_t word;
+    if (!guard) {
+        return true;
+    }
 
-        memcpy(&word, (const char *) md + w->offset, sizeof word);
-        diff |= (word & w->mask) ^ w->value;
+    diff = (md.ct->words[0] & guard->mask) ^ guard->value;
+    for (size_t i = 0; i < guard->n_words; i++) {
+        diff |= (fastpath_guard_read(&guard->words[i], md)
+                 ^ guard->words[i].value);
     }
     return !diff;
+}
+
+/* Returns a hash, keyed by an odd 'secret', of what 'guard' looks at in 'md'. */
+static inline ALWAYS_INLINE uint64_t
+fastpath_guard_hash(const struct fastpath_guard *guard,
+                    struct fastpath_metadata md, uint64_t secret)
+{
+    uint64_t hash = (md.ct->words[0] & guard->mask) * secret;
+
+    for (size_t i = 0; i < guard->n_words; i++) {
+        hash ^= hash >> 32;
+        hash = (hash ^ fastpath_guard_read(&guard->words[i], md)) * secret;
+    }
+    return hash;
 }
 
 #endif /* fastpath/guard.h */

@@ -36,6 +36,7 @@ struct flow;
     FASTPATH_MISS(NO_MEGAFLOW, "no megaflow")   \
     FASTPATH_MISS(ACTION, "action")             \
     FASTPATH_MISS(TOO_LONG, "too long")         \
+    FASTPATH_MISS(WINDOW, "tcp window")         \
     FASTPATH_MISS(TOO_DEEP, "too many passes")  \
     FASTPATH_MISS(ORDER, "behind a miss")       \
     FASTPATH_MISS(FULL, "cache full")           \

@@ -5,8 +5,9 @@
  *
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
- * copy is neither sent nor counted.  It stops short of a tail, which would
- * change conntrack's state, and compares all that the tail would be given. */
+ * copy is neither sent nor counted.  The ct actions that the fast path has
+ * done run on the real table: see fastpath/witness.h.  The copy stops short of
+ * a tail, and is compared in all that the tail would be given. */
 
 #include <config.h>
 #include "fastpath/verify.h"
@@ -14,10 +15,12 @@
 #include "coverage.h"
 #include "fastpath/cache.h"
 #include "fastpath/fastpath.h"
+#include "fastpath/witness.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
+#include "ovs/batch.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_ecmp);
 
@@ -28,6 +31,7 @@ struct shadow {
     const struct fastpath_outcome *expected;
     int start;                  /* Recirculations before the first pass. */
     int n_passes;
+    int n_cts;
     int n_exits;
     const char *difference;     /* The first one found, if any. */
 };
@@ -53,6 +57,22 @@ compare_contents(struct shadow *s, struct dp_packet *packet)
     dp_packet_delete(sent);
 }
 
+static bool
+same_conntrack(const struct pkt_metadata *a, const struct pkt_metadata *b)
+{
+    size_t size = (a->ct_orig_tuple_ipv6
+                   ? OFFSETOFEND(struct ovs_key_ct_tuple_ipv6, ipv6_proto)
+                   : OFFSETOFEND(struct ovs_key_ct_tuple_ipv4, ipv4_proto));
+
+    return (a->ct_state == b->ct_state && a->conn == b->conn
+            && (!a->conn || a->reply == b->reply)
+            && (!a->ct_state
+                || (a->ct_zone == b->ct_zone && a->ct_mark == b->ct_mark
+                    && ovs_u128_equals(a->ct_label, b->ct_label)
+                    && a->ct_orig_tuple_ipv6 == b->ct_orig_tuple_ipv6
+                    && !memcmp(&a->ct_orig_tuple, &b->ct_orig_tuple, size))));
+}
+
 static void
 shadow_tail(struct shadow *s, struct dp_packet *packet)
 {
@@ -64,8 +84,8 @@ shadow_tail(struct shadow *s, struct dp_packet *packet)
             "depth");
     require(s, a->recirc_id == b->recirc_id && a->dp_hash == b->dp_hash
                && a->skb_priority == b->skb_priority
-               && a->pkt_mark == b->pkt_mark && a->ct_state == b->ct_state
-               && a->conn == b->conn && a->orig_in_port == b->orig_in_port
+               && a->pkt_mark == b->pkt_mark && same_conntrack(a, b)
+               && a->orig_in_port == b->orig_in_port
                && a->in_port.odp_port == b->in_port.odp_port
                && fastpath_metadata_flags(a) == fastpath_metadata_flags(b),
             "metadata");
@@ -106,21 +126,99 @@ shadow_execute_cb(void *s_, struct dp_packet_batch *batch,
 
     if (type == OVS_ACTION_ATTR_RECIRC) {
         packet->md.recirc_id = nl_attr_get_u32(a);
-        shadow_pass(s, packet);
+        if (s->expected->tail && s->n_passes == s->expected->n_passes) {
+            /* The packet has escaped from the next pass. */
+            require(s, s->expected->tail->size == NLA_ALIGN(a->nla_len)
+                       && !memcmp(a, s->expected->tail->actions, a->nla_len),
+                    "tail");
+            shadow_tail(s, packet);
+        } else {
+            shadow_pass(s, packet);
+        }
     } else {
         shadow_exit(s, packet, a);
     }
     dp_packet_delete_batch(batch, should_steal);
 }
 
+/* Runs the ct action that the 'left' bytes at 'a' start with. */
+static void
+shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a,
+          size_t left)
+{
+    const struct flow *flow = &s->expected->passes[s->n_passes - 1].flow->flow;
+    struct dp_packet_batch batch;
+    struct dp_packet *other;
+    size_t i, n;
+
+    require(s, s->n_cts++ < s->expected->n_cts, "number of ct actions");
+    if (s->difference) {
+        return;
+    }
+
+    /* Whether conntrack adds the fragments that it holds depends on this. */
+    packet->source = s->expected->packet->source;
+    dp_packet_batch_init_packet(&batch, packet);
+    dp_netdev_pmd_execute_one(s->pmd, &batch, flow, a);
+    packet->source = DPBUF_MALLOC;
+
+    /* Fragments that another thread has just completed come out with it. */
+    n = dp_packet_batch_size(&batch);
+    DP_PACKET_BATCH_REFILL_FOR_EACH (i, n, other, &batch) {
+        if (other != packet) {
+            dp_packet_batch_refill(&batch, other, i);
+        }
+    }
+    if (!dp_packet_batch_is_empty(&batch)) {
+        dp_netdev_pmd_execute(s->pmd, &batch, flow, s->start + s->n_passes - 1,
+                              nl_attr_next(a), left - NLA_ALIGN(a->nla_len));
+    }
+    spillway_batch_destroy(&batch);
+}
+
+/* Runs the 'left' bytes of actions at 'a', but for any tail that ends them. */
+static void
+shadow_actions(struct shadow *s, struct dp_packet *packet,
+               const struct nlattr *a, size_t left)
+{
+    const struct fastpath_tail *tail = s->expected->tail;
+    bool last_pass = s->n_passes == s->expected->n_passes;
+
+    while (left && !s->difference) {
+        size_t size = NLA_ALIGN(a->nla_len);
+        int type = nl_attr_type(a);
+        struct dp_packet_batch batch;
+
+        if (tail && last_pass && left == tail->size
+            && (type != OVS_ACTION_ATTR_RECIRC || left != size)
+            && !memcmp(a, tail->actions, left)) {
+            shadow_tail(s, packet);
+            return;
+        } else if (type == OVS_ACTION_ATTR_CLONE && left == size) {
+            left = nl_attr_get_size(a);
+            a = nl_attr_get(a);
+            continue;
+        } else if (type == OVS_ACTION_ATTR_CT) {
+            shadow_ct(s, packet, a, left);
+        } else if (type == OVS_ACTION_ATTR_DROP) {
+            /* The executor would count the drop a second time. */
+            shadow_exit(s, packet, a);
+        } else {
+            dp_packet_batch_init_packet(&batch, packet);
+            odp_execute_actions(s, &batch, false, a, size, shadow_execute_cb);
+            spillway_batch_destroy(&batch);
+        }
+        left -= size;
+        a = nl_attr_next(a);
+    }
+}
+
 static void
 shadow_pass(struct shadow *s, struct dp_packet *packet)
 {
     odp_port_t in_port = packet->md.in_port.odp_port;
-    const struct fastpath_tail *tail = s->expected->tail;
     const struct dp_netdev_actions *actions;
     const struct fastpath_pass *pass;
-    struct dp_packet_batch batch;
     struct netdev_flow_key key;
 
     require(s, s->n_passes < s->expected->n_passes, "number of passes");
@@ -148,26 +246,7 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
     }
 
     actions = spillway_megaflow_actions(pass->flow);
-    dp_packet_batch_init_packet(&batch, packet);
-    if (tail && s->n_passes == s->expected->n_passes) {
-        size_t head = actions->size - tail->size;
-
-        require(s, actions->size >= tail->size
-                   && !memcmp((const char *) actions->actions + head,
-                              tail->actions, tail->size), "tail");
-        if (!s->difference) {
-            odp_execute_actions(s, &batch, false, actions->actions, head,
-                                shadow_execute_cb);
-            shadow_tail(s, packet);
-        }
-    } else if (actions->size
-               && nl_attr_type(actions->actions) == OVS_ACTION_ATTR_DROP) {
-        /* The executor would count the drop a second time. */
-        shadow_exit(s, packet, actions->actions);
-    } else {
-        odp_execute_actions(s, &batch, false, actions->actions, actions->size,
-                            shadow_execute_cb);
-    }
+    shadow_actions(s, packet, actions->actions, actions->size);
 }
 
 static void
@@ -199,8 +278,11 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         .expected = outcome,
         .start = context->start,
     };
+    struct conntrack *ct = dp_netdev_pmd_conntrack(fp->pmd);
+    long long int now = fp->pmd->ctx.now / 1000;
     struct dp_packet *copy;
 
+    fastpath_witnesses_complete(outcome->witnesses, outcome->n_cts);
     if (!context->start) {
         pkt_metadata_init(&original->md, context->in_port);
     }
@@ -209,18 +291,22 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     dp_packet_delete(copy);
 
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
+    require(&s, s.n_cts == outcome->n_cts, "number of ct actions");
+    require(&s, fastpath_witnesses_agree(outcome->witnesses, outcome->n_cts,
+                                         ct, now), "connection table");
     require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)
                 || outcome->exit.type == OVS_ACTION_ATTR_DROP, "exit");
 
     if (s.difference) {
         bool raced;
 
-        /* If a megaflow changed during this batch, the two paths may have seen
-         * different tables, and each may be right. */
+        /* If a megaflow or a connection changed during this batch, the two
+         * paths may have seen different tables, and each may be right. */
         ovs_mutex_lock(&fp->pmd->flow_mutex);
         raced = fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);
-        if (raced) {
+        if (raced || fastpath_witnesses_disturbed(outcome->witnesses,
+                                                  outcome->n_cts, ct, now)) {
             return;
         }
         COVERAGE_INC(ecmp_verify_difference);

@@ -8,6 +8,7 @@
 #include "ovs/datapath.h"
 
 struct fastpath;
+struct fastpath_witnesses;
 
 /* A megaflow that a packet went through, and what it was credited with. */
 struct fastpath_pass {
@@ -23,6 +24,8 @@ struct fastpath_outcome {
     const struct fastpath_tail *tail;   /* If nonnull, replaces 'exit'. */
     struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
+    struct fastpath_witnesses *witnesses;
+    int n_cts;                          /* Each has a witness. */
 };
 
 void fastpath_verify(struct fastpath *, struct dp_packet *original,

@@ -6,9 +6,55 @@
 
 /* The state of one batch in the packet loop.  Private to that loop. */
 
+#include "conntrack/open.h"
 #include "fastpath/cache.h"
+#include "fastpath/checksum.h"
 #include "fastpath/dp-hash8.h"
 #include "fastpath/walk.h"
+
+struct conn_bucket;
+
+/* What conntrack would have made of a packet so far.  conntrack/table.h says
+ * what an entry is. */
+struct tracking {
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) union fastpath_ct_fields fields;
+    uintptr_t remembered;               /* The entry in the packet's 'conn'. */
+
+    /* The lookup in progress. */
+    struct conn_bucket *home;           /* Null if 'remembered' will do. */
+    uint64_t hash;
+    uintptr_t guess;
+    bool absent;                        /* If so, a 'guess' of 0 is sure. */
+    bool reversed;
+
+    struct tracking_totals {
+        uint8_t n_cts;
+        uint8_t n_touches;
+        bool translated;                /* The key's tuple has changed. */
+    } total;
+
+    /* The TCP connections whose windows the packet is yet to move. */
+    struct touch {
+        uintptr_t entry;
+        long long int expiration;
+    } touches[FASTPATH_MAX_CTS];
+};
+
+/* What the packets of a batch need to know of conntrack. */
+struct tracker {
+    struct conntrack *ct;               /* Null until the first ct action. */
+    const struct conn_table *table;
+    long long int now;
+    uint16_t thread;
+    bool usable;                        /* If not, ct actions go to stock. */
+    bool checks_windows;
+    bool verifies;
+    bool has_touches;
+
+    uint32_t policy;                    /* The one that 'lifetimes' are of. */
+    uint32_t lifetimes[CONN_N_KINDS];
+    unsigned int n_lookups;
+};
 
 /* One packet. */
 struct walker {
@@ -23,6 +69,8 @@ struct walker {
 
     /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
+
+    struct tracking tracking;           /* Only in the stateful loop. */
 };
 
 /* Some of a batch's packets, in order. */
@@ -37,6 +85,8 @@ struct walk {
     uint32_t misses;                    /* A bit for each of 'walkers'. */
     uint32_t put_off;                   /* Likewise; for another walk. */
     uint32_t had_rss;                   /* Likewise, when verifying. */
+    struct tracker tracker;
+    bool stateful;
 
     struct dp_packet **packets;         /* A slice of a batch. */
     size_t n_packets;
@@ -51,6 +101,68 @@ BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
     for (struct walker *const *at__ = (WALKERS)->at,                    \
          *const *end__ = at__ + (WALKERS)->n, *WALKER;                  \
          at__ < end__ && ((WALKER) = *at__, true); at__++)
+
+#define FASTPATH_COLD __attribute__((noinline, cold))
+
+/* order.c. */
+void fastpath_count_misses(const struct walk *, enum fastpath_miss, size_t n);
+FASTPATH_COLD void fastpath_miss(struct walk *, const struct walker *,
+                                 enum fastpath_miss);
+void fastpath_miss_late(struct walk *, const struct walker *,
+                        enum fastpath_miss);
+void fastpath_keep_connections_together(struct walk *, bool ipv6);
+void fastpath_keep_order(struct walk *);
+void fastpath_forget_misses(struct walk *);
+
+/* resolve.c. */
+const struct fastpath_node *fastpath_resolve(struct walk *, struct walker *,
+                                             int pass);
+FASTPATH_COLD void fastpath_refuse(struct walk *, struct walker *, int pass,
+                                   const struct fastpath_action *);
+
+static inline ALWAYS_INLINE uint32_t
+walker_bit(const struct walk *w, const struct walker *walker)
+{
+    return 1u << (walker - w->walkers);
+}
+
+static inline ALWAYS_INLINE struct fastpath_metadata
+walker_metadata(const struct walker *walker)
+{
+    return (struct fastpath_metadata) { &walker->tracking.fields,
+                                        walker->packet };
+}
+
+/* Stores in '*key' the addresses, ports and protocol that the packet of
+ * 'walker' arrived with, which it must still have. */
+static inline ALWAYS_INLINE void
+walker_arrival(const struct walker *walker, bool ipv6,
+               struct fastpath_key *key)
+{
+    const uint8_t *tuple = fastpath_tuple(&walker->frame, ipv6);
+
+    key->f = walker->key.f;
+    if (ipv6) {
+        memcpy(&key->a6, tuple, sizeof key->a6);
+    } else {
+        memcpy(&key->f.nw_src, tuple, 2 * sizeof key->f.nw_src);
+    }
+    memcpy(&key->f.tp_src, fastpath_l4(&walker->frame, ipv6),
+           2 * sizeof key->f.tp_src);
+}
+
+/* Stock makes up an RSS hash as a packet arrives, which is before NAT. */
+static inline ALWAYS_INLINE void
+walker_keep_rss(struct walker *walker, bool ipv6)
+{
+    if (walker->tracking.total.translated
+        && !dp_packet_rss_valid(walker->packet)) {
+        struct fastpath_key key;
+
+        walker_arrival(walker, ipv6, &key);
+        fastpath_hash_rss(walker->packet, &key, ipv6);
+    }
+}
 
 static inline ALWAYS_INLINE uintptr_t
 credit_for(const struct fastpath_node *node)

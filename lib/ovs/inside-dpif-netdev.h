@@ -21,6 +21,22 @@ dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *pmd,
     *current = outer;
 }
 
+/* Runs 'action' on 'packets', which stay the caller's. */
+void
+dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *pmd,
+                          struct dp_packet_batch *packets,
+                          const struct flow *flow, const struct nlattr *action)
+{
+    dp_netdev_execute_actions(pmd, packets, false, flow, action,
+                              NLA_ALIGN(action->nla_len));
+}
+
+struct conntrack *
+dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *pmd)
+{
+    return pmd->dp->conntrack;
+}
+
 struct netdev *
 dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *pmd, odp_port_t port_no)
 {

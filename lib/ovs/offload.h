@@ -14,6 +14,7 @@
 
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_L4_MASK)
+#define SPILLWAY_IP_CHECKSUM_LATER 0
 
 static inline ALWAYS_INLINE bool
 spillway_packet_is_partial(const struct dp_packet *packet OVS_UNUSED)
@@ -42,6 +43,7 @@ spillway_packet_mark_offloads(struct dp_packet *packet OVS_UNUSED,
 
 #define SPILLWAY_TX_OFFLOADS \
     (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_ANY_CKSUM)
+#define SPILLWAY_IP_CHECKSUM_LATER DP_PACKET_OL_TX_IP_CKSUM
 
 /* Returns true if the sender has left the L4 checksum unfinished, which the
  * stock parser turns into a request for offload.  Only the kernel says so
@@ -115,6 +117,38 @@ spillway_packet_wants_offload(const struct dp_packet *packet)
 {
     return (OVS_UNLIKELY(spillway_packet_flags(packet) & SPILLWAY_TX_OFFLOADS)
             || OVS_UNLIKELY(spillway_packet_is_partial(packet)));
+}
+
+/* What a device has said of a checksum. */
+enum spillway_checksum {
+    SPILLWAY_CHECKSUM_UNKNOWN,
+    SPILLWAY_CHECKSUM_GOOD,
+    SPILLWAY_CHECKSUM_BAD,
+};
+
+static inline ALWAYS_INLINE enum spillway_checksum
+spillway_packet_ip_checksum(const struct dp_packet *packet)
+{
+    uint64_t flags = spillway_packet_flags(packet);
+    uint64_t said = flags & DP_PACKET_OL_RX_IP_CKSUM_MASK;
+
+    return (said == DP_PACKET_OL_RX_IP_CKSUM_BAD ? SPILLWAY_CHECKSUM_BAD
+            : (said == DP_PACKET_OL_RX_IP_CKSUM_GOOD
+               || flags & SPILLWAY_IP_CHECKSUM_LATER) ? SPILLWAY_CHECKSUM_GOOD
+            : SPILLWAY_CHECKSUM_UNKNOWN);
+}
+
+/* Like conntrack, this takes a checksum that is left for later as good. */
+static inline ALWAYS_INLINE enum spillway_checksum
+spillway_packet_l4_checksum(const struct dp_packet *packet)
+{
+    uint64_t flags = spillway_packet_flags(packet);
+    uint64_t said = flags & DP_PACKET_OL_RX_L4_CKSUM_MASK;
+
+    return (said == DP_PACKET_OL_RX_L4_CKSUM_BAD ? SPILLWAY_CHECKSUM_BAD
+            : (said == DP_PACKET_OL_RX_L4_CKSUM_GOOD
+               || flags & DP_PACKET_OL_TX_L4_MASK) ? SPILLWAY_CHECKSUM_GOOD
+            : SPILLWAY_CHECKSUM_UNKNOWN);
 }
 
 static inline bool

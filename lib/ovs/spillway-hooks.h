@@ -4,10 +4,10 @@
 #ifndef SPILLWAY_HOOKS_H
 #define SPILLWAY_HOOKS_H 1
 
-/* Every call between the patched Open vSwitch and Spillway.  Apart from
- * ovs/inside-*.h, this is the only header of ours that Open vSwitch includes.
- * It defines few types, so that a change to Spillway rarely rebuilds Open
- * vSwitch. */
+/* Every call between the patched Open vSwitch and Spillway, but for those in
+ * ovs/conntrack-hooks.h.  Open vSwitch includes only those two headers of
+ * ours, and ovs/inside-*.h.  They define few types, so that a change to
+ * Spillway rarely rebuilds Open vSwitch. */
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -101,9 +101,6 @@ int spillway_pmd_input(struct dp_netdev_pmd_thread *, struct netdev_rxq *,
                        odp_port_t in_port);
 void spillway_pmd_recirculate(struct dp_netdev_pmd_thread *,
                               struct dp_packet_batch *, uint32_t depth);
-void spillway_pmd_conntrack(struct dp_netdev_pmd_thread *, struct conntrack *,
-                            const struct dp_packet_batch *, ovs_be16 dl_type,
-                            uint16_t zone);
 void spillway_pmd_upcall(struct dp_netdev_pmd_thread *, struct backlog_rxq *,
                          const struct dp_packet *);
 bool spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *,
@@ -158,6 +155,10 @@ void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
                            struct dp_packet_batch *, const struct flow *,
                            uint32_t depth, const struct nlattr *actions,
                            size_t actions_len);
+void dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *,
+                               struct dp_packet_batch *, const struct flow *,
+                               const struct nlattr *action);
+struct conntrack *dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *);
 struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
                                         odp_port_t);
 

@@ -122,8 +122,10 @@ def assert_same_output(expected, actual):
                 by_flow[flow_of(frame)].append(frame.hex())
         for flow in flows[0].keys() | flows[1].keys():
             assert flows[0][flow] == flows[1][flow], (
-                port, [[frame[:150] for frame in by_flow[flow][:4]]
-                       for by_flow in flows])
+                port, [len(by_flow[flow]) for by_flow in flows],
+                [[frame[:150] for frame in by_flow[flow]
+                  if frame not in other[flow]][:4]
+                 for by_flow, other in (flows, flows[::-1])])
 
 
 class Rig:
@@ -179,8 +181,8 @@ class Rig:
         """Puts the program 'name' between the generator and the recorders."""
         self.generator.close()
         self.switch.replace_daemon(sandbox.program(name))
-        self.generator = Generator(self.switch.sandbox,
-                                   self.generator.devices).connect()
+        self.generator = Generator(self.switch.sandbox, self.generator.devices,
+                                   queues=self.generator.queues).connect()
         for port, recorder in self.recorders.items():
             self.recorders[port] = packets.PcapTail(recorder.path)
 
@@ -223,7 +225,8 @@ class Rig:
         for config in configs:
             self.switch.replace_config({**base, **config})
             self.switch.appctl("revalidator/purge")
-            for _ in ("cold", "warm"):
+            for caches in ("cold", "warm"):
+                print(f"comparing {config}, {caches}")
                 self.switch.clear_stats()
                 check()
                 stats = self.switch.pmd_stats()

@@ -12,12 +12,14 @@ import signal
 import socket
 import subprocess
 import threading
+from ipaddress import ip_address
 from pathlib import Path
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
+from .checks import live_findings
 from .common import (BACKLOG, HOSTILE, ON, assert_plain_text, bridge, numbered,
                      slowly, tool, wait_until)
 
@@ -171,6 +173,51 @@ def real_losses(box):
     switch.process.send_signal(signal.SIGCONT)
     assert (expect("no_descriptor", "ring_full", "nic", True)
             == 10000 - switch.port_stats()["nic"]["rx"])
+
+
+def refused_connections(box):
+    """top, metrics and check each name what has run out."""
+    switch = bridge(box, ON)
+    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator.load([packets.ip(ip_address("10.0.0.1") + i,
+                               ip_address("20.0.0.1"), packets.UDP,
+                               packets.udp(5000, 80)) for i in range(100)])
+    ids = {"conntrack-full", "conntrack-zone-full", "nat-exhausted"}
+
+    def expect(nat, cause, finding, advice):
+        switch.appctl("dpctl/flush-conntrack")
+        switch.set_flows("br0", [f"ip,actions=ct(commit,zone=1{nat})"])
+        generator.start(rate=2000)
+        loss = wait_until(cause, lambda: _losses(box, switch).get(
+            ("datapath", cause, None)))
+        assert loss["advice"] == advice, loss
+        found = live_findings(box, switch)
+        assert ids & set(found) == {finding}, found
+        generator.stop()
+        switch.wait_idle()
+        return found[finding]
+
+    expect(",nat(src=30.0.0.1:2000-2009)", "nat_ports_exhausted",
+           "nat-exhausted", "NAT ports exhausted")
+    switch.appctl("dpctl/ct-set-limits", "zone=1,limit=20")
+    expect("", "conntrack_zone_full", "conntrack-zone-full",
+           "a zone is at its limit")
+    switch.appctl("dpctl/ct-del-limits", "zone=1")
+    assert not ids & set(live_findings(box, switch))
+
+    switch.appctl("dpctl/ct-set-maxconns", "30")
+    finding = expect("", "conntrack_table_full", "conntrack-full",
+                     "connection table full")
+    assert (finding["severity"], finding["fix"]) == (
+        "error", "ovs-appctl dpctl/ct-set-maxconns 60")
+    assert live_findings(box, switch)["conntrack-full"]["severity"] == "warning"
+    assert "Connections: 30 of 30" in tool(
+        box, "top", "--once", "--interval=0.05", _target(switch)).stdout
+    lines = tool(box, "metrics", _target(switch)).stdout.splitlines()
+    assert {"spillway_connections 30", "spillway_connections_limit 30",
+            'spillway_lost_packets_total{cause="conntrack_table_full",place='
+            '"datapath"} %d' % switch.show("stats")["connections"]["refused"][
+                "table full"]} <= set(lines), lines
 
 
 @contextlib.contextmanager
@@ -381,6 +428,8 @@ def alerts(box):
         "PacketLoss": {'lost_packets_total{cause="full"}': ("0+900x30",
                                                             "5x30"),
                        'lost_packets_total{cause="meter"}': ("0+900x30",) * 2},
+        "ConnectionTableFilling": {"connections": ("95x30", "85x30"),
+                                   "connections_limit": ("100x30",) * 2},
         "Overloaded": {"backlog_overloaded": ("1x30", "0x17 1 0x12")},
         "PmdSaturated": {"pmd_busy_cycles_total": ("0+99x30", "0+90x30"),
                          "pmd_idle_cycles_total": ("0+1x30", "0+10x30")},

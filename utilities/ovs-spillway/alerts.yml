@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: Packets are being lost. Run ovs-spillway top.
 
+      - alert: SpillwayConnectionTableFilling
+        expr: spillway_connections > 0.9 * spillway_connections_limit
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The connection table is nearly full. Run ovs-spillway check.
+
       - alert: SpillwayOverloaded
         expr: avg_over_time(spillway_backlog_overloaded[5m]) > 0.5
         for: 5m

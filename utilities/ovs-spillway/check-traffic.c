@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* What only running traffic shows: data that crosses the kernel, and packets
- * that need too many passes.
+/* What only running traffic shows: data that crosses the kernel, packets that
+ * need too many passes, and connections that find no room.
  *
  * The main thread polls kernel-backed ports, one system call at a time, and a
  * PMD that sends to one makes a system call too. */
@@ -21,6 +21,8 @@
 /* Health probes, ARP and routing protocols stay far below these. */
 #define DATA_PACKETS_PER_SECOND 500
 #define DATA_BYTES_PER_SECOND 500000
+
+#define NEARLY_FULL 0.9
 
 static const char *
 traffic_fix(struct check *c, const struct iface *iface)
@@ -143,6 +145,46 @@ explain_too_deep(struct check *c, double before, double after)
     }
 }
 
+static double
+newly_refused(const struct json *before, const struct json *after,
+              const char *reason)
+{
+    return (member_number(member(after, "refused"), reason)
+            - member_number(member(before, "refused"), reason));
+}
+
+static void
+explain_connections(struct check *c, const struct json *before,
+                    const struct json *after)
+{
+    double count = member_number(after, "count");
+    double limit = member_number(after, "limit");
+    double n;
+
+    n = newly_refused(before, after, "table full");
+    if (n > 0 || (count > 0 && count >= NEARLY_FULL * limit)) {
+        finding(c, n > 0 ? ERROR : WARNING, "conntrack-full",
+                check_format(c, "ovs-appctl dpctl/ct-set-maxconns %.0f",
+                             MIN(2 * MAX(MAX(count, limit), 1), UINT32_MAX)),
+                "the connection table has %.0f entries of %.0f, and has just "
+                "refused %.0f packets a new one.", count, limit, n);
+    }
+    n = newly_refused(before, after, "zone full");
+    if (n > 0) {
+        finding(c, WARNING, "conntrack-zone-full",
+                "ovs-appctl dpctl/ct-get-limits",
+                "a zone at its limit has just refused %.0f packets a "
+                "connection.", n);
+    }
+    n = newly_refused(before, after, "nat exhausted");
+    if (n > 0) {
+        finding(c, ERROR, "nat-exhausted",
+                "ovs-appctl dpctl/dump-flows | grep 'nat(src='",
+                "NAT has just found no free port for %.0f packets.  Widen its "
+                "range of ports, or add an address.", n);
+    }
+}
+
 void
 check_traffic(struct check *c)
 {
@@ -165,6 +207,8 @@ check_traffic(struct check *c)
                          member_string(after, "instance"))) {
         compare(c, before, after);
         explain_too_deep(c, too_deep, count_too_deep(c));
+        explain_connections(c, member(before, "connections"),
+                            member(after, "connections"));
     } else {
         finding(c, ERROR, "switch-failing", "ovs-spillway check", "%s during "
                 "the check, so traffic is not checked.",

@@ -118,6 +118,11 @@ put_stats(struct json *metrics, const struct json *sample)
         { "port_tx_bytes_total", "tx_bytes", "Bytes sent." },
         { "port_kernel", "kernel", "1 if the kernel carries its packets." },
     };
+    static const struct family connections[] = {
+        { "connections", "count", "Entries in the connection table." },
+        { "connections_limit", "limit", "Entries that the table may have." },
+        { "connections_memory_bytes", "memory_bytes", "Memory of the table." },
+    };
     static const struct family lost = {
         "lost_packets_total", "packets", "Packets lost, by place and cause."
     };
@@ -142,6 +147,8 @@ put_stats(struct json *metrics, const struct json *sample)
     put_array(metrics, pmd, ARRAY_SIZE(pmd), member(stats, "pmds"), by_core);
     put_array(metrics, port, ARRAY_SIZE(port), member(stats, "ports"),
               by_port);
+    put_samples(metrics, connections, ARRAY_SIZE(connections), NULL,
+                member(stats, "connections"));
     put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
     put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);
     put_samples(metrics, &repairs, 1, NULL, cpu);
@@ -208,6 +215,8 @@ put_fastpath(struct json *metrics, const struct json *pmd)
 {
     static const struct family families[] = {
         { "fastpath_hits_total", "hits", "Packets that took the fast path." },
+        { "fastpath_ct_actions_total", "tracked",
+          "Conntrack actions that the fast path did itself." },
         { "fastpath_differences_total", "differences",
           "Hits that verify mode found to differ from the stock path." },
     };

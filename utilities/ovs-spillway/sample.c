@@ -78,6 +78,21 @@ add_backlog_losses(struct losses *losses, const struct json *budget,
     }
 }
 
+static void
+add_connection_losses(struct losses *losses, const struct json *connections)
+{
+    static const char *const causes[][2] = {
+        { "table full", "conntrack_table_full" },
+        { "zone full", "conntrack_zone_full" },
+        { "nat exhausted", "nat_ports_exhausted" },
+    };
+
+    for (size_t i = 0; connections && i < ARRAY_SIZE(causes); i++) {
+        add_loss(losses, "datapath", causes[i][1], NULL,
+                 member_number(member(connections, "refused"), causes[i][0]));
+    }
+}
+
 /* Only coverage/show has the datapath's drops by cause.  It lists the counters
  * that are not zero, each on a line that ends in "total: N". */
 static void
@@ -172,6 +187,8 @@ sample_take(const struct options *options, struct switch_error *error)
         add_backlog_losses(&losses, member(pmd, "rx"), "backlog");
         add_backlog_losses(&losses, member(pmd, "tx"), "transmit");
     }
+    add_connection_losses(&losses,
+                          member(member(sample, "stats"), "connections"));
     add_datapath_losses(&losses, coverage);
     shash_destroy(&losses.index);
     free(coverage);

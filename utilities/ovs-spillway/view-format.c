@@ -262,6 +262,7 @@ view_format(const struct json *view, size_t height, size_t width,
         { "queues", "peak", .format = format_queue },
         { "paths", "packets_per_second", .format = format_path },
     };
+    const struct json *connections = member(view, "connections");
     long long int uptime = member_number(view, "uptime_ms") / 1000;
     int extra = MIN(MAX(width, MIN_WIDTH), MAX_WIDTH) - MIN_WIDTH;
     struct ds ds = DS_EMPTY_INITIALIZER;
@@ -271,6 +272,11 @@ view_format(const struct json *view, size_t height, size_t width,
                   member_number(view, "seconds"));
     put_name(&ds, member_string(view, "fastpath"), 8);
     add_line(lines, &ds);
+    if (member_number(connections, "count")) {
+        ds_put_format(&ds, "Connections: %s of %s",
+                      member_amount(connections, "count").s,
+                      member_amount(connections, "limit").s);
+    }
     add_line(lines, &ds);
 
     ds_put_format(&ds, "LOSS            PER S   TOTAL  %-*s WOULD A LARGER "

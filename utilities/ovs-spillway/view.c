@@ -200,6 +200,9 @@ put_advice(const struct json *view, struct json *loss)
         { "backlog", "reconfigure", false, "the port changed" },
         { "backlog", NULL, false, "overload; add PMDs" },
         { "datapath", "openflow", false, "flows say to drop" },
+        { "datapath", "conntrack_table_full", false, "connection table full" },
+        { "datapath", "conntrack_zone_full", false, "a zone is at its limit" },
+        { "datapath", "nat_ports_exhausted", false, "NAT ports exhausted" },
         { "datapath", NULL, false, NULL },
         { "transmit", "ring_full", true, "set pmd-tx-backlog-size" },
         { "transmit", "full", true, "raise pmd-tx-backlog-size" },
@@ -283,6 +286,7 @@ view_create(const struct json *before, const struct json *after)
     view = json_object_create();
     put_number(view, "seconds", in.seconds);
     copy_member(view, new, "uptime_ms");
+    copy_member(view, new, "connections");
     json_object_put_string(view, "fastpath",
                            member_string(member(after, "ecmp"), "mode"));
     add_pmds(&in, add_array(view, "pmds"));

@@ -20,6 +20,7 @@ class Generator:
                  cpus: Sequence[int] = (), mtu: int = 1500,
                  tso: int = 0, queues: int = 2) -> None:
         self.devices = devices
+        self.queues = queues
         self._dir = sandbox.subdir("gen")
         cpus = cpus or [sandbox.cpu]
         argv = [program("ovs-spillway-gen"),

@@ -71,13 +71,25 @@ copy_node(const struct fastpath_cache *cache, uint32_t index,
     const struct fastpath_node_rest *rest = &cache->rests[index];
     const struct fastpath_node *node = &cache->nodes[index];
     const struct fastpath_action *action = node->action;
+    const struct fastpath_stage *next = node->next;
 
     memset(copy, 0, sizeof *copy);
     copy->context = place_of(&rest->stage->context);
+
+    /* The last of a megaflow's actions says where it leads. */
+    for (;; action = action->ct.then) {
+        if (eth_addr_is_zero(action->keep.dl_dst)) {
+            copy->end.next_hop = action->set.dl_dst;
+        }
+        if (!action->ct.then) {
+            break;
+        }
+        next = action->ct.next;
+    }
     copy->end.exit = action->exit_spec;
     copy->end.verdict = action->verdict;
-    if (node->next) {
-        copy->next = place_of(&node->next->context);
+    if (next) {
+        copy->next = place_of(&next->context);
     } else if (action->exit_spec.type == OVS_ACTION_ATTR_RECIRC) {
         copy->next = copy->context;
         copy->next.recirc_id = action->exit_spec.arg;
@@ -85,9 +97,6 @@ copy_node(const struct fastpath_cache *cache, uint32_t index,
     }
     copy->flow = (uintptr_t) node->flow;
     copy->end.blocker = action->blocker;
-    if (eth_addr_is_zero(action->keep.dl_dst)) {
-        copy->end.next_hop = action->set.dl_dst;
-    }
     spillway_megaflow_read_stats(node->flow, &copy->n_packets, &copy->n_bytes);
 
     if (!copy->context.recirc_id) {

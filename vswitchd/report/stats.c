@@ -1,7 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* spillway/stats-show: the load of each PMD, and each port's traffic and loss.
+/* spillway/stats-show: the load of each PMD, each port's traffic and loss, and
+ * the use of the connection table.
  *
  * Stock adds several kinds of loss into rx_dropped, leaves out what a NIC
  * discards before DMA, and updates the database only every five seconds. */
@@ -11,6 +12,7 @@
 
 #include <rte_ethdev.h>
 
+#include "conntrack/table.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "dpif.h"
@@ -150,6 +152,30 @@ add_ports(struct json *array)
     shash_destroy(&netdevs);
 }
 
+static struct json *
+connections_report(struct conntrack *ct)
+{
+    static const char *const reasons[CONN_N_REFUSALS] = {
+        [CONN_TABLE_FULL] = "table full",
+        [CONN_ZONE_FULL] = "zone full",
+        [CONN_NAT_EXHAUSTED] = "nat exhausted",
+    };
+    struct json *json = json_object_create();
+    struct json *refused = add_object(json, "refused");
+    uint32_t count, limit;
+
+    conntrack_get_nconns(ct, &count);
+    conntrack_get_maxconns(ct, &limit);
+    put_integer(json, "count", count);
+    put_integer(json, "limit", limit);
+    put_integer(json, "memory_bytes", conn_table_bytes());
+    for (size_t i = 0; i < CONN_N_REFUSALS; i++) {
+        put_integer(refused, reasons[i],
+                    spillway_counter_read(&ct->table->refusals[i]));
+    }
+    return json;
+}
+
 struct json *
 stats_report(void)
 {
@@ -172,6 +198,10 @@ stats_report(void)
         }
     }
     if (!ovs_list_is_empty(spillway_pmds())) {
+        s = CONTAINER_OF(ovs_list_front(spillway_pmds()), struct spillway_pmd,
+                         node);
+        json_object_put(json, "connections",
+                        connections_report(dp_netdev_pmd_conntrack(s->pmd)));
         add_ports(ports);
     }
     return json;
@@ -180,6 +210,7 @@ stats_report(void)
 void
 stats_report_format(const struct json *report, struct ds *ds)
 {
+    const struct json *connections = member(report, "connections");
     const struct json *pmd, *port;
 
     FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
@@ -200,5 +231,12 @@ stats_report_format(const struct json *report, struct ds *ds)
                       member_integer(port, "rx_packets"),
                       member_integer(port, "tx_packets"));
         report_format_counts(member(port, "loss"), "  loss:", ds);
+    }
+    if (has_type(connections, JSON_OBJECT)) {
+        ds_put_format(ds, "connections: %"PRId64" of %"PRId64", memory "
+                      "%"PRId64" kB\n", member_integer(connections, "count"),
+                      member_integer(connections, "limit"),
+                      member_integer(connections, "memory_bytes") / 1024);
+        report_format_counts(member(connections, "refused"), "  refused:", ds);
     }
 }

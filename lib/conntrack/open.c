@@ -1,0 +1,71 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "conntrack/open.h"
+
+#include "conntrack-tp.h"
+#include "ovs-thread.h"
+
+static enum conn_kind
+kind_of(struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    uint8_t proto = spillway_conn_key(conn, false)->nw_proto;
+
+    if (conn->alg || conn->alg_related || conn->tp_id > UINT16_MAX) {
+        return CONN_NOT_OPEN;
+    } else if (proto == IPPROTO_TCP) {
+        const struct spillway_tcp_peer *peers = spillway_conn_tcp_peers(conn);
+
+        return (peers[0].state == CT_DPIF_TCPS_ESTABLISHED
+                && peers[1].state == CT_DPIF_TCPS_ESTABLISHED
+                ? CONN_TCP_ESTABLISHED : CONN_NOT_OPEN);
+    } else if (proto == IPPROTO_UDP) {
+        uint8_t state = spillway_conn_udp_state(conn);
+
+        return (state == SPILLWAY_UDP_ANSWERED ? CONN_UDP_ANSWERED
+                : state == SPILLWAY_UDP_REPEATED ? CONN_UDP_UNANSWERED
+                : CONN_NOT_OPEN);
+    }
+    return CONN_NOT_OPEN;
+}
+
+void
+spillway_conn_changed(struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    union conn_summary summary = { .word = 0 };
+
+    summary.kind = kind_of(conn);
+    if (summary.kind != CONN_NOT_OPEN) {
+        summary.mark = conn->mark;
+        summary.policy = conn->tp_id;
+        summary.nat = (conn->nat_action & NAT_ACTION_SRC
+                       ? NAT_ACTION_SRC : conn->nat_action & NAT_ACTION_DST);
+        summary.has_label = !ovs_u128_is_zero(conn->label);
+    }
+    atomic_store_relaxed(&conn->spillway.summary, summary.word);
+    conn_note_writer(conn, ovsthread_id_self());
+}
+
+/* Stores how long a packet keeps each kind of open connection alive under
+ * timeout 'policy', or returns false if 'ct' has no such policy. */
+bool
+conn_get_lifetimes(struct conntrack *ct, uint16_t policy,
+                   uint32_t msecs[CONN_N_KINDS])
+{
+    const struct timeout_policy *tp = timeout_policy_get(ct, policy);
+
+    if (tp) {
+        const uint32_t *seconds = tp->policy.attrs;
+
+        msecs[CONN_UDP_UNANSWERED]
+            = seconds[CT_DPIF_TP_ATTR_UDP_SINGLE] * 1000;
+        msecs[CONN_UDP_ANSWERED]
+            = seconds[CT_DPIF_TP_ATTR_UDP_MULTIPLE] * 1000;
+        msecs[CONN_TCP_ESTABLISHED]
+            = seconds[CT_DPIF_TP_ATTR_TCP_ESTABLISHED] * 1000;
+    }
+    return tp != NULL;
+}

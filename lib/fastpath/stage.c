@@ -1,0 +1,312 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* A cache's stages, and their hash tables. */
+
+#include <config.h>
+#include "fastpath/cache.h"
+
+#include "fastpath/share.h"
+#include "hash.h"
+
+/* Tables. */
+
+static void
+table_put(struct fastpath_table *table, struct fastpath_bucket bucket)
+{
+    uint32_t i = bucket.hash;
+
+    while (table->buckets[i & table->bucket_mask].node != FASTPATH_NO_NODE) {
+        i++;
+    }
+    table->buckets[i & table->bucket_mask] = bucket;
+}
+
+/* Gives 'table' 'n' buckets, which is 0 or a power of 2. */
+static void
+table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
+             uint32_t n)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    struct fastpath_bucket *old = table->buckets;
+    uint32_t n_old = old ? table->bucket_mask + 1 : 0;
+
+    table->buckets = n ? xcalloc(n, sizeof *table->buckets) : NULL;
+    table->bucket_mask = n - 1;
+    for (uint32_t i = 0; n && i < n_old; i++) {
+        if (old[i].node != FASTPATH_NO_NODE) {
+            table_put(table, old[i]);
+        }
+    }
+    free(old);
+    cache->n_bytes += n * sizeof *old;
+    cache->n_bytes -= n_old * sizeof *old;
+}
+
+static void
+table_insert(struct fastpath_cache *cache, struct fastpath_table *table,
+             uint32_t hash, uint32_t node)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    if (!table->buckets) {
+        table_resize(cache, table, 8);
+    } else if (table->n_nodes * 4 > table->bucket_mask) {
+        table_resize(cache, table, (table->bucket_mask + 1) * 2);
+    }
+    table_put(table, (struct fastpath_bucket) { .hash = hash, .node = node });
+    table->n_nodes++;
+}
+
+static void
+table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
+             uint32_t hash, uint32_t node)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    const uint32_t mask = table->bucket_mask;
+    struct fastpath_bucket *buckets = table->buckets;
+    uint32_t i = hash;
+
+    while (buckets[i & mask].node != node) {
+        i++;
+    }
+    memset(&buckets[i & mask], 0, sizeof *buckets);
+
+    /* The rest of the run may have been reachable only across the gap. */
+    while (buckets[++i & mask].node != FASTPATH_NO_NODE) {
+        struct fastpath_bucket moved = buckets[i & mask];
+
+        memset(&buckets[i & mask], 0, sizeof *buckets);
+        table_put(table, moved);
+    }
+
+    if (!--table->n_nodes) {
+        table_resize(cache, table, 0);
+    } else if (table->n_nodes * 32 <= mask) {
+        table_resize(cache, table, (mask + 1) / 2);
+    }
+}
+
+/* Stages. */
+
+static uint32_t
+hash_context(const struct fastpath_context *c)
+{
+    return hash_3words(odp_to_u32(c->in_port), c->recirc_id,
+                       c->skb_priority * 31 + c->pkt_mark);
+}
+
+/* Returns the stage for 'context', or else the cache's 'no_stage'. */
+struct fastpath_stage *
+fastpath_stage_find(const struct fastpath_cache *cache,
+                    const struct fastpath_context *context)
+{
+    struct fastpath_stage *stage;
+
+    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash_context(context),
+                             &cache->stages) {
+        if (!memcmp(&stage->context, context, sizeof *context)) {
+            return stage;
+        }
+    }
+    return cache->no_stage;
+}
+
+struct fastpath_stage *
+fastpath_stage_ref(struct fastpath_cache *cache,
+                   const struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    struct fastpath_stage *stage = fastpath_stage_find(cache, context);
+
+    if (stage != cache->no_stage) {
+        stage->n_refs++;
+        return stage;
+    }
+
+    stage = xzalloc_cacheline(sizeof *stage);
+    stage->slots = stage->inline_slots;
+    stage->n_refs = 1;
+    stage->context = *context;
+    if (context->flags & FASTPATH_AFTER_CT) {
+        stage->escape = fastpath_escape_ref(cache, context);
+    }
+    hmap_insert(&cache->stages, &stage->hmap_node, hash_context(context));
+    cache->n_bytes += sizeof *stage;
+    return stage;
+}
+
+/* Makes the slots of 'stage' tell apart the hash bits in 'mask', and no
+ * others.  This forgets every guess. */
+static void
+stage_set_slots(struct fastpath_cache *cache, struct fastpath_stage *stage,
+                uint8_t mask)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    const size_t size = (UINT8_MAX + 1) * sizeof *stage->slots;
+
+    if (stage->slots != stage->inline_slots) {
+        free(stage->slots);
+        cache->n_bytes -= size;
+    }
+    if (mask < FASTPATH_INLINE_SLOTS) {
+        stage->slots = stage->inline_slots;
+        memset(stage->inline_slots, 0, sizeof stage->inline_slots);
+    } else {
+        stage->slots = xzalloc(size);
+        cache->n_bytes += size;
+    }
+    stage->slot_mask = mask;
+}
+
+void
+fastpath_stage_unref(struct fastpath_cache *cache,
+                     struct fastpath_stage *stage)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    if (stage && !--stage->n_refs) {
+        fastpath_action_unref(cache, stage->escape);
+        stage_set_slots(cache, stage, 0);
+        hmap_remove(&cache->stages, &stage->hmap_node);
+        cache->n_bytes -= sizeof *stage;
+        free(stage->tables);
+        free_cacheline(stage);
+    }
+}
+
+/* Returns an empty table for the nodes that are like the one at 'index'. */
+static struct fastpath_table
+table_for(const struct fastpath_cache *cache, uint32_t index)
+{
+    const struct fastpath_guard *guard = cache->rests[index].guard;
+
+    return (struct fastpath_table) {
+        .mask = cache->nodes[index].mask,
+        .shape = guard ? guard->shape : NULL,
+    };
+}
+
+static struct fastpath_table *
+stage_find_table(const struct fastpath_stage *stage,
+                 const struct fastpath_table like)
+{
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        if (stage->tables[i].mask == like.mask
+            && stage->tables[i].shape == like.shape) {
+            return &stage->tables[i];
+        }
+    }
+    return NULL;
+}
+
+static void
+stage_fit_slots(struct fastpath_cache *cache, struct fastpath_stage *stage)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    uint8_t mask = 0;
+
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        mask |= stage->tables[i].mask->f.dp_hash;
+    }
+    if (mask != stage->slot_mask) {
+        stage_set_slots(cache, stage, mask);
+    }
+}
+
+void
+fastpath_stage_insert(struct fastpath_cache *cache,
+                      struct fastpath_stage *stage, uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    struct fastpath_table like = table_for(cache, index);
+    struct fastpath_table *table = stage_find_table(stage, like);
+
+    if (!table) {
+        stage->tables = xrealloc(stage->tables,
+                                 (stage->n_tables + 1) * sizeof *table);
+        table = &stage->tables[stage->n_tables++];
+        *table = like;
+        cache->n_bytes += sizeof *table;
+        stage_fit_slots(cache, stage);
+    }
+    table_insert(cache, table, cache->rests[index].hash, index);
+    stage->n_refs++;
+}
+
+void
+fastpath_stage_remove(struct fastpath_cache *cache,
+                      struct fastpath_stage *stage, uint32_t index)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    struct fastpath_table *table;
+
+    for (size_t i = 0; i <= stage->slot_mask; i++) {
+        if (stage->slots[i] == index) {
+            stage->slots[i] = FASTPATH_NO_NODE;
+        }
+    }
+
+    table = stage_find_table(stage, table_for(cache, index));
+    ovs_assert(table);
+    table_remove(cache, table, cache->rests[index].hash, index);
+    if (!table->n_nodes) {
+        *table = stage->tables[--stage->n_tables];
+        cache->n_bytes -= sizeof *table;
+        stage_fit_slots(cache, stage);
+    }
+    fastpath_stage_unref(cache, stage);
+}
+
+static int
+compare_tables(const void *a_, const void *b_)
+{
+    const struct fastpath_table *a = a_;
+    const struct fastpath_table *b = b_;
+
+    return (a->n_hits < b->n_hits) - (a->n_hits > b->n_hits);
+}
+
+/* Puts first the tables of 'stage' that had most hits since the last call. */
+void
+fastpath_stage_sort(struct fastpath_stage *stage)
+{
+    if (stage->n_tables > 1) {
+        qsort(stage->tables, stage->n_tables, sizeof *stage->tables,
+              compare_tables);
+    }
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        stage->tables[i].n_hits = 0;
+    }
+}
+
+/* Returns the node in 'stage' that 'key' and 'md' match, or else
+ * FASTPATH_NO_NODE. */
+uint32_t
+fastpath_stage_search(const struct fastpath_cache *cache,
+                      struct fastpath_stage *stage,
+                      const struct fastpath_key *key,
+                      struct fastpath_metadata md)
+{
+    bool ipv6 = stage->context.ipv6;
+
+    for (size_t i = 0; i < stage->n_tables; i++) {
+        const struct fastpath_table *table = &stage->tables[i];
+        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6,
+                                            table->shape, md);
+
+        for (uint32_t j = hash; ; j++) {
+            struct fastpath_bucket b = table->buckets[j & table->bucket_mask];
+
+            if (b.node == FASTPATH_NO_NODE) {
+                break;
+            }
+            if (b.hash == hash
+                && fastpath_node_matches(cache, &cache->nodes[b.node], key,
+                                         ipv6, FASTPATH_ISA_BASE)
+                && fastpath_guard_holds(cache->rests[b.node].guard, md)) {
+                stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
+                return b.node;
+            }
+        }
+    }
+    return FASTPATH_NO_NODE;
+}

@@ -1,0 +1,398 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_TRACK_H
+#define FASTPATH_TRACK_H 1
+
+/* The ct action, for packets that change no connection's state.
+ *
+ * That covers UDP once its connection has had two packets, TCP between the
+ * handshake and the first FIN or RST, and any lookup that finds nothing and
+ * commits nothing.  Every other packet stops at the tail that starts with the
+ * ct action.
+ *
+ * There is no cache of results, and so none to invalidate: each packet reads
+ * the one connection table.  Like the rest of a walk this only changes the
+ * walker, except that it keeps a UDP connection alive.  Stock would do the
+ * same if the packet went on to miss.  Moving TCP's windows cannot be done
+ * twice, so that waits for fastpath_move_windows(). */
+
+#include "conntrack/table.h"
+#include "fastpath/walker.h"
+
+void fastpath_tracker_open(struct tracker *, const struct fastpath *,
+                           const struct dp_packet *first);
+void fastpath_tracker_close(const struct tracker *);
+bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
+uintptr_t fastpath_track_search(const struct tracker *, const struct walker *);
+ovs_u128 fastpath_track_label(struct conn *);
+void fastpath_track_refresh(const struct tracker *, struct conn *,
+                            long long int expiration);
+void fastpath_track_witness(struct walk *, const struct walker *,
+                            uintptr_t entry);
+bool fastpath_move_windows(struct walk *, const struct walker *);
+
+#define TRACK_NAT_BITS (CS_SRC_NAT | CS_DST_NAT)
+
+/* The addresses and ports to look up. */
+struct track_ends {
+    const void *src, *dst;
+    ovs_be16 src_port, dst_port;
+};
+
+static inline ALWAYS_INLINE struct track_ends
+track_ends(const struct walker *walker, bool ipv6)
+{
+    const struct fastpath_key *key = &walker->key;
+    const void *src = ipv6 ? (const void *) &key->a6.src : &key->f.nw_src;
+    const void *dst = ipv6 ? (const void *) &key->a6.dst : &key->f.nw_dst;
+
+    return (walker->tracking.reversed
+            ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
+            : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
+}
+
+/* Conntrack rejects port 0, and watches those of FTP and TFTP. */
+static inline ALWAYS_INLINE bool
+track_ports_are_plain(const union fastpath_fields *f)
+{
+    enum { FTP = 21, TFTP = 69 };
+    uint16_t src = ntohs(f->tp_src), dst = ntohs(f->tp_dst);
+
+    return (OVS_LIKELY(MIN(src, dst) > TFTP)
+            || (src && dst && (f->nw_proto == IPPROTO_UDP
+                               ? dst != TFTP : src != FTP && dst != FTP)));
+}
+
+/* Starts the lookup for 'walker', or returns false if it is stock's work. */
+static inline ALWAYS_INLINE bool
+track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
+{
+    static struct conn_bucket empty;
+
+    const struct fastpath_ct *ct = &walker->action->ct;
+    struct tracking *t = &walker->tracking;
+    uint8_t proto = walker->key.f.nw_proto;
+    const struct conn_zone *zone;
+    struct track_ends ends;
+    bool same_zone;
+
+    if (ct->first) {
+        t->fields.words[0] = 0;
+        t->remembered = 0;
+    }
+    if (OVS_UNLIKELY(
+            t->total.n_cts
+            ? t->total.n_cts == FASTPATH_MAX_CTS
+            : (t->fields.state & CS_INVALID
+               || !fastpath_is_intact(walker->packet, &walker->frame, proto,
+                                      ipv6)))
+        || OVS_UNLIKELY(!track_ports_are_plain(&walker->key.f))
+        || OVS_UNLIKELY(walker->frame.ip_len > ct->then->max_ip_len)) {
+        return false;
+    }
+
+    same_zone = t->fields.zone == ct->zone;
+    if (same_zone && t->remembered && !ct->force) {
+        t->home = NULL;
+        t->guess = t->remembered;
+        return true;
+    }
+
+    /* After this zone's NAT, a packet looks like the answer to a reply. */
+    t->reversed = same_zone && t->fields.state & TRACK_NAT_BITS;
+    ends = track_ends(walker, ipv6);
+    t->hash = conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
+                        ends.dst_port, proto, ipv6);
+    zone = conn_table_zone(tracker->table, ct->zone);
+    t->home = zone ? conn_zone_home(zone, t->hash) : &empty;
+    OVS_PREFETCH(t->home);
+    return true;
+}
+
+static inline ALWAYS_INLINE void
+track_guess(struct walker *walker)
+{
+    struct tracking *t = &walker->tracking;
+
+    if (t->home) {
+        t->guess = conn_bucket_guess(t->home, t->hash, &t->absent);
+        if (t->guess) {
+            spillway_conn_prefetch(conn_entry_conn(t->guess),
+                                   walker->key.f.nw_proto == IPPROTO_TCP);
+        }
+    }
+}
+
+/* Returns the entry that the lookup for 'walker' finds, or 0. */
+static inline ALWAYS_INLINE uintptr_t
+track_find(const struct tracker *tracker, const struct walker *walker,
+           bool ipv6)
+{
+    const struct tracking *t = &walker->tracking;
+    size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
+
+    if (t->guess) {
+        const struct conn_key *key = conn_entry_key(t->guess);
+        struct track_ends ends = track_ends(walker, ipv6);
+
+        if (OVS_LIKELY(!memcmp(&key->src.addr, ends.src, size)
+                       && !memcmp(&key->dst.addr, ends.dst, size)
+                       && key->src.port == ends.src_port
+                       && key->dst.port == ends.dst_port
+                       && key->nw_proto == walker->key.f.nw_proto
+                       && key->dl_type == htons(ipv6 ? ETH_TYPE_IPV6
+                                                     : ETH_TYPE_IP)
+                       && tracker->now < spillway_conn_expiration(
+                           conn_entry_conn(t->guess)))) {
+            return t->guess;
+        }
+    } else if (OVS_LIKELY(t->absent)) {
+        return 0;
+    }
+    return fastpath_track_search(tracker, walker);
+}
+
+static inline ALWAYS_INLINE void
+track_set_fields(union fastpath_ct_fields *fields, uint8_t state,
+                 uint16_t zone, uint32_t mark, ovs_u128 label, bool ipv6)
+{
+    fields->state = state;
+    fields->tuple_ipv6 = ipv6;
+    fields->zone = zone;
+    fields->mark = mark;
+    fields->label = label;
+}
+
+static inline ALWAYS_INLINE void
+track_set_tuple(union fastpath_ct_fields *fields, struct track_ends ends,
+                uint8_t proto, bool ipv6)
+{
+    if (ipv6) {
+        struct ovs_key_ct_tuple_ipv6 *tuple = &fields->tuple.ipv6;
+
+        memcpy(&tuple->ipv6_src, ends.src, sizeof tuple->ipv6_src);
+        memcpy(&tuple->ipv6_dst, ends.dst, sizeof tuple->ipv6_dst);
+        tuple->src_port = ends.src_port;
+        tuple->dst_port = ends.dst_port;
+        tuple->ipv6_proto = proto;
+    } else {
+        struct ovs_key_ct_tuple_ipv4 *tuple = &fields->tuple.ipv4;
+
+        memcpy(&tuple->ipv4_src, ends.src, sizeof tuple->ipv4_src);
+        memcpy(&tuple->ipv4_dst, ends.dst, sizeof tuple->ipv4_dst);
+        tuple->src_port = ends.src_port;
+        tuple->dst_port = ends.dst_port;
+        tuple->ipv4_proto = proto;
+    }
+}
+
+/* Ends the ct action of 'walker', which has no connection, or returns false
+ * and changes nothing. */
+static inline ALWAYS_INLINE bool
+track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
+{
+    const struct fastpath_ct *ct = &walker->action->ct;
+    const union fastpath_fields *f = &walker->key.f;
+    uint16_t flags = TCP_FLAGS(f->tcp_flags) & ~(TCP_ECE | TCP_CWR);
+    struct tracking *t = &walker->tracking;
+    struct conn_zone *zone;
+
+    if (ct->commit || t->reversed
+        || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
+            && (flags & (TCP_SYN | TCP_ACK)) != TCP_ACK)) {
+        return false;
+    }
+
+    /* A helper may be expecting it. */
+    zone = conn_table_zone(tracker->table, ct->zone);
+    if (zone && OVS_UNLIKELY(conn_zone_has_helpers(zone))) {
+        return false;
+    }
+
+    track_set_fields(&t->fields, CS_NEW | CS_TRACKED, ct->zone, 0,
+                     OVS_U128_ZERO, ipv6);
+    track_set_tuple(&t->fields, track_ends(walker, ipv6), f->nw_proto, ipv6);
+    t->remembered = 0;
+    fastpath_action_apply(ct->then, &walker->key.f);
+    return true;
+}
+
+/* Gives 'key' what NAT makes of it in the direction of 'entry', and returns
+ * the bit of ct_state that says so. */
+static inline ALWAYS_INLINE uint8_t
+track_translate(struct fastpath_key *key, uintptr_t entry, uint8_t nat,
+                bool ipv6)
+{
+    const struct conn_key *other = conn_entry_key(entry ^ 1);
+    bool source = (nat == NAT_ACTION_SRC) != conn_entry_is_reply(entry);
+
+    if (ipv6) {
+        *(source ? &key->a6.src : &key->a6.dst)
+            = (source ? &other->dst : &other->src)->addr.ipv6;
+    } else {
+        *(source ? &key->f.nw_src : &key->f.nw_dst)
+            = (source ? &other->dst : &other->src)->addr.ipv4;
+    }
+    key->f.tp_src = other->dst.port;
+    key->f.tp_dst = other->src.port;
+    return source ? CS_SRC_NAT : CS_DST_NAT;
+}
+
+static inline ALWAYS_INLINE bool
+track_sets_nothing(const struct fastpath_ct *ct, uint32_t mark, ovs_u128 label)
+{
+    return (((mark & ~ct->mark_mask) | ct->mark) == mark
+            && (!ct->sets_label
+                || (((label.u64.lo & ~ct->label_mask.u64.lo)
+                     | ct->label.u64.lo) == label.u64.lo
+                    && ((label.u64.hi & ~ct->label_mask.u64.hi)
+                        | ct->label.u64.hi) == label.u64.hi)));
+}
+
+/* Passes the packet of 'walker' on the connection of 'entry', and updates
+ * '*state', or returns false and changes nothing. */
+static inline ALWAYS_INLINE bool
+track_update(struct tracker *tracker, struct walker *walker, uintptr_t entry,
+             union conn_summary summary, uint8_t *state)
+{
+    const ovs_be16 control = htons(TCP_SYN | TCP_FIN | TCP_RST | TCP_ACK);
+    struct conn *conn = conn_entry_conn(entry);
+    bool reply = conn_entry_is_reply(entry);
+    struct tracking *t = &walker->tracking;
+    long long int expiration;
+
+    if (OVS_UNLIKELY(reply && (summary.kind == CONN_UDP_UNANSWERED
+                               || walker->action->ct.force))
+        || (OVS_UNLIKELY(summary.policy != tracker->policy)
+            && !fastpath_tracker_use_policy(tracker, summary.policy))) {
+        return false;
+    }
+
+    expiration = tracker->now + tracker->lifetimes[summary.kind];
+    if (summary.kind != CONN_TCP_ESTABLISHED) {
+        if (OVS_UNLIKELY(tracker->verifies)) {
+            fastpath_track_refresh(tracker, conn, expiration);
+        } else {
+            conn_set_expiration(conn, expiration, tracker->thread);
+        }
+    } else if (OVS_LIKELY((walker->key.f.tcp_flags & control)
+                          == htons(TCP_ACK))) {
+        t->touches[t->total.n_touches++] = (struct touch) { entry,
+                                                            expiration };
+        tracker->has_touches = true;
+    } else {
+        return false;
+    }
+
+    *state = (summary.kind == CONN_UDP_UNANSWERED ? *state | CS_NEW
+              : (*state & ~CS_NEW) | CS_ESTABLISHED | reply * CS_REPLY_DIR);
+    return true;
+}
+
+/* Like track_stranger(), for a packet that goes the way of 'entry'. */
+static inline ALWAYS_INLINE bool
+track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
+            bool ipv6)
+{
+    const struct fastpath_ct *ct = &walker->action->ct;
+    struct conn *conn = conn_entry_conn(entry);
+    union conn_summary summary = conn_get_summary(conn);
+    struct tracking *t = &walker->tracking;
+    uint8_t state = t->fields.zone == ct->zone ? t->fields.state : 0;
+    ovs_u128 label = OVS_U128_ZERO;
+    uint32_t mark = summary.mark;
+
+    if (OVS_UNLIKELY(summary.kind == CONN_NOT_OPEN)) {
+        return false;
+    } else if (summary.has_label) {
+        label = fastpath_track_label(conn);
+    }
+    if (OVS_UNLIKELY(!track_sets_nothing(ct, mark, label))) {
+        return false;
+    }
+
+    /* Conntrack passes a packet only once on a connection it remembers. */
+    if (t->home) {
+        const struct conn_key *first = spillway_conn_key(conn, false);
+
+        if (OVS_UNLIKELY(!track_update(tracker, walker, entry, summary,
+                                       &state))) {
+            return false;
+        }
+        track_set_tuple(&t->fields, (struct track_ends) {
+                            &first->src.addr, &first->dst.addr,
+                            first->src.port, first->dst.port },
+                        first->nw_proto, ipv6);
+    }
+
+    /* The actions that follow leave the tuple alone, so they can come first.
+     * Their wide load would stall on NAT's narrow stores. */
+    fastpath_action_apply(ct->then, &walker->key.f);
+    if (ct->nat && summary.nat && !(state & TRACK_NAT_BITS)) {
+        state |= track_translate(&walker->key, entry, summary.nat, ipv6);
+        t->total.translated = true;
+    }
+    t->remembered = ct->nat ? 0 : entry;
+    track_set_fields(&t->fields, state | CS_TRACKED, ct->zone, mark, label,
+                     ipv6);
+    return true;
+}
+
+/* Takes 'walkers' through the ct actions that their last actions end in, as
+ * far as each can go.  Adds to 'onward' those that need another pass. */
+static inline ALWAYS_INLINE void
+track(struct walk *w, struct walkers *walkers, struct walkers *onward,
+      bool ipv6)
+{
+    struct tracker *tracker = &w->tracker;
+
+    if (!tracker->ct) {
+        fastpath_tracker_open(tracker, w->fp, w->packets[0]);
+    }
+    while (OVS_LIKELY(tracker->usable) && walkers->n) {
+        struct walker **again = walkers->at;
+        struct walker **next = &onward->at[onward->n];
+
+        FOR_EACH_WALKER (walker, walkers) {
+            *again = walker;
+            again += track_start(tracker, walker, ipv6);
+        }
+        walkers->n = again - walkers->at;
+        tracker->n_lookups += walkers->n;
+
+        FOR_EACH_WALKER (walker, walkers) {
+            track_guess(walker);
+        }
+
+        again = walkers->at;
+        FOR_EACH_WALKER (walker, walkers) {
+            const struct fastpath_ct *ct = &walker->action->ct;
+            struct tracking *t = &walker->tracking;
+            uintptr_t entry;
+
+            entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
+            if (OVS_UNLIKELY(tracker->verifies)) {
+                fastpath_track_witness(w, walker, entry);
+            }
+            if (entry ? !track_known(tracker, walker,
+                                     entry ^ (t->home && t->reversed), ipv6)
+                      : !track_stranger(tracker, walker, ipv6)) {
+                continue;
+            }
+
+            t->total.n_cts++;
+            walker->action = ct->then;
+            if (ct->next) {
+                walker->stage = ct->next;
+                *next++ = walker;
+            } else if (ct->then->ct.then) {
+                *again++ = walker;
+            }
+        }
+        walkers->n = again - walkers->at;
+        onward->n = next - onward->at;
+    }
+}
+
+#endif /* fastpath/track.h */

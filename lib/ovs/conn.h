@@ -1,0 +1,67 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef OVS_CONN_H
+#define OVS_CONN_H 1
+
+/* The insides of conntrack's connections. */
+
+#include "conntrack-private.h"
+#include "ovs-features.h"
+#include "ovs/conntrack-hooks.h"
+
+/* Enough for a connection of any protocol. */
+#define SPILLWAY_CONN_SIZE \
+    (sizeof(struct conn) + 2 * sizeof(struct spillway_tcp_peer))
+
+/* Returns the key that packets of 'conn' arrive with, in one direction. */
+static inline ALWAYS_INLINE const struct conn_key *
+spillway_conn_key(const struct conn *conn, bool reply)
+{
+#if OVS_HAS_CONN_KEY_NODES
+    return &conn->key_node[reply ? CT_DIR_REV : CT_DIR_FWD].key;
+#else
+    return reply ? &conn->rev_key : &conn->key;
+#endif
+}
+
+static inline ALWAYS_INLINE long long int
+spillway_conn_expiration(const struct conn *conn)
+{
+    long long int expiration;
+
+    atomic_read_relaxed(&CONST_CAST(struct conn *, conn)->expiration,
+                        &expiration);
+    return expiration;
+}
+
+/* Fetches what a packet of an open connection reads.  'conn' starts a cache
+ * line. */
+static inline ALWAYS_INLINE void
+spillway_conn_prefetch(struct conn *conn, bool tcp)
+{
+    OVS_PREFETCH(spillway_conn_key(conn, false));
+    OVS_PREFETCH(&spillway_conn_key(conn, true)->nw_proto);
+    OVS_PREFETCH_WRITE(&conn->expiration);
+    if (tcp) {
+        OVS_PREFETCH_WRITE(&conn->lock);
+        OVS_PREFETCH_WRITE((char *) conn + SPILLWAY_CONN_SIZE - 1);
+    }
+}
+
+/* Returns the original sender of a TCP connection, and after it the other. */
+static inline ALWAYS_INLINE struct spillway_tcp_peer *
+spillway_conn_tcp_peers(struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    return (struct spillway_tcp_peer *) (conn + 1);
+}
+
+static inline uint8_t
+spillway_conn_udp_state(const struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    return *(const uint8_t *) (conn + 1);
+}
+
+#endif /* ovs/conn.h */
