@@ -146,6 +146,8 @@ class Rig:
         counts = collections.Counter()
         for name in self.bridges:
             for line in self.switch.ofctl("dump-flows", name).splitlines():
+                if re.search(r"\w_timeout=\d+, ", line):
+                    continue        # Learned, and it may be gone next time.
                 if m := re.search(r"(table=\d+), n_packets=(\d+), "
                                   r"n_bytes=(\d+), (?:\w+_age=\d+, )*(.*)",
                                   line):

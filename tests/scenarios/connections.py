@@ -766,12 +766,16 @@ def through_ovn(box):
 
     rig.gateway.ovn.resume()
     rig.gateway.ovn.sync()
-    for i, config in enumerate((ON, VERIFY), 3):
+    replies = []
+    for i, config in enumerate(({}, ON, VERIFY), 3):
         switch.replace_config(config)
-        _deny_open_connections(rig, play, rng, i * 1000)
+        replies.append(_deny_open_connections(rig, play, rng, i * 1000))
+        assert bool(config) <= (sum(_tracked(switch)) > 0)
+    assert replies[1:] == replies[:1] * 2, replies
 
 
 def _deny_open_connections(rig, play, rng, first_port):
+    """Returns the connections whose replies OVN still lets through."""
     conversations = _ovn_conversations(rng, first_port)
 
     def exchange(frames_of):
@@ -805,7 +809,8 @@ def _deny_open_connections(rig, play, rng, first_port):
         rig.gateway.ovn.nbctl("acl-add", "tenant", direction, "200", match,
                               "drop")
     rig.gateway.ovn.sync()
-    before = sum(_tracked(rig.switch))
+    rig.switch.clear_stats()
     for _ in range(2):
-        assert exchange(data) == [everyone - denied] * 2
-    assert sum(_tracked(rig.switch)) > before
+        requests, replies = exchange(data)
+        assert requests == everyone - denied and replies < everyone
+    return {port - first_port for port in replies}

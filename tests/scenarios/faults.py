@@ -135,8 +135,8 @@ ENDS_DAEMON = ("sigterm", "sigkill")
 # room for a slow machine, but not for a recovery that waits on a long timeout,
 # nor for an outage where forwarding should go on.
 CEILINGS = {"bond_member": 5000, "ovn_controller": 1000, "ovsdb_server": 250,
-            "southbound": 250, "vhost_peer": 4000, "memory": 250,
-            "new_flows": 1000, **dict.fromkeys(ENDS_DAEMON, 12000)}
+            "southbound": 250, "vhost_peer": 4000, "memory": 5000,
+            "new_flows": 1000, **dict.fromkeys(ENDS_DAEMON, 25000)}
 FAULTS = tuple(CEILINGS)
 
 

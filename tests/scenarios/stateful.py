@@ -52,14 +52,17 @@ def service(box, name):
     assert all(table == tables[0] for table in tables)
 
     pmd = switch.show("ecmp")["pmds"][0]
-    assert pmd["hits"] > 1700 and pmd["handoffs"] > 1700, pmd
-    assert (pmd["resumed"] > 1700) == (name != "geneve-out"), pmd
+    assert pmd["hits"] > 1700, pmd
     assert ({path["port"] for path in pmd["paths"]}
             == {port for port, sent in output.items() if sent}), pmd
     if isinstance(kind, services.Nat):
         assert len(tables[0]) >= 600
+        assert pmd["tracked"] > 2000 and pmd["handoffs"] < 1300, pmd
         assert int(switch.appctl("coverage/read-counter",
                                  "conntrack_prefetch")) > 2000
+    else:
+        assert pmd["handoffs"] > 1700, pmd
+        assert (pmd["resumed"] > 1700) == (name != "geneve-out"), pmd
 
 
 NETWORKS = ["20.0.0.0/29", "2001:db8:1::/125"]
@@ -298,7 +301,7 @@ def tunnel_fields(box):
                        for sent in _compare(rigs, frames).values())
         pmd = rigs[1].switch.show("ecmp")["pmds"][0]
         assert pmd["resumed"] > 3000, pmd
-        assert bool(pmd["resume_miss_reasons"]["cache full"]) == (n_vnis > 3)
+        assert not pmd["resume_miss_reasons"]["cache full"], pmd
 
 
 def depth_limit(box):
@@ -319,4 +322,4 @@ def depth_limit(box):
         for _ in ("cold", "warm"):
             delivered.append(len(_compare(rigs, frames)["a"]))
     assert delivered[0] == 100 and delivered[-1] == 0
-    assert rigs[1].switch.show("ecmp")["pmds"][0]["resumed"] > 500
+    assert rigs[1].switch.show("ecmp")["pmds"][0]["tracked"] > 500
