@@ -261,6 +261,7 @@ fastpath_stats_clear(struct fastpath_stats *stats)
     spillway_counter_clear(&stats->hits);
     spillway_counter_clear(&stats->passes);
     spillway_counter_clear(&stats->tracked);
+    spillway_counter_clear(&stats->shortcuts);
     spillway_counter_clear(&stats->handoffs);
     spillway_counter_clear(&stats->resumed);
     spillway_counter_clear(&stats->verified);

@@ -45,7 +45,12 @@ spillway_conn_changed(struct conn *conn)
                        ? NAT_ACTION_SRC : conn->nat_action & NAT_ACTION_DST);
         summary.has_label = !ovs_u128_is_zero(conn->label);
     }
-    atomic_store_relaxed(&conn->spillway.summary, summary.word);
+    if (summary.word != conn_get_summary(conn).word) {
+        atomic_store_relaxed(&conn->spillway.summary, summary.word);
+        atomic_store_explicit(&conn->spillway.edition,
+                              conn_get_edition(conn) + 1,
+                              memory_order_release);
+    }
     conn_note_writer(conn, ovsthread_id_self());
 }
 

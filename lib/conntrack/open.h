@@ -47,6 +47,19 @@ conn_get_summary(struct conn *conn)
     return summary;
 }
 
+/* A connection's "edition" changes after its summary does, and differs from
+ * that of any connection that had its address before.  A summary that is read
+ * after this is no older. */
+static inline ALWAYS_INLINE uint64_t
+conn_get_edition(struct conn *conn)
+{
+    uint64_t edition;
+
+    atomic_read_explicit(&conn->spillway.edition, &edition,
+                         memory_order_acquire);
+    return edition;
+}
+
 /* A connection's "turn" has the thread that last wrote to it in its low half,
  * and counts in its high half how often that has been another.  It tells
  * ecmp-fastpath=verify whether some other thread has interfered. */

@@ -83,15 +83,9 @@ spillway_conn_find_port(struct conntrack *ct, const struct conn_key *key,
     size_t range = max - min + 1;
     uint16_t next = first;
     size_t step = 1;
-    bool absent = true;
 
     *port = htons(first);
-    if (zone) {
-        uint64_t hash = conn_table_hash(ct->table, key);
-
-        conn_bucket_guess(conn_zone_home(zone, hash), hash, &absent);
-    }
-    if (absent) {
+    if (conn_zone_surely_lacks(zone, conn_table_hash(ct->table, key))) {
         return true;
     }
 

@@ -74,8 +74,8 @@ conn_table_hash(const struct conn_table *table, const struct conn_key *key)
 }
 
 /* For keys of one zone. */
-static bool
-keys_equal(const struct conn_key *a, const struct conn_key *b)
+bool
+conn_keys_equal(const struct conn_key *a, const struct conn_key *b)
 {
     return (!memcmp(a, b, offsetof(struct conn_key, zone))
             && a->nw_proto == b->nw_proto);
@@ -85,8 +85,8 @@ keys_equal(const struct conn_key *a, const struct conn_key *b)
 static int
 count_keys(const struct conn *conn)
 {
-    return 2 - keys_equal(spillway_conn_key(conn, false),
-                          spillway_conn_key(conn, true));
+    return 2 - conn_keys_equal(spillway_conn_key(conn, false),
+                               spillway_conn_key(conn, true));
 }
 
 static atomic_entry *
@@ -137,7 +137,7 @@ segment_find(const struct conn_segment *segment, const struct conn_key *key,
             atomic_entry *slot = &b->entries[raw_ctz(matches) / 8];
 
             *entry = conn_entry_read(slot);
-            if (*entry && keys_equal(conn_entry_key(*entry), key)) {
+            if (*entry && conn_keys_equal(conn_entry_key(*entry), key)) {
                 return slot;
             }
         }
@@ -348,6 +348,7 @@ conn_table_insert(struct conn_table *table, struct conn *conn)
                           (struct conn_segment *) conn_pool_zalloc(&segments));
         ovsrcu_set(&table->zones[id], zone);
     }
+    atomic_init(&conn->spillway.edition, (uint64_t) ++table->serial << 32);
     zone->n_conns++;
     if (conn->alg) {
         zone_add_helped(zone, 1);
@@ -419,6 +420,18 @@ conn_table_find(const struct conn_table *table, const struct conn_key *key,
         entry = conn_entry_read(older_of(entry));
     }
     return entry;
+}
+
+/* Returns the place, for conn_zone_place(), that has the key of 'entry', whose
+ * hash is 'hash'.  Returns 0 if none does. */
+uint16_t
+conn_zone_locate(const struct conn_zone *zone, uintptr_t entry, uint64_t hash)
+{
+    const struct conn_segment *segment = conn_zone_segment(zone, hash);
+    atomic_entry *slot = segment_find(segment, conn_entry_key(entry), hash,
+                                      &entry);
+
+    return slot ? (char *) slot - (char *) segment : 0;
 }
 
 /* Moves 'cursor' to its next segment, and returns false if there is none.

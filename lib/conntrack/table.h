@@ -63,8 +63,8 @@ struct conn_zone {
 struct conn_table {
     uint64_t secret[6];         /* Keys the hash function. */
 
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
-        struct spillway_counter refusals[CONN_N_REFUSALS];
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t serial;   /* For writers. */
+    struct spillway_counter refusals[CONN_N_REFUSALS];
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
         OVSRCU_TYPE(struct conn_zone *) zones[UINT16_MAX + 1];
@@ -73,11 +73,14 @@ struct conn_table {
 void conn_table_insert(struct conn_table *, struct conn *);
 void conn_table_remove(struct conn_table *, struct conn *);
 
+bool conn_keys_equal(const struct conn_key *, const struct conn_key *);
 uint64_t conn_table_hash(const struct conn_table *, const struct conn_key *);
 uintptr_t conn_table_find(const struct conn_table *, const struct conn_key *,
                           uint64_t hash, long long int now);
 struct conn *conn_table_next(const struct conn_table *, const uint16_t *zone,
                              struct spillway_conn_cursor *);
+uint16_t conn_zone_locate(const struct conn_zone *, uintptr_t entry,
+                          uint64_t hash);
 size_t conn_table_bytes(void);
 
 static inline ALWAYS_INLINE struct conn *
@@ -227,6 +230,28 @@ conn_bucket_guess(struct conn_bucket *home, uint64_t hash, bool *absent)
 
     *absent = !matches && !conn_tags_overflow(tags);
     return matches ? conn_entry_read(&home->entries[raw_ctz(matches) / 8]) : 0;
+}
+
+/* Returns true if a look at one bucket shows that no key in 'zone', which may
+ * be null, has 'hash'. */
+static inline ALWAYS_INLINE bool
+conn_zone_surely_lacks(const struct conn_zone *zone, uint64_t hash)
+{
+    bool absent = true;
+
+    if (zone) {
+        conn_bucket_guess(conn_zone_home(zone, hash), hash, &absent);
+    }
+    return absent;
+}
+
+/* Returns the slot at 'place' in the segment for 'hash', of which only the
+ * high half matters. */
+static inline ALWAYS_INLINE const ATOMIC(uintptr_t) *
+conn_zone_place(const struct conn_zone *zone, uint64_t hash, uint16_t place)
+{
+    return ALIGNED_CAST(const void *,
+                        (const char *) conn_zone_segment(zone, hash) + place);
 }
 
 #endif /* conntrack/table.h */

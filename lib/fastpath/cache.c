@@ -8,6 +8,7 @@
 
 #include "coverage.h"
 #include "fastpath/share.h"
+#include "fastpath/shortcut.h"
 #include "odp-util.h"
 #include "ovs/datapath.h"
 #include "random.h"
@@ -121,6 +122,7 @@ node_free(struct fastpath_cache *cache, uint32_t index)
     struct fastpath_node_rest *rest = &cache->rests[index];
     struct fastpath_node *node = &cache->nodes[index];
 
+    fastpath_shortcuts_clear(cache->shortcuts);
     fastpath_stage_remove(cache, rest->stage, index);
     fastpath_stage_unref(cache, node->next);
     fastpath_action_unref(cache, node->action);
@@ -172,8 +174,8 @@ fastpath_cache_reclaim(struct fastpath_cache *cache)
 
 /* Returns memory that costs nothing until it is touched, and then few TLB
  * entries. */
-static void *
-reserve(size_t size)
+void *
+fastpath_reserve(size_t size)
 {
     void *p = xmalloc_size_align(size, HUGE_PAGE_BYTES);
 
@@ -189,8 +191,8 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     static const struct fastpath_key no_mask;
     struct fastpath_cache *cache = xzalloc(sizeof *cache);
 
-    cache->nodes = reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
-    cache->rests = reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
+    cache->nodes = fastpath_reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
+    cache->rests = fastpath_reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
     cache->nodes[FASTPATH_NO_NODE] = (struct fastpath_node) {
         .value.u64[0] = 1,
         .mask = &no_mask,
@@ -233,5 +235,8 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     hmap_destroy(&cache->shared);
     free_size_align(cache->nodes);
     free_size_align(cache->rests);
+    if (cache->shortcuts) {
+        free_size_align(cache->shortcuts);
+    }
     free(cache);
 }

@@ -146,6 +146,8 @@ struct fastpath_cache {
     uint64_t secret[9];             /* Keys the tables' hash function. */
     atomic_bool stale;              /* Whether 'retired' has any node. */
 
+    struct fastpath_shortcuts *shortcuts; /* Null until one could be made. */
+
     struct dp_netdev_pmd_thread *pmd;
     struct hmap stages;
     struct fastpath_stage *no_stage; /* Always empty. */
@@ -160,6 +162,7 @@ struct fastpath_cache {
 
 struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
 void fastpath_cache_destroy(struct fastpath_cache *);
+void *fastpath_reserve(size_t);
 
 void fastpath_cache_retire(struct fastpath_cache *cache,
                            struct dp_netdev_flow *)

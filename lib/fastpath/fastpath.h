@@ -28,6 +28,7 @@ struct fastpath_stats {
     struct spillway_counter hits;
     struct spillway_counter passes;     /* Megaflows that hits went through. */
     struct spillway_counter tracked;    /* ct actions done without stock. */
+    struct spillway_counter shortcuts;  /* Walks that were repeated. */
     struct spillway_counter handoffs;   /* Packets given to a tail. */
     struct spillway_counter resumed;    /* Hits among those that came back. */
     struct spillway_counter verified;

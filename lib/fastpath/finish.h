@@ -10,7 +10,6 @@
 #include "fastpath/track.h"
 #include "fastpath/verify.h"
 #include "fastpath/walker.h"
-#include "fastpath/witness.h"
 
 static inline ALWAYS_INLINE void
 credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
@@ -164,14 +163,19 @@ finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
 /* Moves the TCP windows that 'walker' has touched, or else makes it a miss.
  * Returns true if it is still a hit. */
 static inline ALWAYS_INLINE bool
-settle(struct walk *w, const struct walker *walker)
+settle(struct walk *w, const struct walker *walker, bool ipv6,
+       struct fastpath_witnesses *witnesses)
 {
     if (OVS_UNLIKELY(w->misses && w->misses & walker_bit(w, walker))) {
         return false;
-    } else if (walker->tracking.total.n_touches
-               && OVS_UNLIKELY(!fastpath_move_windows(w, walker))) {
-        fastpath_miss_late(w, walker, FASTPATH_MISS_WINDOW);
-        return false;
+    } else if (walker->tracking.total.n_touches) {
+        struct conn_tcp_segment segment = track_segment(&walker->frame, ipv6);
+
+        if (OVS_UNLIKELY(!fastpath_move_windows(&w->tracker, &walker->tracking,
+                                                &segment, witnesses))) {
+            fastpath_miss_late(w, walker, FASTPATH_MISS_WINDOW);
+            return false;
+        }
     }
     return true;
 }
@@ -187,10 +191,12 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         .exit = walker->action->exit_spec,
         .tail = walker->action->exit->id.tail,
         .n_passes = walker->n_passes,
-        .witnesses = &w->fp->witnesses[walker - w->walkers],
+        .witnesses = walker_witnesses(w, walker),
         .n_cts = w->stateful ? walker->tracking.total.n_cts : 0,
     };
+    bool touches = w->stateful && walker->tracking.total.n_touches;
     struct walkers one = { .n = 1, .at = { walker } };
+    struct conn_tcp_segment segment;
 
     for (size_t i = 0; i < walker->n_passes; i++) {
         outcome.passes[i] = (struct fastpath_pass) {
@@ -203,8 +209,14 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
     if (!(w->had_rss & walker_bit(w, walker))) {
         spillway_packet_forget_rss(original);
     }
+    if (touches) {
+        segment = track_segment(&walker->frame, ipv6);
+    }
     finish_walkers(w, &one, ipv6, w->stateful);
-    fastpath_verify(w->fp, original, &w->entry->context, &outcome);
+    if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)
+        && touches) {
+        fastpath_move_windows(&w->tracker, &walker->tracking, &segment, NULL);
+    }
     dp_packet_delete(original);
 }
 
@@ -215,7 +227,8 @@ finish_family(struct walk *w, bool ipv6, bool stateful)
 
     if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
         FOR_EACH_WALKER (walker, family) {
-            if (!stateful || settle(w, walker)) {
+            if (!stateful
+                || settle(w, walker, ipv6, walker_witnesses(w, walker))) {
                 finish_and_verify(w, walker, ipv6);
             }
         }
@@ -226,7 +239,7 @@ finish_family(struct walk *w, bool ipv6, bool stateful)
         bool all_hit = true;
 
         FOR_EACH_WALKER (walker, family) {
-            all_hit &= settle(w, walker);
+            all_hit &= settle(w, walker, ipv6, NULL);
         }
         if (OVS_UNLIKELY(!all_hit)) {
             fastpath_forget_misses(w);

@@ -7,6 +7,7 @@
 /* The step of the packet loop that takes packets through their megaflows.  It
  * is a header so that it is compiled for each vector unit. */
 
+#include "fastpath/repeat.h"
 #include "fastpath/track.h"
 #include "fastpath/walker.h"
 
@@ -185,6 +186,8 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
         action = walker->action;
         if (action->hash_alg != FASTPATH_NO_HASH) {
             if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
+                /* The device's hash is not in the key. */
+                walker->tracking.total.records = false;
                 walker_keep_rss(walker, ipv6);
             }
             set_hash(walker, fastpath_hash(walker->packet, &walker->key,
@@ -341,7 +344,7 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     const struct walkers *family = &w->families[ipv6];
     struct fastpath_stage **first = &w->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct walkers pending, to_track;
+    struct walkers pending, to_track, rest;
     size_t n_changes = 0;
     enum likeness likeness = SAME_NODE;
 
@@ -353,6 +356,12 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
         context.ipv6 = ipv6;
         *first = fastpath_stage_find(w->fp->cache, &context);
         max_passes -= context.depth;
+    } else if (stateful && w->fp->cache->shortcuts) {
+        repeat_walks(w, family, &rest, ipv6, isa);
+        if (!rest.n) {
+            return;
+        }
+        family = &rest;
     }
 
     if (!(*first)->in_trains
@@ -376,6 +385,9 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     }
     FOR_EACH_WALKER (walker, &pending) {
         fastpath_miss(w, walker, FASTPATH_MISS_TOO_DEEP);
+    }
+    if (stateful && w->tracker.ct && !w->entry->context.start) {
+        fastpath_shortcuts_record(w, family, ipv6);
     }
 }
 

@@ -13,7 +13,7 @@
 COVERAGE_DEFINE(conntrack_prefetch);
 
 /* Conntrack sends the fragments that it holds along with the next batch that
- * comes by, unless that is of mbufs.  Such a batch must not skip it. */
+ * comes by, so that batch must not skip it. */
 void
 fastpath_tracker_open(struct tracker *tracker, const struct fastpath *fp,
                       const struct dp_packet *first)
@@ -26,7 +26,7 @@ fastpath_tracker_open(struct tracker *tracker, const struct fastpath *fp,
         .table = ct->table,
         .now = now,
         .thread = ovsthread_id_self(),
-        .usable = first->source == DPBUF_DPDK || !ipf_has_output(ct->ipf, now),
+        .usable = !ipf_has_output(ct->ipf, first, now),
         .checks_windows = conntrack_get_tcp_seq_chk(ct),
         .verifies = fp->mode == FASTPATH_VERIFY,
         .policy = UINT32_MAX,
@@ -78,15 +78,15 @@ fastpath_track_search(const struct tracker *tracker,
                            tracker->now);
 }
 
-ovs_u128
-fastpath_track_label(struct conn *conn)
+struct track_marks
+fastpath_track_marks(struct conn *conn)
 {
-    ovs_u128 label;
+    struct track_marks marks;
 
     ovs_mutex_lock(&conn->lock);
-    label = conn->label;
+    marks = (struct track_marks) { conn->label, conn->mark };
     ovs_mutex_unlock(&conn->lock);
-    return label;
+    return marks;
 }
 
 /* Only with the lock is a write sure to show in the connection's turn. */
@@ -104,7 +104,6 @@ void
 fastpath_track_witness(struct walk *w, const struct walker *walker,
                        uintptr_t entry)
 {
-    struct fastpath_witnesses *all = &w->fp->witnesses[walker - w->walkers];
     struct conn_key key;
 
     if (walker->tracking.home) {
@@ -112,23 +111,8 @@ fastpath_track_witness(struct walk *w, const struct walker *walker,
     } else {
         key = *conn_entry_key(entry);
     }
-    fastpath_witness_init(&all->at[walker->tracking.total.n_cts], &key,
-                          conn_entry_conn(entry));
-}
-
-static struct conn_tcp_segment
-read_segment(const struct fastpath_frame *frame)
-{
-    const struct tcp_header *tcp
-        = ALIGNED_CAST(const void *, fastpath_l4(frame, frame->ipv6));
-
-    return (struct conn_tcp_segment) {
-        .seq = ntohl(get_16aligned_be32(&tcp->tcp_seq)),
-        .ack = ntohl(get_16aligned_be32(&tcp->tcp_ack)),
-        .length = (fastpath_l4_len(frame, frame->ipv6)
-                   - TCP_OFFSET(tcp->tcp_ctl) * 4),
-        .window = ntohs(tcp->tcp_winsz),
-    };
+    fastpath_witnesses_add(walker_witnesses(w, walker), &key,
+                           conn_entry_conn(entry), w->tracker.now);
 }
 
 /* Stores the connections that 't' touches, each once, in order of address.
@@ -155,19 +139,19 @@ sort_connections(const struct tracking *t, struct conn *conns[])
     return n;
 }
 
-/* Moves the windows of all the TCP connections that 'walker' has been through
- * and returns true, or else of none.  When verifying, only shows them to the
- * witnesses, since stock is about to do the same.
+/* Moves by 'segment' the windows of all the connections that 't' touches and
+ * returns true, or else of none.  If there are 'witnesses', only shows them
+ * the result, since stock is about to do the same.
  *
  * Stock holds one connection's lock at a time, so taking several by address
  * cannot deadlock. */
 bool
-fastpath_move_windows(struct walk *w, const struct walker *walker)
+fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
+                      const struct conn_tcp_segment *segment,
+                      struct fastpath_witnesses *witnesses)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    const struct conn_tcp_segment segment = read_segment(&walker->frame);
     struct spillway_tcp_peer before[FASTPATH_MAX_CTS][2];
-    const struct tracking *t = &walker->tracking;
     struct conn *conns[FASTPATH_MAX_CTS];
     size_t n_conns = sort_connections(t, conns);
     size_t n;
@@ -179,12 +163,13 @@ fastpath_move_windows(struct walk *w, const struct walker *walker)
 
     for (n = 0; n < t->total.n_touches; n++) {
         uintptr_t entry = t->touches[n].entry;
-        struct spillway_tcp_peer *peers
-            = spillway_conn_tcp_peers(conn_entry_conn(entry));
+        struct conn *conn = conn_entry_conn(entry);
+        struct spillway_tcp_peer *peers = spillway_conn_tcp_peers(conn);
 
         memcpy(before[n], peers, sizeof before[n]);
-        if (!conn_tcp_advance(peers, conn_entry_is_reply(entry), &segment,
-                              w->tracker.checks_windows)) {
+        if (tracker->now >= spillway_conn_expiration(conn)
+            || !conn_tcp_advance(peers, conn_entry_is_reply(entry), segment,
+                                 tracker->checks_windows)) {
             break;
         }
     }
@@ -193,14 +178,13 @@ fastpath_move_windows(struct walk *w, const struct walker *walker)
     for (size_t i = 0; passed && i < n; i++) {
         struct conn *conn = conn_entry_conn(t->touches[i].entry);
 
-        conn_note_writer(conn, w->tracker.thread);
-        conn_set_expiration(conn, t->touches[i].expiration, w->tracker.thread);
-        if (OVS_UNLIKELY(w->tracker.verifies)) {
-            fastpath_witnesses_see(&w->fp->witnesses[walker - w->walkers],
-                                   t->total.n_cts, conn);
+        conn_note_writer(conn, tracker->thread);
+        conn_set_expiration(conn, t->touches[i].expiration, tracker->thread);
+        if (OVS_UNLIKELY(witnesses)) {
+            fastpath_witnesses_see(witnesses, conn);
         }
     }
-    while (OVS_UNLIKELY(!passed || w->tracker.verifies) && n--) {
+    while (OVS_UNLIKELY(!passed || witnesses) && n--) {
         memcpy(spillway_conn_tcp_peers(conn_entry_conn(t->touches[n].entry)),
                before[n], sizeof before[n]);
     }

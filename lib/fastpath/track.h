@@ -11,26 +11,36 @@
  * commits nothing.  Every other packet stops at the tail that starts with the
  * ct action.
  *
- * There is no cache of results, and so none to invalidate: each packet reads
- * the one connection table.  Like the rest of a walk this only changes the
- * walker, except that it keeps a UDP connection alive.  Stock would do the
- * same if the packet went on to miss.  Moving TCP's windows cannot be done
- * twice, so that waits for fastpath_move_windows(). */
+ * Like the rest of a walk this only changes the walker, except that it keeps
+ * a UDP connection alive.  Stock would do the same if the packet went on to
+ * miss.  Moving TCP's windows cannot be done twice, so that waits for
+ * fastpath_move_windows().
+ *
+ * UDP takes no lock.  A request that crosses the first reply on another PMD
+ * can thus leave the timeout for unanswered UDP, until the next packet. */
 
 #include "conntrack/table.h"
+#include "fastpath/shortcut.h"
 #include "fastpath/walker.h"
+
+struct track_marks {
+    ovs_u128 label;
+    uint32_t mark;
+};
 
 void fastpath_tracker_open(struct tracker *, const struct fastpath *,
                            const struct dp_packet *first);
 void fastpath_tracker_close(const struct tracker *);
 bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
 uintptr_t fastpath_track_search(const struct tracker *, const struct walker *);
-ovs_u128 fastpath_track_label(struct conn *);
+struct track_marks fastpath_track_marks(struct conn *);
 void fastpath_track_refresh(const struct tracker *, struct conn *,
                             long long int expiration);
 void fastpath_track_witness(struct walk *, const struct walker *,
                             uintptr_t entry);
-bool fastpath_move_windows(struct walk *, const struct walker *);
+bool fastpath_move_windows(const struct tracker *, const struct tracking *,
+                           const struct conn_tcp_segment *,
+                           struct fastpath_witnesses *);
 
 #define TRACK_NAT_BITS (CS_SRC_NAT | CS_DST_NAT)
 
@@ -50,6 +60,20 @@ track_ends(const struct walker *walker, bool ipv6)
     return (walker->tracking.reversed
             ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
             : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
+}
+
+static inline ALWAYS_INLINE struct conn_tcp_segment
+track_segment(const struct fastpath_frame *frame, bool ipv6)
+{
+    const struct tcp_header *tcp
+        = ALIGNED_CAST(const void *, fastpath_l4(frame, ipv6));
+
+    return (struct conn_tcp_segment) {
+        .seq = ntohl(get_16aligned_be32(&tcp->tcp_seq)),
+        .ack = ntohl(get_16aligned_be32(&tcp->tcp_ack)),
+        .length = fastpath_l4_len(frame, ipv6) - TCP_OFFSET(tcp->tcp_ctl) * 4,
+        .window = ntohs(tcp->tcp_winsz),
+    };
 }
 
 /* Conntrack rejects port 0, and watches those of FTP and TFTP. */
@@ -250,6 +274,33 @@ track_sets_nothing(const struct fastpath_ct *ct, uint32_t mark, ovs_u128 label)
                         | ct->label.u64.hi) == label.u64.hi)));
 }
 
+/* Keeps the connection of 'entry' alive, or sees to it that
+ * fastpath_move_windows() will.  Returns false if only stock can. */
+static inline ALWAYS_INLINE bool
+track_keep_alive(struct tracker *tracker, struct tracking *t, uintptr_t entry,
+                 union conn_summary summary)
+{
+    struct conn *conn = conn_entry_conn(entry);
+    long long int expiration;
+
+    if (OVS_UNLIKELY(summary.policy != tracker->policy)
+        && !fastpath_tracker_use_policy(tracker, summary.policy)) {
+        return false;
+    }
+
+    expiration = tracker->now + tracker->lifetimes[summary.kind];
+    if (summary.kind == CONN_TCP_ESTABLISHED) {
+        t->touches[t->total.n_touches++] = (struct touch) { entry,
+                                                            expiration };
+        tracker->has_touches = true;
+    } else if (OVS_UNLIKELY(tracker->verifies)) {
+        fastpath_track_refresh(tracker, conn, expiration);
+    } else {
+        conn_set_expiration(conn, expiration, tracker->thread);
+    }
+    return true;
+}
+
 /* Passes the packet of 'walker' on the connection of 'entry', and updates
  * '*state', or returns false and changes nothing. */
 static inline ALWAYS_INLINE bool
@@ -257,31 +308,14 @@ track_update(struct tracker *tracker, struct walker *walker, uintptr_t entry,
              union conn_summary summary, uint8_t *state)
 {
     const ovs_be16 control = htons(TCP_SYN | TCP_FIN | TCP_RST | TCP_ACK);
-    struct conn *conn = conn_entry_conn(entry);
     bool reply = conn_entry_is_reply(entry);
-    struct tracking *t = &walker->tracking;
-    long long int expiration;
 
     if (OVS_UNLIKELY(reply && (summary.kind == CONN_UDP_UNANSWERED
                                || walker->action->ct.force))
-        || (OVS_UNLIKELY(summary.policy != tracker->policy)
-            && !fastpath_tracker_use_policy(tracker, summary.policy))) {
-        return false;
-    }
-
-    expiration = tracker->now + tracker->lifetimes[summary.kind];
-    if (summary.kind != CONN_TCP_ESTABLISHED) {
-        if (OVS_UNLIKELY(tracker->verifies)) {
-            fastpath_track_refresh(tracker, conn, expiration);
-        } else {
-            conn_set_expiration(conn, expiration, tracker->thread);
-        }
-    } else if (OVS_LIKELY((walker->key.f.tcp_flags & control)
-                          == htons(TCP_ACK))) {
-        t->touches[t->total.n_touches++] = (struct touch) { entry,
-                                                            expiration };
-        tracker->has_touches = true;
-    } else {
+        || OVS_UNLIKELY(summary.kind == CONN_TCP_ESTABLISHED
+                        && (walker->key.f.tcp_flags & control)
+                           != htons(TCP_ACK))
+        || !track_keep_alive(tracker, &walker->tracking, entry, summary)) {
         return false;
     }
 
@@ -306,7 +340,10 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     if (OVS_UNLIKELY(summary.kind == CONN_NOT_OPEN)) {
         return false;
     } else if (summary.has_label) {
-        label = fastpath_track_label(conn);
+        struct track_marks marks = fastpath_track_marks(conn);
+
+        label = marks.label;
+        mark = marks.mark;
     }
     if (OVS_UNLIKELY(!track_sets_nothing(ct, mark, label))) {
         return false;
@@ -339,6 +376,16 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     return true;
 }
 
+/* Returns false if this batch's ct actions must all go to stock. */
+static inline ALWAYS_INLINE bool
+track_open(struct walk *w)
+{
+    if (!w->tracker.ct) {
+        fastpath_tracker_open(&w->tracker, w->fp, w->packets[0]);
+    }
+    return w->tracker.usable;
+}
+
 /* Takes 'walkers' through the ct actions that their last actions end in, as
  * far as each can go.  Adds to 'onward' those that need another pass. */
 static inline ALWAYS_INLINE void
@@ -347,10 +394,10 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
 {
     struct tracker *tracker = &w->tracker;
 
-    if (!tracker->ct) {
-        fastpath_tracker_open(tracker, w->fp, w->packets[0]);
+    if (OVS_UNLIKELY(!track_open(w))) {
+        return;
     }
-    while (OVS_LIKELY(tracker->usable) && walkers->n) {
+    while (walkers->n) {
         struct walker **again = walkers->at;
         struct walker **next = &onward->at[onward->n];
 
@@ -374,6 +421,9 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
             entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
             if (OVS_UNLIKELY(tracker->verifies)) {
                 fastpath_track_witness(w, walker, entry);
+            }
+            if (t->total.records) {
+                fastpath_shortcut_note(tracker, walker, entry);
             }
             if (entry ? !track_known(tracker, walker,
                                      entry ^ (t->home && t->reversed), ipv6)

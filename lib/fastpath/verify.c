@@ -267,8 +267,9 @@ log_difference(const struct shadow *s, const struct dp_packet *original)
 }
 
 /* Counts a difference unless the stock path does with 'original', which has
- * entered in 'context', just what 'outcome' says that the fast path did. */
-void
+ * entered in 'context', just what 'outcome' says that the fast path did.
+ * Returns false if the stock path has not come to all of the ct actions. */
+bool
 fastpath_verify(struct fastpath *fp, struct dp_packet *original,
                 const struct fastpath_context *context,
                 const struct fastpath_outcome *outcome)
@@ -292,8 +293,8 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
 
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");
-    require(&s, fastpath_witnesses_agree(outcome->witnesses, outcome->n_cts,
-                                         ct, now), "connection table");
+    require(&s, fastpath_witnesses_agree(outcome->witnesses, ct, now),
+            "connection table");
     require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)
                 || outcome->exit.type == OVS_ACTION_ATTR_DROP, "exit");
 
@@ -305,13 +306,14 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         ovs_mutex_lock(&fp->pmd->flow_mutex);
         raced = fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);
-        if (raced || fastpath_witnesses_disturbed(outcome->witnesses,
-                                                  outcome->n_cts, ct, now)) {
-            return;
+        if (raced || fastpath_witnesses_disturbed(outcome->witnesses, ct,
+                                                  now)) {
+            return s.n_cts >= outcome->n_cts;
         }
         COVERAGE_INC(ecmp_verify_difference);
         spillway_counter_add(&fp->stats.differences, 1);
         log_difference(&s, original);
     }
     spillway_counter_add(&fp->stats.verified, 1);
+    return s.n_cts >= outcome->n_cts;
 }

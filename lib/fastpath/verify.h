@@ -25,10 +25,10 @@ struct fastpath_outcome {
     struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
     struct fastpath_witnesses *witnesses;
-    int n_cts;                          /* Each has a witness. */
+    int n_cts;
 };
 
-void fastpath_verify(struct fastpath *, struct dp_packet *original,
+bool fastpath_verify(struct fastpath *, struct dp_packet *original,
                      const struct fastpath_context *,
                      const struct fastpath_outcome *);
 

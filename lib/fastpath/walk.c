@@ -9,7 +9,7 @@
  *   1. Parse each packet into a key.
  *   2. For each pass that stock would make, guess the packet's compiled
  *      megaflow, check the guess, and apply the actions to the key.  That
- *      includes ct actions.
+ *      includes ct actions.  A packet that has a shortcut skips all this.
  *   3. Give up on any packet that could overtake another of its flow.
  *   4. Move TCP's windows, credit the megaflows, write the keys back, and
  *      send.
@@ -161,6 +161,7 @@ walk_once(struct walk *w)
 
     w->misses = w->put_off = w->had_rss = 0;
     for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < w->n_packets; i++) {
+        fp->witnesses[i].n = 0;
         w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
     }
 

@@ -11,12 +11,44 @@
 #include "fastpath/checksum.h"
 #include "fastpath/dp-hash8.h"
 #include "fastpath/walk.h"
+#include "fastpath/witness.h"
 
 struct conn_bucket;
+struct shortcut;
+
+/* A lookup that a shortcut stands in for, and its result. */
+struct shortcut_check {
+    uintptr_t entry;                    /* 0 if it found nothing. */
+    union {
+        uint64_t edition;               /* Of the entry's connection. */
+        uint64_t hash;                  /* If there is none. */
+    };
+    uint32_t hash_hi;
+    uint16_t zone;
+    uint16_t place : 15;
+    uint16_t reversed : 1;
+};
 
 /* What conntrack would have made of a packet so far.  conntrack/table.h says
  * what an entry is. */
 struct tracking {
+    struct tracking_totals {
+        uint8_t n_cts;
+        uint8_t n_touches;
+        uint8_t n_checks;
+        bool translated;                /* The key's tuple has changed. */
+        bool records;                   /* The walk may become a shortcut. */
+    } total;
+    uint32_t shortcut_hash;
+    struct shortcut *shortcut;          /* The guess. */
+    const ATOMIC(uintptr_t) *places[FASTPATH_MAX_CTS];  /* Of its checks. */
+
+    /* The TCP connections whose windows the packet is yet to move. */
+    struct touch {
+        uintptr_t entry;
+        long long int expiration;
+    } touches[FASTPATH_MAX_CTS];
+
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) union fastpath_ct_fields fields;
     uintptr_t remembered;               /* The entry in the packet's 'conn'. */
 
@@ -27,17 +59,7 @@ struct tracking {
     bool absent;                        /* If so, a 'guess' of 0 is sure. */
     bool reversed;
 
-    struct tracking_totals {
-        uint8_t n_cts;
-        uint8_t n_touches;
-        bool translated;                /* The key's tuple has changed. */
-    } total;
-
-    /* The TCP connections whose windows the packet is yet to move. */
-    struct touch {
-        uintptr_t entry;
-        long long int expiration;
-    } touches[FASTPATH_MAX_CTS];
+    struct shortcut_check checks[FASTPATH_MAX_CTS];     /* If it records. */
 };
 
 /* What the packets of a batch need to know of conntrack. */
@@ -124,6 +146,13 @@ static inline ALWAYS_INLINE uint32_t
 walker_bit(const struct walk *w, const struct walker *walker)
 {
     return 1u << (walker - w->walkers);
+}
+
+/* Only when verifying. */
+static inline struct fastpath_witnesses *
+walker_witnesses(const struct walk *w, const struct walker *walker)
+{
+    return &w->fp->witnesses[walker - w->walkers];
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata

@@ -4,6 +4,7 @@
 #include <config.h>
 #include "fastpath/witness.h"
 
+#include "conntrack/table.h"
 #include "ovs-thread.h"
 
 static void
@@ -28,27 +29,56 @@ lock_and_read_state(struct conn *conn, struct fastpath_conn_state *state)
     ovs_mutex_unlock(&conn->lock);
 }
 
+static uint32_t
+lock_and_get_turn(struct conn *conn)
+{
+    uint32_t turn;
+
+    ovs_mutex_lock(&conn->lock);
+    turn = conn_get_turn(conn);
+    ovs_mutex_unlock(&conn->lock);
+    return turn;
+}
+
 /* Call this before reading anything that can change in 'conn'. */
 void
-fastpath_witness_init(struct fastpath_witness *w, const struct conn_key *key,
-                      struct conn *conn)
+fastpath_witnesses_add(struct fastpath_witnesses *all,
+                       const struct conn_key *key, struct conn *conn,
+                       long long int now)
 {
+    struct fastpath_witness *w = &all->at[all->n++];
+
     *w = (struct fastpath_witness) { .key = *key, .conn = conn };
     if (conn) {
         ovs_mutex_lock(&conn->lock);
         conn_note_writer(conn, ovsthread_id_self());
         w->turn = conn_get_turn(conn);
         ovs_mutex_unlock(&conn->lock);
+
+        /* An expiration of 0 is forced, maybe just now by another thread. */
+        w->was_right = ((conn_keys_equal(key, spillway_conn_key(conn, false))
+                         || conn_keys_equal(key,
+                                            spillway_conn_key(conn, true)))
+                        && (now < spillway_conn_expiration(conn)
+                            || !spillway_conn_expiration(conn)));
     }
 }
 
-/* Has those of the first 'n' of 'all' that found 'conn' record its state. */
+/* For a lookup that found nothing, of which only 'hash' is known. */
 void
-fastpath_witnesses_see(struct fastpath_witnesses *all, size_t n,
-                       struct conn *conn)
+fastpath_witnesses_add_absent(struct fastpath_witnesses *all, uint16_t zone,
+                              uint64_t hash)
+{
+    all->at[all->n++] = (struct fastpath_witness) { .key.zone = zone,
+                                                    .hash = hash };
+}
+
+/* Has those of 'all' that found 'conn' record its state. */
+void
+fastpath_witnesses_see(struct fastpath_witnesses *all, struct conn *conn)
     OVS_REQUIRES(conn->lock)
 {
-    for (struct fastpath_witness *w = all->at; w < &all->at[n]; w++) {
+    for (struct fastpath_witness *w = all->at; w < &all->at[all->n]; w++) {
         if (w->conn == conn) {
             read_state(conn, &w->state);
             w->has_state = true;
@@ -56,11 +86,12 @@ fastpath_witnesses_see(struct fastpath_witnesses *all, size_t n,
     }
 }
 
-/* Has the others record theirs. */
+/* Has the others record theirs, now that 'n_cts' ct actions are done. */
 void
-fastpath_witnesses_complete(struct fastpath_witnesses *all, size_t n)
+fastpath_witnesses_complete(struct fastpath_witnesses *all, size_t n_cts)
 {
-    for (size_t i = 0; i < n; i++) {
+    all->n = MIN(all->n, n_cts);
+    for (size_t i = 0; i < all->n; i++) {
         if (all->at[i].conn && !all->at[i].has_state) {
             lock_and_read_state(all->at[i].conn, &all->at[i].state);
         }
@@ -69,10 +100,10 @@ fastpath_witnesses_complete(struct fastpath_witnesses *all, size_t n)
 
 /* Returns true if 'ct' is as the witnesses have recorded it. */
 bool
-fastpath_witnesses_agree(const struct fastpath_witnesses *all, size_t n,
+fastpath_witnesses_agree(const struct fastpath_witnesses *all,
                          struct conntrack *ct, long long int now)
 {
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0; i < all->n; i++) {
         const struct fastpath_witness *w = &all->at[i];
         struct fastpath_conn_state state;
         struct conn *conn;
@@ -90,30 +121,42 @@ fastpath_witnesses_agree(const struct fastpath_witnesses *all, size_t n,
     return true;
 }
 
+static bool
+is_disturbed(const struct fastpath_witness *w, struct conntrack *ct,
+             long long int now)
+{
+    struct conn *conn;
+
+    if (w->hash) {
+        return !conn_zone_surely_lacks(conn_table_zone(ct->table, w->key.zone),
+                                       w->hash);
+    } else if (w->conn && !w->was_right) {
+        return false;
+    } else if (w->conn && lock_and_get_turn(w->conn) != w->turn) {
+        return true;
+    }
+
+    spillway_conn_lookup(ct, &w->key, now, &conn, NULL);
+    if (conn == w->conn) {
+        return false;
+    }
+
+    /* A connection that is gone, and not by force, was flushed. */
+    return ((w->conn && spillway_conn_expiration(w->conn))
+            || !conn
+            || (lock_and_get_turn(conn)
+                != conn_next_turn(0, ovsthread_id_self())));
+}
+
 /* Returns true if another thread has changed, added or removed a connection
  * since a witness looked for it. */
 bool
-fastpath_witnesses_disturbed(const struct fastpath_witnesses *all, size_t n,
+fastpath_witnesses_disturbed(const struct fastpath_witnesses *all,
                              struct conntrack *ct, long long int now)
 {
-    uint16_t self = ovsthread_id_self();
-
-    for (size_t i = 0; i < n; i++) {
-        const struct fastpath_witness *w = &all->at[i];
-        struct conn *conn;
-        uint32_t turn;
-
-        spillway_conn_lookup(ct, &w->key, now, &conn, NULL);
-        if (w->conn && conn != w->conn) {
+    for (size_t i = 0; i < all->n; i++) {
+        if (is_disturbed(&all->at[i], ct, now)) {
             return true;
-        } else if (conn) {
-            ovs_mutex_lock(&conn->lock);
-            turn = conn_get_turn(conn);
-            ovs_mutex_unlock(&conn->lock);
-
-            if (turn != (w->conn ? w->turn : conn_next_turn(0, self))) {
-                return true;
-            }
         }
     }
     return false;

@@ -14,9 +14,11 @@
 #include "fastpath/ct.h"
 
 struct fastpath_witness {
-    struct conn_key key;
+    struct conn_key key;        /* Only its zone, for a witness by 'hash'. */
+    uint64_t hash;              /* Otherwise 0. */
     struct conn *conn;          /* Null if there was none. */
     uint32_t turn;              /* At the lookup. */
+    bool was_right;             /* 'conn' had 'key', and had not expired. */
 
     bool has_state;
     struct fastpath_conn_state {
@@ -27,21 +29,24 @@ struct fastpath_witness {
     } state;
 };
 
-/* Those of one packet. */
+/* Those of one packet.  The last can be of a ct action that it stopped at. */
 struct fastpath_witnesses {
+    size_t n;
     struct fastpath_witness at[FASTPATH_MAX_CTS];
 };
 
-void fastpath_witness_init(struct fastpath_witness *, const struct conn_key *,
-                           struct conn *);
-void fastpath_witnesses_see(struct fastpath_witnesses *, size_t n,
-                            struct conn *conn)
+void fastpath_witnesses_add(struct fastpath_witnesses *,
+                            const struct conn_key *, struct conn *,
+                            long long int now);
+void fastpath_witnesses_add_absent(struct fastpath_witnesses *, uint16_t zone,
+                                   uint64_t hash);
+void fastpath_witnesses_see(struct fastpath_witnesses *, struct conn *conn)
     OVS_REQUIRES(conn->lock);
-void fastpath_witnesses_complete(struct fastpath_witnesses *, size_t n);
+void fastpath_witnesses_complete(struct fastpath_witnesses *, size_t n_cts);
 
-bool fastpath_witnesses_agree(const struct fastpath_witnesses *, size_t n,
+bool fastpath_witnesses_agree(const struct fastpath_witnesses *,
                               struct conntrack *, long long int now);
-bool fastpath_witnesses_disturbed(const struct fastpath_witnesses *, size_t n,
+bool fastpath_witnesses_disturbed(const struct fastpath_witnesses *,
                                   struct conntrack *, long long int now);
 
 #endif /* fastpath/witness.h */

@@ -35,18 +35,26 @@ spillway_conn_expiration(const struct conn *conn)
     return expiration;
 }
 
-/* Fetches what a packet of an open connection reads.  'conn' starts a cache
- * line. */
+/* Fetches what a packet of an open connection writes.  'conn' starts a cache
+ * line, or is no connection at all. */
 static inline ALWAYS_INLINE void
-spillway_conn_prefetch(struct conn *conn, bool tcp)
+spillway_conn_prefetch_state(const struct conn *conn, bool tcp)
+{
+    uintptr_t base = (uintptr_t) conn;
+
+    OVS_PREFETCH_WRITE((void *) (base + offsetof(struct conn, spillway)));
+    if (tcp) {
+        OVS_PREFETCH_WRITE((void *) (base + offsetof(struct conn, lock)));
+        OVS_PREFETCH_WRITE((void *) (base + SPILLWAY_CONN_SIZE - 1));
+    }
+}
+
+static inline ALWAYS_INLINE void
+spillway_conn_prefetch(const struct conn *conn, bool tcp)
 {
     OVS_PREFETCH(spillway_conn_key(conn, false));
     OVS_PREFETCH(&spillway_conn_key(conn, true)->nw_proto);
-    OVS_PREFETCH_WRITE(&conn->expiration);
-    if (tcp) {
-        OVS_PREFETCH_WRITE(&conn->lock);
-        OVS_PREFETCH_WRITE((char *) conn + SPILLWAY_CONN_SIZE - 1);
-    }
+    spillway_conn_prefetch_state(conn, tcp);
 }
 
 /* Returns the original sender of a TCP connection, and after it the other. */

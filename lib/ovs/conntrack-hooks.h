@@ -20,11 +20,13 @@ struct conn_segment;
 struct conn_table;
 struct conntrack;
 struct conntrack_dump;
+struct dp_packet;
 struct ipf;
 
 /* Our part of a connection.  All-zero-bytes is its initial value. */
 struct spillway_conn {
     atomic_uint64_t summary;        /* See conntrack/open.h. */
+    atomic_uint64_t edition;        /* Likewise. */
     atomic_uint32_t turn;           /* Likewise. */
     ATOMIC(uintptr_t) older[2];     /* See conntrack/table.h. */
 };
@@ -70,7 +72,7 @@ void spillway_conn_flush(struct conntrack *, const uint16_t *zone,
                          void (*clean)(struct conntrack *, struct conn *));
 
 /* Into ipf. */
-bool ipf_has_output(struct ipf *, long long int now);
+bool ipf_has_output(struct ipf *, const struct dp_packet *, long long int now);
 
 /* Each protocol keeps its state right after 'struct conn', in types that are
  * private to its file.  These are their likes, which those files check. */

@@ -41,6 +41,7 @@ pmd_report(struct fastpath *fp, size_t max_chains)
 
     json_object_put(json, "miss_reasons", reasons_report(stats->misses));
     put_integer(json, "tracked", spillway_counter_read(&stats->tracked));
+    put_integer(json, "shortcuts", spillway_counter_read(&stats->shortcuts));
     put_integer(json, "handoffs", spillway_counter_read(&stats->handoffs));
     put_integer(json, "resumed", spillway_counter_read(&stats->resumed));
     json_object_put(json, "resume_miss_reasons",
@@ -126,8 +127,10 @@ format_pmd(const struct json *pmd, struct ds *ds)
     report_format_counts(member(pmd, "miss_reasons"),
                          "  misses by reason:", ds);
     if (member_integer(pmd, "tracked")) {
-        ds_put_format(ds, "  ct actions in the fast path %"PRId64"\n",
-                      member_integer(pmd, "tracked"));
+        ds_put_format(ds, "  ct actions in the fast path %"PRId64", "
+                      "shortcuts taken %"PRId64"\n",
+                      member_integer(pmd, "tracked"),
+                      member_integer(pmd, "shortcuts"));
     }
     if (member_integer(pmd, "handoffs")) {
         ds_put_format(ds, "  handed to conntrack or a tunnel %"PRId64", "

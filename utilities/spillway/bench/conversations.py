@@ -184,6 +184,8 @@ class Traffic:
         """Raises an error unless 'frames', which a router has sent, are all
         translated, and there are some for each of the neighbors 'macs'."""
         for frame in frames:
+            if frame[IP - 2:IP] != b"\x08\x00":
+                continue        # The router's own ARP.
             src, dst = map(IPv4Address, struct.unpack_from("!II", frame,
                                                            IP + 12))
             if frame[:6] == packets.mac(packets.HOST_MAC):

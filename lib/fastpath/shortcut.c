@@ -1,0 +1,157 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Making and forgetting shortcuts.  fastpath/repeat.h takes them. */
+
+#include <config.h>
+#include "fastpath/shortcut.h"
+
+/* While megaflows keep changing, a shortcut would not last to be taken. */
+#define PAUSE_BATCHES 256
+
+void
+fastpath_shortcuts_clear(struct fastpath_shortcuts *shortcuts)
+{
+    if (shortcuts && !shortcuts->is_empty) {
+        memset(shortcuts->tags, 0, sizeof shortcuts->tags);
+        shortcuts->pause = PAUSE_BATCHES;
+        shortcuts->is_empty = true;
+    }
+}
+
+/* Makes a check of the lookup for 'walker' that has just found 'entry', before
+ * its connection is looked at. */
+void
+fastpath_shortcut_note(const struct tracker *tracker, struct walker *walker,
+                       uintptr_t entry)
+{
+    uint16_t id = walker->action->ct.zone;
+    const struct conn_zone *zone = conn_table_zone(tracker->table, id);
+    struct tracking *t = &walker->tracking;
+    struct conn *conn = conn_entry_conn(entry);
+    struct shortcut_check *check;
+
+    /* A hash may read a TEID, which is not in the key. */
+    t->total.records = !fastpath_is_gtpu(&walker->key.f);
+    if (!t->home) {
+        return;
+    }
+
+    check = &t->checks[t->total.n_checks++];
+    *check = (struct shortcut_check) {
+        .entry = entry,
+        .hash = t->hash,
+        .hash_hi = t->hash >> 32,
+        .zone = id,
+        .reversed = t->reversed,
+    };
+    if (!entry) {
+        t->total.records &= t->absent;
+        return;
+    }
+
+    /* The edition does not follow a label. */
+    check->edition = conn_get_edition(conn);
+    check->place = zone ? conn_zone_locate(zone, entry, t->hash) : 0;
+    t->total.records &= check->place && !conn_get_summary(conn).has_label;
+}
+
+/* Returns the shortcut to overwrite with one that has 'hash', or null. */
+static struct shortcut *
+make_room(struct fastpath_shortcuts *shortcuts, uint32_t hash, uint32_t now)
+{
+    uint64_t *tags = &shortcuts->tags[shortcut_set(hash)];
+    uint64_t tag = conn_hash_tag(hash);
+    uint64_t ways = conn_tags_match(*tags, tag);
+    int shift;
+
+    ways = ways ? ways : conn_tags_match(*tags, 0);
+    if (!ways) {
+        ways = UINT64_C(0x80) << 8 * ((now + hash) % SHORTCUT_WAYS);
+        if (!shortcut_is_idle(shortcut_at(shortcuts, hash, ways), now)) {
+            return NULL;
+        }
+    }
+
+    shift = ROUND_DOWN(raw_ctz(ways), 8);
+    *tags = (*tags & ~((uint64_t) UINT8_MAX << shift)) | tag << shift;
+    shortcuts->is_empty = false;
+    return shortcut_at(shortcuts, hash, ways);
+}
+
+static void
+record(struct walk *w, const struct walker *walker, bool ipv6)
+{
+    const struct tracking *t = &walker->tracking;
+    size_t checks_size = t->total.n_checks * sizeof *t->checks;
+    size_t credits_size = walker->n_passes * sizeof *walker->credits;
+    struct fastpath_frame frame;
+    struct fastpath_key in;
+    struct shortcut *s;
+
+    if (checks_size + credits_size > sizeof s->checks
+        || fastpath_parse(walker->packet, &in, &frame) != FASTPATH_HIT) {
+        return;
+    }
+    s = make_room(w->fp->cache->shortcuts, t->shortcut_hash, w->tracker.now);
+    if (!s) {
+        return;
+    }
+
+    s->in = in.f;
+    s->out = walker->key.f;
+    if (ipv6) {
+        s->in6 = in.a6;
+        s->out6 = walker->key.a6;
+    }
+    s->action = walker->action;
+    s->in_port = w->entry->context.in_port;
+    s->used = w->tracker.now;
+    s->max_ip_len = walker->frame.ip_len;
+    s->n_passes = walker->n_passes;
+    s->n_cts = t->total.n_cts;
+    s->n_checks = t->total.n_checks;
+    s->ipv6 = ipv6;
+    s->translated = t->total.translated;
+    memcpy(s->checks, t->checks, checks_size);
+    memcpy(shortcut_credits(s), walker->credits, credits_size);
+}
+
+/* Remembers those of the finished walks in 'walkers' that can be repeated.
+ * Their packets must be as they arrived. */
+void
+fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
+                          bool ipv6)
+{
+    struct fastpath_cache *cache = w->fp->cache;
+
+    FOR_EACH_WALKER (walker, walkers) {
+        const struct tracking_totals *total = &walker->tracking.total;
+
+        if (!total->n_cts || w->misses & walker_bit(w, walker)
+            || walker->action->exit->id.tail) {
+            continue;
+        } else if (!cache->shortcuts) {
+            cache->shortcuts = fastpath_reserve(sizeof *cache->shortcuts);
+            cache->shortcuts->is_empty = false;
+            fastpath_shortcuts_clear(cache->shortcuts);
+            cache->shortcuts->pause = 0;
+        } else if (total->records && !fastpath_is_gtpu(&walker->key.f)) {
+            record(w, walker, ipv6);
+        }
+    }
+}
+
+void
+fastpath_shortcut_witness(struct walk *w, const struct walker *walker,
+                          const struct shortcut_check *check)
+{
+    struct fastpath_witnesses *witnesses = walker_witnesses(w, walker);
+
+    if (check->entry) {
+        fastpath_witnesses_add(witnesses, conn_entry_key(check->entry),
+                               conn_entry_conn(check->entry), w->tracker.now);
+    } else {
+        fastpath_witnesses_add_absent(witnesses, check->zone, check->hash);
+    }
+}

@@ -1,0 +1,90 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_SHORTCUT_H
+#define FASTPATH_SHORTCUT_H 1
+
+/* Walks that a PMD remembers, from port to port.
+ *
+ * The packets of an open connection repeat one walk: the same megaflows, the
+ * same answers from conntrack, the same rewrite.  A "shortcut" holds the
+ * result, for packets that arrive on one port with one key.
+ *
+ * Nothing tells a shortcut of a change to a connection.  Instead it has a
+ * "check" for each lookup, which every packet repeats: the table must have the
+ * same entry in the same place, and its connection the same edition.  Only
+ * then is the remembered pointer followed, so RCU covers it as it would a
+ * fresh one.  All shortcuts are forgotten when any node is freed.
+ *
+ * The table has a fixed size, and a shortcut that is in use is never evicted.
+ * So with more connections than fit, the rest walk and nothing thrashes.
+ *
+ * Shortcuts are the owner's alone. */
+
+#include "conntrack/table.h"
+#include "fastpath/walker.h"
+
+#define SHORTCUT_SETS 8192
+#define SHORTCUT_WAYS CONN_BUCKET_SLOTS
+
+struct shortcut {
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) union fastpath_fields in;
+    union fastpath_fields out;
+
+    const struct fastpath_action *action;   /* The last one. */
+    odp_port_t in_port;
+    uint32_t used;              /* In milliseconds. */
+    uint16_t max_ip_len;        /* The longest that has made this walk. */
+    uint8_t n_passes, n_cts, n_checks;
+    bool ipv6, translated;
+
+    /* The walker's credits follow the last of these. */
+    struct shortcut_check checks[7];
+
+    union fastpath_addrs6 in6, out6;
+};
+BUILD_ASSERT_DECL(sizeof(struct shortcut) == 320);
+
+struct fastpath_shortcuts {
+    uint64_t tags[SHORTCUT_SETS];           /* As in a 'struct conn_bucket'. */
+    unsigned int pause;                     /* Batches, before recording. */
+    bool is_empty;
+    struct shortcut at[SHORTCUT_SETS][SHORTCUT_WAYS];
+};
+
+void fastpath_shortcuts_clear(struct fastpath_shortcuts *);
+void fastpath_shortcut_note(const struct tracker *, struct walker *,
+                            uintptr_t entry);
+void fastpath_shortcuts_record(struct walk *, const struct walkers *,
+                               bool ipv6);
+void fastpath_shortcut_witness(struct walk *, const struct walker *,
+                               const struct shortcut_check *);
+
+static inline ALWAYS_INLINE uintptr_t *
+shortcut_credits(struct shortcut *s)
+{
+    return (uintptr_t *) &s->checks[s->n_checks];
+}
+
+/* Only such a shortcut may be evicted. */
+static inline ALWAYS_INLINE bool
+shortcut_is_idle(const struct shortcut *s, uint32_t now)
+{
+    return now - s->used >= 1000;
+}
+
+static inline ALWAYS_INLINE size_t
+shortcut_set(uint32_t hash)
+{
+    return hash % SHORTCUT_SETS;
+}
+
+/* Returns the first of the ways in 'matches', from conn_tags_match(). */
+static inline ALWAYS_INLINE struct shortcut *
+shortcut_at(struct fastpath_shortcuts *shortcuts, uint32_t hash,
+            uint64_t matches)
+{
+    return &shortcuts->at[shortcut_set(hash)][raw_ctz(matches) / 8];
+}
+
+#endif /* fastpath/shortcut.h */
