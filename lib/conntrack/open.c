@@ -4,6 +4,9 @@
 #include <config.h>
 #include "conntrack/open.h"
 
+#include <rte_pause.h>
+#include <sched.h>
+
 #include "conntrack-tp.h"
 #include "ovs-thread.h"
 
@@ -47,11 +50,39 @@ spillway_conn_changed(struct conn *conn)
     }
     if (summary.word != conn_get_summary(conn).word) {
         atomic_store_relaxed(&conn->spillway.summary, summary.word);
-        atomic_store_explicit(&conn->spillway.edition,
-                              conn_get_edition(conn) + 1,
-                              memory_order_release);
+        conn_revise(conn);
     }
     conn_note_writer(conn, ovsthread_id_self());
+}
+
+/* Its holder can be the main thread, which need not be running. */
+void
+conn_latch(struct conn *conn)
+{
+    enum { SPINS_PER_YIELD = 256 };
+
+    for (unsigned int i = 1; !conn_try_latch(conn); i++) {
+        if (i % SPINS_PER_YIELD) {
+            rte_pause();
+        } else {
+            sched_yield();
+        }
+    }
+}
+
+void
+spillway_conn_begin_update(struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    conn_latch(conn);
+}
+
+void
+spillway_conn_end_update(struct conn *conn)
+    OVS_REQUIRES(conn->lock)
+{
+    spillway_conn_changed(conn);
+    conn_unlatch(conn);
 }
 
 /* Stores how long a packet keeps each kind of open connection alive under

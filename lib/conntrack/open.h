@@ -10,7 +10,11 @@
  * Whoever changes a connection publishes a one-word "summary" of it before
  * unlocking it.  That tells a reader, with no lock, whether it is open and
  * what conntrack answers for it.  The summary of any other is 0.  Whatever
- * else a reader needs is immutable, atomic or read with the lock. */
+ * else a reader needs is immutable, atomic or read with the lock.
+ *
+ * TCP's windows are behind the connection's "latch", a spinlock that costs a
+ * fraction of the lock.  Stock takes it within the lock, one at a time.  The
+ * fast path takes it alone, and waits for several only in order of address. */
 
 #include "ovs/conn.h"
 
@@ -38,6 +42,21 @@ BUILD_ASSERT_DECL((NAT_ACTION_SRC | NAT_ACTION_DST) < 16);
 bool conn_get_lifetimes(struct conntrack *, uint16_t policy,
                         uint32_t msecs[CONN_N_KINDS]);
 
+void conn_latch(struct conn *);
+
+static inline ALWAYS_INLINE bool
+conn_try_latch(struct conn *conn)
+{
+    return !atomic_flag_test_and_set_explicit(&conn->spillway.latch,
+                                              memory_order_acquire);
+}
+
+static inline ALWAYS_INLINE void
+conn_unlatch(struct conn *conn)
+{
+    atomic_flag_clear_explicit(&conn->spillway.latch, memory_order_release);
+}
+
 static inline ALWAYS_INLINE union conn_summary
 conn_get_summary(struct conn *conn)
 {
@@ -47,9 +66,10 @@ conn_get_summary(struct conn *conn)
     return summary;
 }
 
-/* A connection's "edition" changes after its summary does, and differs from
- * that of any connection that had its address before.  A summary that is read
- * after this is no older. */
+/* A connection's "edition" changes after its summary does, and when a newer
+ * connection takes over one of its keys.  It differs from that of any
+ * connection that had its address before.  A summary that is read after this
+ * is no older. */
 static inline ALWAYS_INLINE uint64_t
 conn_get_edition(struct conn *conn)
 {
@@ -58,6 +78,15 @@ conn_get_edition(struct conn *conn)
     atomic_read_explicit(&conn->spillway.edition, &edition,
                          memory_order_acquire);
     return edition;
+}
+
+static inline void
+conn_revise(struct conn *conn)
+{
+    uint64_t old;
+
+    atomic_add_explicit(&conn->spillway.edition, 1, &old,
+                        memory_order_release);
 }
 
 /* A connection's "turn" has the thread that last wrote to it in its low half,
@@ -105,52 +134,57 @@ struct conn_tcp_segment {
     uint32_t window;            /* Not scaled. */
 };
 
-/* If 'peers' are established and conntrack's sequence checks pass 'segment'
- * from peers['reply'], or are not 'checked', moves their windows as conntrack
- * does and returns true.  Otherwise changes nothing. */
+/* Returns the shift for the windows that 'from' sends 'to'. */
+static inline ALWAYS_INLINE unsigned int
+conn_tcp_shift(const struct spillway_tcp_peer *from,
+               const struct spillway_tcp_peer *to)
+{
+    unsigned int both = from->wscale & to->wscale;
+
+    return (both & SPILLWAY_WSCALE_OFFERED
+            ? from->wscale & SPILLWAY_WSCALE_SHIFT
+            : both & SPILLWAY_WSCALE_UNKNOWN ? SPILLWAY_WSCALE_MAX : 0);
+}
+
+/* Returns true if 'peers' are established and conntrack's sequence checks pass
+ * 'segment' from peers['reply'], or are not 'checked'. */
 static inline ALWAYS_INLINE bool
-conn_tcp_advance(struct spillway_tcp_peer peers[2], bool reply,
+conn_tcp_accepts(const struct spillway_tcp_peer peers[2], bool reply,
                  const struct conn_tcp_segment *segment, bool checked)
 {
     /* How far an acknowledgment may be from the data, before scaling. */
     enum { ACK_SLACK = UINT16_MAX + 1500 };
 
-    struct spillway_tcp_peer *from = &peers[reply], *to = &peers[!reply];
+    const struct spillway_tcp_peer *from = &peers[reply], *to = &peers[!reply];
     uint32_t start = segment->length ? segment->seq : from->seqlo;
-    uint32_t end = start + segment->length;
+    uint32_t oldest = from->seqlo - (to->max_win << conn_tcp_shift(to, from));
     int32_t unacked = to->seqlo - segment->ack;
-    unsigned int both = from->wscale & to->wscale;
-    unsigned int from_shift, to_shift;
-    uint32_t window;
 
-    if (both & SPILLWAY_WSCALE_OFFERED) {
-        from_shift = from->wscale & SPILLWAY_WSCALE_SHIFT;
-        to_shift = to->wscale & SPILLWAY_WSCALE_SHIFT;
-    } else {
-        from_shift = both & SPILLWAY_WSCALE_UNKNOWN ? SPILLWAY_WSCALE_MAX : 0;
-        to_shift = from_shift;
-    }
+    return (from->state == CT_DPIF_TCPS_ESTABLISHED
+            && to->state == CT_DPIF_TCPS_ESTABLISHED
+            && (OVS_LIKELY(INT_MOD_GEQ(from->seqhi, start + segment->length)
+                           && INT_MOD_GEQ(start, oldest)
+                           && unacked >= -ACK_SLACK
+                           && unacked <= ACK_SLACK << conn_tcp_shift(from, to))
+                || !checked));
+}
 
-    if (OVS_UNLIKELY(from->state != CT_DPIF_TCPS_ESTABLISHED
-                     || to->state != CT_DPIF_TCPS_ESTABLISHED)) {
-        return false;
-    }
-    if (OVS_UNLIKELY(INT_MOD_LT(from->seqhi, end)
-                     || INT_MOD_LT(start,
-                                   from->seqlo - (to->max_win << to_shift))
-                     || unacked < -ACK_SLACK
-                     || unacked > ACK_SLACK << from_shift)
-        && checked) {
-        return false;
-    }
+/* Moves the windows of 'peers' as conntrack does for an accepted 'segment'. */
+static inline ALWAYS_INLINE void
+conn_tcp_advance(struct spillway_tcp_peer peers[2], bool reply,
+                 const struct conn_tcp_segment *segment)
+{
+    struct spillway_tcp_peer *from = &peers[reply], *to = &peers[!reply];
+    uint32_t window = segment->window << conn_tcp_shift(from, to);
+    uint32_t end = segment->seq + segment->length;
 
-    window = segment->window << from_shift;
     from->max_win = MAX(from->max_win, segment->window);
-    from->seqlo = INT_MOD_GT(end, from->seqlo) ? end : from->seqlo;
+    if (segment->length && INT_MOD_GT(end, from->seqlo)) {
+        from->seqlo = end;
+    }
     if (INT_MOD_GEQ(segment->ack + window, to->seqhi)) {
         to->seqhi = segment->ack + MAX(window, 1);
     }
-    return true;
 }
 
 #endif /* conntrack/open.h */

@@ -4,6 +4,7 @@
 #include <config.h>
 #include "conntrack/table.h"
 
+#include "conntrack/open.h"
 #include "conntrack/pool.h"
 #include "random.h"
 
@@ -330,6 +331,7 @@ insert_entry(struct conn_table *table, uintptr_t entry)
     entry_write(older_of(entry), older);
     if (slot) {
         entry_write(slot, entry);
+        conn_revise(conn_entry_conn(older));
     } else {
         segment_add(segment, entry, hash);
     }

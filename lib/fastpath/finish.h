@@ -7,9 +7,9 @@
 /* The last step of the packet loop, which is the only one to change anything.
  * It is a header so that it is compiled for each vector unit. */
 
-#include "fastpath/track.h"
 #include "fastpath/verify.h"
 #include "fastpath/walker.h"
+#include "fastpath/windows.h"
 
 static inline ALWAYS_INLINE void
 credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
@@ -166,13 +166,17 @@ static inline ALWAYS_INLINE bool
 settle(struct walk *w, const struct walker *walker, bool ipv6,
        struct fastpath_witnesses *witnesses)
 {
+    const struct tracking *t = &walker->tracking;
+
     if (OVS_UNLIKELY(w->misses && w->misses & walker_bit(w, walker))) {
         return false;
-    } else if (walker->tracking.total.n_touches) {
-        struct conn_tcp_segment segment = track_segment(&walker->frame, ipv6);
+    } else if (t->total.n_touches) {
+        struct conn_tcp_segment segment = read_segment(&walker->frame, ipv6);
 
-        if (OVS_UNLIKELY(!fastpath_move_windows(&w->tracker, &walker->tracking,
-                                                &segment, witnesses))) {
+        if (OVS_UNLIKELY(witnesses
+                         ? !fastpath_move_windows(&w->tracker, t, &segment,
+                                                  witnesses)
+                         : !move_windows(&w->tracker, t, &segment))) {
             fastpath_miss_late(w, walker, FASTPATH_MISS_WINDOW);
             return false;
         }
@@ -210,7 +214,7 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         spillway_packet_forget_rss(original);
     }
     if (touches) {
-        segment = track_segment(&walker->frame, ipv6);
+        segment = read_segment(&walker->frame, ipv6);
     }
     finish_walkers(w, &one, ipv6, w->stateful);
     if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)

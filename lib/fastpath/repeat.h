@@ -20,7 +20,8 @@ repeat_guess(const struct walk *w, struct walker *walker, bool evicts,
     const uint64_t *f = walker->key.f.u64, *secret = cache->secret;
     struct fastpath_shortcuts *shortcuts = cache->shortcuts;
     struct tracking *t = &walker->tracking;
-    uint64_t hash, tags, matches;
+    const struct shortcut_set *set;
+    uint64_t hash, matches;
     struct shortcut *s;
 
     hash = (conn_mix(f[0] ^ secret[0], f[1] ^ secret[1])
@@ -32,16 +33,16 @@ repeat_guess(const struct walk *w, struct walker *walker, bool evicts,
     }
     hash = (hash + odp_to_u32(w->entry->context.in_port)) * secret[8] >> 32;
 
-    tags = shortcuts->tags[shortcut_set(hash)];
-    matches = conn_tags_match(tags, conn_hash_tag(hash));
+    set = shortcut_set(shortcuts, hash);
+    matches = conn_tags_match(set->tags, conn_hash_tag(hash));
     t->shortcut_hash = hash;
     if (!matches) {
         t->total.records = (!shortcuts->pause
-                            && (evicts || conn_tags_match(tags, 0)));
+                            && (evicts || conn_tags_match(set->tags, 0)));
         return NULL;
     }
 
-    s = shortcut_at(shortcuts, hash, matches);
+    s = shortcut_at(shortcuts, set, matches);
     OVS_PREFETCH(s);
     OVS_PREFETCH_WRITE(&s->used);
     OVS_PREFETCH(&s->checks[2]);

@@ -12,10 +12,10 @@
 void
 fastpath_shortcuts_clear(struct fastpath_shortcuts *shortcuts)
 {
-    if (shortcuts && !shortcuts->is_empty) {
-        memset(shortcuts->tags, 0, sizeof shortcuts->tags);
+    if (shortcuts && shortcuts->n) {
+        memset(shortcuts->sets, 0, sizeof shortcuts->sets);
         shortcuts->pause = PAUSE_BATCHES;
-        shortcuts->is_empty = true;
+        shortcuts->n = 0;
     }
 }
 
@@ -54,29 +54,46 @@ fastpath_shortcut_note(const struct tracker *tracker, struct walker *walker,
     check->edition = conn_get_edition(conn);
     check->place = zone ? conn_zone_locate(zone, entry, t->hash) : 0;
     t->total.records &= check->place && !conn_get_summary(conn).has_label;
+
+    /* A second pass on a UDP connection does nothing, and the first's check
+     * fails if this lookup would find another. */
+    for (const struct shortcut_check *c = t->checks; c < check; c++) {
+        if (conn_entry_conn(c->entry) == conn && c->edition == check->edition
+            && walker->key.f.nw_proto == IPPROTO_UDP
+            && check->place
+            && entry == conn_entry_read(conn_zone_place(zone, t->hash,
+                                                        check->place))) {
+            t->total.n_checks--;
+            break;
+        }
+    }
 }
 
 /* Returns the shortcut to overwrite with one that has 'hash', or null. */
 static struct shortcut *
 make_room(struct fastpath_shortcuts *shortcuts, uint32_t hash, uint32_t now)
 {
-    uint64_t *tags = &shortcuts->tags[shortcut_set(hash)];
+    struct shortcut_set *set = shortcut_set(shortcuts, hash);
     uint64_t tag = conn_hash_tag(hash);
-    uint64_t ways = conn_tags_match(*tags, tag);
+    uint64_t ways = conn_tags_match(set->tags, tag);
     int shift;
 
-    ways = ways ? ways : conn_tags_match(*tags, 0);
-    if (!ways) {
+    if (ways) {
+        return shortcut_at(shortcuts, set, ways);
+    }
+
+    ways = conn_tags_match(set->tags, 0);
+    if (ways) {
+        set->indexes[raw_ctz(ways) / 8] = shortcuts->n++;
+    } else {
         ways = UINT64_C(0x80) << 8 * ((now + hash) % SHORTCUT_WAYS);
-        if (!shortcut_is_idle(shortcut_at(shortcuts, hash, ways), now)) {
+        if (!shortcut_is_idle(shortcut_at(shortcuts, set, ways), now)) {
             return NULL;
         }
     }
-
     shift = ROUND_DOWN(raw_ctz(ways), 8);
-    *tags = (*tags & ~((uint64_t) UINT8_MAX << shift)) | tag << shift;
-    shortcuts->is_empty = false;
-    return shortcut_at(shortcuts, hash, ways);
+    set->tags = (set->tags & ~((uint64_t) UINT8_MAX << shift)) | tag << shift;
+    return shortcut_at(shortcuts, set, ways);
 }
 
 static void
@@ -133,9 +150,8 @@ fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
             continue;
         } else if (!cache->shortcuts) {
             cache->shortcuts = fastpath_reserve(sizeof *cache->shortcuts);
-            cache->shortcuts->is_empty = false;
-            fastpath_shortcuts_clear(cache->shortcuts);
-            cache->shortcuts->pause = 0;
+            memset(cache->shortcuts, 0,
+                   offsetof(struct fastpath_shortcuts, at));
         } else if (total->records && !fastpath_is_gtpu(&walker->key.f)) {
             record(w, walker, ipv6);
         }

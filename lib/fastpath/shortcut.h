@@ -46,11 +46,17 @@ struct shortcut {
 BUILD_ASSERT_DECL(sizeof(struct shortcut) == 320);
 
 struct fastpath_shortcuts {
-    uint64_t tags[SHORTCUT_SETS];           /* As in a 'struct conn_bucket'. */
+    struct shortcut_set {
+        uint64_t tags;                      /* As in a 'struct conn_bucket'. */
+        uint16_t indexes[SHORTCUT_WAYS];
+    } sets[SHORTCUT_SETS];
     unsigned int pause;                     /* Batches, before recording. */
-    bool is_empty;
-    struct shortcut at[SHORTCUT_SETS][SHORTCUT_WAYS];
+
+    /* In use from the start, so that a few take few TLB entries. */
+    unsigned int n;
+    struct shortcut at[SHORTCUT_SETS * SHORTCUT_WAYS];
 };
+BUILD_ASSERT_DECL(SHORTCUT_SETS * SHORTCUT_WAYS <= UINT16_MAX);
 
 void fastpath_shortcuts_clear(struct fastpath_shortcuts *);
 void fastpath_shortcut_note(const struct tracker *, struct walker *,
@@ -73,18 +79,18 @@ shortcut_is_idle(const struct shortcut *s, uint32_t now)
     return now - s->used >= 1000;
 }
 
-static inline ALWAYS_INLINE size_t
-shortcut_set(uint32_t hash)
+static inline ALWAYS_INLINE struct shortcut_set *
+shortcut_set(struct fastpath_shortcuts *shortcuts, uint32_t hash)
 {
-    return hash % SHORTCUT_SETS;
+    return &shortcuts->sets[hash % SHORTCUT_SETS];
 }
 
-/* Returns the first of the ways in 'matches', from conn_tags_match(). */
+/* Returns the first of 'ways', which is from conn_tags_match(). */
 static inline ALWAYS_INLINE struct shortcut *
-shortcut_at(struct fastpath_shortcuts *shortcuts, uint32_t hash,
-            uint64_t matches)
+shortcut_at(struct fastpath_shortcuts *shortcuts,
+            const struct shortcut_set *set, uint64_t ways)
 {
-    return &shortcuts->at[shortcut_set(hash)][raw_ctz(matches) / 8];
+    return &shortcuts->at[set->indexes[raw_ctz(ways) / 8]];
 }
 
 #endif /* fastpath/shortcut.h */

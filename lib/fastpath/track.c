@@ -89,14 +89,14 @@ fastpath_track_marks(struct conn *conn)
     return marks;
 }
 
-/* Only with the lock is a write sure to show in the connection's turn. */
+/* Only with the latch is a write sure to show in the connection's turn. */
 void
 fastpath_track_refresh(const struct tracker *tracker, struct conn *conn,
                        long long int expiration)
 {
-    ovs_mutex_lock(&conn->lock);
+    conn_latch(conn);
     conn_set_expiration(conn, expiration, tracker->thread);
-    ovs_mutex_unlock(&conn->lock);
+    conn_unlatch(conn);
 }
 
 /* Notes that the next ct action of 'walker' has found 'entry'. */
@@ -113,84 +113,4 @@ fastpath_track_witness(struct walk *w, const struct walker *walker,
     }
     fastpath_witnesses_add(walker_witnesses(w, walker), &key,
                            conn_entry_conn(entry), w->tracker.now);
-}
-
-/* Stores the connections that 't' touches, each once, in order of address.
- * Returns how many there are. */
-static size_t
-sort_connections(const struct tracking *t, struct conn *conns[])
-{
-    size_t n = 0;
-
-    for (size_t i = 0; i < t->total.n_touches; i++) {
-        struct conn *conn = conn_entry_conn(t->touches[i].entry);
-        size_t j;
-
-        for (j = 0; j < n && conn != conns[j]; j++) {
-            struct conn *lower = MIN(conn, conns[j]);
-
-            conn = MAX(conn, conns[j]);
-            conns[j] = lower;
-        }
-        if (j == n) {
-            conns[n++] = conn;
-        }
-    }
-    return n;
-}
-
-/* Moves by 'segment' the windows of all the connections that 't' touches and
- * returns true, or else of none.  If there are 'witnesses', only shows them
- * the result, since stock is about to do the same.
- *
- * Stock holds one connection's lock at a time, so taking several by address
- * cannot deadlock. */
-bool
-fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
-                      const struct conn_tcp_segment *segment,
-                      struct fastpath_witnesses *witnesses)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
-{
-    struct spillway_tcp_peer before[FASTPATH_MAX_CTS][2];
-    struct conn *conns[FASTPATH_MAX_CTS];
-    size_t n_conns = sort_connections(t, conns);
-    size_t n;
-    bool passed;
-
-    for (size_t i = 0; i < n_conns; i++) {
-        ovs_mutex_lock(&conns[i]->lock);
-    }
-
-    for (n = 0; n < t->total.n_touches; n++) {
-        uintptr_t entry = t->touches[n].entry;
-        struct conn *conn = conn_entry_conn(entry);
-        struct spillway_tcp_peer *peers = spillway_conn_tcp_peers(conn);
-
-        memcpy(before[n], peers, sizeof before[n]);
-        if (tracker->now >= spillway_conn_expiration(conn)
-            || !conn_tcp_advance(peers, conn_entry_is_reply(entry), segment,
-                                 tracker->checks_windows)) {
-            break;
-        }
-    }
-
-    passed = n == t->total.n_touches;
-    for (size_t i = 0; passed && i < n; i++) {
-        struct conn *conn = conn_entry_conn(t->touches[i].entry);
-
-        conn_note_writer(conn, tracker->thread);
-        conn_set_expiration(conn, t->touches[i].expiration, tracker->thread);
-        if (OVS_UNLIKELY(witnesses)) {
-            fastpath_witnesses_see(witnesses, conn);
-        }
-    }
-    while (OVS_UNLIKELY(!passed || witnesses) && n--) {
-        memcpy(spillway_conn_tcp_peers(conn_entry_conn(t->touches[n].entry)),
-               before[n], sizeof before[n]);
-    }
-
-    for (size_t i = 0; i < n_conns; i++) {
-        ovs_mutex_unlock(&conns[i]->lock);
-    }
-    return passed;
 }

@@ -14,7 +14,7 @@
  * Like the rest of a walk this only changes the walker, except that it keeps
  * a UDP connection alive.  Stock would do the same if the packet went on to
  * miss.  Moving TCP's windows cannot be done twice, so that waits for
- * fastpath_move_windows().
+ * move_windows().
  *
  * UDP takes no lock.  A request that crosses the first reply on another PMD
  * can thus leave the timeout for unanswered UDP, until the next packet. */
@@ -38,9 +38,6 @@ void fastpath_track_refresh(const struct tracker *, struct conn *,
                             long long int expiration);
 void fastpath_track_witness(struct walk *, const struct walker *,
                             uintptr_t entry);
-bool fastpath_move_windows(const struct tracker *, const struct tracking *,
-                           const struct conn_tcp_segment *,
-                           struct fastpath_witnesses *);
 
 #define TRACK_NAT_BITS (CS_SRC_NAT | CS_DST_NAT)
 
@@ -60,20 +57,6 @@ track_ends(const struct walker *walker, bool ipv6)
     return (walker->tracking.reversed
             ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
             : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
-}
-
-static inline ALWAYS_INLINE struct conn_tcp_segment
-track_segment(const struct fastpath_frame *frame, bool ipv6)
-{
-    const struct tcp_header *tcp
-        = ALIGNED_CAST(const void *, fastpath_l4(frame, ipv6));
-
-    return (struct conn_tcp_segment) {
-        .seq = ntohl(get_16aligned_be32(&tcp->tcp_seq)),
-        .ack = ntohl(get_16aligned_be32(&tcp->tcp_ack)),
-        .length = fastpath_l4_len(frame, ipv6) - TCP_OFFSET(tcp->tcp_ctl) * 4,
-        .window = ntohs(tcp->tcp_winsz),
-    };
 }
 
 /* Conntrack rejects port 0, and watches those of FTP and TFTP. */
@@ -275,7 +258,7 @@ track_sets_nothing(const struct fastpath_ct *ct, uint32_t mark, ovs_u128 label)
 }
 
 /* Keeps the connection of 'entry' alive, or sees to it that
- * fastpath_move_windows() will.  Returns false if only stock can. */
+ * move_windows() will.  Returns false if only stock can. */
 static inline ALWAYS_INLINE bool
 track_keep_alive(struct tracker *tracker, struct tracking *t, uintptr_t entry,
                  union conn_summary summary)

@@ -7,36 +7,44 @@
 #include "conntrack/table.h"
 #include "ovs-thread.h"
 
+/* Needs the latch. */
 static void
 read_state(struct conn *conn, struct fastpath_conn_state *state)
-    OVS_REQUIRES(conn->lock)
 {
     memset(state, 0, sizeof *state);
     state->expiration = spillway_conn_expiration(conn);
     state->summary = conn_get_summary(conn).word;
-    state->label = conn->label;
     if (spillway_conn_key(conn, false)->nw_proto == IPPROTO_TCP) {
         memcpy(state->peers, spillway_conn_tcp_peers(conn),
                sizeof state->peers);
     }
 }
 
+/* Keeps out every other writer. */
 static void
-lock_and_read_state(struct conn *conn, struct fastpath_conn_state *state)
+seize(struct conn *conn)
+    OVS_ACQUIRES(conn->lock) OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     ovs_mutex_lock(&conn->lock);
-    read_state(conn, state);
+    conn_latch(conn);
+}
+
+static void
+let_go(struct conn *conn)
+    OVS_RELEASES(conn->lock) OVS_NO_THREAD_SAFETY_ANALYSIS
+{
+    conn_unlatch(conn);
     ovs_mutex_unlock(&conn->lock);
 }
 
 static uint32_t
-lock_and_get_turn(struct conn *conn)
+seize_turn(struct conn *conn)
 {
     uint32_t turn;
 
-    ovs_mutex_lock(&conn->lock);
+    seize(conn);
     turn = conn_get_turn(conn);
-    ovs_mutex_unlock(&conn->lock);
+    let_go(conn);
     return turn;
 }
 
@@ -50,10 +58,11 @@ fastpath_witnesses_add(struct fastpath_witnesses *all,
 
     *w = (struct fastpath_witness) { .key = *key, .conn = conn };
     if (conn) {
-        ovs_mutex_lock(&conn->lock);
+        seize(conn);
         conn_note_writer(conn, ovsthread_id_self());
         w->turn = conn_get_turn(conn);
-        ovs_mutex_unlock(&conn->lock);
+        w->label = conn->label;
+        let_go(conn);
 
         /* An expiration of 0 is forced, maybe just now by another thread. */
         w->was_right = ((conn_keys_equal(key, spillway_conn_key(conn, false))
@@ -73,10 +82,9 @@ fastpath_witnesses_add_absent(struct fastpath_witnesses *all, uint16_t zone,
                                                     .hash = hash };
 }
 
-/* Has those of 'all' that found 'conn' record its state. */
+/* Has those of 'all' that found 'conn' record its state.  Needs the latch. */
 void
 fastpath_witnesses_see(struct fastpath_witnesses *all, struct conn *conn)
-    OVS_REQUIRES(conn->lock)
 {
     for (struct fastpath_witness *w = all->at; w < &all->at[all->n]; w++) {
         if (w->conn == conn) {
@@ -92,8 +100,12 @@ fastpath_witnesses_complete(struct fastpath_witnesses *all, size_t n_cts)
 {
     all->n = MIN(all->n, n_cts);
     for (size_t i = 0; i < all->n; i++) {
-        if (all->at[i].conn && !all->at[i].has_state) {
-            lock_and_read_state(all->at[i].conn, &all->at[i].state);
+        struct conn *conn = all->at[i].conn;
+
+        if (conn && !all->at[i].has_state) {
+            conn_latch(conn);
+            read_state(conn, &all->at[i].state);
+            conn_unlatch(conn);
         }
     }
 }
@@ -112,8 +124,14 @@ fastpath_witnesses_agree(const struct fastpath_witnesses *all,
         if (conn != w->conn) {
             return false;
         } else if (conn) {
-            lock_and_read_state(conn, &state);
-            if (memcmp(&state, &w->state, sizeof state) != 0) {
+            ovs_u128 label;
+
+            seize(conn);
+            read_state(conn, &state);
+            label = conn->label;
+            let_go(conn);
+            if (memcmp(&state, &w->state, sizeof state) != 0
+                || !ovs_u128_equals(label, w->label)) {
                 return false;
             }
         }
@@ -132,7 +150,7 @@ is_disturbed(const struct fastpath_witness *w, struct conntrack *ct,
                                        w->hash);
     } else if (w->conn && !w->was_right) {
         return false;
-    } else if (w->conn && lock_and_get_turn(w->conn) != w->turn) {
+    } else if (w->conn && seize_turn(w->conn) != w->turn) {
         return true;
     }
 
@@ -144,7 +162,7 @@ is_disturbed(const struct fastpath_witness *w, struct conntrack *ct,
     /* A connection that is gone, and not by force, was flushed. */
     return ((w->conn && spillway_conn_expiration(w->conn))
             || !conn
-            || (lock_and_get_turn(conn)
+            || (seize_turn(conn)
                 != conn_next_turn(0, ovsthread_id_self())));
 }
 

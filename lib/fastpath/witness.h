@@ -18,13 +18,13 @@ struct fastpath_witness {
     uint64_t hash;              /* Otherwise 0. */
     struct conn *conn;          /* Null if there was none. */
     uint32_t turn;              /* At the lookup. */
+    ovs_u128 label;             /* Likewise. */
     bool was_right;             /* 'conn' had 'key', and had not expired. */
 
     bool has_state;
     struct fastpath_conn_state {
         long long int expiration;
         uint64_t summary;
-        ovs_u128 label;
         struct spillway_tcp_peer peers[2];
     } state;
 };
@@ -40,8 +40,7 @@ void fastpath_witnesses_add(struct fastpath_witnesses *,
                             long long int now);
 void fastpath_witnesses_add_absent(struct fastpath_witnesses *, uint16_t zone,
                                    uint64_t hash);
-void fastpath_witnesses_see(struct fastpath_witnesses *, struct conn *conn)
-    OVS_REQUIRES(conn->lock);
+void fastpath_witnesses_see(struct fastpath_witnesses *, struct conn *);
 void fastpath_witnesses_complete(struct fastpath_witnesses *, size_t n_cts);
 
 bool fastpath_witnesses_agree(const struct fastpath_witnesses *,

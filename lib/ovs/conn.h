@@ -44,7 +44,6 @@ spillway_conn_prefetch_state(const struct conn *conn, bool tcp)
 
     OVS_PREFETCH_WRITE((void *) (base + offsetof(struct conn, spillway)));
     if (tcp) {
-        OVS_PREFETCH_WRITE((void *) (base + offsetof(struct conn, lock)));
         OVS_PREFETCH_WRITE((void *) (base + SPILLWAY_CONN_SIZE - 1));
     }
 }
@@ -60,7 +59,6 @@ spillway_conn_prefetch(const struct conn *conn, bool tcp)
 /* Returns the original sender of a TCP connection, and after it the other. */
 static inline ALWAYS_INLINE struct spillway_tcp_peer *
 spillway_conn_tcp_peers(struct conn *conn)
-    OVS_REQUIRES(conn->lock)
 {
     return (struct spillway_tcp_peer *) (conn + 1);
 }

@@ -28,6 +28,7 @@ struct spillway_conn {
     atomic_uint64_t summary;        /* See conntrack/open.h. */
     atomic_uint64_t edition;        /* Likewise. */
     atomic_uint32_t turn;           /* Likewise. */
+    atomic_flag latch;              /* Likewise. */
     ATOMIC(uintptr_t) older[2];     /* See conntrack/table.h. */
 };
 
@@ -61,7 +62,10 @@ bool spillway_conn_find_port(struct conntrack *, const struct conn_key *,
                              ovs_be16 *port, uint16_t first, uint16_t min,
                              uint16_t max);
 
-/* With the connection's lock, after any change to it. */
+/* With the connection's lock: around a packet's update of its protocol's
+ * state, and after any other change to it. */
+void spillway_conn_begin_update(struct conn *);
+void spillway_conn_end_update(struct conn *);
 void spillway_conn_changed(struct conn *);
 
 /* With no lock. */

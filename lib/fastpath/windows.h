@@ -1,0 +1,90 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_WINDOWS_H
+#define FASTPATH_WINDOWS_H 1
+
+/* TCP's sequence checks, for a packet that is otherwise sure to be a hit. */
+
+#include "conntrack/table.h"
+#include "fastpath/walker.h"
+
+bool fastpath_move_windows(const struct tracker *, const struct tracking *,
+                           const struct conn_tcp_segment *,
+                           struct fastpath_witnesses *);
+
+static inline ALWAYS_INLINE struct conn_tcp_segment
+read_segment(const struct fastpath_frame *frame, bool ipv6)
+{
+    const struct tcp_header *tcp
+        = ALIGNED_CAST(const void *, fastpath_l4(frame, ipv6));
+
+    return (struct conn_tcp_segment) {
+        .seq = ntohl(get_16aligned_be32(&tcp->tcp_seq)),
+        .ack = ntohl(get_16aligned_be32(&tcp->tcp_ack)),
+        .length = fastpath_l4_len(frame, ipv6) - TCP_OFFSET(tcp->tcp_ctl) * 4,
+        .window = ntohs(tcp->tcp_winsz),
+    };
+}
+
+/* Each of these three needs the connection's latch. */
+
+static inline ALWAYS_INLINE bool
+touch_accepts(const struct tracker *tracker, const struct touch *touch,
+              const struct conn_tcp_segment *segment)
+{
+    struct conn *conn = conn_entry_conn(touch->entry);
+
+    return (tracker->now < spillway_conn_expiration(conn)
+            && conn_tcp_accepts(spillway_conn_tcp_peers(conn),
+                                conn_entry_is_reply(touch->entry), segment,
+                                tracker->checks_windows));
+}
+
+static inline ALWAYS_INLINE void
+touch_advance(const struct touch *touch,
+              const struct conn_tcp_segment *segment)
+{
+    conn_tcp_advance(spillway_conn_tcp_peers(conn_entry_conn(touch->entry)),
+                     conn_entry_is_reply(touch->entry), segment);
+}
+
+static inline ALWAYS_INLINE void
+touch_refresh(const struct tracker *tracker, const struct touch *touch)
+{
+    struct conn *conn = conn_entry_conn(touch->entry);
+
+    conn_note_writer(conn, tracker->thread);
+    atomic_store_relaxed(&conn->expiration, touch->expiration);
+}
+
+/* Moves by 'segment' the windows of all the connections that 't' touches and
+ * returns true, or else of none. */
+static inline ALWAYS_INLINE bool
+move_windows(const struct tracker *tracker, const struct tracking *t,
+             const struct conn_tcp_segment *segment)
+{
+    const struct touch *end = &t->touches[t->total.n_touches];
+    const struct touch *touch;
+    bool passed = true;
+
+    for (touch = t->touches; touch < end; touch++) {
+        if (OVS_UNLIKELY(!conn_try_latch(conn_entry_conn(touch->entry)))) {
+            while (touch > t->touches) {
+                conn_unlatch(conn_entry_conn((--touch)->entry));
+            }
+            return fastpath_move_windows(tracker, t, segment, NULL);
+        }
+        passed &= touch_accepts(tracker, touch, segment);
+    }
+    for (touch = t->touches; touch < end; touch++) {
+        if (OVS_LIKELY(passed)) {
+            touch_advance(touch, segment);
+            touch_refresh(tracker, touch);
+        }
+        conn_unlatch(conn_entry_conn(touch->entry));
+    }
+    return passed;
+}
+
+#endif /* fastpath/windows.h */
