@@ -152,7 +152,8 @@ repeat_take(struct walk *w, struct walker *walker, bool ipv6)
     }
     walker->action = s->action;
     walker->n_passes = s->n_passes;
-    for (size_t i = 0; i < s->n_passes; i++) {
+    memcpy(walker->credits, shortcut_credits(s), 4 * sizeof *walker->credits);
+    for (size_t i = 4; i < s->n_passes; i++) {
         walker->credits[i] = shortcut_credits(s)[i];
     }
     t->total.n_cts = s->n_cts;
