@@ -16,28 +16,19 @@
 
 #define BLOCK_BYTES ((size_t) 2 << 20)
 
-/* Starts a block, which is aligned to its size. */
-struct block {
-    struct ovs_list node;       /* In the pool's 'roomy', unless it is full. */
-    void *free;                 /* Each freed object points to the next. */
-    size_t end;                 /* Offset of what has never been used. */
-    size_t n_used;
-};
-BUILD_ASSERT_DECL(sizeof(struct block) <= CACHE_LINE_SIZE);
-
 /* posix_memalign() would keep the slack, which mlockall() makes resident. */
-static struct block *
+static char *
 block_create(void)
 {
     char *map = mmap(NULL, 2 * BLOCK_BYTES, PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     size_t head = -(uintptr_t) map % BLOCK_BYTES;
-    struct block *block;
+    char *block;
 
     if (map == MAP_FAILED) {
         out_of_memory();
     }
-    block = ALIGNED_CAST(struct block *, map + head);
+    block = map + head;
     if (head) {
         munmap(map, head);
     }
@@ -46,86 +37,68 @@ block_create(void)
     if (mprotect(block, BLOCK_BYTES, PROT_READ | PROT_WRITE)) {
         out_of_memory();
     }
-
-    block->end = CACHE_LINE_SIZE;
     return block;
 }
 
-static bool
-block_is_full(const struct block *block, size_t size)
+/* Returns the object that the next allocation will, or null. */
+static char *
+peek(const struct conn_pool *pool)
+    OVS_REQUIRES(pool->mutex)
 {
-    return !block->free && block->end + size > BLOCK_BYTES;
+    return (pool->free ? pool->free
+            : pool->n_unused >= pool->size ? pool->unused : NULL);
 }
 
 void *
 conn_pool_zalloc(struct conn_pool *pool)
 {
-    struct block *block;
-    void *object;
+    enum { PREFETCH_BYTES = 8 * CACHE_LINE_SIZE };
+    char *object, *next;
     bool reused;
 
     ovs_mutex_lock(&pool->mutex);
-    if (ovs_list_is_empty(&pool->roomy)) {
-        ovs_list_push_back(&pool->roomy, &block_create()->node);
-        pool->n_blocks++;
+    if (!peek(pool)) {
+        pool->unused = block_create();
+        pool->n_unused = BLOCK_BYTES;
+        pool->n_bytes += BLOCK_BYTES;
     }
-    block = CONTAINER_OF(ovs_list_front(&pool->roomy), struct block, node);
 
-    reused = block->free != NULL;
+    object = peek(pool);
+    reused = object == pool->free;
     if (reused) {
-        object = block->free;
         ASAN_UNPOISON_MEMORY_REGION(object, pool->size);
-        block->free = *(void **) object;
+        memcpy(&pool->free, object, sizeof pool->free);
     } else {
-        object = (char *) block + block->end;
-        block->end += pool->size;
+        pool->unused += pool->size;
+        pool->n_unused -= pool->size;
     }
-    block->n_used++;
-    if (block_is_full(block, pool->size)) {
-        ovs_list_remove(&block->node);
-    }
+    next = peek(pool);
     ovs_mutex_unlock(&pool->mutex);
 
+    for (size_t i = 0; next && i < MIN(pool->size, PREFETCH_BYTES);
+         i += CACHE_LINE_SIZE) {
+        OVS_PREFETCH_WRITE(next + i);
+    }
     return reused ? memset(object, 0, pool->size) : object;
 }
 
-/* Gives a block that becomes empty back to the system, unless it is all the
- * room that there is. */
 void
 conn_pool_free(struct conn_pool *pool, void *object)
 {
-    size_t offset = (uintptr_t) object % BLOCK_BYTES;
-    struct block *block = ALIGNED_CAST(void *, (char *) object - offset);
-    bool spare;
-
     ovs_mutex_lock(&pool->mutex);
-    if (block_is_full(block, pool->size)) {
-        ovs_list_push_back(&pool->roomy, &block->node);
-    }
-    *(void **) object = block->free;
-    block->free = object;
+    memcpy(object, &pool->free, sizeof pool->free);
+    pool->free = object;
     ASAN_POISON_MEMORY_REGION(object, pool->size);
-
-    spare = !--block->n_used && !ovs_list_is_singleton(&pool->roomy);
-    if (spare) {
-        ovs_list_remove(&block->node);
-        pool->n_blocks--;
-    }
     ovs_mutex_unlock(&pool->mutex);
-
-    if (spare) {
-        ASAN_UNPOISON_MEMORY_REGION(block, BLOCK_BYTES);
-        munmap(block, BLOCK_BYTES);
-    }
 }
 
 size_t
 conn_pool_bytes(struct conn_pool *pool)
 {
-    size_t n_blocks;
+    size_t n_bytes;
 
     ovs_mutex_lock(&pool->mutex);
-    n_blocks = pool->n_blocks;
+    n_bytes = pool->n_bytes;
     ovs_mutex_unlock(&pool->mutex);
-    return n_blocks * BLOCK_BYTES;
+    return n_bytes;
 }

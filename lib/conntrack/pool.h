@@ -8,25 +8,26 @@
  *
  * A lookup among a million connections from malloc() waits longer for the page
  * tables than for the connection.  Here each object also starts a cache line
- * and shares none.  Any thread may use a pool. */
+ * and shares none.  A pool never shrinks, since a PMD would have to wait for
+ * the kernel to clear the pages again.  Any thread may use a pool. */
 
 #include <stddef.h>
 
-#include "openvswitch/list.h"
 #include "openvswitch/thread.h"
 #include "util.h"
 
 struct conn_pool {
     struct ovs_mutex mutex;
-    struct ovs_list roomy OVS_GUARDED;  /* Blocks that are not full. */
-    size_t n_blocks OVS_GUARDED;
+    char *free OVS_GUARDED;             /* Each points to the next. */
+    char *unused OVS_GUARDED;           /* The rest of the last block. */
+    size_t n_unused OVS_GUARDED;
+    size_t n_bytes OVS_GUARDED;
     size_t size;
 };
 
-#define CONN_POOL_INITIALIZER(POOL, SIZE)                   \
+#define CONN_POOL_INITIALIZER(SIZE)                         \
     {                                                       \
         .mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER,            \
-        .roomy = OVS_LIST_INITIALIZER(&(POOL)->roomy),      \
         .size = ROUND_UP(SIZE, CACHE_LINE_SIZE),            \
     }
 

@@ -19,10 +19,9 @@
 typedef ATOMIC(uintptr_t) atomic_entry;
 
 /* Postponed frees can outlast a table, so all tables share these. */
-static struct conn_pool conns
-    = CONN_POOL_INITIALIZER(&conns, SPILLWAY_CONN_SIZE);
+static struct conn_pool conns = CONN_POOL_INITIALIZER(SPILLWAY_CONN_SIZE);
 static struct conn_pool segments
-    = CONN_POOL_INITIALIZER(&segments, sizeof(struct conn_segment));
+    = CONN_POOL_INITIALIZER(sizeof(struct conn_segment));
 
 void *
 spillway_conn_alloc(size_t size)

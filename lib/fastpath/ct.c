@@ -9,10 +9,23 @@
 /* Returns true if the NAT in 'nat' names a direction, and so is for making a
  * connection. */
 static bool
-nat_makes_connection(const struct nlattr *nat)
+parse_nat(const struct nlattr *nat, struct fastpath_ct *ct)
 {
-    return (nl_attr_find_nested(nat, OVS_NAT_ATTR_SRC)
-            || nl_attr_find_nested(nat, OVS_NAT_ATTR_DST));
+    const struct nlattr *address, *port;
+    bool source = nl_attr_find_nested(nat, OVS_NAT_ATTR_SRC) != NULL;
+    bool destination = nl_attr_find_nested(nat, OVS_NAT_ATTR_DST) != NULL;
+
+    ct->nat = true;
+    address = nl_attr_find_nested(nat, OVS_NAT_ATTR_IP_MIN);
+    if (address) {
+        memcpy(&ct->nat_address, nl_attr_get(address),
+               MIN(nl_attr_get_size(address), sizeof ct->nat_address));
+        ct->nat_source = source;
+        ct->nat_destination = destination;
+    }
+    port = nl_attr_find_nested(nat, OVS_NAT_ATTR_PROTO_MIN);
+    ct->nat_port = port ? htons(nl_attr_get_u16(port)) : 0;
+    return source || destination;
 }
 
 /* Adds to '*ct', which must be all zeros, what action 'a' does to a packet
@@ -52,8 +65,7 @@ fastpath_ct_parse(const struct nlattr *a, struct fastpath_ct *ct)
             break;
 
         case OVS_CT_ATTR_NAT:
-            ct->nat = true;
-            needs_commit = nat_makes_connection(b);
+            needs_commit = parse_nat(b, ct);
             break;
 
         case OVS_CT_ATTR_EVENTMASK:

@@ -29,6 +29,11 @@ struct fastpath_ct {
     /* new value = (old value & ~mask) | value. */
     uint32_t mark, mark_mask;
     ovs_u128 label, label_mask;
+
+    /* What NAT would try first for a new connection.  Only for prefetching. */
+    struct in6_addr nat_address;    /* Or in its first 4 bytes, IPv4. */
+    ovs_be16 nat_port;              /* 0 to keep the packet's. */
+    bool nat_source, nat_destination;
 };
 
 bool fastpath_ct_parse(const struct nlattr *, struct fastpath_ct *);

@@ -78,6 +78,44 @@ fastpath_track_search(const struct tracker *tracker,
                            tracker->now);
 }
 
+static void
+prefetch_home(const struct tracker *tracker, const struct conn_zone *zone,
+              struct track_ends ends, const struct walker *walker)
+{
+    OVS_PREFETCH_WRITE(conn_zone_home(
+        zone, conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
+                        ends.dst_port, walker->key.f.nw_proto,
+                        walker->frame.ipv6)));
+}
+
+/* Fetches the buckets that stock will probably add to, for a packet that has
+ * no connection and stops at its ct action. */
+void
+fastpath_track_prepare(const struct tracker *tracker,
+                       const struct walker *walker)
+{
+    struct track_ends e = track_ends(walker, walker->frame.ipv6);
+
+    for (const struct fastpath_ct *ct = &walker->action->ct; ct->then;
+         ct = &ct->then->ct) {
+        const struct conn_zone *zone = conn_table_zone(tracker->table,
+                                                       ct->zone);
+
+        if (!zone) {
+            continue;
+        }
+        prefetch_home(tracker, zone, e, walker);
+        if (ct->nat_source) {
+            e.src = &ct->nat_address;
+        } else if (ct->nat_destination) {
+            e.dst = &ct->nat_address;
+            e.dst_port = ct->nat_port ? ct->nat_port : e.dst_port;
+        }
+        prefetch_home(tracker, zone, (struct track_ends) {
+                          e.dst, e.src, e.dst_port, e.src_port }, walker);
+    }
+}
+
 struct track_marks
 fastpath_track_marks(struct conn *conn)
 {

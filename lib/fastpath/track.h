@@ -33,6 +33,7 @@ void fastpath_tracker_open(struct tracker *, const struct fastpath *,
 void fastpath_tracker_close(const struct tracker *);
 bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
 uintptr_t fastpath_track_search(const struct tracker *, const struct walker *);
+void fastpath_track_prepare(const struct tracker *, const struct walker *);
 struct track_marks fastpath_track_marks(struct conn *);
 void fastpath_track_refresh(const struct tracker *, struct conn *,
                             long long int expiration);
@@ -205,9 +206,12 @@ track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
     struct tracking *t = &walker->tracking;
     struct conn_zone *zone;
 
-    if (ct->commit || t->reversed
-        || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
-            && (flags & (TCP_SYN | TCP_ACK)) != TCP_ACK)) {
+    if (ct->commit) {
+        fastpath_track_prepare(tracker, walker);
+        return false;
+    } else if (t->reversed
+               || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
+                   && (flags & (TCP_SYN | TCP_ACK)) != TCP_ACK)) {
         return false;
     }
 
