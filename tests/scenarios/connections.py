@@ -27,9 +27,9 @@ LONG_TIMEOUTS = {name: 2000 * i for i, name in enumerate((
     1)}
 
 
-def _tracked(switch):
+def _tracked(switch, counter="tracked"):
     """Returns how many ct actions each PMD's fast path did itself."""
-    return [pmd["tracked"] for pmd in switch.show("ecmp")["pmds"]
+    return [pmd[counter] for pmd in switch.show("ecmp")["pmds"]
             if pmd["core"] is not None]
 
 
@@ -256,6 +256,9 @@ def differential(box, seed, rounds=36):
     trio.check_counters()
     assert min(trio.n_output.values()) > 300, trio.n_output
     trio.assert_tracked(min(trio.n_sent) // 2)
+    for switch in trio.ours:
+        shortcuts = _tracked(switch, "shortcuts")
+        assert min(shortcuts) > min(trio.n_sent) / 10, shortcuts
 
 
 def _open(trio, rng, conversations):

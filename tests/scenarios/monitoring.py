@@ -182,7 +182,7 @@ def refused_connections(box):
     generator.load([packets.ip(ip_address("10.0.0.1") + i,
                                ip_address("20.0.0.1"), packets.UDP,
                                packets.udp(5000, 80)) for i in range(100)])
-    ids = {"conntrack-full", "conntrack-zone-full", "nat-exhausted"}
+    ids = {"conntrack-full", "conntrack-zone", "nat-exhausted"}
 
     def expect(nat, cause, finding, advice):
         switch.appctl("dpctl/flush-conntrack")
@@ -200,7 +200,7 @@ def refused_connections(box):
     expect(",nat(src=30.0.0.1:2000-2009)", "nat_ports_exhausted",
            "nat-exhausted", "NAT ports exhausted")
     switch.appctl("dpctl/ct-set-limits", "zone=1,limit=20")
-    expect("", "conntrack_zone_full", "conntrack-zone-full",
+    expect("", "conntrack_zone_full", "conntrack-zone",
            "a zone is at its limit")
     switch.appctl("dpctl/ct-del-limits", "zone=1")
     assert not ids & set(live_findings(box, switch))

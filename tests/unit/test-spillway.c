@@ -59,6 +59,7 @@ main(int argc, char *argv[])
         { "fastpath", test_fastpath }, { "hash", test_hash },
         { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
+        { "table", test_table },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 

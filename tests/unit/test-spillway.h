@@ -16,6 +16,7 @@ void test_lane(void);
 void test_pci(void);
 void test_ring(void);
 void test_slots(void);
+void test_table(void);
 
 static inline bool
 one_in(int n)

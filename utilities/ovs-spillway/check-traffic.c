@@ -171,7 +171,7 @@ explain_connections(struct check *c, const struct json *before,
     }
     n = newly_refused(before, after, "zone full");
     if (n > 0) {
-        finding(c, WARNING, "conntrack-zone-full",
+        finding(c, WARNING, "conntrack-zone",
                 "ovs-appctl dpctl/ct-get-limits",
                 "a zone at its limit has just refused %.0f packets a "
                 "connection.", n);

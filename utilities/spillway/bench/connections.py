@@ -16,6 +16,7 @@ from .conversations import RECORD, Traffic
 from .forwarders import Forwarder, Scenario
 from .translators import (SLOTS, OvsBalancer, OvsTranslator, Translator,
                           VppTranslator)
+from .upkeep import Crowd
 
 OVS = ("stock", "stock-smc", "fastpath")
 MANY = 262144                   # Connections, for "new" and "memory".
@@ -95,6 +96,23 @@ def _new(options: Options, case: str) -> list[Series]:
         return a.alternate(5, measure)
 
 
+def _on_new_daemons(options: Options, contenders: Sequence[str],
+                    traffic: Traffic,
+                    measure: Callable[[Forwarder], Sample]) -> list[Series]:
+    """Starts a daemon for each sample."""
+    results: dict[str, Series] = {}
+    for _ in range(options.rounds or 1):
+        for contender in contenders:
+            with translators(replace(options, rounds=1), (contender,),
+                             traffic) as a:
+                for series in a.alternate(1, measure):
+                    result = results.setdefault(
+                        series.unit, Series(series.case, series.unit))
+                    for name, samples in series.samples.items():
+                        result.samples.setdefault(name, []).extend(samples)
+    return list(results.values())
+
+
 def _memory(options: Options, case: str) -> list[Series]:
     traffic = Traffic(MANY, packets.TCP)
 
@@ -113,15 +131,26 @@ def _memory(options: Options, case: str) -> list[Series]:
             ovs.check()
         return {(case, "bytes a connection"): growth / MANY}
 
-    # A daemon reuses what it has freed, so each round needs new ones.
-    result = Series(case, "bytes a connection")
-    for _ in range(options.rounds or 1):
-        with translators(replace(options, rounds=1), ("stock", "fastpath"),
-                         traffic) as a:
-            for series in a.alternate(1, measure):
-                for name, samples in series.samples.items():
-                    result.samples.setdefault(name, []).extend(samples)
-    return [result] if result.samples else []
+    # A daemon reuses what it has freed.
+    return _on_new_daemons(options, ("stock", "fastpath"), traffic, measure)
+
+
+def _upkeep(options: Options, case: str) -> list[Series]:
+    def measure(ovs: Forwarder) -> Sample:
+        assert isinstance(ovs, OvsTranslator)
+        ovs.open()
+        crowd = Crowd(ovs)
+        steady_rate(ovs, options.seconds)
+        full_range = crowd.share_with_full_range()
+        crowd.gather()
+        return {(case, "% of the rate with a full NAT range"): 100 * full_range,
+                (case, "ms to flush another zone"):
+                1e3 * min(crowd.seconds_to_flush() for _ in range(3)),
+                (case, "% of the rate during a sweep"):
+                100 * crowd.share_during_sweep()}
+
+    return _on_new_daemons(options, ("stock-smc", "fastpath"), Traffic(4096),
+                           measure)
 
 
 def _routing(options: Options, case: str) -> list[Series]:
@@ -141,6 +170,7 @@ CASES: dict[str, Callable[[Options, str], list[Series]]] = {
                          ("fastpath", "one-rule")),
     "new": _new,
     "memory": _memory,
+    "upkeep": _upkeep,
     "routing": _routing,
 }
 
