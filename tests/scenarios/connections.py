@@ -81,9 +81,13 @@ def _set_timeouts(switch, zones, timeouts):
     switch.vsctl(
         "--", "--id=@dp", "create", "Datapath", "datapath_version=0",
         "--", "set", "Open_vSwitch", ".", "datapaths:netdev=@dp")
+    # Stock 3.5.0 ignores a zone's policy until it changes.
     switch.vsctl(*(word for zone in zones for word in (
-        "--", "add-zone-tp", "netdev", f"zone={zone}",
-        *(f"{name}={seconds}" for name, seconds in timeouts.items()))))
+        "--", "add-zone-tp", "netdev", f"zone={zone}", "udp_first=1")))
+    switch.vsctl(*(word for row in switch.vsctl(
+        "--bare", "--columns=_uuid", "list", "CT_Timeout_Policy").split()
+        for word in ("--", "set", "CT_Timeout_Policy", row, *(
+            f"timeouts:{name}={value}" for name, value in timeouts.items()))))
 
 
 def _install_pipelines(switch, timeouts, flows=None):
@@ -284,7 +288,7 @@ def _ordinary(conversations, side, count=1):
 def expiry(box):
     """Traffic from either side keeps a connection alive, but invalid packets
     do not.  Nothing passes on one that has expired, swept or not."""
-    timeout = 4
+    timeout = 6
     # The firewall denies some even ports.
     rng, numbers = random.Random(1), itertools.count(1, 2)
     trio = Trio(box, dict.fromkeys(LONG_TIMEOUTS, timeout))
@@ -302,7 +306,6 @@ def expiry(box):
     everyone = [*talking[CLIENT], *talking[SERVER], *idle, *garbled,
                 *translated, *unanswered]
     _open(trio, rng, everyone)
-    n_connections = len(trio.check_table())
 
     deadline = time.monotonic() + timeout + 1
     while time.monotonic() < deadline:
@@ -314,7 +317,10 @@ def expiry(box):
         time.sleep(0.2)
 
     table = trio.check_table()
-    assert len(table) == n_connections - len(idle + garbled + translated)
+    assert _clients(table, 1) | _clients(table, 2) | _clients(table, 4) == {
+        str(each.tuples[CLIENT].src)
+        for each in talking[CLIENT] + talking[SERVER] + unanswered}, table
+    assert not _clients(table, 10)
     output = trio.send(SERVER, _ordinary(idle + garbled, SERVER, 3))
     assert len(output["denied"]) == 3 * len(idle + garbled)
     output = trio.send(SERVER, _ordinary(talking[CLIENT] + unanswered, SERVER))
@@ -489,8 +495,14 @@ def fragments(box):
     for switch in trio.ours:
         assert "num frag: 0" not in switch.appctl("dpctl/ipf-get-status")
         switch.clear_stats()
+
+    # From 3.5 on, the rest leave with the batches that have room.
+    for _ in range(3):
+        expected, *others = (sorted(output["far"]) for output in trio.outputs(
+            CLIENT, _ordinary(group[:1], CLIENT), Rig.output))
+        assert others == [expected] * 2
     for side in (CLIENT, SERVER):
-        trio.send(side, _ordinary(group, side))
+        trio.outputs(side, _ordinary(group, side), Rig.output)
     trio.assert_tracked(len(group))
 
 

@@ -96,11 +96,11 @@ class Conversation:
             frame += self.rng.randbytes(max(60 - len(frame), 3))
         return frame
 
-    def _damage(self, side, frame):
+    def _damage(self, side, frame, in_ip=True):
         """Returns 'frame' with a wrong checksum or length."""
         l3 = 14 if self.links[side].get("vlan") is None else 18
         l4 = l3 + (20 if self.version == 4 else 40)
-        choices = [_flip(frame, l3 + 10)] if self.version == 4 else []
+        choices = [_flip(frame, l3 + 10)] if self.version == 4 and in_ip else []
         if self.protocol == TCP:
             choices += [_flip(frame, l4 + 16), _flip(frame, l4 + 15)]
         else:
@@ -110,7 +110,8 @@ class Conversation:
         return self.rng.choice(choices)
 
     def damaged(self, side):
-        return self._damage(side, self.ordinary(side))
+        """Stock 3.5.0 would overlook a wrong checksum of the IP header."""
+        return self._damage(side, self.ordinary(side), in_ip=False)
 
     def icmp_error(self, side):
         """Returns a complaint about a packet that reached 'side'."""
