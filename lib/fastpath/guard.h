@@ -78,7 +78,7 @@ fastpath_guard_holds(const struct fastpath_guard *guard,
     return !diff;
 }
 
-/* Returns a hash, keyed by an odd 'secret', of what 'guard' looks at in 'md'. */
+/* Returns a hash of what 'guard' looks at in 'md'.  'secret' must be odd. */
 static inline ALWAYS_INLINE uint64_t
 fastpath_guard_hash(const struct fastpath_guard *guard,
                     struct fastpath_metadata md, uint64_t secret)

@@ -299,7 +299,7 @@ def expiry(box):
 
     talking = [group("firewall", "snat", "balancer") for _ in INPUTS]
     # Stock 3.1.0 has another verdict for replies to an expired NAT address.
-    idle, garbled, translated = group("firewall"), group("marks"), group("snat")
+    idle, garbled, translated = map(group, ("firewall", "marks", "snat"))
     unanswered = [PIPELINES["snat"].conversation(
         rng, next(numbers), version, UDP, dport=80, answered=False)
         for version in (4, 6)]
@@ -354,7 +354,8 @@ def limits(box):
                                              dport=80) for _ in range(count)]
 
     trio.appctl("dpctl/ct-set-limits", "zone=1,limit=20")
-    old, late = _assorted(rng, "firewall", numbers, 5), newcomers("firewall", 7)
+    old = _assorted(rng, "firewall", numbers, 5)
+    late = newcomers("firewall", 7)
     _open(trio, rng, old)
     refused(0, 0)
     knock(late, False)
@@ -404,7 +405,8 @@ def ftp(box):
     public = pipelines.PUBLIC[4]
     commit = f"commit,zone=2,nat(src={public}),table=1"
     trio = Trio(box, flows=_simple_flows([
-        f"priority=2,in_port=client,tcp,tp_dst=21,actions=ct({commit},alg=ftp)",
+        f"priority=2,in_port=client,tcp,tp_dst=21,"
+        f"actions=ct({commit},alg=ftp)",
         f"priority=1,in_port=client,ip,actions=ct({commit})",
         "table=1,priority=4,in_port=server,ip,ct_state=+trk+new+rel,"
         "actions=ct(commit,zone=2,nat),output:far2",

@@ -100,7 +100,8 @@ class Conversation:
         """Returns 'frame' with a wrong checksum or length."""
         l3 = 14 if self.links[side].get("vlan") is None else 18
         l4 = l3 + (20 if self.version == 4 else 40)
-        choices = [_flip(frame, l3 + 10)] if self.version == 4 and in_ip else []
+        choices = ([_flip(frame, l3 + 10)] if self.version == 4 and in_ip
+                   else [])
         if self.protocol == TCP:
             choices += [_flip(frame, l4 + 16), _flip(frame, l4 + 15)]
         else:

@@ -210,7 +210,8 @@ def refused_connections(box):
                      "connection table full")
     assert (finding["severity"], finding["fix"]) == (
         "error", "ovs-appctl dpctl/ct-set-maxconns 60")
-    assert live_findings(box, switch)["conntrack-full"]["severity"] == "warning"
+    finding = live_findings(box, switch)["conntrack-full"]
+    assert finding["severity"] == "warning"
     assert "Connections: 30 of 30" in tool(
         box, "top", "--once", "--interval=0.05", _target(switch)).stdout
     lines = tool(box, "metrics", _target(switch)).stdout.splitlines()

@@ -143,7 +143,8 @@ def _upkeep(options: Options, case: str) -> list[Series]:
         steady_rate(ovs, options.seconds)
         full_range = crowd.share_with_full_range()
         crowd.gather()
-        return {(case, "% of the rate with a full NAT range"): 100 * full_range,
+        return {(case, "% of the rate with a full NAT range"):
+                100 * full_range,
                 (case, "ms to flush another zone"):
                 1e3 * min(crowd.seconds_to_flush() for _ in range(3)),
                 (case, "% of the rate during a sweep"):
