@@ -57,7 +57,7 @@ fuzz: all
 	cd $(B) && ovs/spillway/fuzz-parser -max_total_time=$(FUZZ_SECONDS) \
 	    fuzz-corpus
 
-EXTRA_DIST += tests/ubsan.supp
+EXTRA_DIST += tests/tsan.supp tests/ubsan.supp
 
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
 # SLOWDOWN shortens the pipelines that tests make slow on purpose, and raises
@@ -74,6 +74,7 @@ check-sanitize soak-sanitize:
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
 	+@SLOWDOWN=8 \
 	    UBSAN_OPTIONS='print_stacktrace=1:suppressions=$(abs_srcdir)/tests/ubsan.supp' \
+	    TSAN_OPTIONS='suppressions=$(abs_srcdir)/tests/tsan.supp' \
 	    $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
 	    CAPTURES='$(abspath $(CAPTURES))'
 
