@@ -41,6 +41,19 @@ count_misses(struct fastpath *fp, enum fastpath_miss reason, unsigned int n)
     spillway_counter_add(&fp->stats.misses[reason], n);
 }
 
+/* Puts skipped packets down to the last miss before the pause.  Over many
+ * pauses, that gives each cause its share. */
+static void
+count_backoff(struct fastpath *fp, const struct fastpath_entry *entry,
+              unsigned int n)
+{
+    count_misses(fp, FASTPATH_MISS_BACKOFF, n);
+    spillway_counter_add(&fp->stats.backoffs[entry->last_miss], n);
+    if (entry->last_miss == FASTPATH_MISS_ACTION) {
+        spillway_counter_add(&fp->stats.blockers[entry->last_blocker], n);
+    }
+}
+
 /* Returns the state of 'port_no', or null if the cache is out of date or the
  * state cannot be created without waiting. */
 static struct fastpath_port *
@@ -129,7 +142,7 @@ fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
     }
     if (port->skip) {
         port->skip--;
-        count_misses(fp, FASTPATH_MISS_BACKOFF, n);
+        count_backoff(fp, &port->entry, n);
         return false;
     }
 
@@ -263,6 +276,7 @@ fastpath_stats_clear(struct fastpath_stats *stats)
     spillway_counter_clear(&stats->tracked);
     spillway_counter_clear(&stats->shortcuts);
     spillway_counter_clear(&stats->handoffs);
+    spillway_counter_clear(&stats->partial);
     spillway_counter_clear(&stats->resumed);
     spillway_counter_clear(&stats->verified);
     spillway_counter_clear(&stats->differences);
@@ -271,8 +285,10 @@ fastpath_stats_clear(struct fastpath_stats *stats)
     for (size_t i = 0; i < ARRAY_SIZE(stats->misses); i++) {
         spillway_counter_clear(&stats->misses[i]);
         spillway_counter_clear(&stats->resume_misses[i]);
+        spillway_counter_clear(&stats->backoffs[i]);
     }
     for (size_t i = 0; i < ARRAY_SIZE(stats->blockers); i++) {
         spillway_counter_clear(&stats->blockers[i]);
+        spillway_counter_clear(&stats->tails[i]);
     }
 }

@@ -74,12 +74,32 @@ compile_set_u32(uint32_t *field, const struct nlattr *a, bool masked)
     *field = nl_attr_get_u32(a) | kept;
 }
 
+/* Returns false if the fast path cannot change an address or a port here.  It
+ * hashes last, and does not make a packet forget its connection. */
+static bool
+translate(struct compiler *c)
+{
+    if (c->context->flags & FASTPATH_TRACKED
+        || c->action->hash_alg != FASTPATH_NO_HASH) {
+        return false;
+    }
+    c->action->translates = true;
+    return true;
+}
+
 static bool
 compile_set_ipv4(struct compiler *c, const struct ovs_key_ipv4 *key,
                  const struct ovs_key_ipv4 *mask)
 {
-    if (c->context->ipv6 || mask->ipv4_src || mask->ipv4_dst) {
+    if (c->context->ipv6
+        || ((mask->ipv4_src || mask->ipv4_dst) && !translate(c))) {
         return false;
+    }
+    if (mask->ipv4_src) {
+        REWRITE(c, nw_src, &key->ipv4_src, &mask->ipv4_src);
+    }
+    if (mask->ipv4_dst) {
+        REWRITE(c, nw_dst, &key->ipv4_dst, &mask->ipv4_dst);
     }
     if (mask->ipv4_tos) {
         REWRITE(c, nw_tos, &key->ipv4_tos, &mask->ipv4_tos);
@@ -94,15 +114,37 @@ static bool
 compile_set_ipv6(struct compiler *c, const struct ovs_key_ipv6 *key,
                  const struct ovs_key_ipv6 *mask)
 {
+    union fastpath_addrs6 value = { .src = key->ipv6_src,
+                                    .dst = key->ipv6_dst };
+    union fastpath_addrs6 bits = { .src = mask->ipv6_src,
+                                   .dst = mask->ipv6_dst };
+    struct fastpath_action *action = c->action;
+
     if (!c->context->ipv6 || mask->ipv6_label || key->ipv6_label
-        || ipv6_addr_is_set(&mask->ipv6_src)
-        || ipv6_addr_is_set(&mask->ipv6_dst)
-        || ipv6_addr_is_set(&key->ipv6_src)
-        || ipv6_addr_is_set(&key->ipv6_dst)) {
+        || ((!is_all_zeros(&value, sizeof value)
+             || !is_all_zeros(&bits, sizeof bits)) && !translate(c))) {
         return false;
     }
+    action->keep6.v &= ~bits.v;
+    action->set6.v = (action->set6.v & ~bits.v) | value.v;
     REWRITE(c, nw_tos, &key->ipv6_tclass, &mask->ipv6_tclass);
     REWRITE(c, nw_ttl, &key->ipv6_hlimit, &mask->ipv6_hlimit);
+    return true;
+}
+
+/* TCP's key is laid out like UDP's. */
+static bool
+compile_set_ports(struct compiler *c, uint8_t proto,
+                  const struct ovs_key_udp *key,
+                  const struct ovs_key_udp *mask)
+{
+    if ((c->action->ports_proto && c->action->ports_proto != proto)
+        || !translate(c)) {
+        return false;
+    }
+    c->action->ports_proto = proto;
+    REWRITE(c, tp_src, &key->udp_src, &mask->udp_src);
+    REWRITE(c, tp_dst, &key->udp_dst, &mask->udp_dst);
     return true;
 }
 
@@ -137,14 +179,21 @@ compile_set(struct compiler *c, const struct nlattr *a, bool masked)
         return masked && compile_set_ipv6(
             c, nl_attr_get(a), odp_get_key_mask(a, struct ovs_key_ipv6));
 
+    case OVS_KEY_ATTR_TCP:
+    case OVS_KEY_ATTR_UDP:
+        return masked && compile_set_ports(
+            c, nl_attr_type(a) == OVS_KEY_ATTR_TCP ? IPPROTO_TCP : IPPROTO_UDP,
+            nl_attr_get(a), odp_get_key_mask(a, struct ovs_key_udp));
+
     default:
         return false;
     }
 }
 
-/* Compiles the branch for short packets.  The other one reports an MTU error
- * in OVN, which is work for the stock path. */
-static bool
+/* Limits the action to short packets, and returns their branch of 'a', or
+ * null.  The other one reports an MTU error in OVN, which is work for the
+ * stock path. */
+static const struct nlattr *
 compile_check_pkt_len(struct compiler *c, const struct nlattr *a)
 {
     const struct nlattr *len, *branch;
@@ -154,14 +203,25 @@ compile_check_pkt_len(struct compiler *c, const struct nlattr *a)
     branch = nl_attr_find_nested(a,
                                  OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL);
     if (!len || !branch) {
-        return false;
+        return NULL;
     }
 
     max = nl_attr_get_u16(len)
           - (c->tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN);
     c->action->max_ip_len = MIN(c->action->max_ip_len, MAX(max, 0));
-    compile_list(c, nl_attr_get(branch), nl_attr_get_size(branch));
-    return true;
+    return branch;
+}
+
+/* If the last action, 'a', only stands for a list of others, returns that. */
+static const struct nlattr *
+compile_wrapper(struct compiler *c, const struct nlattr *a)
+{
+    int type = nl_attr_type(a);
+
+    /* Nothing comes after a last clone that would need the original. */
+    return (type == OVS_ACTION_ATTR_CLONE ? a
+            : type == OVS_ACTION_ATTR_CHECK_PKT_LEN
+            ? compile_check_pkt_len(c, a) : NULL);
 }
 
 /* Returns false if the fast path cannot do what 'a' does. */
@@ -205,13 +265,12 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
     }
 
     case OVS_ACTION_ATTR_CLONE:
-        if (last) {
+    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+        a = last ? compile_wrapper(c, a) : NULL;
+        if (a) {
             compile_list(c, nl_attr_get(a), nl_attr_get_size(a));
         }
-        return last;
-
-    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
-        return last && compile_check_pkt_len(c, a);
+        return a != NULL;
 
     case OVS_ACTION_ATTR_RECIRC:
         action->verdict = FASTPATH_VERDICT_RECIRC;
@@ -267,6 +326,7 @@ fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
 
     memset(action, 0, sizeof *action);
     memset(&action->keep, 0xff, sizeof action->keep);
+    memset(&action->keep6, 0xff, sizeof action->keep6);
     action->hash_alg = FASTPATH_NO_HASH;
     action->max_ip_len = UINT16_MAX;
     action->verdict = FASTPATH_VERDICT_EXIT;
@@ -277,40 +337,6 @@ fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
         action->hash_basis = 0;
         action->skb_priority = context->skb_priority;
     }
-}
-
-/* Returns true if 'actions' use conntrack or a tunnel. */
-static bool
-is_stateful(const struct nlattr *actions, size_t len)
-{
-    const struct nlattr *a, *inner;
-    unsigned int left;
-
-    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
-        switch (nl_attr_type(a)) {
-        case OVS_ACTION_ATTR_CT:
-        case OVS_ACTION_ATTR_TUNNEL_PUSH:
-        case OVS_ACTION_ATTR_TUNNEL_POP:
-            return true;
-
-        case OVS_ACTION_ATTR_CLONE:
-            inner = a;
-            break;
-
-        case OVS_ACTION_ATTR_CHECK_PKT_LEN:
-            inner = nl_attr_find_nested(
-                a, OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL);
-            break;
-
-        default:
-            inner = NULL;
-        }
-        if (inner
-            && is_stateful(nl_attr_get(inner), nl_attr_get_size(inner))) {
-            return true;
-        }
-    }
-    return false;
 }
 
 /* Returns true if any conntrack action in 'actions' names a helper. */
@@ -388,12 +414,15 @@ describe_last(const struct nlattr *actions, size_t len)
     return spec;
 }
 
-/* Returns true if 'actions' use conntrack or a tunnel, and can end in a tail.
- * A helper can take a port number from the megaflow, which a tail lacks. */
+/* Returns true if 'actions', which cannot be compiled, should end in a tail.
+ * A helper can take a port number from the megaflow, which a tail lacks.  A
+ * packet that only goes to userspace has nothing to gain. */
 bool
-fastpath_actions_need_tail(const struct nlattr *actions, size_t len)
+fastpath_actions_allow_tail(const struct nlattr *actions, size_t len)
 {
-    return is_stateful(actions, len) && !has_helper(actions, len);
+    return (!has_helper(actions, len)
+            && (nl_attr_type(actions) != OVS_ACTION_ATTR_USERSPACE
+                || len > NLA_ALIGN(actions->nla_len)));
 }
 
 /* Compiles the rewrites that 'actions' start with into '*action', and returns
@@ -413,11 +442,12 @@ fastpath_action_split(const struct nlattr *actions, size_t actions_len,
     c.context = &tail->context;
     fastpath_action_compile(NULL, 0, *tagged, c.context, action);
     while (left) {
-        if (nl_attr_type(a) == OVS_ACTION_ATTR_CLONE
-            && left <= NLA_ALIGN(a->nla_len)) {
-            /* Nothing comes after it that would need the original. */
-            left = nl_attr_get_size(a);
-            a = nl_attr_get(a);
+        const struct nlattr *inner = (left <= NLA_ALIGN(a->nla_len)
+                                      ? compile_wrapper(&c, a) : NULL);
+
+        if (inner) {
+            left = nl_attr_get_size(inner);
+            a = nl_attr_get(inner);
         } else if (is_rewrite(a) && compile_one(&c, a, false)) {
             left -= NLA_ALIGN(a->nla_len);
             a = nl_attr_next(a);

@@ -10,6 +10,7 @@
  * The first exits into a tail that starts with the ct.  A packet skips that
  * exit if the fast path can do the ct for it. */
 
+#include "fastpath/checksum.h"
 #include "fastpath/ct.h"
 #include "fastpath/key.h"
 #include "netlink.h"
@@ -39,8 +40,8 @@ enum {
     FASTPATH_GUARDED = FASTPATH_TRACKED | FASTPATH_TUNNELED,
 };
 
-/* The actions of a megaflow from the first that needs conntrack or a tunnel.
- * The stock executor runs them, on packets that have 'context'. */
+/* The actions of a megaflow from the first that cannot be compiled.  The
+ * stock executor runs them, on packets that have 'context'. */
 struct fastpath_tail {
     struct fastpath_context context;
     uint32_t size;
@@ -82,10 +83,12 @@ struct fastpath_action {
     uint32_t skb_priority;      /* Final value. */
     uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
     uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
-    uint8_t blocker;
+    uint8_t blocker;            /* Of a punt, or the first of a tail. */
+    bool translates;            /* It sets an address or a port. */
+    uint8_t ports_proto;        /* If it sets a port, whose. */
     struct fastpath_ct ct;
+    union fastpath_addrs6 keep6, set6;
 };
-BUILD_ASSERT_DECL(offsetof(struct fastpath_action, ct) == 96);
 
 void fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
                              bool tagged, struct fastpath_context *,
@@ -94,7 +97,7 @@ struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,
                                             size_t actions_len, bool *tagged,
                                             const struct fastpath_context *,
                                             struct fastpath_action *);
-bool fastpath_actions_need_tail(const struct nlattr *, size_t);
+bool fastpath_actions_allow_tail(const struct nlattr *, size_t);
 void fastpath_action_block(struct fastpath_action *, int blocker);
 const char *fastpath_blocker_name(int blocker);
 
@@ -144,6 +147,29 @@ fastpath_action_apply(const struct fastpath_action *action,
                       union fastpath_fields *f)
 {
     f->v = (f->v & action->keep.v) | action->set.v;
+}
+
+/* The rest of fastpath_action_apply(), if 'action' translates IPv6. */
+static inline ALWAYS_INLINE void
+fastpath_action_apply6(const struct fastpath_action *action,
+                       union fastpath_addrs6 *a6)
+{
+    a6->v = (a6->v & action->keep6.v) | action->set6.v;
+}
+
+/* Returns true if fastpath_rewrite_tuple() can do for a packet what 'action',
+ * which translates, would. */
+static inline ALWAYS_INLINE bool
+fastpath_can_translate(const struct fastpath_action *action,
+                       const union fastpath_fields *f,
+                       const struct fastpath_frame *frame, bool ipv6)
+{
+    const struct tcp_header *tcp = (const void *) fastpath_l4(frame, ipv6);
+
+    return ((!action->ports_proto || action->ports_proto == f->nw_proto)
+            && (f->nw_proto == IPPROTO_UDP
+                || (f->nw_proto == IPPROTO_TCP
+                    && tcp->tcp_csum != OVS_BE16_MAX)));
 }
 
 static inline ALWAYS_INLINE void

@@ -22,7 +22,7 @@
  * compared with, so a slot may stand for any number of nodes, and groups of
  * different widths may share a stage.
  *
- * A node that uses conntrack or a tunnel exits into a "tail" of actions for
+ * A node whose actions cannot all be compiled exits into a "tail" of them for
  * the stock executor.  When those recirculate, the packet resumes in a stage
  * that no node points to.  If the tail starts with a ct action that the fast
  * path can do for a packet, that packet goes on with the actions after it, and
@@ -133,7 +133,8 @@ struct fastpath_exit {
     struct fastpath_exit_id {
         struct fastpath_exit_spec spec;
         const struct fastpath_tail *tail; /* If nonnull, runs instead. */
-        uint64_t start;         /* Keeps apart the walks that a tail nests. */
+        uint32_t blocker;       /* Why there is a tail. */
+        uint32_t start;         /* Keeps apart the walks that a tail nests. */
     } id;
     uint32_t n_packets;
     bool is_open;               /* In some 'struct fastpath_exits'. */
@@ -154,6 +155,7 @@ struct fastpath_cache {
     struct hmap shared OVS_GUARDED;
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t n_tails;               /* References on tails. */
+    uint32_t n_stateful;            /* On actions with ct or NAT. */
     uint32_t end OVS_GUARDED;       /* First index that was never used. */
     uint32_t free OVS_GUARDED;
     uint32_t retired OVS_GUARDED;

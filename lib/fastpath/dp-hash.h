@@ -72,8 +72,9 @@ static inline ALWAYS_INLINE uint32_t
 fastpath_hash_flow(const struct fastpath_key *key, bool ipv6, uint32_t teid,
                    uint32_t basis)
 {
-    uint32_t src_port = (OVS_FORCE uint16_t) key->f.tp_src;
-    uint32_t dst_port = (OVS_FORCE uint16_t) key->f.tp_dst;
+    bool icmp = fastpath_fields_icmp(&key->f);
+    uint32_t src_port = icmp ? 0 : (OVS_FORCE uint16_t) key->f.tp_src;
+    uint32_t dst_port = icmp ? 0 : (OVS_FORCE uint16_t) key->f.tp_dst;
     uint32_t hash = basis;
 
     for (int i = 0; i < (ipv6 ? 4 : 1); i++) {
@@ -127,7 +128,7 @@ fastpath_hash_5tuple(const struct fastpath_key *key, bool ipv6)
     }
     hash = hash_add(hash, f->nw_proto);
     if (f->nw_proto == IPPROTO_TCP || f->nw_proto == IPPROTO_UDP
-        || f->nw_proto == IPPROTO_SCTP) {
+        || f->nw_proto == IPPROTO_SCTP || fastpath_fields_icmp(f)) {
         uint32_t ports;
 
         memcpy(&ports, &f->tp_src, sizeof ports);

@@ -100,15 +100,17 @@ fastpath_hash_vector(
         }
     }
 
+    /* 1 less than a byte has its top bit set only if the byte is 0. */
     if (ours) {
         word = ports | (f[3] + (f[3] >> 16)) << 16;
+        word &= ((((proto ^ IPPROTO_ICMP) - 1)
+                  | ((proto ^ IPPROTO_ICMPV6) - 1)) >> 31) - 1;
         fastpath_murmur_add(hash, &word);
         word = *teids + proto;
         fastpath_murmur_add(hash, &word);
         fastpath_murmur_finish(hash);
         *hash |= FASTPATH_HASH_NONZERO;
     } else {
-        /* 1 less than a byte has its top bit set only if the byte is 0. */
         fastpath_u32x8 has_ports = -((((proto ^ IPPROTO_TCP) - 1)
                                       | ((proto ^ IPPROTO_SCTP) - 1)) >> 31);
 

@@ -13,8 +13,10 @@
 /* The packets may come back through fastpath_resume() before this returns. */
 static void
 run_tail(struct fastpath *fp, struct dp_packet_batch *batch,
-         const struct fastpath_tail *tail)
+         const struct fastpath_exit_id *id)
 {
+    const struct fastpath_tail *tail = id->tail;
+
     /* Without a helper, conntrack reads no more of the megaflow's match. */
     static const struct flow flows[] = {
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
@@ -22,6 +24,10 @@ run_tail(struct fastpath *fp, struct dp_packet_batch *batch,
     };
 
     spillway_counter_add(&fp->stats.handoffs, batch->count);
+    spillway_counter_add(&fp->stats.tails[id->blocker], batch->count);
+    if (!id->start) {
+        spillway_counter_add(&fp->stats.partial, batch->count);
+    }
     fp->n_tails_running++;
     dp_netdev_pmd_execute(fp->pmd, batch, &flows[tail->context.ipv6],
                           tail->context.depth, tail->actions, tail->size);
@@ -48,7 +54,7 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
     }
 
     if (exit->id.tail) {
-        run_tail(fp, &batch, exit->id.tail);
+        run_tail(fp, &batch, &exit->id);
     } else {
         dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
                               exit->id.spec.type ? sizeof action : 0);

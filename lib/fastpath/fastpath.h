@@ -30,6 +30,7 @@ struct fastpath_stats {
     struct spillway_counter tracked;    /* ct actions done without stock. */
     struct spillway_counter shortcuts;  /* Walks that were repeated. */
     struct spillway_counter handoffs;   /* Packets given to a tail. */
+    struct spillway_counter partial;    /* Hits that had any handoff. */
     struct spillway_counter resumed;    /* Hits among those that came back. */
     struct spillway_counter verified;
     struct spillway_counter differences;
@@ -40,7 +41,9 @@ struct fastpath_stats {
 
     struct spillway_counter misses[FASTPATH_N_MISSES];
     struct spillway_counter resume_misses[FASTPATH_N_MISSES];
+    struct spillway_counter backoffs[FASTPATH_N_MISSES];   /* By cause. */
     struct spillway_counter blockers[FASTPATH_N_BLOCKERS];
+    struct spillway_counter tails[FASTPATH_N_BLOCKERS];
 };
 
 /* The exits that have packets, in the order of their first ones. */

@@ -4,6 +4,8 @@
 #include <config.h>
 #include "fastpath/key.h"
 
+#include <netinet/icmp6.h>
+
 #include "flow.h"
 #include "hash.h"
 
@@ -81,6 +83,15 @@ fastpath_key_to_flow(const struct fastpath_key *key, bool ipv6,
     }
 }
 
+static bool
+is_echo(uint8_t proto, uint8_t type, bool ipv6)
+{
+    return (ipv6 ? (proto == IPPROTO_ICMPV6 && (type == ICMP6_ECHO_REQUEST
+                                                || type == ICMP6_ECHO_REPLY))
+                 : (proto == IPPROTO_ICMP && (type == ICMP4_ECHO_REQUEST
+                                              || type == ICMP4_ECHO_REPLY)));
+}
+
 /* The part of fastpath_parse() for protocols other than TCP and UDP. */
 enum fastpath_miss
 fastpath_parse_other_l4(const uint8_t *l4, size_t l4_len, bool ipv6,
@@ -97,8 +108,15 @@ fastpath_parse_other_l4(const uint8_t *l4, size_t l4_len, bool ipv6,
         return FASTPATH_HIT;
 
     case IPPROTO_ICMP:
-    case IPPROTO_IGMP:
     case IPPROTO_ICMPV6:
+        if (l4_len < ICMP_HEADER_LEN || !is_echo(f->nw_proto, l4[0], ipv6)) {
+            return FASTPATH_MISS_PROTOCOL;
+        }
+        f->tp_src = htons(l4[0]);
+        f->tp_dst = htons(l4[1]);
+        return FASTPATH_HIT;
+
+    case IPPROTO_IGMP:
         return FASTPATH_MISS_PROTOCOL;
 
     case IPPROTO_FRAGMENT:

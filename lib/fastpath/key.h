@@ -75,8 +75,8 @@ union fastpath_fields {
             ovs_be32 ipv6_label;
         };
         ovs_be32 nw_dst;
-        ovs_be16 tp_src;
-        ovs_be16 tp_dst;
+        ovs_be16 tp_src;        /* Or ICMP's type. */
+        ovs_be16 tp_dst;        /* Or its code. */
     };
     uint64_t u64[4];
     fastpath_u32x4 halves[2];
@@ -123,6 +123,12 @@ static inline bool
 fastpath_fields_tagged(const union fastpath_fields *f)
 {
     return (f->vlan_tci & htons(VLAN_CFI)) != 0;
+}
+
+static inline ALWAYS_INLINE bool
+fastpath_fields_icmp(const union fastpath_fields *f)
+{
+    return f->nw_proto == IPPROTO_ICMP || f->nw_proto == IPPROTO_ICMPV6;
 }
 
 /* Checks the 'len' bytes at 'l4'.  For TCP and UDP, returns FASTPATH_HIT and

@@ -25,6 +25,19 @@ fastpath_miss(struct walk *w, const struct walker *walker,
 {
     w->misses |= walker_bit(w, walker);
     fastpath_count_misses(w, reason, 1);
+    if (reason != FASTPATH_MISS_ORDER) {
+        w->entry->last_miss = reason;
+    }
+}
+
+/* Like fastpath_miss(), for a walker that has no key. */
+void
+fastpath_miss_unparsed(struct walk *w, const struct walker *walker,
+                       enum fastpath_miss reason)
+{
+    *(reason == FASTPATH_MISS_PROTOCOL ? &w->flowless : &w->unparsed)
+        |= walker_bit(w, walker);
+    fastpath_miss(w, walker, reason);
 }
 
 static bool
@@ -137,27 +150,41 @@ miss_put_off(struct walk *w)
 }
 
 /* Hits are sent before the stock path sees the misses, so this makes a miss of
- * each walker that follows a miss between the same two hosts.  Addresses are
- * all that a fragment is sure to share with the rest of its flow. */
+ * each walker that follows a miss of its flow.  Of a packet that could not be
+ * parsed, such as a fragment, only the addresses are sure to be its flow's. */
 void
 fastpath_keep_order(struct walk *w)
 {
-    enum { N_BITS = 1024 };
-    unsigned long missed[BITMAP_N_LONGS(N_BITS)] = { 0 };
+    enum { N_BITS = 2048 };
+    unsigned long flows[BITMAP_N_LONGS(N_BITS)] = { 0 };
+    unsigned long pairs[BITMAP_N_LONGS(N_BITS)] = { 0 };
     size_t n = w->n_packets;
+    bool any_pair = false;
     uint32_t hits;
 
     miss_put_off(w);
     hits = ~w->misses & (UINT64_C(0xffffffff) >> (32 - n));
     for (size_t i = raw_ctz(w->misses); i < n && hits >> i; i++) {
-        uint32_t hash;
+        const struct walker *walker = &w->walkers[i];
+        uint32_t flow, pair;
 
-        if (!fastpath_host_pair(w->walkers[i].packet, &hash)) {
+        if (w->flowless & (1u << i)) {
             continue;
-        } else if (!(hits & (1u << i))) {
-            bitmap_set1(missed, hash % N_BITS);
-        } else if (bitmap_is_set(missed, hash % N_BITS)) {
-            fastpath_miss(w, &w->walkers[i], FASTPATH_MISS_ORDER);
+        } else if (w->unparsed & (1u << i)) {
+            if (fastpath_host_pair(walker->packet, &pair)) {
+                bitmap_set1(pairs, pair % N_BITS);
+                any_pair = true;
+            }
+            continue;
+        }
+
+        flow = (hash_connection(w, walker, walker->frame.ipv6) >> 32) % N_BITS;
+        if (!(hits & (1u << i))) {
+            bitmap_set1(flows, flow);
+        } else if (bitmap_is_set(flows, flow)
+                   || (any_pair && fastpath_host_pair(walker->packet, &pair)
+                       && bitmap_is_set(pairs, pair % N_BITS))) {
+            fastpath_miss(w, walker, FASTPATH_MISS_ORDER);
         }
     }
 }

@@ -233,13 +233,12 @@ take_pass(struct walk *w, const struct walkers *in, struct walkers *out,
         }
         walker->credits[pass] = credit_for(node);
 
-        /* A punt's limit is 0, so this catches punts too. */
-        if (OVS_UNLIKELY(walker->frame.ip_len > action->max_ip_len)) {
+        if (OVS_UNLIKELY(!walker_can_take(walker, action, ipv6, stateful))) {
             fastpath_refuse(w, walker, pass, action);
             continue;
         }
 
-        fastpath_action_apply(action, &walker->key.f);
+        walker_take(walker, action, ipv6, stateful);
         walker->action = action;
         if (stage) {
             uint64_t hash;
@@ -289,15 +288,15 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
         held &= guard_holds(cache, node, walker, stateful);
     }
     if (!fastpath_is_zero(&diff, isa) || !held
-        || longest > action->max_ip_len) {
+        || longest > action->max_ip_len || (stateful && action->translates)) {
         return false;
     }
 
-    const struct fastpath_action rewrite = *action;
+    const fastpath_u32x8 keep = action->keep.v, set = action->set.v;
     uintptr_t credit = credit_for(node);
 
     FOR_EACH_WALKER (walker, in) {
-        fastpath_action_apply(&rewrite, &walker->key.f);
+        walker->key.f.v = (walker->key.f.v & keep) | set;
         walker->action = action;
         walker->stage = stage;
         walker->credits[0] = credit;

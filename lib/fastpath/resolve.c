@@ -83,6 +83,12 @@ fastpath_resolve(struct walk *w, struct walker *walker, int pass)
             w->entry->learned = true;
         }
     }
+
+    /* The next batch will have the loop that this node needs. */
+    if (!w->stateful && cache->nodes[index].action->translates) {
+        give_up(w, walker, pass, FASTPATH_MISS_NO_MEGAFLOW);
+        return NULL;
+    }
     return &cache->nodes[index];
 }
 
@@ -91,9 +97,13 @@ void
 fastpath_refuse(struct walk *w, struct walker *walker, int pass,
                 const struct fastpath_action *action)
 {
-    if (action->verdict != FASTPATH_VERDICT_PUNT) {
+    bool punt = action->verdict == FASTPATH_VERDICT_PUNT;
+    int blocker = punt ? action->blocker : OVS_ACTION_ATTR_SET_MASKED;
+
+    if (!punt && walker->frame.ip_len > action->max_ip_len) {
         give_up(w, walker, pass, FASTPATH_MISS_TOO_LONG);
     } else if (give_up(w, walker, pass, FASTPATH_MISS_ACTION)) {
-        spillway_counter_add(&w->fp->stats.blockers[action->blocker], 1);
+        spillway_counter_add(&w->fp->stats.blockers[blocker], 1);
+        w->entry->last_blocker = blocker;
     }
 }

@@ -112,8 +112,10 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
 
     if (tail) {
         id.tail = share_and_free(cache, tail, fastpath_tail_size(tail));
+        id.blocker = action->blocker;
         cache->n_tails++;
     }
+    cache->n_stateful += action->ct.then || action->translates;
     if (action->verdict == FASTPATH_VERDICT_EXIT) {
         action->exit = fastpath_share(cache, &id, sizeof id,
                                       sizeof *action->exit);
@@ -132,15 +134,17 @@ action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
     struct fastpath_ct ct = { .zone = 0 };
     struct fastpath_action action;
     struct fastpath_tail *tail;
+    int blocker;
 
-    if (!fastpath_actions_need_tail(actions, len)) {
-        fastpath_action_compile(actions, len, tagged, context, &action);
-        if (!n_cts || action.verdict != FASTPATH_VERDICT_PUNT) {
-            return share_action(cache, &action, NULL, before.start);
-        }
+    fastpath_action_compile(actions, len, tagged, context, &action);
+    if (action.verdict != FASTPATH_VERDICT_PUNT
+        || (!n_cts && !fastpath_actions_allow_tail(actions, len))) {
+        return share_action(cache, &action, NULL, before.start);
     }
 
+    blocker = action.blocker;
     tail = fastpath_action_split(actions, len, &tagged, &before, &action);
+    action.blocker = blocker;
     if (nl_attr_type(tail->actions) == OVS_ACTION_ATTR_CT
         && n_cts < FASTPATH_MAX_CTS && fastpath_ct_parse(tail->actions, &ct)) {
         struct fastpath_context after = tail->context;
@@ -196,6 +200,7 @@ fastpath_escape_ref(struct fastpath_cache *cache,
     tail = fastpath_action_split(&recirc.header, sizeof recirc, &tagged,
                                  context, &action);
     tail->context.depth--;
+    action.blocker = OVS_ACTION_ATTR_RECIRC;
     return share_action(cache, &action, tail, context->start);
 }
 
@@ -208,6 +213,7 @@ fastpath_action_unref(struct fastpath_cache *cache,
         return;
     }
 
+    cache->n_stateful -= action->ct.then || action->translates;
     fastpath_stage_unref(cache, action->ct.next);
     fastpath_action_unref(cache, action->ct.then);
     if (action->exit) {

@@ -96,7 +96,7 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
                || !fastpath_is_intact(walker->packet, &walker->frame, proto,
                                       ipv6)))
         || OVS_UNLIKELY(!track_ports_are_plain(&walker->key.f))
-        || OVS_UNLIKELY(walker->frame.ip_len > ct->then->max_ip_len)) {
+        || OVS_UNLIKELY(!walker_can_take(walker, ct->then, ipv6, true))) {
         return false;
     }
 
@@ -225,7 +225,7 @@ track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
                      OVS_U128_ZERO, ipv6);
     track_set_tuple(&t->fields, track_ends(walker, ipv6), f->nw_proto, ipv6);
     t->remembered = 0;
-    fastpath_action_apply(ct->then, &walker->key.f);
+    walker_take(walker, ct->then, ipv6, true);
     return true;
 }
 
@@ -350,12 +350,17 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
                         first->nw_proto, ipv6);
     }
 
-    /* The actions that follow leave the tuple alone, so they can come first.
+    /* Where the actions that follow leave the tuple alone, they come first.
      * Their wide load would stall on NAT's narrow stores. */
-    fastpath_action_apply(ct->then, &walker->key.f);
+    if (!ct->then->translates) {
+        fastpath_action_apply(ct->then, &walker->key.f);
+    }
     if (ct->nat && summary.nat && !(state & TRACK_NAT_BITS)) {
         state |= track_translate(&walker->key, entry, summary.nat, ipv6);
         t->total.translated = true;
+    }
+    if (ct->then->translates) {
+        walker_take(walker, ct->then, ipv6, true);
     }
     t->remembered = ct->nat ? 0 : entry;
     track_set_fields(&t->fields, state | CS_TRACKED, ct->zone, mark, label,

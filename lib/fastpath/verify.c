@@ -176,6 +176,23 @@ shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a,
     spillway_batch_destroy(&batch);
 }
 
+/* If the last action, 'a', only stands for a list of others that 'packet' is
+ * to take, returns that list. */
+static const struct nlattr *
+unwrap(const struct nlattr *a, const struct dp_packet *packet)
+{
+    if (nl_attr_type(a) == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
+        uint16_t max = nl_attr_get_u16(
+            nl_attr_find_nested(a, OVS_CHECK_PKT_LEN_ATTR_PKT_LEN));
+
+        return nl_attr_find_nested(
+            a, (dp_packet_size(packet) - dp_packet_l2_pad_size(packet) > max
+                ? OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_GREATER
+                : OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL));
+    }
+    return nl_attr_type(a) == OVS_ACTION_ATTR_CLONE ? a : NULL;
+}
+
 /* Runs the 'left' bytes of actions at 'a', but for any tail that ends them. */
 static void
 shadow_actions(struct shadow *s, struct dp_packet *packet,
@@ -187,6 +204,7 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
     while (left && !s->difference) {
         size_t size = NLA_ALIGN(a->nla_len);
         int type = nl_attr_type(a);
+        const struct nlattr *inner = left == size ? unwrap(a, packet) : NULL;
         struct dp_packet_batch batch;
 
         if (tail && last_pass && left == tail->size
@@ -194,9 +212,9 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
             && !memcmp(a, tail->actions, left)) {
             shadow_tail(s, packet);
             return;
-        } else if (type == OVS_ACTION_ATTR_CLONE && left == size) {
-            left = nl_attr_get_size(a);
-            a = nl_attr_get(a);
+        } else if (inner) {
+            left = nl_attr_get_size(inner);
+            a = nl_attr_get(inner);
             continue;
         } else if (type == OVS_ACTION_ATTR_CT) {
             shadow_ct(s, packet, a, left);

@@ -18,8 +18,8 @@
  * the stock path finds it as it arrived.
  *
  * The loop is compiled twice.  The "stateful" one is for a cache that has
- * conntrack or tunnels in it.  Only that does ct actions, checks guards, and
- * takes "resumed" packets, which stock's actions have recirculated. */
+ * ct actions or NAT in it.  Only that does those, checks guards, and takes
+ * "resumed" packets, which stock's actions have recirculated. */
 
 #include <config.h>
 #include "fastpath/walk.h"
@@ -74,7 +74,7 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
                           : fastpath_parse(walker->packet, &walker->key,
                                            &walker->frame));
         if (OVS_UNLIKELY(reason != FASTPATH_HIT)) {
-            fastpath_miss(w, walker, reason);
+            fastpath_miss_unparsed(w, walker, reason);
         } else if (walker->frame.ipv6) {
             *ipv6++ = walker;
         } else {
@@ -159,7 +159,7 @@ walk_once(struct walk *w)
     bool avx2 = fp->isa == FASTPATH_ISA_AVX2;
     void (*loop)(struct walk *);
 
-    w->misses = w->put_off = w->had_rss = 0;
+    w->misses = w->unparsed = w->flowless = w->put_off = w->had_rss = 0;
     for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < w->n_packets; i++) {
         fp->witnesses[i].n = 0;
         w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
@@ -167,7 +167,7 @@ walk_once(struct walk *w)
 
     w->tracker.ct = NULL;
     w->tracker.has_touches = false;
-    w->stateful = w->entry->context.start || fp->cache->n_tails;
+    w->stateful = w->entry->context.start || fp->cache->n_stateful;
     loop = (w->stateful ? (avx2 ? stateful_avx2 : stateful_base)
                         : (avx2 ? lean_avx2 : lean_base));
 

@@ -105,8 +105,10 @@ struct walk {
     struct walker walkers[FASTPATH_BURST];
     struct walkers families[2];         /* IPv4 and IPv6. */
     uint32_t misses;                    /* A bit for each of 'walkers'. */
-    uint32_t put_off;                   /* Likewise; for another walk. */
-    uint32_t had_rss;                   /* Likewise, when verifying. */
+    uint32_t unparsed;                  /* Those misses that have no key... */
+    uint32_t flowless;                  /* ...or that no hit can be behind. */
+    uint32_t put_off;                   /* For another walk. */
+    uint32_t had_rss;                   /* When verifying. */
     struct tracker tracker;
     bool stateful;
 
@@ -130,6 +132,8 @@ BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
 void fastpath_count_misses(const struct walk *, enum fastpath_miss, size_t n);
 FASTPATH_COLD void fastpath_miss(struct walk *, const struct walker *,
                                  enum fastpath_miss);
+FASTPATH_COLD void fastpath_miss_unparsed(struct walk *, const struct walker *,
+                                          enum fastpath_miss);
 void fastpath_miss_late(struct walk *, const struct walker *,
                         enum fastpath_miss);
 void fastpath_keep_connections_together(struct walk *, bool ipv6);
@@ -190,6 +194,30 @@ walker_keep_rss(struct walker *walker, bool ipv6)
 
         walker_arrival(walker, ipv6, &key);
         fastpath_hash_rss(walker->packet, &key, ipv6);
+    }
+}
+
+static inline ALWAYS_INLINE bool
+walker_can_take(const struct walker *walker,
+                const struct fastpath_action *action, bool ipv6, bool stateful)
+{
+    /* A punt's limit is 0, so this catches punts too. */
+    return (OVS_LIKELY(walker->frame.ip_len <= action->max_ip_len)
+            && (!stateful || !action->translates
+                || fastpath_can_translate(action, &walker->key.f,
+                                          &walker->frame, ipv6)));
+}
+
+static inline ALWAYS_INLINE void
+walker_take(struct walker *walker, const struct fastpath_action *action,
+            bool ipv6, bool stateful)
+{
+    fastpath_action_apply(action, &walker->key.f);
+    if (stateful && action->translates) {
+        walker->tracking.total.translated = true;
+        if (ipv6) {
+            fastpath_action_apply6(action, &walker->key.a6);
+        }
     }
 }
 

@@ -42,7 +42,7 @@ def raw_captures(box):
     assert output["a"] and output["b"] and hit_rate > 0.3, hit_rate
 
 
-def _random_actions(rng, table, family):
+def _random_actions(rng, table, family, has_ports):
     """Returns actions that go only to later tables and to their groups."""
     choices = [
         "dec_ttl", f"mod_nw_ttl:{rng.randrange(2, 256)}", "ct_clear",
@@ -55,10 +55,15 @@ def _random_actions(rng, table, family):
         f"set_field:{rng.randrange(2)}->pkt_mark",
         f"set_queue:{rng.randrange(3)}"]
     actions = rng.sample(choices, rng.randrange(4))
+    if rng.random() < 0.3:
+        actions.append(rng.choice(
+            ("mod_nw_dst:20.0.1.1", "load:5->ip_src[0..7]") if family == "ip"
+            else ("set_field:2001:db8:1::11->ipv6_dst",
+                  "load:5->ipv6_src[0..7]")))
+    if has_ports and rng.random() < 0.3:
+        actions.append(f"mod_tp_{rng.choice(('src', 'dst'))}:80")
     if rng.random() < 0.08:     # These cannot be compiled.
-        actions.append(rng.choice((
-            "push_vlan:0x88a8", "output:3",
-            "mod_nw_dst:20.0.1.1" if family == "ip" else "output:2")))
+        actions.append(rng.choice(("push_vlan:0x88a8", "output:3")))
     ends = [f"output:{rng.randint(1, 3)}"]
     if table < 3:
         ends += [f"resubmit(,{table + 1})"] + [f"group:{table + 1}"] * 3
@@ -81,7 +86,7 @@ def _random_flow(rng, table):
         options.append("tcp_flags=+syn")
     match += rng.sample(options, rng.randrange(3))
     actions = ("drop" if rng.random() < 0.05
-               else _random_actions(rng, table, family))
+               else _random_actions(rng, table, family, match[0] != family))
     if "vlan_tci=0x1000/0x1000" in match and actions != "drop":
         actions = "pop_vlan," + actions
     return f"table={table},{','.join(match)},actions={actions}"
@@ -177,6 +182,23 @@ def no_overtaking(box):
     assert pmd["hits"] and pmd["miss_reasons"]["behind a miss"]
 
 
+def own_flow_only(box):
+    """A miss holds back no other flow between the same two hosts."""
+    rig = openflow_rig(box, "a", ON)
+    rig.switch.set_flows("br0", ["priority=2,udp,tp_dst=7,actions=controller",
+                                 "priority=1,actions=output:a"])
+    data, other, error = (
+        packets.ip("10.0.0.2", "20.0.0.1", protocol, payload)
+        for protocol, payload in ((packets.UDP, packets.udp(1, 5001)),
+                                  (packets.UDP, packets.udp(1, 7)),
+                                  (1, b"\3\3" + bytes(34))))
+    for _ in ("cold", "warm"):
+        rig.switch.clear_stats()
+        rig.generator.play(([other, error] + [data] * 18) * 50)
+        assert len(rig.output()["a"]) == 950
+    assert rig.switch.show("ecmp")["pmds"][0]["hits"] == 900
+
+
 def busy_flows_stay(box):
     rig = select_rig(box, {**ON, "max-idle": 1500})
     switch = rig.switch
@@ -201,21 +223,25 @@ def explains(box):
     switch.ofctl("add-flow", "br0",
                  "priority=40000,ip,nw_dst=30.0.0.0/8,actions=push_mpls:"
                  "0x8847,output:a")
+    switch.ofctl("add-flow", "br0",
+                 "priority=40001,ip,nw_dst=30.0.0.2,actions=controller")
     frames = [packets.ip(f"10.0.{i // 250}.{i % 250}", "20.0.0.1",
                          packets.UDP, packets.udp(1, 2, bytes(18 + i % 2)))
               for i in range(1000)]
-    rig.generator.play(frames + numbered(20, dst="30.0.0.1")
-                       + [packets.ethernet(0x0806, bytes(46))] * 3)
+    frames += [*numbered(20, dst="30.0.0.1"), *numbered(5, dst="30.0.0.2"),
+               *[packets.ethernet(0x0806, bytes(46))] * 3]
+    rig.generator.play(frames)
     output = rig.output()
     switch.clear_stats()
-    rig.generator.play(frames + numbered(20, dst="30.0.0.1")
-                       + [packets.ethernet(0x0806, bytes(46))] * 3)
+    rig.generator.play(frames)
     switch.wait_idle()
 
     pmd = switch.show("ecmp")["pmds"][0]
-    assert (pmd["hits"], pmd["misses"]) == (1000, 23), pmd
+    assert (pmd["hits"], pmd["misses"]) == (1020, 8), pmd
     assert pmd["miss_reasons"]["not ip"] == 3
-    assert pmd["miss_actions"] == {"push_mpls": 20}
+    assert pmd["miss_actions"] == {"userspace": 5}
+    assert pmd["handoff_actions"] == {"push_mpls": pmd["partial_hits"]} == {
+        "push_mpls": 20}
     chain = pmd["chains"][0]
     assert (chain["port"], chain["packets"]) == ("in", 1999), chain
     for path in chain["paths"]:
@@ -230,7 +256,8 @@ def explains(box):
 
     text = switch.appctl("spillway/ecmp-show", "--max-chains=1")
     assert re.search(r"output a via \S+: \d+ packets \([45]\d\.\d%\)", text)
-    assert "misses by action: push_mpls 20" in text and "1 more chains" in text
+    assert "misses by action: userspace 5" in text and "2 more chains" in text
+    assert "handed over, by action: push_mpls 20" in text
 
 
 def backs_off(box):
@@ -238,11 +265,14 @@ def backs_off(box):
     rig = openflow_rig(box, "", ON)
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
-    switch.set_flows("br0", ["ip,actions=push_mpls:0x8847,output:out"])
+    switch.set_flows("br0", ["udp,actions=ct(commit,alg=tftp),output:out"])
     rig.generator.load(numbered(100))
     rig.generator.send(count=200000, patient=True)
-    reasons = switch.show("ecmp")["pmds"][0]["miss_reasons"]
+    pmd = switch.show("ecmp")["pmds"][0]
+    reasons = pmd["miss_reasons"]
     assert reasons["backoff"] > 10 * reasons["action"] > 0, reasons
+    assert pmd["backoff_reasons"]["action"] > 0.9 * reasons["backoff"], pmd
+    assert pmd["miss_actions"]["ct"] > 190000, pmd
 
     switch.set_flows("br0", ["ip,actions=output:out"])
     rig.generator.send(count=200000, patient=True)

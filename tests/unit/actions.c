@@ -152,7 +152,7 @@ put_obstacle(struct ofpbuf *b, struct choices *c)
         put_push_vlan(b, c, ETH_TYPE_VLAN_8021AD);
         break;
     case 1:
-        put_set_any(b, c, OVS_KEY_ATTR_UDP, sizeof(struct ovs_key_udp));
+        put_set_any(b, c, OVS_KEY_ATTR_SCTP, sizeof(struct ovs_key_sctp));
         break;
     case 2:
         nl_msg_put_u32(b, OVS_ACTION_ATTR_TRUNC, ETH_HEADER_LEN);
@@ -180,7 +180,11 @@ put_change(struct ofpbuf *b, struct choices *c, bool ipv6)
 {
     uint8_t kind = choose_u8(c) % 32;
 
-    if (kind < 10) {
+    if (kind < 1) {
+        put_set_any(b, c, choose_u8(c) % 2 ? OVS_KEY_ATTR_TCP
+                                           : OVS_KEY_ATTR_UDP,
+                    sizeof(struct ovs_key_udp));
+    } else if (kind < 10) {
         (ipv6 ? put_set_ipv6 : put_set_ipv4)(b, c);
     } else if (kind < 15) {
         put_set_any(b, c, OVS_KEY_ATTR_ETHERNET,

@@ -187,11 +187,15 @@ check_hash(const struct fastpath_key *key, const struct fastpath_frame *frame,
 /* Writes 'key' to 'packet' and compares that with 'stock'. */
 static enum outcome
 check_rewrite(struct dp_packet *packet, const struct fastpath_key *key,
-              const struct fastpath_frame *frame, struct dp_packet *stock)
+              const struct fastpath_frame *frame, bool translated,
+              struct dp_packet *stock)
 {
     size_t size = dp_packet_size(stock);
 
     spillway_packet_complete(stock);
+    if (translated) {
+        fastpath_rewrite_tuple(frame, key, frame->ipv6);
+    }
     fastpath_rewrite(packet, frame, &key->f, frame->ipv6);
     CHECK_EQ(dp_packet_size(packet), size);
     CHECK_EQ(stock->cutlen, 0);
@@ -214,6 +218,7 @@ check_chain(struct dp_packet *packet, struct fastpath_key *key,
             struct choices *choices)
 {
     struct fastpath_context context = { .ipv6 = frame->ipv6 };
+    bool translated = false;
 
     while (n_passes < ARRAY_SIZE(passes)) {
         struct ofpbuf *actions = &passes[n_passes++];
@@ -232,6 +237,16 @@ check_chain(struct dp_packet *packet, struct fastpath_key *key,
             return OUTCOME_PUNTED;
         }
 
+        if (action.translates) {
+            /* A NIC would not vouch for these random checksums. */
+            if (!fastpath_can_translate(&action, &key->f, frame, frame->ipv6)
+                || input.vouched) {
+                return OUTCOME_PUNTED;
+            }
+            fastpath_hash_rss(packet, key, frame->ipv6);
+            translated = true;
+        }
+
         result = stock_execute(*stock, actions);
         *stock = result.packet;
         CHECK_EQ(frame->ip_len > action.max_ip_len,
@@ -247,6 +262,9 @@ check_chain(struct dp_packet *packet, struct fastpath_key *key,
         }
 
         fastpath_action_apply(&action, &key->f);
+        if (frame->ipv6) {
+            fastpath_action_apply6(&action, &key->a6);
+        }
         if (action.verdict == FASTPATH_VERDICT_EXIT) {
             CHECK_EQ(action.exit_spec.type, result.type);
             CHECK_EQ(action.exit_spec.arg, result.arg);
@@ -264,7 +282,7 @@ check_chain(struct dp_packet *packet, struct fastpath_key *key,
         }
         check_key(key, frame->ipv6, result.packet);
     }
-    return check_rewrite(packet, key, frame, *stock);
+    return check_rewrite(packet, key, frame, translated, *stock);
 }
 
 /* Returns only if the fast path treats the 'size'-byte frame at 'data' as

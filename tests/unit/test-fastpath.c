@@ -54,11 +54,12 @@ make_frame(struct ofpbuf *b)
         { IPPROTO_TCP, TCP_HEADER_LEN }, { IPPROTO_TCP, TCP_HEADER_LEN },
         { IPPROTO_UDP, UDP_HEADER_LEN }, { IPPROTO_UDP, UDP_HEADER_LEN },
         { IPPROTO_SCTP, SCTP_HEADER_LEN }, { IPPROTO_GRE, 4 },
-        { IPPROTO_ESP, 8 },
+        { IPPROTO_ESP, 8 }, { IPPROTO_ICMP, ICMP_HEADER_LEN },
     };
     size_t i = random_range(ARRAY_SIZE(protos));
     size_t l4_len = protos[i].min_len;
     uint8_t proto = protos[i].proto;
+    bool ipv6 = one_in(2);
     size_t l3_ofs;
     void *l4;
 
@@ -72,8 +73,9 @@ make_frame(struct ofpbuf *b)
         frame_put_tag(b, ETH_TYPE_VLAN_8021Q);
     }
     l3_ofs = b->size + sizeof(ovs_be16);
-    if (one_in(2)) {
-        frame_put_ipv6(b, proto, l4_len);
+    if (ipv6) {
+        frame_put_ipv6(b, proto == IPPROTO_ICMP ? IPPROTO_ICMPV6 : proto,
+                       l4_len);
     } else {
         struct ip_header *ip = frame_put_ipv4(b, proto, 0, l4_len);
 
@@ -83,6 +85,9 @@ make_frame(struct ofpbuf *b)
     }
 
     l4 = frame_put_random(b, l4_len);
+    if (proto == IPPROTO_ICMP) {
+        *(uint8_t *) l4 = ipv6 ? 128 + one_in(2) : 8 * one_in(2);
+    }
     if (proto == IPPROTO_TCP) {
         size_t n_words = 5 + random_range(MIN(l4_len / 4, 15) - 4);
         struct tcp_header *tcp = l4;

@@ -78,7 +78,9 @@ check_known_values(void)
 void
 test_hash(void)
 {
-    static const uint8_t protos[] = { IPPROTO_TCP, IPPROTO_UDP, IPPROTO_SCTP };
+    static const uint8_t protos[] = {
+        IPPROTO_TCP, IPPROTO_UDP, IPPROTO_SCTP, IPPROTO_ICMP, IPPROTO_ICMPV6,
+    };
     static const uint32_t algs[] = {
         OVS_HASH_ALG_SYM_L4, SPILLWAY_HASH_5TUPLE, SPILLWAY_HASH_TUNNEL
     };
@@ -93,7 +95,7 @@ test_hash(void)
         random_bytes(s.keys, sizeof s.keys);
         for (int i = 0; i < FASTPATH_HASH_WIDTH; i++) {
             if (!one_in(4)) {
-                s.keys[i].f.nw_proto = protos[random_range(3)];
+                s.keys[i].f.nw_proto = protos[random_range(sizeof protos)];
             }
             s.teids[i] = s.alg == SPILLWAY_HASH_TUNNEL ? random_uint32() : 0;
         }

@@ -2,7 +2,8 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* What only running traffic shows: data that crosses the kernel, packets that
- * need too many passes, and connections that find no room.
+ * need too many passes or leave the fast path, and connections that find no
+ * room.
  *
  * The main thread polls kernel-backed ports, one system call at a time, and a
  * PMD that sends to one makes a system call too. */
@@ -17,12 +18,14 @@
 #include "options.h"
 #include "ovs/json-access.h"
 #include "util.h"
+#include "view.h"
 
 /* Health probes, ARP and routing protocols stay far below these. */
 #define DATA_PACKETS_PER_SECOND 500
 #define DATA_BYTES_PER_SECOND 500000
 
 #define NEARLY_FULL 0.9
+#define MOSTLY 0.9
 
 static const char *
 traffic_fix(struct check *c, const struct iface *iface)
@@ -185,11 +188,53 @@ explain_connections(struct check *c, const struct json *before,
     }
 }
 
+static struct json *
+ask_fastpath(struct check *c)
+{
+    struct switch_error error = { .message = NULL };
+    struct json *report = switch_show(
+        c->options, "spillway/ecmp-show --json --max-chains=0", &error);
+
+    free(error.message);
+    return report;
+}
+
+static void
+explain_fastpath(struct check *c, const struct json *before,
+                 const struct json *after)
+{
+    const struct json *pmds = member(after, "pmds");
+
+    for (size_t i = 0; i < n_elements(pmds); i++) {
+        const struct json *old = element(member(before, "pmds"), i);
+        const struct json *new = element(pmds, i);
+        double n = (member_number(new, "hits") - member_number(old, "hits")
+                    + member_number(new, "misses")
+                    - member_number(old, "misses"));
+        struct json *shares = json_object_create();
+
+        view_put_shares(shares, old, new);
+        if (is_number(member(old, "core"))
+            && member_number(old, "core") == member_number(new, "core")
+            && n * 1000 / c->options->interval_ms >= DATA_PACKETS_PER_SECOND
+            && member_number(shares, "whole_rate") < MOSTLY) {
+            finding(c, NOTE, "fastpath-share", "ovs-appctl spillway/ecmp-show",
+                    "on core %.0f, %.0f%% of the packets stay in the fast "
+                    "path to their end.  Most others leave it for: %s.",
+                    member_number(new, "core"),
+                    100 * member_number(shares, "whole_rate"),
+                    member_string(shares, "cause"));
+        }
+        json_destroy(shares);
+    }
+}
+
 void
 check_traffic(struct check *c)
 {
     static const char command[] = "spillway/stats-show --json";
     struct switch_error error = { .message = NULL };
+    struct json *fastpath[2] = { NULL, NULL };
     struct json *before, *after = NULL;
     double too_deep = 0;
 
@@ -199,7 +244,9 @@ check_traffic(struct check *c)
     before = switch_show(c->options, command, &error);
     if (before) {
         too_deep = count_too_deep(c);
+        fastpath[0] = ask_fastpath(c);
         xnanosleep(c->options->interval_ms * UINT64_C(1000000));
+        fastpath[1] = ask_fastpath(c);
         after = switch_show(c->options, command, &error);
     }
 
@@ -209,11 +256,14 @@ check_traffic(struct check *c)
         explain_too_deep(c, too_deep, count_too_deep(c));
         explain_connections(c, member(before, "connections"),
                             member(after, "connections"));
+        explain_fastpath(c, fastpath[0], fastpath[1]);
     } else {
         finding(c, ERROR, "switch-failing", "ovs-spillway check", "%s during "
                 "the check, so traffic is not checked.",
                 after ? "ovs-vswitchd restarted" : error.message);
     }
+    json_destroy(fastpath[0]);
+    json_destroy(fastpath[1]);
     json_destroy(before);
     json_destroy(after);
     free(error.message);

@@ -215,6 +215,8 @@ put_fastpath(struct json *metrics, const struct json *pmd)
 {
     static const struct family families[] = {
         { "fastpath_hits_total", "hits", "Packets that took the fast path." },
+        { "fastpath_partial_hits_total", "partial_hits",
+          "Hits that stock's actions took part of the way." },
         { "fastpath_ct_actions_total", "tracked",
           "Conntrack actions that the fast path did itself." },
         { "fastpath_differences_total", "differences",

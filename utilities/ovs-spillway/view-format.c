@@ -87,15 +87,20 @@ static void
 format_pmd(const struct json *pmd, int extra OVS_UNUSED, struct ds *ds)
 {
     if (!pmd) {
-        ds_put_cstr(ds, "PMD   NUMA    LOAD  PACKETS/S  UPCALLS/S  FAST PATH");
+        ds_put_cstr(ds, "PMD   NUMA    LOAD  PACKETS/S  UPCALLS/S  FAST PATH  "
+                    "TO THE END  ELSE");
         return;
     }
-    ds_put_format(ds, "%-5.0f %4.0f %7s %10s %10s %10s",
+    ds_put_format(ds, "%-5.0f %4.0f %7s %10s %10s %10s %11s  ",
                   member_number(pmd, "core"), member_number(pmd, "numa"),
                   percentage(pmd, "load").s,
                   member_amount(pmd, "packets_per_second").s,
                   member_amount(pmd, "upcalls_per_second").s,
-                  percentage(pmd, "hit_rate").s);
+                  percentage(pmd, "hit_rate").s,
+                  percentage(pmd, "whole_rate").s);
+    if (*member_string(pmd, "cause")) {
+        put_name(ds, member_string(pmd, "cause"), 15);
+    }
 }
 
 static void

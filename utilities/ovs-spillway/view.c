@@ -65,6 +65,48 @@ put_fraction(struct json *json, const char *name, double part, double rest)
                                 : json_null_create());
 }
 
+/* Finds the member of 'name' that has grown most, if by more than '*most'. */
+static void
+find_cause(const struct json *old, const struct json *new, const char *name,
+           double *most, const char **cause)
+{
+    const struct shash_node *node;
+
+    SHASH_FOR_EACH (node, members(member(new, name))) {
+        double n = growth(member(old, name), member(new, name), node->name);
+
+        /* Other members say what is behind these two. */
+        if (n > *most && strcmp(node->name, "action") != 0
+            && strcmp(node->name, "backoff") != 0) {
+            *most = n;
+            *cause = node->name;
+        }
+    }
+}
+
+/* Adds to 'json' the share of packets that stayed in the fast path to their
+ * end, between two reports on a PMD, and the main cause for the rest. */
+void
+view_put_shares(struct json *json, const struct json *old,
+                const struct json *new)
+{
+    static const char *const causes[] = {
+        "miss_reasons", "backoff_reasons", "miss_actions", "handoff_actions",
+    };
+    double hits = growth(old, new, "hits");
+    double partial = MIN(growth(old, new, "partial_hits"), hits);
+    const char *cause = NULL;
+    double most = 0;
+
+    put_fraction(json, "whole_rate", hits - partial,
+                 partial + growth(old, new, "misses"));
+    for (size_t i = 0; i < ARRAY_SIZE(causes); i++) {
+        find_cause(old, new, causes[i], &most, &cause);
+    }
+    json_object_put(json, "cause", cause ? json_string_create(cause)
+                                         : json_null_create());
+}
+
 static void
 add_pmds(const struct interval *in, struct json *array)
 {
@@ -88,6 +130,7 @@ add_pmds(const struct interval *in, struct json *array)
                    growth(old, new, "upcalls") / in->seconds);
         put_fraction(pmd, "hit_rate", growth(old_ecmp, ecmp, "hits"),
                      growth(old_ecmp, ecmp, "misses"));
+        view_put_shares(pmd, old_ecmp, ecmp);
     }
 }
 

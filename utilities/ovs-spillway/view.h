@@ -13,6 +13,8 @@ struct json;
 struct svec;
 
 struct json *view_create(const struct json *before, const struct json *after);
+void view_put_shares(struct json *, const struct json *old,
+                     const struct json *new);
 void view_format(const struct json *, size_t height, size_t width,
                  struct svec *lines);
 

@@ -1,11 +1,12 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
-"""What a gateway router can do besides routing: NAT and tunnels."""
+"""What a gateway router can do besides routing: NAT, tunnels and more."""
 
 import re
 import struct
 
 from . import ovn, packets
+from .switch import NULL_PORT
 
 VIP = "30.0.0.1"
 TUNNEL_MAC, FAR_MAC = "02:00:00:00:0f:01", "02:00:00:00:0f:02"
@@ -31,11 +32,33 @@ class Service:
 
 
 class Metered(Service):
-    """A rate limit that is never reached.  Meters are not compiled."""
+    """A rate limit that is never reached."""
 
     def install(self, gateway: ovn.Gateway) -> None:
         gateway.ovn.nbctl("qos-add", "ls-in", "from-lport", "100", "ip",
                           "rate=2000000000", "burst=2000000")
+
+
+class Mirrored(Service):
+    """A copy of all that arrives goes to a port that discards it."""
+
+    def finish(self, gateway: ovn.Gateway) -> None:
+        gateway.switch.add_device("br-in", "copies", NULL_PORT)
+        gateway.switch.vsctl(*"""
+            --id=@p get Port copies -- --id=@m create Mirror name=all
+            select_all=true output_port=@p -- set Bridge br-in mirrors=@m
+            """.split())
+
+
+class StatelessNat(Service):
+    """A public address for one host."""
+
+    def destinations(self, count: int) -> list[packets.Address]:
+        return ovn.destinations([f"{VIP[:-1]}0/30"], 1)
+
+    def install(self, gateway: ovn.Gateway) -> None:
+        gateway.ovn.nbctl("--stateless", "lr-nat-add", "gw", "dnat_and_snat",
+                          VIP, "20.0.0.1")
 
 
 class Nat(Service):
@@ -135,7 +158,8 @@ class GeneveIn(Geneve):
 
 SERVICES: dict[str, Service] = {
     "snat": Snat(), "load-balancer": LoadBalancer(),
-    "geneve-out": GeneveOut(), "geneve-in": GeneveIn(), "metered": Metered()}
+    "geneve-out": GeneveOut(), "geneve-in": GeneveIn(), "metered": Metered(),
+    "mirrored": Mirrored(), "stateless-nat": StatelessNat()}
 
 
 def answer_connections(gateway: ovn.Gateway) -> None:

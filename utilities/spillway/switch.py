@@ -95,6 +95,7 @@ class Switch:
         """Goes on with 'binary' on the same database, OpenFlow tables,
         addresses and static neighbors.  The ports are opened anew."""
         saved = {bridge: (self.ofctl("dump-tlv-map", bridge),
+                          self.ofctl("dump-meters", bridge),
                           self.ofctl("--no-names", "dump-groups", bridge),
                           self.ofctl("--no-names", "--no-stats", "dump-flows",
                                      bridge))
@@ -107,10 +108,13 @@ class Switch:
         self.vsctl("set", "Open_vSwitch", ".",
                    f"external_ids:pid={self.process.pid}")
 
-        for bridge, (tlvs, groups, flows) in saved.items():
+        for bridge, (tlvs, meters, groups, flows) in saved.items():
             for tlv in re.findall(r"(0x\w+) +(\w+) +(\d+) +(tun_\w+)", tlvs):
                 self.ofctl("add-tlv-map", bridge,
                            "{{class={},type={},len={}}}->{}".format(*tlv))
+            for meter in meters.split("meter=")[1:]:
+                self.ofctl("add-meter", bridge,
+                           "meter=" + " ".join(meter.split()))
             self.ofctl("add-groups", bridge, "-",
                        stdin="\n".join(re.findall("group_id=.*", groups)))
             # ovs-ofctl prints this mask, but does not accept it.

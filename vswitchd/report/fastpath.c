@@ -23,13 +23,28 @@ reasons_report(const struct spillway_counter counters[FASTPATH_N_MISSES])
 }
 
 static struct json *
+actions_report(const struct spillway_counter counters[FASTPATH_N_BLOCKERS])
+{
+    struct json *json = json_object_create();
+
+    for (int i = 0; i < FASTPATH_N_BLOCKERS; i++) {
+        uint64_t n = spillway_counter_read(&counters[i]);
+        const char *name = fastpath_blocker_name(i);
+
+        if (n) {
+            put_integer(json, name, n + member_integer(json, name));
+        }
+    }
+    return json;
+}
+
+static struct json *
 pmd_report(struct fastpath *fp, size_t max_chains)
 {
     const struct fastpath_stats *stats = &fp->stats;
     uint64_t n_timed = spillway_counter_read(&stats->timed_packets);
     double cycles = spillway_counter_read(&stats->timed_cycles);
     struct json *json = report_pmd_create(fp->pmd);
-    struct json *actions;
 
     put_integer(json, "hits", spillway_counter_read(&stats->hits));
     put_integer(json, "misses", fastpath_stats_misses(stats));
@@ -47,16 +62,10 @@ pmd_report(struct fastpath *fp, size_t max_chains)
     json_object_put(json, "resume_miss_reasons",
                     reasons_report(stats->resume_misses));
 
-    actions = add_object(json, "miss_actions");
-    for (int i = 0; i < FASTPATH_N_BLOCKERS; i++) {
-        uint64_t n = spillway_counter_read(&stats->blockers[i]);
-        const char *name = fastpath_blocker_name(i);
-
-        if (n) {
-            n += member_integer(actions, name);
-            put_integer(actions, name, n);
-        }
-    }
+    json_object_put(json, "backoff_reasons", reasons_report(stats->backoffs));
+    json_object_put(json, "miss_actions", actions_report(stats->blockers));
+    json_object_put(json, "handoff_actions", actions_report(stats->tails));
+    put_integer(json, "partial_hits", spillway_counter_read(&stats->partial));
 
     fastpath_report_chains(fp, max_chains, json);
     return json;
@@ -126,6 +135,8 @@ format_pmd(const struct json *pmd, struct ds *ds)
     }
     report_format_counts(member(pmd, "miss_reasons"),
                          "  misses by reason:", ds);
+    report_format_counts(member(pmd, "backoff_reasons"),
+                         "  backoff by reason:", ds);
     if (member_integer(pmd, "tracked")) {
         ds_put_format(ds, "  ct actions in the fast path %"PRId64", "
                       "shortcuts taken %"PRId64"\n",
@@ -133,9 +144,11 @@ format_pmd(const struct json *pmd, struct ds *ds)
                       member_integer(pmd, "shortcuts"));
     }
     if (member_integer(pmd, "handoffs")) {
-        ds_put_format(ds, "  handed to conntrack or a tunnel %"PRId64", "
+        ds_put_format(ds, "  handed to stock's actions %"PRId64", "
                       "resumed %"PRId64"\n", member_integer(pmd, "handoffs"),
                       member_integer(pmd, "resumed"));
+        report_format_counts(member(pmd, "handoff_actions"),
+                             "  handed over, by action:", ds);
         report_format_counts(member(pmd, "resume_miss_reasons"),
                              "  not resumed, by reason:", ds);
     }

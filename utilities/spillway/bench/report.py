@@ -28,10 +28,8 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
        for case in ("10000-routes", "1000-routes-churn",
                     "10000-routes-churn")},
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5)]
-       for case in ("snat", "load-balancer", "geneve-out", "geneve-in")},
-    ("throughput", "metered", "Mpps"): [("fastpath", ("stock",), 0.97),
-                                        ("fastpath-smc", ("stock-smc",),
-                                         0.97)],
+       for case in ("snat", "load-balancer", "geneve-out", "geneve-in",
+                    "metered", "mirrored", "stateless-nat")},
     **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
        for case in ("replay", "generator")},
     **{("hashes", case, "Mpps"): [("5-tuple", ("fastpath",), 0.9),

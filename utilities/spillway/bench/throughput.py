@@ -69,10 +69,9 @@ def throughput(options: Options) -> Iterator[Series]:
     """routing rate, beside stock, VPP and testpmd"""
     for case, scenario in CASES.items():
         if options.wants(case):
-            extra = ("fastpath-smc",) if case == "metered" else ()
             # Stock needs time to warm its caches for many megaflows.
             slow = scenario.many_megaflows
-            yield from rates(options, case, scenario, CONTENDERS + extra,
+            yield from rates(options, case, scenario, CONTENDERS,
                              3 if scenario.churn else 7 if slow else 21,
                              lead=options.seconds * slow)
 
