@@ -31,7 +31,7 @@ credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
         uint32_t size = walker->frame.untagged_size;
 
         n_passes += walker->n_passes;
-        n_cts += stateful ? walker->tracking.total.n_cts : 0;
+        n_cts += stateful ? walker->tracking->total.n_cts : 0;
         if (*credit == train) {
             train_packets++;
             train_bytes += size;
@@ -72,7 +72,7 @@ finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
         }
         exit->packets[exit->n_packets++] = packet;
 
-        if (stateful && walker->tracking.total.translated) {
+        if (stateful && walker->tracking->total.translated) {
             if (w->fp->need_rss || exit->id.tail
                 || exit->id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT) {
                 walker_keep_rss(walker, ipv6);
@@ -97,7 +97,7 @@ set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
     }
     if (OVS_UNLIKELY(needed)) {
         FOR_EACH_WALKER (walker, walkers) {
-            if (!w->stateful || !walker->tracking.total.translated) {
+            if (!w->stateful || !walker->tracking->total.translated) {
                 fastpath_hash_rss(walker->packet, &walker->key, ipv6);
             }
         }
@@ -132,9 +132,9 @@ prepare_for_stock(const struct walkers *walkers, bool ipv6, bool resumed)
         }
         if (tail->context.flags & FASTPATH_TRACKED
             && tail->context.flags & FASTPATH_AFTER_CT) {
-            fastpath_ct_fields_store(&walker->tracking.fields, md);
-            md->conn = conn_entry_conn(walker->tracking.remembered);
-            md->reply = conn_entry_is_reply(walker->tracking.remembered);
+            fastpath_ct_fields_store(&walker->tracking->fields, md);
+            md->conn = conn_entry_conn(walker->tracking->remembered);
+            md->reply = conn_entry_is_reply(walker->tracking->remembered);
             md->icmp_related = false;
         }
         md->recirc_id = tail->context.recirc_id;
@@ -166,7 +166,7 @@ static inline ALWAYS_INLINE bool
 settle(struct walk *w, const struct walker *walker, bool ipv6,
        struct fastpath_witnesses *witnesses)
 {
-    const struct tracking *t = &walker->tracking;
+    const struct tracking *t = walker->tracking;
 
     if (OVS_UNLIKELY(w->misses && w->misses & walker_bit(w, walker))) {
         return false;
@@ -196,9 +196,9 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         .tail = walker->action->exit->id.tail,
         .n_passes = walker->n_passes,
         .witnesses = walker_witnesses(w, walker),
-        .n_cts = w->stateful ? walker->tracking.total.n_cts : 0,
+        .n_cts = w->stateful ? walker->tracking->total.n_cts : 0,
     };
-    bool touches = w->stateful && walker->tracking.total.n_touches;
+    bool touches = w->stateful && walker->tracking->total.n_touches;
     struct walkers one = { .n = 1, .at = { walker } };
     struct conn_tcp_segment segment;
 
@@ -219,7 +219,7 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
     finish_walkers(w, &one, ipv6, w->stateful);
     if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)
         && touches) {
-        fastpath_move_windows(&w->tracker, &walker->tracking, &segment, NULL);
+        fastpath_move_windows(&w->tracker, walker->tracking, &segment, NULL);
     }
     dp_packet_delete(original);
 }

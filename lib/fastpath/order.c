@@ -66,7 +66,7 @@ hash_connection(const struct walk *w, const struct walker *walker, bool ipv6)
     struct fastpath_key arrival;
     uint64_t src, dst;
 
-    if (w->stateful && walker->tracking.total.translated) {
+    if (w->stateful && walker->tracking->total.translated) {
         walker_arrival(walker, ipv6, &arrival);
         key = &arrival;
     }

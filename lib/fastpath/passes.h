@@ -25,7 +25,7 @@ guard_holds(const struct fastpath_cache *cache,
 {
     return (!stateful
             || fastpath_guard_holds(cache->rests[node - cache->nodes].guard,
-                                    walker_metadata(walker)));
+                                    walker_metadata(walker, stateful)));
 }
 
 static inline ALWAYS_INLINE uint32_t
@@ -33,7 +33,7 @@ probe(const struct fastpath_cache *cache, struct fastpath_stage *stage,
       const struct walker *walker, bool ipv6, bool stateful)
 {
     return fastpath_stage_probe(cache, stage, &walker->key, ipv6, stateful,
-                                walker_metadata(walker));
+                                walker_metadata(walker, stateful));
 }
 
 /* Guesses the first node of each of 'walkers'.  Returns how many differ from
@@ -187,7 +187,7 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
         if (action->hash_alg != FASTPATH_NO_HASH) {
             if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
                 /* The device's hash is not in the key. */
-                walker->tracking.total.records = false;
+                walker->tracking->total.records = false;
                 walker_keep_rss(walker, ipv6);
             }
             set_hash(walker, fastpath_hash(walker->packet, &walker->key,
@@ -306,7 +306,8 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
     if (stateful && action->ct.then) {
         *to_track = *in;
     } else if (stage) {
-        *out = *in;
+        memcpy(out->at, in->at, FASTPATH_BURST * sizeof(struct walker *));
+        out->n = in->n;
     }
     return true;
 }

@@ -19,7 +19,7 @@ repeat_guess(const struct walk *w, struct walker *walker, bool evicts,
     const struct fastpath_cache *cache = w->fp->cache;
     const uint64_t *f = walker->key.f.u64, *secret = cache->secret;
     struct fastpath_shortcuts *shortcuts = cache->shortcuts;
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     const struct shortcut_set *set;
     uint64_t hash, matches;
     struct shortcut *s;
@@ -60,7 +60,7 @@ repeat_match(const struct walk *w, struct walker *walker, bool ipv6,
 {
     static const ATOMIC(uintptr_t) nowhere;
 
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     const struct shortcut *s = t->shortcut;
     fastpath_u32x8 diff = walker->key.f.v ^ s->in.v;
     bool tcp = walker->key.f.nw_proto == IPPROTO_TCP;
@@ -96,7 +96,7 @@ repeat_match(const struct walk *w, struct walker *walker, bool ipv6,
 static inline ALWAYS_INLINE bool
 repeat_check(struct walk *w, struct walker *walker, size_t i)
 {
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     const struct shortcut_check *check = &t->shortcut->checks[i];
     struct conn *conn = conn_entry_conn(check->entry);
     struct tracker *tracker = &w->tracker;
@@ -131,7 +131,7 @@ repeat_check(struct walk *w, struct walker *walker, size_t i)
 static inline ALWAYS_INLINE bool
 repeat_take(struct walk *w, struct walker *walker, bool ipv6)
 {
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     struct shortcut *s = t->shortcut;
 
     if (OVS_UNLIKELY(walker->frame.ip_len > s->max_ip_len)
@@ -177,7 +177,7 @@ repeat_walks(struct walk *w, const struct walkers *family,
     FOR_EACH_WALKER (walker, family) {
         struct shortcut *s = repeat_guess(w, walker, walker == evicts, ipv6);
 
-        walker->tracking.shortcut = s;
+        walker->tracking->shortcut = s;
         *next = *others = walker;
         next += s != NULL;
         others += s == NULL;
@@ -202,7 +202,7 @@ repeat_walks(struct walk *w, const struct walkers *family,
 
     FOR_EACH_WALKER (walker, &hopeful) {
         if (OVS_UNLIKELY(!repeat_take(w, walker, ipv6))) {
-            walker->tracking.total = (struct tracking_totals) {
+            walker->tracking->total = (struct tracking_totals) {
                 .records = true,
             };
             if (w->tracker.verifies) {

@@ -31,7 +31,7 @@ learn_node(struct fastpath_cache *cache, struct walk *w,
            struct walker *walker, int pass)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    struct fastpath_metadata md = walker_metadata(walker);
+    struct fastpath_metadata md = walker_metadata(walker, w->stateful);
     struct fastpath_context context = w->entry->context;
     struct fastpath_stage *stage;
     uint32_t index;
@@ -63,7 +63,7 @@ fastpath_resolve(struct walk *w, struct walker *walker, int pass)
 
     stage->doubt = DOUBT_PACKETS;
     index = fastpath_stage_search(cache, stage, &walker->key,
-                                  walker_metadata(walker));
+                                  walker_metadata(walker, w->stateful));
     if (index == FASTPATH_NO_NODE) {
         if (fastpath_cache_is_full(cache)) {
             give_up(w, walker, pass, FASTPATH_MISS_FULL);

@@ -27,7 +27,7 @@ fastpath_shortcut_note(const struct tracker *tracker, struct walker *walker,
 {
     uint16_t id = walker->action->ct.zone;
     const struct conn_zone *zone = conn_table_zone(tracker->table, id);
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     struct conn *conn = conn_entry_conn(entry);
     struct shortcut_check *check;
 
@@ -99,7 +99,7 @@ make_room(struct fastpath_shortcuts *shortcuts, uint32_t hash, uint32_t now)
 static void
 record(struct walk *w, const struct walker *walker, bool ipv6)
 {
-    const struct tracking *t = &walker->tracking;
+    const struct tracking *t = walker->tracking;
     size_t checks_size = t->total.n_checks * sizeof *t->checks;
     size_t credits_size = walker->n_passes * sizeof *walker->credits;
     struct fastpath_frame frame;
@@ -143,7 +143,7 @@ fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
     struct fastpath_cache *cache = w->fp->cache;
 
     FOR_EACH_WALKER (walker, walkers) {
-        const struct tracking_totals *total = &walker->tracking.total;
+        const struct tracking_totals *total = &walker->tracking->total;
 
         if (!total->n_cts || w->misses & walker_bit(w, walker)
             || walker->action->exit->id.tail) {

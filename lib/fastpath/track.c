@@ -74,7 +74,7 @@ fastpath_track_search(const struct tracker *tracker,
     struct conn_key key;
 
     make_key(walker, &key);
-    return conn_table_find(tracker->table, &key, walker->tracking.hash,
+    return conn_table_find(tracker->table, &key, walker->tracking->hash,
                            tracker->now);
 }
 
@@ -144,7 +144,7 @@ fastpath_track_witness(struct walk *w, const struct walker *walker,
 {
     struct conn_key key;
 
-    if (walker->tracking.home) {
+    if (walker->tracking->home) {
         make_key(walker, &key);
     } else {
         key = *conn_entry_key(entry);

@@ -55,7 +55,7 @@ track_ends(const struct walker *walker, bool ipv6)
     const void *src = ipv6 ? (const void *) &key->a6.src : &key->f.nw_src;
     const void *dst = ipv6 ? (const void *) &key->a6.dst : &key->f.nw_dst;
 
-    return (walker->tracking.reversed
+    return (walker->tracking->reversed
             ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
             : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
 }
@@ -79,7 +79,7 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
     static struct conn_bucket empty;
 
     const struct fastpath_ct *ct = &walker->action->ct;
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     uint8_t proto = walker->key.f.nw_proto;
     const struct conn_zone *zone;
     struct track_ends ends;
@@ -121,7 +121,7 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
 static inline ALWAYS_INLINE void
 track_guess(struct walker *walker)
 {
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
 
     if (t->home) {
         t->guess = conn_bucket_guess(t->home, t->hash, &t->absent);
@@ -137,7 +137,7 @@ static inline ALWAYS_INLINE uintptr_t
 track_find(const struct tracker *tracker, const struct walker *walker,
            bool ipv6)
 {
-    const struct tracking *t = &walker->tracking;
+    const struct tracking *t = walker->tracking;
     size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
 
     if (t->guess) {
@@ -203,7 +203,7 @@ track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
     const struct fastpath_ct *ct = &walker->action->ct;
     const union fastpath_fields *f = &walker->key.f;
     uint16_t flags = TCP_FLAGS(f->tcp_flags) & ~(TCP_ECE | TCP_CWR);
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     struct conn_zone *zone;
 
     if (ct->commit) {
@@ -302,7 +302,7 @@ track_update(struct tracker *tracker, struct walker *walker, uintptr_t entry,
         || OVS_UNLIKELY(summary.kind == CONN_TCP_ESTABLISHED
                         && (walker->key.f.tcp_flags & control)
                            != htons(TCP_ACK))
-        || !track_keep_alive(tracker, &walker->tracking, entry, summary)) {
+        || !track_keep_alive(tracker, walker->tracking, entry, summary)) {
         return false;
     }
 
@@ -319,7 +319,7 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     const struct fastpath_ct *ct = &walker->action->ct;
     struct conn *conn = conn_entry_conn(entry);
     union conn_summary summary = conn_get_summary(conn);
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     uint8_t state = t->fields.zone == ct->zone ? t->fields.state : 0;
     ovs_u128 label = OVS_U128_ZERO;
     uint32_t mark = summary.mark;
@@ -407,7 +407,7 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
         again = walkers->at;
         FOR_EACH_WALKER (walker, walkers) {
             const struct fastpath_ct *ct = &walker->action->ct;
-            struct tracking *t = &walker->tracking;
+            struct tracking *t = walker->tracking;
             uintptr_t entry;
 
             entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;

@@ -34,7 +34,7 @@ static inline ALWAYS_INLINE enum fastpath_miss
 parse_resumed(const struct walk *w, struct walker *walker)
 {
     const struct dp_packet *packet = walker->packet;
-    struct tracking *t = &walker->tracking;
+    struct tracking *t = walker->tracking;
     enum fastpath_miss reason;
 
     if (OVS_UNLIKELY(!spillway_packet_can_resume(packet))) {
@@ -68,7 +68,8 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
 
         walker->packet = *p;
         if (stateful) {
-            walker->tracking.total = (struct tracking_totals) { .n_cts = 0 };
+            walker->tracking = &w->trackings[p - w->packets];
+            walker->tracking->total = (struct tracking_totals) { .n_cts = 0 };
         }
         reason = (resumed ? parse_resumed(w, walker)
                           : fastpath_parse(walker->packet, &walker->key,

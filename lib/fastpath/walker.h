@@ -92,7 +92,8 @@ struct walker {
     /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
 
-    struct tracking tracking;           /* Only in the stateful loop. */
+    /* Only in the stateful loop.  Apart, to keep the other's walkers close. */
+    struct tracking *tracking;
 };
 
 /* Some of a batch's packets, in order. */
@@ -118,6 +119,8 @@ struct walk {
     struct fastpath *fp;
     struct fastpath_entry *entry;
     struct fastpath_exits *exits;
+
+    struct tracking trackings[FASTPATH_BURST];
 };
 BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
 
@@ -160,10 +163,11 @@ walker_witnesses(const struct walk *w, const struct walker *walker)
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata
-walker_metadata(const struct walker *walker)
+walker_metadata(const struct walker *walker, bool stateful)
 {
-    return (struct fastpath_metadata) { &walker->tracking.fields,
-                                        walker->packet };
+    return (struct fastpath_metadata) {
+        stateful ? &walker->tracking->fields : NULL, walker->packet
+    };
 }
 
 /* Stores in '*key' the addresses, ports and protocol that the packet of
@@ -188,7 +192,7 @@ walker_arrival(const struct walker *walker, bool ipv6,
 static inline ALWAYS_INLINE void
 walker_keep_rss(struct walker *walker, bool ipv6)
 {
-    if (walker->tracking.total.translated
+    if (walker->tracking->total.translated
         && !dp_packet_rss_valid(walker->packet)) {
         struct fastpath_key key;
 
@@ -214,7 +218,7 @@ walker_take(struct walker *walker, const struct fastpath_action *action,
 {
     fastpath_action_apply(action, &walker->key.f);
     if (stateful && action->translates) {
-        walker->tracking.total.translated = true;
+        walker->tracking->total.translated = true;
         if (ipv6) {
             fastpath_action_apply6(action, &walker->key.a6);
         }
