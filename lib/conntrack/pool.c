@@ -63,8 +63,8 @@ conn_pool_zalloc(struct conn_pool *pool)
         pool->n_bytes += BLOCK_BYTES;
     }
 
-    object = peek(pool);
-    reused = object == pool->free;
+    reused = pool->free != NULL;
+    object = reused ? pool->free : pool->unused;
     if (reused) {
         ASAN_UNPOISON_MEMORY_REGION(object, pool->size);
         memcpy(&pool->free, object, sizeof pool->free);

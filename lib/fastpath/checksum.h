@@ -121,7 +121,8 @@ fastpath_is_intact(const struct dp_packet *packet,
 
     if (OVS_UNLIKELY(l4 == SPILLWAY_CHECKSUM_BAD)) {
         return false;
-    } else if (proto == IPPROTO_UDP) {
+    }
+    if (proto == IPPROTO_UDP) {
         const struct udp_header *udp = header;
         size_t udp_len = ntohs(udp->udp_len);
 

@@ -11,7 +11,7 @@ struct fastpath_entry {
     struct fastpath_context context; /* Except for 'ipv6'. */
     struct fastpath_stage *stages[2]; /* For IPv4 and IPv6.  If the packets are
                                      * resumed, fastpath_walk() finds these. */
-    enum fastpath_miss last_miss;   /* The reason for the latest miss, and... */
+    enum fastpath_miss last_miss;   /* The latest miss's reason, and... */
     uint8_t last_blocker;           /* ...for FASTPATH_MISS_ACTION, more. */
     bool learned;                   /* Set when a megaflow is compiled. */
 };

@@ -74,7 +74,9 @@ check_find(const struct model *m, const struct conn_key *key)
 
     for (size_t i = 0; i < N_CONNS; i++) {
         for (int reply = 0; m->conns[i] && reply < 2; reply++) {
-            if (!memcmp(key_of(m->conns[i], reply), key, sizeof *key)) {
+            const struct conn_key *other = key_of(m->conns[i], reply);
+
+            if (other->zone == key->zone && conn_keys_equal(other, key)) {
                 any = true;
                 if (m->births[i] > newest
                     && spillway_conn_expiration(m->conns[i]) > NOW) {
