@@ -32,6 +32,11 @@ def faults(top: Path, path: Path) -> Iterator[str]:
     text = path.read_text()
     if folder != "lib/ovs" and re.search(r"ovs-features\.h|OVS_HAS_", text):
         yield "only lib/ovs may know what Open vSwitch's versions have"
+    elif folder == "lib/ovs":
+        # The preprocessor would take such a macro for 0.
+        for name in re.findall(r"OVS_HAS_(\w+)", text):
+            if f"[{name}]" not in (top / "m4/ovs-features.m4").read_text():
+                yield f"no probe defines OVS_HAS_{name}"
     for name in re.findall(r'^# *include ["<](.*)[">]', text, re.M):
         for base in (path.parent, top / "lib", top):
             if (base / name).is_file():

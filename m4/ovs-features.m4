@@ -35,4 +35,6 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [dp_packet_batch_destroy], [batches that grow])
    SPILLWAY_OVS_HAS([CONN_KEY_NODES], [lib/conntrack-private.h],
      [^struct conn_key_node], [both keys in one connection])
+   SPILLWAY_OVS_HAS([ATOMIC_N_TRIES], [lib/classifier.h],
+     [atomic_uint32_t n_tries], [an atomic count of prefix tries])
    AC_SUBST([OVS_FEATURES])])

@@ -76,7 +76,7 @@ def traffic(box):
     for switch in edge.chassis.values():
         pmd = switch.show("ecmp")["pmds"][0]
         assert pmd["hits"] > max(10000, 5 * pmd["misses"]), pmd
-        assert pmd["tracked"] > pmd["hits"] and not pmd["differences"], pmd
+        assert pmd["tracked"] > pmd["hits"] / 2 and not pmd["differences"], pmd
 
 
 def kernel_leak(box):

@@ -81,7 +81,7 @@ def top_live(box):
     switch, generator = _router(box)
     generator.start(rate=20000)
     args = _target(switch), "--interval=0.3"
-    busy = (rf"^{box.pmd_cpu} +\d+ +[\d.]+% +\d{{4,5}} +\d+ +100\.0%$",
+    busy = (rf"^{box.pmd_cpu} +\d+ +[\d.]+% +\d{{4,5}} +\d+( +100\.0%){{2}}",
             r"^in +rx 0 .* 131\.1k", r"^left +[45]\d\.\d%",
             r"^a\"b'c .*\\012\\303\\251 +[45]\d\.\d%",
             *(f"^{place} " for place in PLACES))
