@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Iterable, Sequence
 
 from . import packets, rpc
-from .sandbox import Error, program, wait_until
+from .sandbox import program, wait_until
 from .switch import Database, Switch
 
 UPLINKS = ("a", "b")
@@ -74,10 +74,7 @@ class Ovn:
 
     def transact(self, operations: Iterable[dict[str, Any]]) -> None:
         """Changes the northbound database faster than ovn-nbctl can."""
-        for result in rpc.call(self.nb, "transact",
-                               ["OVN_Northbound", *operations]):
-            if result and "error" in result:
-                raise Error(f"northbound transaction: {result}")
+        rpc.transact(self.nb, "OVN_Northbound", operations)
 
     def sync(self) -> None:
         """Waits until the switch forwards as the northbound database says."""
@@ -94,14 +91,18 @@ class Ovn:
         self.nbctl("lr-add", name, "--", "set", "Logical_Router", name,
                    "options:chassis=chassis")
 
-    def add_network(self, router: str, name: str, mac: str,
-                    networks: Sequence[str], vlan: int | None = None) -> None:
-        """Connects 'router' to a new provider bridge, br-'name'."""
+    def add_provider(self, name: str) -> None:
+        """Adds the bridge br-'name', for the physical network 'name'."""
         self.switch.add_bridge(f"br-{name}")
         self._mappings.append(f"{name}:br-{name}")
         self.switch.vsctl("set", "Open_vSwitch", ".",
                           "external_ids:ovn-bridge-mappings="
                           f'"{",".join(self._mappings)}"')
+
+    def add_network(self, router: str, name: str, mac: str,
+                    networks: Sequence[str], vlan: int | None = None) -> None:
+        """Connects 'router' to a new provider bridge, br-'name'."""
+        self.add_provider(name)
         self.nbctl("lrp-add", router, f"lrp-{name}", mac, *networks, *(
             f"-- ls-add ls-{name} -- lsp-add ls-{name} to-{name} "
             f"-- lsp-set-type to-{name} router "

@@ -13,6 +13,7 @@ HOST_MAC = "02:00:00:00:00:01"
 ROUTER_MAC = "02:70:63:61:70:00"
 FCS = 4
 TCP, UDP, SCTP = 6, 17, 132
+GENEVE_PORT = 6081
 PCAP_HEADER = struct.pack("=IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 262144, 1)
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -37,7 +38,7 @@ def ethernet(ethertype: int, payload: bytes, *, dst: str = ROUTER_MAC,
 def ip(src: Address | str, dst: Address | str, protocol: int, payload: bytes,
        *, ttl: int = 64, tos: int = 0, fragment: int = 0, ident: int = 0,
        vlan: int | None = None, dst_mac: str = ROUTER_MAC,
-       src_mac: str = HOST_MAC) -> bytes:
+       src_mac: str = HOST_MAC, udp_checksum: bool = False) -> bytes:
     """Returns an IPv4 or IPv6 frame.  'fragment' is IPv4's field."""
     addresses = b"".join((ipaddress.ip_address(a) if isinstance(a, str)
                           else a).packed for a in (src, dst))
@@ -46,6 +47,11 @@ def ip(src: Address | str, dst: Address | str, protocol: int, payload: bytes,
         payload = payload[:16] + checksum(
             addresses + struct.pack("!HH", TCP, len(payload))
             + payload) + payload[18:]
+    elif protocol == UDP and udp_checksum:
+        value = checksum(addresses + struct.pack("!HH", UDP, len(payload))
+                         + payload)
+        payload = (payload[:6] + (value if any(value) else b"\xff\xff")
+                   + payload[8:])
     if len(addresses) == 8:
         ethertype = 0x0800
         start = struct.pack("!BBHHHBB", 0x45, tos, 20 + len(payload), ident,
@@ -72,6 +78,23 @@ def tcp(sport: int, dport: int, flags: int = 0x10,
 def gtpu(teid: int, payload: bytes = bytes(10)) -> bytes:
     return udp(2152, 2152,
                struct.pack("!BBHI", 0x30, 0xff, len(payload), teid) + payload)
+
+
+def geneve(vni: int, ingress: int, egress: int, frame: bytes) -> bytes:
+    """Returns a datagram with an untagged IPv4 'frame', between the OVN ports
+    that have these keys."""
+    header = struct.pack("!BxHI HBBHH", 2, 0x6558, vni << 8,
+                         0x0102, 0x80, 1, ingress, egress)
+    port = 0x8000 | int.from_bytes(checksum(frame[26:38]), "big")
+    return udp(port, GENEVE_PORT, header + frame)
+
+
+def has_good_checksums(frame: bytes) -> bool:
+    """'frame' is untagged TCP or UDP, over IPv4 without options."""
+    end = 14 + int.from_bytes(frame[16:18], "big")
+    pseudo = frame[26:34] + struct.pack("!HH", frame[23], end - 34)
+    return all(checksum(data) == b"\0\0"
+               for data in (frame[14:34], pseudo + frame[34:end]))
 
 
 def udp_flows(count: int, destinations: list[Address], sizes: Sequence[int],

@@ -7,7 +7,7 @@ Running ovs-appctl instead would add milliseconds to each sample."""
 import json
 import socket
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from .sandbox import Error
 
@@ -25,6 +25,15 @@ def call(path: Path, method: str, params: list[Any]) -> Any:
     if reply.get("error"):
         raise Error(f"{method}: {str(reply['error']).strip()}")
     return reply["result"]
+
+
+def transact(path: Path, database: str,
+             operations: Iterable[dict[str, Any]]) -> list[Any]:
+    results: list[Any] = call(path, "transact", [database, *operations])
+    for result in results:
+        if result and "error" in result:
+            raise Error(f"{database} transaction: {result}")
+    return results
 
 
 def _receive(sock: socket.socket) -> Any:

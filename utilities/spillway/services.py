@@ -3,10 +3,10 @@
 """What a gateway router can do besides routing: NAT, tunnels and more."""
 
 import re
-import struct
+from typing import Mapping
 
 from . import ovn, packets
-from .switch import NULL_PORT
+from .switch import NULL_PORT, Switch
 
 VIP = "30.0.0.1"
 TUNNEL_MAC, FAR_MAC = "02:00:00:00:0f:01", "02:00:00:00:0f:02"
@@ -89,6 +89,17 @@ class LoadBalancer(Nat):
             "--", "lr-lb-add", "gw", "lb")
 
 
+def end_tunnels(switch: Switch, bridge: str, peers: Mapping[str, str]) -> None:
+    """Puts the chassis's address on 'bridge'.  'peers' has the Ethernet
+    address for each other chassis's."""
+    switch.vsctl("set", "Bridge", bridge, f"other_config:hwaddr={TUNNEL_MAC}")
+    switch.add_address(bridge, "192.0.2.1/24")
+    switch.appctl("tnl/neigh/aging", "3600")
+    for address, mac in peers.items():
+        switch.appctl("tnl/neigh/set", bridge, address, mac)
+    switch.appctl("fdb/add", bridge, bridge, "0", TUNNEL_MAC)
+
+
 class Geneve(Service):
     """Two workloads on another chassis, which is behind 'bridge'."""
 
@@ -114,12 +125,7 @@ class Geneve(Service):
 
     def finish(self, gateway: ovn.Gateway) -> None:
         switch, bridge = gateway.switch, self._bridge
-        switch.vsctl("set", "Bridge", bridge,
-                     f"other_config:hwaddr={TUNNEL_MAC}")
-        switch.add_address(bridge, "192.0.2.1/24")
-        switch.appctl("tnl/neigh/aging", "3600")
-        switch.appctl("tnl/neigh/set", bridge, "192.0.2.2", FAR_MAC)
-        switch.appctl("fdb/add", bridge, bridge, "0", TUNNEL_MAC)
+        end_tunnels(switch, bridge, {"192.0.2.2": FAR_MAC})
         if self._port:
             switch.appctl("fdb/add", bridge, self._port, "0", FAR_MAC)
         gateway.ovn.sync()
@@ -147,12 +153,9 @@ class GeneveIn(Geneve):
         super().__init__("br-in", "")
 
     def wrap(self, frame: bytes) -> bytes:
-        geneve = struct.pack("!BxHI HBBHH", 2, 0x6558, VNI << 8,
-                             0x0102, 0x80, 1, 1, ROUTER_KEY)
         inner = packets.mac(TENANT_MAC + ":02:00:00:00:09:01") + frame[12:]
-        port = 0x8000 | int.from_bytes(packets.checksum(frame[26:38]), "big")
         return packets.ip("192.0.2.2", "192.0.2.1", packets.UDP,
-                          packets.udp(port, 6081, geneve + inner),
+                          packets.geneve(VNI, 1, ROUTER_KEY, inner),
                           dst_mac=TUNNEL_MAC, src_mac=FAR_MAC)
 
 

@@ -220,10 +220,12 @@ class Switch:
         """Adds a DPDK port.  '{n}' in 'devargs' becomes a unique number."""
         self.add_port(bridge, name, *self._device(devargs), *settings)
 
-    def add_replay(self, bridge: str, name: str, capture: Path) -> None:
+    def add_replay(self, bridge: str, name: str, capture: Path,
+                   *settings: str) -> None:
         """Adds a port that receives 'capture' for ever, and never runs dry."""
         self.add_device(bridge, name,
-                        f"net_pcap{{n}},rx_pcap={capture},infinite_rx=1")
+                        f"net_pcap{{n}},rx_pcap={capture},infinite_rx=1",
+                        *settings)
 
     def add_recorder(self, bridge: str, name: str,
                      *settings: str) -> packets.PcapTail:

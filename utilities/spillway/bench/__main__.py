@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from .. import packets, sandbox
-from . import (bursts, connections, latency, overload, report, throughput,
-               verify, wire)
+from . import (bursts, connections, deployments, latency, overload, report,
+               throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -20,6 +20,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "bursts": bursts.bursts,
     "flows": throughput.flows,
     "connections": connections.connections,
+    "deployments": deployments.deployments,
     "loss": bursts.loss,
     "latency": latency.latency,
     "zero-loss": latency.zero_loss,

@@ -11,7 +11,8 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 from ..sandbox import Sandbox, program
 from ..switch import Config
-from .forwarders import Forwarder, Ovs, Scenario, Testpmd, Vpp
+from .forwarders import Forwarder, Ovs, Scenario
+from .peers import Testpmd, Vpp
 
 BACKLOG: Config = {"pmd-backlog-size": 131072}
 FASTPATH: Config = {"ecmp-fastpath": "on"}

@@ -81,13 +81,6 @@ def write(path: Path, data: bytes) -> Path:
     return path
 
 
-def _has_good_checksums(frame: bytes) -> bool:
-    end = IP + int.from_bytes(frame[IP + 2:IP + 4], "big")
-    pseudo = frame[IP + 12:L4] + struct.pack("!HH", frame[IP + 9], end - L4)
-    return all(packets.checksum(data) == b"\0\0"
-               for data in (frame[IP:L4], pseudo + frame[L4:end]))
-
-
 @dataclass(frozen=True)
 class Traffic:
     count: int
@@ -194,7 +187,7 @@ class Traffic:
                     else src in SERVERS)
             else:
                 good = src in PUBLIC and dst in SERVERS
-            if not good or not _has_good_checksums(frame):
+            if not good or not packets.has_good_checksums(frame):
                 raise Error(f"a frame was not translated well: {frame.hex()}")
         seen = {frame[:6] for frame in frames}
         for mac in macs:

@@ -12,6 +12,7 @@ from .arena import CONTENDERS, Series
 Results = Mapping[str, list[Series]]
 
 STOCK = ("stock", "stock-smc")
+DEPLOYMENTS = ("openstack", "kubernetes")
 
 Key = tuple[str, str, str]      # Experiment, case and unit.
 
@@ -45,6 +46,8 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     ("connections", "500-rules", "Mpps"): [("fastpath", ("one-rule",), 0.8)],
     ("connections", "new", "thousand a second"): [("fastpath", STOCK, 3)],
     ("connections", "routing", "Mpps"): [("fastpath", ("baseline",), 1.0)],
+    **{("deployments", case, "Mpps"): [("fastpath", STOCK, 5)]
+       for case in DEPLOYMENTS},
 }
 
 # The contender, its base, and the most by which its median may be higher.
@@ -52,6 +55,10 @@ EXCESS_TARGETS: dict[Key, tuple[str, str, float]] = {
     ("connections", "memory", "bytes a connection"): ("fastpath", "stock",
                                                       128),
 }
+
+# The contender, and its lowest median.
+FLOOR_TARGETS: dict[Key, tuple[str, float]] = {
+    ("deployments", case, "% hit"): ("fastpath", 98) for case in DEPLOYMENTS}
 
 # The contender, and its highest median.
 LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
@@ -102,6 +109,11 @@ def format_series(experiment: str, series: Series) -> str:
         excess = series.median(contender) - series.median(base)
         lines.append(f"  {contender} - {base}: {excess:.4g}, "
                      f"at most {limit}: {_verdict(excess <= limit)}")
+
+    contender, limit = FLOOR_TARGETS.get(key, ("", 0))
+    if contender in series.samples:
+        lines.append(f"  {contender} at least {limit}: "
+                     + _verdict(series.median(contender) >= limit))
 
     contender, limit = LIMIT_TARGETS.get(key, ("", 0))
     if contender in series.samples:

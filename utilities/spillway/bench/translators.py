@@ -22,7 +22,8 @@ from ..sandbox import CLONE_NEWNET, LIBC, Error, Sandbox, wait_until
 from ..switch import NULL_PORT
 from .conversations import (CLIENTS, PUBLIC, RECORD, UPLINK_MAC, Traffic,
                             records, write)
-from .forwarders import Forwarder, Ovs, Scenario, Vpp
+from .forwarders import Forwarder, Ovs, Scenario
+from .peers import Vpp
 
 SLOTS = 4096
 # net_pcap keeps each frame in an mbuf, so more come from the generator.

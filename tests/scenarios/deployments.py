@@ -1,0 +1,61 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The benchmark's deployments, made small, against the distribution's daemon.
+"""
+
+from spillway.bench.dialogue import Dialogue, play
+from spillway.bench.kubernetes import Kubernetes
+from spillway.bench.layout import PORTS
+from spillway.bench.openstack import OpenStack
+from spillway.bench.site import Site
+from spillway.generator import Generator
+
+from .common import ON, Rig, start_switch
+from .stateful import connections
+
+N_CONNECTIONS = 160
+
+
+def _compare(box, deployment):
+    switch = start_switch(box)
+    site = Site(switch, deployment)
+    rig = Rig(switch, Generator(box, site.devices).connect(), site.recorders,
+              ["br-int"])
+    rig.counted_ports = [*PORTS, *site.recorders]
+    dialogue = Dialogue(site, rig.generator, N_CONNECTIONS)
+    tables = []
+
+    def repeat():
+        play(rig.generator, {port: frames * 2 for port, frames
+                             in dialogue.endless.items()})
+        switch.wait_idle()
+
+    def send():
+        # Stock counts the bytes of an upcall's packet without its tunnel.
+        switch.appctl("revalidator/purge")
+        switch.appctl("dpctl/flush-conntrack")
+        for frames in dialogue.opening:
+            play(rig.generator, frames)
+            switch.wait_idle()
+        repeat()
+        tables.append(connections(switch))
+
+    output, _ = rig.compare(send)
+    assert sum(map(len, output.values())) == 8 * N_CONNECTIONS
+    assert len(tables[0]) > N_CONNECTIONS
+    assert all(table == tables[0] for table in tables)
+
+    switch.replace_config({"max-idle": 3600000, **ON})
+    repeat()
+    switch.clear_stats()
+    repeat()
+    pmd = switch.show("ecmp")["pmds"][0]
+    assert pmd["hits"] >= 0.98 * 4 * N_CONNECTIONS, pmd
+
+
+def openstack(box):
+    _compare(box, OpenStack(n_tenants=2, n_networks=2, n_peers=3))
+
+
+def kubernetes(box):
+    _compare(box, Kubernetes(n_services=15, n_peers=3))
