@@ -8,6 +8,7 @@
 #include "dpif-netdev-ecmp.h"
 
 #include "fastpath/cache.h"
+#include "fastpath/chores.h"
 #include "fastpath/walk.h"
 #include "fastpath/witness.h"
 #include "netdev-offload.h"
@@ -169,12 +170,8 @@ fastpath_flush(struct fastpath *fp)
     fastpath_exits_flush(fp, &fp->exits);
 }
 
-/* Like fastpath_input(), for packets that a tail has led to their 'depth'th
- * recirculation.  Holds none back.  That tail is in use, so this must free
- * nothing. */
-void
-fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
-                uint32_t depth)
+static void
+resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
 {
     size_t n = dp_packet_batch_size(batch);
     struct fastpath_exits exits;
@@ -192,12 +189,25 @@ fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
     }
 
     exits.n = 0;
-    exits.has_tails = false;
+    exits.has_tails = exits.has_tunnels = false;
     fastpath_context_resume(&entry.context, &batch->packets[0]->md, depth);
     fastpath_walk(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
     fastpath_exits_flush(fp, &exits);
+}
+
+/* Like fastpath_input(), for packets that a tail or a tunnel has led to their
+ * 'depth'th recirculation.  Holds none back.  That tail is in use, so this
+ * must free nothing. */
+void
+fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
+                uint32_t depth)
+{
+    resume(fp, batch, depth);
+    if (!fp->n_handoffs_running) {
+        spillway_counter_add(&fp->stats.partial, dp_packet_batch_size(batch));
+    }
 }
 
 static void
@@ -236,6 +246,10 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
 
+    if (fp->chores) {
+        free_cacheline(fp->chores);
+    }
+    fp->chores = fp->cache ? xmalloc_cacheline(sizeof *fp->chores) : NULL;
     free(fp->witnesses);
     fp->witnesses = (mode == FASTPATH_VERIFY
                      ? xcalloc(FASTPATH_BURST, sizeof *fp->witnesses) : NULL);

@@ -37,4 +37,6 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [^struct conn_key_node], [both keys in one connection])
    SPILLWAY_OVS_HAS([ATOMIC_N_TRIES], [lib/classifier.h],
      [atomic_uint32_t n_tries], [an atomic count of prefix tries])
+   SPILLWAY_OVS_HAS([ATOMIC_METERS], [lib/dpif-netdev.c],
+     [atomic_uint64_t bucket], [meters without a lock])
    AC_SUBST([OVS_FEATURES])])

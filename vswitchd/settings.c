@@ -139,7 +139,8 @@ spillway_config_update(const struct smap *other_config)
         }
     }
     spillway_pmds_configure(&config.pmd);
-    spillway_select_configure(config.hash, config.hash_seed, config.resilient);
+    spillway_select_configure(config.hash, config.hash_seed, config.resilient,
+                              config.pmd.fastpath_mode != FASTPATH_OFF);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));

@@ -425,6 +425,20 @@ fastpath_actions_allow_tail(const struct nlattr *actions, size_t len)
                 || len > NLA_ALIGN(actions->nla_len)));
 }
 
+/* The caller must free the result. */
+struct fastpath_tail *
+fastpath_tail_create(const struct fastpath_context *context,
+                     const struct nlattr *actions, size_t size)
+{
+    struct fastpath_tail *tail;
+
+    tail = xzalloc(sizeof *tail + size + sizeof(uint64_t));
+    tail->context = *context;
+    tail->size = size;
+    memcpy(tail->actions, actions, size);
+    return tail;
+}
+
 /* Compiles the rewrites that 'actions' start with into '*action', and returns
  * the rest, which the caller must free.  Updates '*tagged' for that rest. */
 struct fastpath_tail *
@@ -432,14 +446,11 @@ fastpath_action_split(const struct nlattr *actions, size_t actions_len,
                       bool *tagged, const struct fastpath_context *context,
                       struct fastpath_action *action)
 {
-    struct compiler c = { .action = action, .tagged = *tagged };
+    struct fastpath_context after = *context;
+    struct compiler c = { action, &after, *tagged, false };
     const struct nlattr *a = actions;
-    struct fastpath_tail *tail;
     size_t left = actions_len;
 
-    tail = xzalloc(sizeof *tail + actions_len + sizeof(uint64_t));
-    tail->context = *context;
-    c.context = &tail->context;
     fastpath_action_compile(NULL, 0, *tagged, c.context, action);
     while (left) {
         const struct nlattr *inner = (left <= NLA_ALIGN(a->nla_len)
@@ -455,13 +466,11 @@ fastpath_action_split(const struct nlattr *actions, size_t actions_len,
             break;
         }
     }
-    tail->size = left;
-    memcpy(tail->actions, a, left);
 
     *tagged = c.tagged;
-    action->skb_priority = tail->context.skb_priority;
+    action->skb_priority = after.skb_priority;
     action->exit_spec = describe_last(a, left);
-    return tail;
+    return fastpath_tail_create(&after, a, left);
 }
 
 const char *

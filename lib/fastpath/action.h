@@ -6,9 +6,10 @@
 
 /* Reduces a megaflow's datapath actions to one rewrite and one verdict.
  *
- * Each ct action among them ends one such "action", and the next takes over.
- * The first exits into a tail that starts with the ct.  A packet skips that
- * exit if the fast path can do the ct for it. */
+ * Some actions are "steps", which do more than rewrite: ct, meter, and those
+ * that send a copy.  Each ends one such "action", and the next takes over.
+ * The first exits into a tail that starts with the step.  A packet skips that
+ * exit if the fast path can take the step for it. */
 
 #include "fastpath/checksum.h"
 #include "fastpath/ct.h"
@@ -72,6 +73,20 @@ enum {
 
 #define FASTPATH_NO_HASH UINT32_MAX
 
+enum fastpath_step {
+    FASTPATH_STEP_NONE,
+    FASTPATH_STEP_CT,
+    FASTPATH_STEP_METER,
+    FASTPATH_STEP_COPY,
+};
+
+/* An action that runs on a copy of the packet. */
+struct fastpath_copy {
+    const struct fastpath_tail *tail;   /* What becomes of the copy. */
+    uint32_t odds;                      /* In 2**32, for a sample. */
+    uint8_t type;                       /* The action's OVS_ACTION_ATTR_*. */
+};
+
 /* Equal actions have equal bytes, so that they can be shared. */
 struct fastpath_action {
     union fastpath_fields keep; /* new fields = (old fields & keep) | set. */
@@ -86,7 +101,16 @@ struct fastpath_action {
     uint8_t blocker;            /* Of a punt, or the first of a tail. */
     bool translates;            /* It sets an address or a port. */
     uint8_t ports_proto;        /* If it sets a port, whose. */
-    struct fastpath_ct ct;
+
+    uint8_t step;               /* One of FASTPATH_STEP_*. */
+    const struct fastpath_action *then;     /* After a step, otherwise null. */
+    struct fastpath_stage *next;            /* If 'then' recirculates. */
+    union {
+        struct fastpath_ct ct;
+        uint32_t meter_id;
+        struct fastpath_copy copy;
+    };
+
     union fastpath_addrs6 keep6, set6;
 };
 
@@ -97,6 +121,8 @@ struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,
                                             size_t actions_len, bool *tagged,
                                             const struct fastpath_context *,
                                             struct fastpath_action *);
+struct fastpath_tail *fastpath_tail_create(const struct fastpath_context *,
+                                           const struct nlattr *, size_t);
 bool fastpath_actions_allow_tail(const struct nlattr *, size_t);
 void fastpath_action_block(struct fastpath_action *, int blocker);
 const char *fastpath_blocker_name(int blocker);

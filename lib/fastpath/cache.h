@@ -24,8 +24,8 @@
  *
  * A node whose actions cannot all be compiled exits into a "tail" of them for
  * the stock executor.  When those recirculate, the packet resumes in a stage
- * that no node points to.  If the tail starts with a ct action that the fast
- * path can do for a packet, that packet goes on with the actions after it, and
+ * that no node points to.  If the tail starts with a step that the fast
+ * path can take for a packet, that packet goes on with the actions after it, and
  * to the stage that those point to.  After conntrack or a tunnel, each node
  * also has a "guard", and a stage has a table for each mask and guard's shape.
  *
@@ -133,7 +133,9 @@ struct fastpath_exit {
     struct fastpath_exit_id {
         struct fastpath_exit_spec spec;
         const struct fastpath_tail *tail; /* If nonnull, runs instead. */
-        uint32_t blocker;       /* Why there is a tail. */
+        const struct fastpath_tail *tunnel; /* Or this: fastpath/tunnel.h. */
+        uint16_t blocker;       /* Why there is a tail. */
+        uint16_t needs_rss;
         uint32_t start;         /* Keeps apart the walks that a tail nests. */
     } id;
     uint32_t n_packets;
@@ -155,7 +157,8 @@ struct fastpath_cache {
     struct hmap shared OVS_GUARDED;
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t n_tails;               /* References on tails. */
-    uint32_t n_stateful;            /* On actions with ct or NAT. */
+    uint32_t n_stateful;            /* On actions with a step or NAT. */
+    uint32_t n_chores;              /* On those with a meter or a copy. */
     uint32_t end OVS_GUARDED;       /* First index that was never used. */
     uint32_t free OVS_GUARDED;
     uint32_t retired OVS_GUARDED;

@@ -171,9 +171,10 @@ fastpath_replace_words(uint8_t *dst, const void *src, size_t n)
     return change;
 }
 
-/* Gives the packet of 'frame' the addresses and ports in 'key'. */
+/* Gives 'packet' the addresses and ports in 'key'. */
 static inline ALWAYS_INLINE void
-fastpath_rewrite_tuple(const struct fastpath_frame *frame,
+fastpath_rewrite_tuple(const struct dp_packet *packet,
+                       const struct fastpath_frame *frame,
                        const struct fastpath_key *key, bool ipv6)
 {
     uint8_t *tuple = fastpath_tuple(frame, ipv6);
@@ -190,7 +191,9 @@ fastpath_rewrite_tuple(const struct fastpath_frame *frame,
     }
     change += fastpath_replace_words(l4, &key->f.tp_src, 1);
 
-    if (key->f.nw_proto == IPPROTO_TCP) {
+    if (spillway_packet_defers_l4(packet, key->f.nw_proto)) {
+        return;
+    } else if (key->f.nw_proto == IPPROTO_TCP) {
         struct tcp_header *tcp = ALIGNED_CAST(void *, l4);
 
         tcp->tcp_csum = fastpath_checksum_update(tcp->tcp_csum, change);

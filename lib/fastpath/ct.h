@@ -10,17 +10,12 @@
 #include "odp-netlink.h"
 #include "packets.h"
 
-struct fastpath_action;
-struct fastpath_stage;
 struct nlattr;
 
 /* The most ct actions that the fast path does for a packet in one walk. */
 #define FASTPATH_MAX_CTS 8
 
-/* A ct action, and what follows it in its megaflow. */
 struct fastpath_ct {
-    const struct fastpath_action *then;     /* Null if there is no action. */
-    struct fastpath_stage *next;            /* If 'then' recirculates. */
     uint16_t zone;
     bool first;                 /* Its packets are untracked. */
     bool commit, force, nat;

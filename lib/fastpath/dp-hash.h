@@ -16,6 +16,7 @@
 #include "fastpath/key.h"
 #include "hash.h"
 #include "odp-netlink.h"
+#include "select/fields.h"
 #include "select/select.h"
 
 /* To translation a dp_hash of 0 means "none", so ours have this bit. */
@@ -31,7 +32,7 @@ static inline bool
 fastpath_hash_is_known(uint32_t alg)
 {
     return (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4
-            || fastpath_hash_is_ours(alg));
+            || fastpath_hash_is_ours(alg) || select_alg_is_fields(alg));
 }
 
 static inline bool
@@ -149,6 +150,9 @@ fastpath_hash_rss(struct dp_packet *packet, const struct fastpath_key *key,
     return dp_packet_get_rss_hash(packet);
 }
 
+uint32_t fastpath_hash_fields(const struct fastpath_key *, bool ipv6,
+                              uint32_t alg, uint32_t basis);
+
 /* Returns the dp_hash that a hash action gives 'packet'. */
 static inline ALWAYS_INLINE uint32_t
 fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
@@ -159,6 +163,8 @@ fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
         return fastpath_hash_sym_l4(key, ipv6, basis);
     } else if (alg == OVS_HASH_ALG_L4) {
         return hash_int(fastpath_hash_rss(packet, key, ipv6), basis);
+    } else if (select_alg_is_fields(alg)) {
+        return fastpath_hash_fields(key, ipv6, alg, basis);
     }
     return fastpath_hash_flow(
         key, ipv6,

@@ -7,31 +7,39 @@
 #include "fastpath/walk.h"
 
 #include "fastpath/cache.h"
+#include "fastpath/handoff.h"
+#include "fastpath/tunnel.h"
 #include "netlink.h"
 #include "ovs/batch.h"
 
 /* The packets may come back through fastpath_resume() before this returns. */
-static void
-run_tail(struct fastpath *fp, struct dp_packet_batch *batch,
-         const struct fastpath_exit_id *id)
+void
+fastpath_execute_tail(struct fastpath *fp, struct dp_packet_batch *batch,
+                      const struct fastpath_tail *tail)
 {
-    const struct fastpath_tail *tail = id->tail;
-
     /* Without a helper, conntrack reads no more of the megaflow's match. */
     static const struct flow flows[] = {
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
     };
 
-    spillway_counter_add(&fp->stats.handoffs, batch->count);
-    spillway_counter_add(&fp->stats.tails[id->blocker], batch->count);
-    if (!id->start) {
-        spillway_counter_add(&fp->stats.partial, batch->count);
-    }
     fp->n_tails_running++;
     dp_netdev_pmd_execute(fp->pmd, batch, &flows[tail->context.ipv6],
                           tail->context.depth, tail->actions, tail->size);
     fp->n_tails_running--;
+}
+
+static void
+hand_off(struct fastpath *fp, struct dp_packet_batch *batch,
+         const struct fastpath_exit_id *id)
+{
+    spillway_counter_add(&fp->stats.handoffs, batch->count);
+    spillway_counter_add(&fp->stats.tails[id->blocker], batch->count);
+    if (!fp->n_handoffs_running++) {
+        spillway_counter_add(&fp->stats.partial, batch->count);
+    }
+    fastpath_execute_tail(fp, batch, id->tail);
+    fp->n_handoffs_running--;
 }
 
 /* Sends the first 'n' packets of 'exit'. */
@@ -54,7 +62,9 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
     }
 
     if (exit->id.tail) {
-        run_tail(fp, &batch, &exit->id);
+        hand_off(fp, &batch, &exit->id);
+    } else if (exit->id.tunnel) {
+        fastpath_tunnel_run(fp, &batch, exit->id.tunnel);
     } else {
         dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
                               exit->id.spec.type ? sizeof action : 0);
@@ -75,7 +85,7 @@ fastpath_exits_flush(struct fastpath *fp, struct fastpath_exits *exits)
         exit->is_open = false;
     }
     exits->n = 0;
-    exits->has_tails = false;
+    exits->has_tails = exits->has_tunnels = false;
 }
 
 /* Each send has a fixed cost, so this holds back what would not fill one. */

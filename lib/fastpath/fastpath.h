@@ -49,7 +49,7 @@ struct fastpath_stats {
 /* The exits that have packets, in the order of their first ones. */
 struct fastpath_exits {
     size_t n;
-    bool has_tails;
+    bool has_tails, has_tunnels;
     struct fastpath_exit *at[2 * FASTPATH_BURST];
 };
 
@@ -65,7 +65,9 @@ struct fastpath {
     struct hmap ports;          /* Contains "struct fastpath_port"s. */
     bool need_rss;              /* Some port picks tx queues by hash. */
     unsigned int n_batches;
-    unsigned int n_tails_running;
+    unsigned int n_tails_running;       /* With tunnels' pops... */
+    unsigned int n_handoffs_running;    /* ...and without. */
+    struct fastpath_chores *chores;     /* Of the walk in progress. */
     struct fastpath_witnesses *witnesses; /* When verifying, one a walker. */
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 

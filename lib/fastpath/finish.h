@@ -7,6 +7,8 @@
 /* The last step of the packet loop, which is the only one to change anything.
  * It is a header so that it is compiled for each vector unit. */
 
+#include "fastpath/chores.h"
+#include "fastpath/handoff.h"
 #include "fastpath/verify.h"
 #include "fastpath/walker.h"
 #include "fastpath/windows.h"
@@ -69,15 +71,15 @@ finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
             exit->is_open = true;
             w->exits->at[w->exits->n++] = exit;
             w->exits->has_tails |= exit->id.tail != NULL;
+            w->exits->has_tunnels |= exit->id.tunnel != NULL;
         }
         exit->packets[exit->n_packets++] = packet;
 
         if (stateful && walker->tracking->total.translated) {
-            if (w->fp->need_rss || exit->id.tail
-                || exit->id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT) {
+            if (w->fp->need_rss || exit->id.tail || exit->id.needs_rss) {
                 walker_keep_rss(walker, ipv6);
             }
-            fastpath_rewrite_tuple(&walker->frame, &walker->key, ipv6);
+            fastpath_rewrite_tuple(packet, &walker->frame, &walker->key, ipv6);
         }
 
         /* This is all the metadata that sending a packet reads. */
@@ -93,7 +95,7 @@ set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
     bool needed = w->fp->need_rss;
 
     for (size_t i = 0; i < w->exits->n; i++) {
-        needed |= w->exits->at[i]->id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
+        needed |= w->exits->at[i]->id.needs_rss;
     }
     if (OVS_UNLIKELY(needed)) {
         FOR_EACH_WALKER (walker, walkers) {
@@ -104,44 +106,37 @@ set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
     }
 }
 
-/* Leaves in each packet of 'walkers' that stock's actions will run on what
- * they expect from the stock parser and from the passes so far.  A packet that
- * has been through them may have left a checksum for later, and so needs its
- * offsets even if it is only sent. */
+/* Gives the packet of 'walker' the metadata that 'tail' expects. */
 static inline ALWAYS_INLINE void
-prepare_for_stock(const struct walkers *walkers, bool ipv6, bool resumed)
+prepare_for_tail(struct walker *walker, const struct fastpath_tail *tail,
+                 bool ipv6, bool stateful)
+{
+    const struct tracking *t = stateful ? walker->tracking : NULL;
+    struct fastpath_context context = tail->context;
+
+    /* This tells the compiler that the lean loop has no use for 't'. */
+    context.flags &= stateful ? UINT8_MAX : ~FASTPATH_AFTER_CT;
+    fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+    fastpath_set_metadata(&walker->packet->md, &context,
+                          t ? &t->fields : NULL, t ? t->remembered : 0,
+                          walker->dp_hash);
+}
+
+/* Leaves in the packets of 'walkers' what the stock parser would, where that
+ * is needed: by stock's actions, by a tunnel, or for an offload. */
+static inline ALWAYS_INLINE void
+prepare_for_stock(const struct walk *w, const struct walkers *walkers,
+                  bool ipv6, bool stateful)
 {
     FOR_EACH_WALKER (walker, walkers) {
-        const struct fastpath_tail *tail = walker->action->exit->id.tail;
-        struct dp_packet *packet = walker->packet;
-        struct pkt_metadata *md = &packet->md;
+        const struct fastpath_exit_id *id = &walker->action->exit->id;
 
-        if (tail || resumed) {
-            fastpath_mark_parsed(packet, &walker->frame, &walker->key.f, ipv6);
+        if (id->tail || id->tunnel || w->has_offloads) {
+            fastpath_mark_parsed(walker->packet, &walker->frame,
+                                 &walker->key.f, ipv6);
         }
-        if (!tail) {
-            continue;
-        }
-
-        fastpath_hash_rss(packet, &walker->key, ipv6);
-        if (!resumed) {
-            pkt_metadata_init(md, tail->context.in_port);
-        } else if (!(tail->context.flags & FASTPATH_TRACKED)) {
-            md->ct_state = 0;
-            pkt_metadata_init_conn(md);
-        }
-        if (tail->context.flags & FASTPATH_TRACKED
-            && tail->context.flags & FASTPATH_AFTER_CT) {
-            fastpath_ct_fields_store(&walker->tracking->fields, md);
-            md->conn = conn_entry_conn(walker->tracking->remembered);
-            md->reply = conn_entry_is_reply(walker->tracking->remembered);
-            md->icmp_related = false;
-        }
-        md->recirc_id = tail->context.recirc_id;
-        md->skb_priority = tail->context.skb_priority;
-        md->pkt_mark = tail->context.pkt_mark;
-        if (tail->context.flags & FASTPATH_HASHED) {
-            md->dp_hash = walker->dp_hash;
+        if (id->tail) {
+            prepare_for_tail(walker, id->tail, ipv6, stateful);
         }
     }
 }
@@ -150,13 +145,15 @@ static inline ALWAYS_INLINE void
 finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
                bool stateful)
 {
-    bool resumed = stateful && w->entry->context.start;
-
     credit_megaflows(w, walkers, ipv6, stateful);
+    if (stateful && w->n_copies) {
+        fastpath_copies_send(w, walkers);
+    }
     finish_packets(w, walkers, ipv6, stateful);
     set_rss_hashes(w, walkers, ipv6);
-    if (resumed || OVS_UNLIKELY(w->exits->has_tails)) {
-        prepare_for_stock(walkers, ipv6, resumed);
+    if (OVS_UNLIKELY(w->exits->has_tails || w->exits->has_tunnels
+                     || w->has_offloads)) {
+        prepare_for_stock(w, walkers, ipv6, stateful);
     }
 }
 
@@ -189,11 +186,14 @@ settle(struct walk *w, const struct walker *walker, bool ipv6,
 static __attribute__((noinline)) void
 finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
 {
+    const struct fastpath_exit_id *id = &walker->action->exit->id;
     struct dp_packet *original = dp_packet_clone(walker->packet);
+    struct fastpath_outcome_copy copies[FASTPATH_MAX_CHORES];
     struct fastpath_outcome outcome = {
         .packet = walker->packet,
         .exit = walker->action->exit_spec,
-        .tail = walker->action->exit->id.tail,
+        .tail = id->tail ? id->tail : id->tunnel,
+        .copies = copies,
         .n_passes = walker->n_passes,
         .witnesses = walker_witnesses(w, walker),
         .n_cts = w->stateful ? walker->tracking->total.n_cts : 0,
@@ -216,12 +216,32 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
     if (touches) {
         segment = read_segment(&walker->frame, ipv6);
     }
+    for (size_t i = 0; i < w->n_copies; i++) {
+        const struct chore_copy *chore = &w->fp->chores->copies[i];
+
+        if (chore->walker == walker
+            && chore->spec->type != OVS_ACTION_ATTR_SAMPLE) {
+            copies[outcome.n_copies++] = (struct fastpath_outcome_copy) {
+                fastpath_copy_make(w, chore), chore->spec->tail };
+        }
+    }
+    if (id->tunnel && w->stateful) {
+        walker_keep_rss(walker, ipv6);
+    }
+
     finish_walkers(w, &one, ipv6, w->stateful);
+    if (id->tunnel) {
+        prepare_for_tail(walker, id->tunnel, ipv6, w->stateful);
+    }
     if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)
         && touches) {
         fastpath_move_windows(&w->tracker, walker->tracking, &segment, NULL);
     }
+
     dp_packet_delete(original);
+    for (size_t i = 0; i < outcome.n_copies; i++) {
+        dp_packet_delete(copies[i].packet);
+    }
 }
 
 static inline ALWAYS_INLINE void

@@ -266,10 +266,11 @@ fastpath_parse_frame(uint8_t *l2, size_t size, bool tagged,
                                : FASTPATH_MISS_NOT_IP;
 }
 
-/* Like fastpath_parse(), for a packet that will only be read. */
+/* Fills in 'key' and 'frame' from 'packet' and returns FASTPATH_HIT, or
+ * returns the reason to leave 'packet' to the stock path. */
 static inline ALWAYS_INLINE enum fastpath_miss
-fastpath_parse_headers(const struct dp_packet *packet,
-                       struct fastpath_key *key, struct fastpath_frame *frame)
+fastpath_parse(const struct dp_packet *packet, struct fastpath_key *key,
+               struct fastpath_frame *frame)
 {
     enum { MIN_SIZE = VLAN_ETH_HEADER_LEN + IP_HEADER_LEN };
     uint8_t *l2 = (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
@@ -289,18 +290,6 @@ fastpath_parse_headers(const struct dp_packet *packet,
         return fastpath_parse_frame(l2, size, false, key, frame);
     }
     return fastpath_parse_frame(l2, size, true, key, frame);
-}
-
-/* Fills in 'key' and 'frame' from 'packet' and returns FASTPATH_HIT, or
- * returns the reason to leave 'packet' to the stock path. */
-static inline ALWAYS_INLINE enum fastpath_miss
-fastpath_parse(const struct dp_packet *packet, struct fastpath_key *key,
-               struct fastpath_frame *frame)
-{
-    if (spillway_packet_wants_offload(packet)) {
-        return FASTPATH_MISS_OFFLOAD;
-    }
-    return fastpath_parse_headers(packet, key, frame);
 }
 
 #endif /* fastpath/key.h */

@@ -7,6 +7,7 @@
 /* The step of the packet loop that takes packets through their megaflows.  It
  * is a header so that it is compiled for each vector unit. */
 
+#include "fastpath/chores.h"
 #include "fastpath/repeat.h"
 #include "fastpath/track.h"
 #include "fastpath/walker.h"
@@ -200,17 +201,17 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
 }
 
 /* Takes 'in' through 'pass'.  Stores in 'out', which may be 'in', those that
- * need another, and in 'to_track' those that have come to a ct action.  Adds
+ * need another, and in 'stepping' those that have come to a step.  Adds
  * the wrong guesses to '*n_wrong'.  Returns the likeness of 'out'. */
 static inline ALWAYS_INLINE enum likeness
 take_pass(struct walk *w, const struct walkers *in, struct walkers *out,
-          struct walkers *to_track, int pass, size_t *n_wrong, bool ipv6,
+          struct walkers *stepping, int pass, size_t *n_wrong, bool ipv6,
           bool stateful, enum fastpath_isa isa)
 {
     const struct fastpath_cache *cache = w->fp->cache;
     bool is_large = cache->n_nodes > SMALL_CACHE_NODES;
     uint64_t all = UINT64_MAX, any = 0;
-    struct walker **next = out->at, **next_to_track = to_track->at;
+    struct walker **next = out->at, **next_step = stepping->at;
 
     FOR_EACH_WALKER (walker, in) {
         const struct fastpath_node *node = walker->node;
@@ -253,13 +254,13 @@ take_pass(struct walk *w, const struct walkers *in, struct walkers *out,
             any |= hash;
         } else {
             walker->n_passes = pass + 1;
-            if (stateful && action->ct.then) {
-                *next_to_track++ = walker;
+            if (stateful && action->then) {
+                *next_step++ = walker;
             }
         }
     }
     out->n = next - out->at;
-    to_track->n = next_to_track - to_track->at;
+    stepping->n = next_step - stepping->at;
     return all == any ? SAME_HASH : UNLIKE;
 }
 BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
@@ -270,7 +271,7 @@ BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
  * in registers. */
 static inline ALWAYS_INLINE bool
 take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
-           struct walkers *to_track, bool ipv6, bool stateful,
+           struct walkers *stepping, bool ipv6, bool stateful,
            enum fastpath_isa isa)
 {
     const struct fastpath_cache *cache = w->fp->cache;
@@ -302,9 +303,9 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
         walker->credits[0] = credit;
         walker->n_passes = 1;
     }
-    out->n = to_track->n = 0;
-    if (stateful && action->ct.then) {
-        *to_track = *in;
+    out->n = stepping->n = 0;
+    if (stateful && action->then) {
+        *stepping = *in;
     } else if (stage) {
         memcpy(out->at, in->at, FASTPATH_BURST * sizeof(struct walker *));
         out->n = in->n;
@@ -312,20 +313,29 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
     return true;
 }
 
-/* Runs the ct actions of 'to_track', which adds to 'pending'.  Returns the
+/* Takes the steps of 'stepping', which adds to 'pending'.  Returns the
  * likeness of that, which was 'likeness'. */
 static inline ALWAYS_INLINE enum likeness
-take_cts(struct walk *w, struct walkers *to_track, struct walkers *pending,
-         enum likeness likeness, bool ipv6)
+take_steps(struct walk *w, struct walkers *stepping, struct walkers *pending,
+           enum likeness likeness, bool ipv6)
 {
     const struct fastpath_action *first;
     uint32_t diff = 0;
 
-    if (!to_track->n) {
+    if (!stepping->n) {
         return likeness;
     }
 
-    track(w, to_track, pending, ipv6);
+    while (stepping->n) {
+        if (w->fp->cache->n_chores) {
+            take_chores(w, stepping, pending, ipv6);
+        }
+        if (!stepping->n || OVS_UNLIKELY(!track_open(w))) {
+            break;
+        }
+        track(w, stepping, pending, ipv6);
+    }
+
     first = pending->n ? pending->at[0]->action : NULL;
     if (!first || first->hash_alg == FASTPATH_NO_HASH) {
         return UNLIKE;
@@ -344,7 +354,7 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     const struct walkers *family = &w->families[ipv6];
     struct fastpath_stage **first = &w->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct walkers pending, to_track, rest;
+    struct walkers pending, stepping, rest;
     size_t n_changes = 0;
     enum likeness likeness = SAME_NODE;
 
@@ -365,22 +375,22 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     }
 
     if (!(*first)->in_trains
-        || !take_train(w, family, &pending, &to_track, ipv6, stateful, isa)) {
+        || !take_train(w, family, &pending, &stepping, ipv6, stateful, isa)) {
         n_changes = guess_first(w, family, ipv6, stateful);
-        likeness = take_pass(w, family, &pending, &to_track, 0, &n_changes,
+        likeness = take_pass(w, family, &pending, &stepping, 0, &n_changes,
                              ipv6, stateful, isa);
         (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;
     }
 
     for (int pass = 1; ; pass++) {
         if (stateful) {
-            likeness = take_cts(w, &to_track, &pending, likeness, ipv6);
+            likeness = take_steps(w, &stepping, &pending, likeness, ipv6);
         }
         if (!pending.n || pass >= max_passes) {
             break;
         }
         hash_and_guess(w->fp->cache, &pending, likeness, ipv6, stateful);
-        likeness = take_pass(w, &pending, &pending, &to_track, pass,
+        likeness = take_pass(w, &pending, &pending, &stepping, pass,
                              &n_changes, ipv6, stateful, isa);
     }
     FOR_EACH_WALKER (walker, &pending) {

@@ -4,7 +4,12 @@
 #include <config.h>
 #include "fastpath/share.h"
 
+#include "fastpath/chores.h"
+#include "fastpath/tunnel.h"
 #include "hash.h"
+
+/* In one megaflow.  Each has a tail of all that follows it. */
+#define MAX_STEPS 16
 
 /* Follows an object that is identified by its first 'id_size' bytes.  The
  * object comes first so that it starts a cache line. */
@@ -102,6 +107,33 @@ fastpath_guard_unref(struct fastpath_cache *cache,
     }
 }
 
+static const struct fastpath_tail *
+tail_ref(struct fastpath_cache *cache, struct fastpath_tail *tail)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    return share_and_free(cache, tail, fastpath_tail_size(tail));
+}
+
+static void
+tail_unref(struct fastpath_cache *cache, const struct fastpath_tail *tail)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    if (tail) {
+        fastpath_unshare(cache, tail, fastpath_tail_size(tail));
+    }
+}
+
+/* Adds 'n' references on 'action' to the counts that choose a packet loop. */
+static void
+count_action(struct fastpath_cache *cache,
+             const struct fastpath_action *action, int n)
+{
+    cache->n_stateful += action->then || action->translates ? n : 0;
+    cache->n_chores += (action->then && action->step != FASTPATH_STEP_CT
+                        ? n : 0);
+    cache->n_tails += action->exit && action->exit->id.tail ? n : 0;
+}
+
 /* Returns a shared copy of 'action', with its exit.  Frees any 'tail'. */
 static const struct fastpath_action *
 share_action(struct fastpath_cache *cache, struct fastpath_action *action,
@@ -110,54 +142,83 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
 {
     struct fastpath_exit_id id = { .spec = action->exit_spec, .start = start };
 
-    if (tail) {
-        id.tail = share_and_free(cache, tail, fastpath_tail_size(tail));
+    if (!tail) {
+        id.needs_rss = id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
+    } else if (fastpath_tail_is_tunnel(tail)) {
+        id.tunnel = tail_ref(cache, tail);
+        id.needs_rss = id.spec.type != OVS_ACTION_ATTR_TUNNEL_POP;
+    } else {
+        id.tail = tail_ref(cache, tail);
         id.blocker = action->blocker;
-        cache->n_tails++;
     }
-    cache->n_stateful += action->ct.then || action->translates;
     if (action->verdict == FASTPATH_VERDICT_EXIT) {
         action->exit = fastpath_share(cache, &id, sizeof id,
                                       sizeof *action->exit);
     }
+    count_action(cache, action, 1);
     return fastpath_share(cache, action, sizeof *action, sizeof *action);
 }
 
-/* 'n_cts' is the number of ct actions that came before 'actions'. */
+/* If 'tail' starts with a step, describes that in 'action', updates 'after'
+ * for what follows it, and returns true. */
+static bool
+compile_step(struct fastpath_cache *cache, const struct fastpath_tail *tail,
+             struct fastpath_action *action, struct fastpath_context *after)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    const struct nlattr *a = tail->actions;
+    struct fastpath_tail *copy;
+
+    if (!tail->size) {
+        return false;
+    } else if (nl_attr_type(a) == OVS_ACTION_ATTR_CT) {
+        if (!fastpath_ct_parse(a, &action->ct)) {
+            return false;
+        }
+        action->step = FASTPATH_STEP_CT;
+        action->ct.first = !(after->flags & FASTPATH_TRACKED);
+        after->flags |= FASTPATH_TRACKED | FASTPATH_AFTER_CT;
+    } else if (nl_attr_type(a) == OVS_ACTION_ATTR_METER) {
+        action->step = FASTPATH_STEP_METER;
+        action->meter_id = nl_attr_get_u32(a);
+    } else if ((copy = fastpath_copy_compile(tail, &action->copy))) {
+        action->step = FASTPATH_STEP_COPY;
+        action->copy.tail = tail_ref(cache, copy);
+    }
+    return action->step != FASTPATH_STEP_NONE;
+}
+
+/* 'n_steps' is the number of steps that came before 'actions'. */
 static const struct fastpath_action *
 action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
            size_t len, bool tagged, struct fastpath_context *context,
-           int n_cts)
+           int n_steps)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const struct fastpath_context before = *context;
-    struct fastpath_ct ct = { .zone = 0 };
+    struct fastpath_context after;
     struct fastpath_action action;
     struct fastpath_tail *tail;
     int blocker;
 
     fastpath_action_compile(actions, len, tagged, context, &action);
     if (action.verdict != FASTPATH_VERDICT_PUNT
-        || (!n_cts && !fastpath_actions_allow_tail(actions, len))) {
+        || (!n_steps && !fastpath_actions_allow_tail(actions, len))) {
         return share_action(cache, &action, NULL, before.start);
     }
 
     blocker = action.blocker;
     tail = fastpath_action_split(actions, len, &tagged, &before, &action);
     action.blocker = blocker;
-    if (nl_attr_type(tail->actions) == OVS_ACTION_ATTR_CT
-        && n_cts < FASTPATH_MAX_CTS && fastpath_ct_parse(tail->actions, &ct)) {
-        struct fastpath_context after = tail->context;
-
-        ct.first = !(after.flags & FASTPATH_TRACKED);
-        after.flags |= FASTPATH_TRACKED | FASTPATH_AFTER_CT;
-        ct.then = action_ref(cache, nl_attr_next(tail->actions),
-                             tail->size - NLA_ALIGN(tail->actions->nla_len),
-                             tagged, &after, n_cts + 1);
-        if (ct.then->verdict == FASTPATH_VERDICT_RECIRC) {
-            ct.next = fastpath_stage_ref(cache, &after);
+    after = tail->context;
+    if (n_steps < MAX_STEPS && compile_step(cache, tail, &action, &after)) {
+        action.then = action_ref(
+            cache, nl_attr_next(tail->actions),
+            tail->size - NLA_ALIGN(tail->actions->nla_len), tagged, &after,
+            n_steps + 1);
+        if (action.then->verdict == FASTPATH_VERDICT_RECIRC) {
+            action.next = fastpath_stage_ref(cache, &after);
         }
-        action.ct = ct;
     }
     return share_action(cache, &action, tail, before.start);
 }
@@ -213,16 +274,15 @@ fastpath_action_unref(struct fastpath_cache *cache,
         return;
     }
 
-    cache->n_stateful -= action->ct.then || action->translates;
-    fastpath_stage_unref(cache, action->ct.next);
-    fastpath_action_unref(cache, action->ct.then);
+    count_action(cache, action, -1);
+    fastpath_stage_unref(cache, action->next);
+    fastpath_action_unref(cache, action->then);
+    if (action->step == FASTPATH_STEP_COPY) {
+        tail_unref(cache, action->copy.tail);
+    }
     if (action->exit) {
-        const struct fastpath_tail *tail = action->exit->id.tail;
-
-        if (tail) {
-            fastpath_unshare(cache, tail, fastpath_tail_size(tail));
-            cache->n_tails--;
-        }
+        tail_unref(cache, action->exit->id.tail);
+        tail_unref(cache, action->exit->id.tunnel);
         fastpath_unshare(cache, action->exit, sizeof *action->exit);
     }
     fastpath_unshare(cache, action, sizeof *action);

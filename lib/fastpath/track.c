@@ -96,8 +96,9 @@ fastpath_track_prepare(const struct tracker *tracker,
 {
     struct track_ends e = track_ends(walker, walker->frame.ipv6);
 
-    for (const struct fastpath_ct *ct = &walker->action->ct; ct->then;
-         ct = &ct->then->ct) {
+    for (const struct fastpath_action *action = walker->action;
+         action->step == FASTPATH_STEP_CT; action = action->then) {
+        const struct fastpath_ct *ct = &action->ct;
         const struct conn_zone *zone = conn_table_zone(tracker->table,
                                                        ct->zone);
 

@@ -96,7 +96,7 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
                || !fastpath_is_intact(walker->packet, &walker->frame, proto,
                                       ipv6)))
         || OVS_UNLIKELY(!track_ports_are_plain(&walker->key.f))
-        || OVS_UNLIKELY(!walker_can_take(walker, ct->then, ipv6, true))) {
+        || OVS_UNLIKELY(!walker_can_step(walker, ipv6))) {
         return false;
     }
 
@@ -225,7 +225,7 @@ track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
                      OVS_U128_ZERO, ipv6);
     track_set_tuple(&t->fields, track_ends(walker, ipv6), f->nw_proto, ipv6);
     t->remembered = 0;
-    walker_take(walker, ct->then, ipv6, true);
+    walker_take(walker, walker->action->then, ipv6, true);
     return true;
 }
 
@@ -316,6 +316,7 @@ static inline ALWAYS_INLINE bool
 track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
             bool ipv6)
 {
+    const struct fastpath_action *then = walker->action->then;
     const struct fastpath_ct *ct = &walker->action->ct;
     struct conn *conn = conn_entry_conn(entry);
     union conn_summary summary = conn_get_summary(conn);
@@ -352,15 +353,15 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
 
     /* Where the actions that follow leave the tuple alone, they come first.
      * Their wide load would stall on NAT's narrow stores. */
-    if (!ct->then->translates) {
-        fastpath_action_apply(ct->then, &walker->key.f);
+    if (!then->translates) {
+        fastpath_action_apply(then, &walker->key.f);
     }
     if (ct->nat && summary.nat && !(state & TRACK_NAT_BITS)) {
         state |= track_translate(&walker->key, entry, summary.nat, ipv6);
         t->total.translated = true;
     }
-    if (ct->then->translates) {
-        walker_take(walker, ct->then, ipv6, true);
+    if (then->translates) {
+        walker_take(walker, then, ipv6, true);
     }
     t->remembered = ct->nat ? 0 : entry;
     track_set_fields(&t->fields, state | CS_TRACKED, ct->zone, mark, label,
@@ -378,63 +379,49 @@ track_open(struct walk *w)
     return w->tracker.usable;
 }
 
-/* Takes 'walkers' through the ct actions that their last actions end in, as
- * far as each can go.  Adds to 'onward' those that need another pass. */
+/* Takes 'walkers' through the ct actions that their last actions end in.  Adds
+ * to 'onward' those that then need another pass, and leaves in 'walkers' those
+ * that come to another step. */
 static inline ALWAYS_INLINE void
 track(struct walk *w, struct walkers *walkers, struct walkers *onward,
       bool ipv6)
 {
+    struct walker **next = &onward->at[onward->n];
     struct tracker *tracker = &w->tracker;
+    struct walker **again = walkers->at;
 
-    if (OVS_UNLIKELY(!track_open(w))) {
-        return;
+    FOR_EACH_WALKER (walker, walkers) {
+        *again = walker;
+        again += track_start(tracker, walker, ipv6);
     }
-    while (walkers->n) {
-        struct walker **again = walkers->at;
-        struct walker **next = &onward->at[onward->n];
+    walkers->n = again - walkers->at;
+    tracker->n_lookups += walkers->n;
 
-        FOR_EACH_WALKER (walker, walkers) {
-            *again = walker;
-            again += track_start(tracker, walker, ipv6);
+    FOR_EACH_WALKER (walker, walkers) {
+        track_guess(walker);
+    }
+
+    again = walkers->at;
+    FOR_EACH_WALKER (walker, walkers) {
+        struct tracking *t = walker->tracking;
+        uintptr_t entry;
+
+        entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
+        if (OVS_UNLIKELY(tracker->verifies)) {
+            fastpath_track_witness(w, walker, entry);
         }
-        walkers->n = again - walkers->at;
-        tracker->n_lookups += walkers->n;
-
-        FOR_EACH_WALKER (walker, walkers) {
-            track_guess(walker);
+        if (t->total.records) {
+            fastpath_shortcut_note(tracker, walker, entry);
         }
-
-        again = walkers->at;
-        FOR_EACH_WALKER (walker, walkers) {
-            const struct fastpath_ct *ct = &walker->action->ct;
-            struct tracking *t = walker->tracking;
-            uintptr_t entry;
-
-            entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
-            if (OVS_UNLIKELY(tracker->verifies)) {
-                fastpath_track_witness(w, walker, entry);
-            }
-            if (t->total.records) {
-                fastpath_shortcut_note(tracker, walker, entry);
-            }
-            if (entry ? !track_known(tracker, walker,
-                                     entry ^ (t->home && t->reversed), ipv6)
-                      : !track_stranger(tracker, walker, ipv6)) {
-                continue;
-            }
-
+        if (entry ? track_known(tracker, walker,
+                                entry ^ (t->home && t->reversed), ipv6)
+                  : track_stranger(tracker, walker, ipv6)) {
             t->total.n_cts++;
-            walker->action = ct->then;
-            if (ct->next) {
-                walker->stage = ct->next;
-                *next++ = walker;
-            } else if (ct->then->ct.then) {
-                *again++ = walker;
-            }
+            walker_advance(walker, &again, &next);
         }
-        walkers->n = again - walkers->at;
-        onward->n = next - onward->at;
     }
+    walkers->n = again - walkers->at;
+    onward->n = next - onward->at;
 }
 
 #endif /* fastpath/track.h */

@@ -14,6 +14,7 @@
 
 #include "coverage.h"
 #include "fastpath/cache.h"
+#include "fastpath/chores.h"
 #include "fastpath/fastpath.h"
 #include "fastpath/witness.h"
 #include "netlink.h"
@@ -33,6 +34,7 @@ struct shadow {
     int n_passes;
     int n_cts;
     int n_exits;
+    size_t n_copies;
     const char *difference;     /* The first one found, if any. */
 };
 
@@ -47,14 +49,16 @@ require(struct shadow *s, bool condition, const char *difference)
 }
 
 static void
-compare_contents(struct shadow *s, struct dp_packet *packet)
+compare_contents(struct shadow *s, const struct dp_packet *stock,
+                 const struct dp_packet *fast)
 {
-    struct dp_packet *sent = dp_packet_clone(s->expected->packet);
+    struct dp_packet *a = dp_packet_clone(stock), *b = dp_packet_clone(fast);
 
-    spillway_packet_complete(packet);
-    spillway_packet_complete(sent);
-    require(s, dp_packet_equal(packet, sent) && !packet->cutlen, "contents");
-    dp_packet_delete(sent);
+    spillway_packet_complete(a);
+    spillway_packet_complete(b);
+    require(s, dp_packet_equal(a, b) && !stock->cutlen, "contents");
+    dp_packet_delete(a);
+    dp_packet_delete(b);
 }
 
 static bool
@@ -96,7 +100,7 @@ shadow_tail(struct shadow *s, struct dp_packet *packet)
     require(s, spillway_packet_same_offloads(packet, sent), "flags");
     require(s, dp_packet_get_rss_hash(packet) == dp_packet_get_rss_hash(sent),
             "RSS hash");
-    compare_contents(s, packet);
+    compare_contents(s, packet, sent);
 }
 
 static void
@@ -108,11 +112,27 @@ shadow_exit(struct shadow *s, struct dp_packet *packet, const struct nlattr *a)
     s->n_exits++;
     require(s, !s->expected->tail && type == s->expected->exit.type
                && nl_attr_get_u32(a) == s->expected->exit.arg, "exit");
-    compare_contents(s, packet);
+    compare_contents(s, packet, sent);
     require(s, packet->md.skb_priority == sent->md.skb_priority, "priority");
     if (type == OVS_ACTION_ATTR_LB_OUTPUT || dp_packet_rss_valid(sent)) {
         require(s, dp_packet_get_rss_hash(packet)
                    == dp_packet_get_rss_hash(sent), "RSS hash");
+    }
+}
+
+/* 'a' would run on a copy of 'packet'. */
+static void
+shadow_copy(struct shadow *s, const struct dp_packet *packet,
+            const struct nlattr *a)
+{
+    const struct fastpath_outcome_copy *copy;
+
+    require(s, s->n_copies < s->expected->n_copies, "number of copies");
+    if (!s->difference) {
+        copy = &s->expected->copies[s->n_copies++];
+        require(s, copy->tail->size == NLA_ALIGN(a->nla_len)
+                   && !memcmp(a, copy->tail->actions, a->nla_len), "copy");
+        compare_contents(s, packet, copy->packet);
     }
 }
 
@@ -218,6 +238,12 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
             continue;
         } else if (type == OVS_ACTION_ATTR_CT) {
             shadow_ct(s, packet, a, left);
+        } else if (type == OVS_ACTION_ATTR_METER) {
+            /* The fast path has charged it. */
+        } else if (left > size && fastpath_action_is_copy(a)) {
+            if (type != OVS_ACTION_ATTR_SAMPLE) {
+                shadow_copy(s, packet, a);
+            }
         } else if (type == OVS_ACTION_ATTR_DROP) {
             /* The executor would count the drop a second time. */
             shadow_exit(s, packet, a);
@@ -311,6 +337,7 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
 
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");
+    require(&s, s.n_copies == outcome->n_copies, "number of copies");
     require(&s, fastpath_witnesses_agree(outcome->witnesses, ct, now),
             "connection table");
     require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)

@@ -17,6 +17,12 @@ struct fastpath_pass {
     uint16_t tcp_flags;
 };
 
+/* A copy of it that was not left to chance. */
+struct fastpath_outcome_copy {
+    struct dp_packet *packet;
+    const struct fastpath_tail *tail;
+};
+
 /* What the fast path did with a packet. */
 struct fastpath_outcome {
     const struct dp_packet *packet;     /* As it is about to be sent. */
@@ -26,6 +32,8 @@ struct fastpath_outcome {
     int n_passes;
     struct fastpath_witnesses *witnesses;
     int n_cts;
+    const struct fastpath_outcome_copy *copies;
+    size_t n_copies;
 };
 
 bool fastpath_verify(struct fastpath *, struct dp_packet *original,

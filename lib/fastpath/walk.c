@@ -9,16 +9,16 @@
  *   1. Parse each packet into a key.
  *   2. For each pass that stock would make, guess the packet's compiled
  *      megaflow, check the guess, and apply the actions to the key.  That
- *      includes ct actions.  A packet that has a shortcut skips all this.
+ *      includes ct actions and meters.  A packet with a shortcut skips this.
  *   3. Give up on any packet that could overtake another of its flow.
- *   4. Move TCP's windows, credit the megaflows, write the keys back, and
- *      send.
+ *   4. Move TCP's windows, credit the megaflows, send copies, write the
+ *      keys back, and send.
  *
- * Nothing changes before step 4, so a packet can miss at any earlier point and
- * the stock path finds it as it arrived.
+ * No packet changes before step 4, so it can miss at any earlier point and the
+ * stock path finds it as it arrived.
  *
  * The loop is compiled twice.  The "stateful" one is for a cache that has
- * ct actions or NAT in it.  Only that does those, checks guards, and takes
+ * steps or NAT in it.  Only that does those, checks guards, and takes
  * "resumed" packets, which stock's actions have recirculated. */
 
 #include <config.h>
@@ -37,10 +37,10 @@ parse_resumed(const struct walk *w, struct walker *walker)
     struct tracking *t = walker->tracking;
     enum fastpath_miss reason;
 
-    if (OVS_UNLIKELY(!spillway_packet_can_resume(packet))) {
+    if (OVS_UNLIKELY(spillway_packet_is_encapsulated(packet))) {
         return FASTPATH_MISS_OFFLOAD;
     }
-    reason = fastpath_parse_headers(packet, &walker->key, &walker->frame);
+    reason = fastpath_parse(packet, &walker->key, &walker->frame);
     walker->key.f.dp_hash = packet->md.dp_hash;
     if (packet->md.ct_state) {
         fastpath_ct_fields_load(&t->fields, &packet->md);
@@ -59,6 +59,7 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
     struct walker **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
     struct dp_packet *const *end = &w->packets[w->n_packets];
     struct walker *walker = w->walkers;
+    bool offloads = false;
 
     for (struct dp_packet *const *p = w->packets; !resumed && p < end; p++) {
         OVS_PREFETCH_WRITE((char *) dp_packet_base(*p) + __packet_data(*p));
@@ -67,6 +68,7 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
         enum fastpath_miss reason;
 
         walker->packet = *p;
+        offloads |= spillway_packet_wants_offload(*p);
         if (stateful) {
             walker->tracking = &w->trackings[p - w->packets];
             walker->tracking->total = (struct tracking_totals) { .n_cts = 0 };
@@ -82,6 +84,7 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
             *ipv4++ = walker;
         }
     }
+    w->has_offloads = offloads;
     w->families[0].n = ipv4 - w->families[0].at;
     w->families[1].n = ipv6 - w->families[1].at;
 }
@@ -111,6 +114,9 @@ process(struct walk *w, bool stateful, enum fastpath_isa isa)
     finish_family(w, true, stateful);
     if (stateful && w->tracker.ct) {
         fastpath_tracker_close(&w->tracker);
+    }
+    if (stateful && OVS_UNLIKELY(w->misses | w->put_off)) {
+        fastpath_refund_misses(w);
     }
 }
 
@@ -166,6 +172,8 @@ walk_once(struct walk *w)
         w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
     }
 
+    w->n_charges = w->n_copies = 0;
+    w->meter_ran_dry = false;
     w->tracker.ct = NULL;
     w->tracker.has_touches = false;
     w->stateful = w->entry->context.start || fp->cache->n_stateful;

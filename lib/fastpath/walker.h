@@ -112,6 +112,9 @@ struct walk {
     uint32_t had_rss;                   /* When verifying. */
     struct tracker tracker;
     bool stateful;
+    bool has_offloads;                  /* Some packet asks for one. */
+    bool meter_ran_dry;
+    size_t n_charges, n_copies;         /* In 'fp->chores'. */
 
     struct dp_packet **packets;         /* A slice of a batch. */
     size_t n_packets;
@@ -223,6 +226,39 @@ walker_take(struct walker *walker, const struct fastpath_action *action,
             fastpath_action_apply6(action, &walker->key.a6);
         }
     }
+}
+
+/* Returns true if 'walker' can take what follows the step that it is at. */
+static inline ALWAYS_INLINE bool
+walker_can_step(const struct walker *walker, bool ipv6)
+{
+    return walker_can_take(walker, walker->action->then, ipv6, true);
+}
+
+/* For a walker that has taken a step and the action after it.  Appends it at
+ * '*again' if that ends in a step too, or at '*onward' for another pass. */
+static inline ALWAYS_INLINE void
+walker_advance(struct walker *walker, struct walker ***again,
+               struct walker ***onward)
+{
+    const struct fastpath_action *action = walker->action;
+
+    walker->action = action->then;
+    if (action->next) {
+        walker->stage = action->next;
+        *(*onward)++ = walker;
+    } else if (action->then->then) {
+        *(*again)++ = walker;
+    }
+}
+
+/* Gives the packet of 'walker', which must still be as it arrived, the RSS
+ * hash that stock would have. */
+static inline ALWAYS_INLINE void
+walker_set_rss(struct walker *walker, bool ipv6)
+{
+    walker_keep_rss(walker, ipv6);
+    fastpath_hash_rss(walker->packet, &walker->key, ipv6);
 }
 
 static inline ALWAYS_INLINE uintptr_t

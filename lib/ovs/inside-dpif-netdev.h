@@ -50,4 +50,16 @@ dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *pmd, odp_port_t port_no)
     return netdev;
 }
 
+/* Returns null if 'port_no' is not a tunnel. */
+struct netdev *
+dp_netdev_pmd_tunnel(const struct dp_netdev_pmd_thread *pmd,
+                     odp_port_t port_no)
+{
+    struct tx_port *p = pmd_tnl_port_cache_lookup(pmd, port_no);
+
+    return p ? p->port->netdev : NULL;
+}
+
+#include "ovs/inside-meters.h"
+
 #endif /* ovs/inside-dpif-netdev.h */

@@ -28,9 +28,16 @@ spillway_packet_complete(struct dp_packet *packet OVS_UNUSED)
 }
 
 static inline ALWAYS_INLINE bool
-spillway_packet_can_resume(const struct dp_packet *packet)
+spillway_packet_is_encapsulated(const struct dp_packet *packet OVS_UNUSED)
 {
-    return !(*dp_packet_ol_flags_ptr(packet) & SPILLWAY_TX_OFFLOADS);
+    return false;
+}
+
+static inline ALWAYS_INLINE bool
+spillway_packet_defers_l4(const struct dp_packet *packet OVS_UNUSED,
+                          uint8_t proto OVS_UNUSED)
+{
+    return false;
 }
 
 static inline ALWAYS_INLINE void
@@ -52,7 +59,8 @@ static inline ALWAYS_INLINE bool
 spillway_packet_is_partial(const struct dp_packet *packet)
 {
     return (dp_packet_ol_l4_csum_partial(packet)
-            || (packet->source != DPBUF_DPDK && packet->csum_start));
+            || (packet->source != DPBUF_DPDK && packet->csum_start
+                && packet->csum_offset));
 }
 
 /* Where a device has vouched for a checksum, stock's actions only mark it as
@@ -64,17 +72,27 @@ spillway_packet_complete(struct dp_packet *packet)
     dp_packet_ol_send_prepare(packet, 0);
 }
 
-/* Such marks are no obstacle in a packet that stock's actions have been run
- * on, unless they are about a header inside a tunnel. */
+/* Returns true if the marks of 'packet' are about the two sets of headers that
+ * stock has given it by pushing a tunnel's. */
 static inline ALWAYS_INLINE bool
-spillway_packet_can_resume(const struct dp_packet *packet)
+spillway_packet_is_encapsulated(const struct dp_packet *packet)
 {
-    return (!(*dp_packet_ol_flags_ptr(packet)
-              & (DP_PACKET_OL_TX_TCP_SEG | DP_PACKET_OL_TX_OUTER_IP_CKSUM
-                 | DP_PACKET_OL_TX_OUTER_UDP_CKSUM))
-            && !dp_packet_hwol_is_tunnel(CONST_CAST(struct dp_packet *,
-                                                    packet))
-            && !spillway_packet_is_partial(packet));
+    return (*dp_packet_ol_flags_ptr(packet) & (DP_PACKET_OL_TX_OUTER_IP_CKSUM
+                                            | DP_PACKET_OL_TX_OUTER_UDP_CKSUM)
+            || dp_packet_hwol_is_tunnel(CONST_CAST(struct dp_packet *,
+                                                   packet)));
+}
+
+/* Returns true if the checksum of 'packet', which is TCP or UDP as 'proto'
+ * says, is yet to be computed, so that NAT leaves it alone. */
+static inline ALWAYS_INLINE bool
+spillway_packet_defers_l4(const struct dp_packet *packet, uint8_t proto)
+{
+    return (spillway_packet_is_partial(packet)
+            || (!dp_packet_l4_checksum_good(packet)
+                && (proto == IPPROTO_TCP ? dp_packet_hwol_l4_is_tcp(packet)
+                    : dp_packet_hwol_l4_is_udp(CONST_CAST(struct dp_packet *,
+                                                          packet)))));
 }
 
 /* Sets the flags that the stock parser would, which let stock's actions leave
@@ -92,15 +110,18 @@ spillway_packet_mark_offloads(struct dp_packet *packet, bool ipv6,
         }
     }
 
-    if (!dp_packet_l4_checksum_good(packet)) {
+    if (proto != IPPROTO_TCP && proto != IPPROTO_UDP
+        && proto != IPPROTO_SCTP) {
         return;
-    } else if (proto == IPPROTO_TCP) {
-        dp_packet_hwol_set_csum_tcp(packet);
-    } else if (proto == IPPROTO_UDP) {
-        dp_packet_hwol_set_csum_udp(packet);
-    } else if (proto == IPPROTO_SCTP) {
-        dp_packet_hwol_set_csum_sctp(packet);
+    } else if (spillway_packet_is_partial(packet)) {
+        dp_packet_ol_set_l4_csum_partial(packet);
+    } else if (!dp_packet_l4_checksum_good(packet)) {
+        return;
     }
+    *dp_packet_ol_flags_ptr(packet)
+        |= (proto == IPPROTO_TCP ? DP_PACKET_OL_TX_TCP_CKSUM
+            : proto == IPPROTO_UDP ? DP_PACKET_OL_TX_UDP_CKSUM
+            : DP_PACKET_OL_TX_SCTP_CKSUM);
 }
 
 #endif
@@ -111,12 +132,12 @@ spillway_packet_flags(const struct dp_packet *packet)
     return *dp_packet_ol_flags_ptr(packet);
 }
 
-/* Returns true if 'packet', as received, needs help from a device. */
+/* Returns true if 'packet' needs help from a device. */
 static inline ALWAYS_INLINE bool
 spillway_packet_wants_offload(const struct dp_packet *packet)
 {
-    return (OVS_UNLIKELY(spillway_packet_flags(packet) & SPILLWAY_TX_OFFLOADS)
-            || OVS_UNLIKELY(spillway_packet_is_partial(packet)));
+    return (spillway_packet_flags(packet) & SPILLWAY_TX_OFFLOADS
+            || spillway_packet_is_partial(packet));
 }
 
 /* What a device has said of a checksum. */
@@ -147,7 +168,8 @@ spillway_packet_l4_checksum(const struct dp_packet *packet)
 
     return (said == DP_PACKET_OL_RX_L4_CKSUM_BAD ? SPILLWAY_CHECKSUM_BAD
             : (said == DP_PACKET_OL_RX_L4_CKSUM_GOOD
-               || flags & DP_PACKET_OL_TX_L4_MASK) ? SPILLWAY_CHECKSUM_GOOD
+               || flags & DP_PACKET_OL_TX_L4_MASK
+               || spillway_packet_is_partial(packet)) ? SPILLWAY_CHECKSUM_GOOD
             : SPILLWAY_CHECKSUM_UNKNOWN);
 }
 

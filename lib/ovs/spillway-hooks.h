@@ -20,6 +20,7 @@ struct backlog_port;
 struct backlog_rxq;
 struct classifier;
 struct conntrack;
+struct dp_meter;
 struct dp_netdev;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
@@ -28,6 +29,7 @@ struct dp_packet;
 struct dp_packet_batch;
 struct ds;
 struct flow;
+struct flow_wildcards;
 struct group_dpif;
 struct minimask;
 struct netdev;
@@ -129,12 +131,19 @@ void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
 /* From ofproto-dpif. */
 struct spillway_select {        /* The last select group of a translation. */
     bool picked;                /* False if there has been none. */
+    bool by_fields;             /* One has used up the datapath's pick. */
     int resubmits;
     uint32_t group_id;
 };
+
+/* Whether translation is at the action that it recirculated for. */
+#define SPILLWAY_JUST_RESUMED(CTX)                                      \
+    ((CTX)->xin->frozen_state && (CTX)->xin->frozen_state->ofpacts_len  \
+     && !(CTX)->resubmits)
+
 bool spillway_select_take_change(const char *datapath_type);
 bool spillway_select_hash_is_stale(const struct spillway_select *,
-                                   const struct group_dpif *,
+                                   const struct group_dpif *, uint32_t dp_hash,
                                    bool just_resumed);
 void spillway_select_choose_hash(const struct spillway_select *,
                                  const struct group_dpif *, uint8_t table_id,
@@ -144,11 +153,21 @@ struct ofputil_bucket **spillway_select_slots(struct spillway_select *,
                                               struct group_dpif *,
                                               int resubmits, uint32_t *mask);
 void spillway_select_destroy(struct group_dpif *);
+uint32_t spillway_select_fields_alg(const struct group_dpif *,
+                                    const struct flow *,
+                                    struct flow_wildcards *);
+struct ofputil_bucket *spillway_select_fields_bucket(struct spillway_select *,
+                                                     struct group_dpif *,
+                                                     uint32_t dp_hash,
+                                                     struct flow_wildcards *);
 
 /* For datapath actions. */
 bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
                            uint32_t basis);
 const char *spillway_hash_name(uint32_t alg);
+uint32_t spillway_select_extra_depth(void);
+void spillway_copy_executed(const struct dp_packet_batch *,
+                            const struct nlattr *actions);
 
 /* Into dpif-netdev. */
 void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
@@ -161,6 +180,12 @@ void dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *,
 struct conntrack *dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *);
 struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
                                         odp_port_t);
+struct netdev *dp_netdev_pmd_tunnel(const struct dp_netdev_pmd_thread *,
+                                    odp_port_t);
+struct dp_meter *dp_netdev_pmd_meter(struct dp_netdev_pmd_thread *,
+                                     uint32_t id);
+bool dp_meter_charge(struct dp_meter *, uint32_t n_packets, uint32_t n_bytes);
+void dp_meter_refund(struct dp_meter *, uint32_t n_bytes);
 
 /* Into netdev-dpdk. */
 struct netdev_dpdk_info {

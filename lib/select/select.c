@@ -22,6 +22,7 @@
 #include "hash.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/spillway-hooks.h"
+#include "select/fields.h"
 
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;
@@ -53,10 +54,16 @@ settings_for(const char *datapath_type)
 
 void
 spillway_select_configure(enum select_hash new_hash, uint32_t new_seed,
-                          bool new_resilient)
+                          bool new_resilient, bool new_fields)
 {
     struct settings old = settings_for("netdev");
+    static bool fields;
 
+    if (fields != new_fields) {
+        fields = new_fields;
+        select_fields_enable(fields);
+        changed = true;
+    }
     if (old.hash != new_hash || old.seed != new_seed
         || old.resilient != new_resilient) {
         atomic_store_relaxed(&hash_kind, new_hash);
@@ -77,16 +84,17 @@ spillway_select_take_change(const char *datapath_type)
     return false;
 }
 
-/* Returns true if the packet's dp_hash was not computed for 'group'.  It was
- * only if translation has just resumed, after a recirculation, at this group
- * action. */
+/* Returns true if 'dp_hash' is not the one for 'group'.  Ours is only if
+ * translation has just resumed, after a recirculation, at this group action.
+ * Stock's is, unless it only names the bucket of another group. */
 bool
 spillway_select_hash_is_stale(const struct spillway_select *history,
-                              const struct group_dpif *group,
+                              const struct group_dpif *group, uint32_t dp_hash,
                               bool just_resumed)
 {
-    return (settings_for(group->up.ofproto->type).hash != SELECT_HASH_STOCK
-            && (!just_resumed || history->picked));
+    return ((settings_for(group->up.ofproto->type).hash != SELECT_HASH_STOCK
+             || select_hash_is_pick(dp_hash))
+            && (!just_resumed || history->picked || history->by_fields));
 }
 
 /* Replaces stock's '*alg' and '*basis' for 'group', which is reached from

@@ -3,7 +3,8 @@
 """The gateway how-to, and the world around it.
 
 A cable is a veth pair, with DPDK's af_packet driver in the place of a NIC.  A
-workload is a stock switch that joins a virtio port to its own Linux port."""
+workload is a switch that joins a virtio port to its own Linux port, which has
+its default offloads."""
 
 import collections
 import json
@@ -60,22 +61,16 @@ class Workload:
         self.net = Namespace(box)
         self.path = path
         self.switch = Switch(
-            box, sandbox.program("stock"),
-            {**QUICK, "pmd-cpu-mask": hex(1 << box.cpu)}, megabytes=300,
-            wrapper=self.net.enter)
+            box, config={**QUICK, "pmd-cpu-mask": hex(1 << box.cpu)},
+            megabytes=300, wrapper=self.net.enter)
         self.switch.vsctl("add-br", "eth0", "--", "set", "Bridge", "eth0",
                           "datapath_type=netdev",
                           f"other_config:hwaddr=02:00:00:00:02:{host}")
         self.switch.add_device("eth0", "virtio", "net_virtio_user0,"
                                f"path={path},server=1,queue_size=1024")
-        self._disable_offload()
         self.net.shell(f"ip address add 10.1.0.{host}/24 dev eth0;"
                        "ip link set eth0 mtu 1400 up;"
                        "ip route add default via 10.1.0.1")
-
-    def _disable_offload(self):
-        """Asked for an L4 checksum, stock 3.5 clears the IP one on virtio."""
-        self.net.shell("ethtool -K eth0 tx off")
 
     def crash_and_restart(self):
         self.switch.process.kill()
@@ -84,7 +79,6 @@ class Workload:
         self.switch.start()
         wait_until("its datapath", lambda: "dpctl/show"
                    in self.switch.appctl("list-commands"))
-        self._disable_offload()
 
     def notice_reconnection(self):
         """The driver accepts one only as its link state is read."""

@@ -13,6 +13,7 @@ from spillway import ovn, packets, services
 from .checks import live_findings
 from .common import ON, gateway_rig, tool
 from .conversations import CLIENT, Tuple, Udp
+from .stateful import meter_counts
 
 NETWORKS = ["20.0.0.0/16", "2001:db8:1::/48"]
 
@@ -85,21 +86,17 @@ def meter(box):
     name = re.search(r"meter=\d+", switch.ofctl("dump-meters", "br-int"))[0]
     bands = []
 
-    def counts():
-        return [int(n) for n in re.findall(
-            r"(?:packet|byte)_(?:in_)?count:(\d+)",
-            switch.ofctl("meter-stats", "br-int"))]
-
     def send():
         switch.ofctl("mod-meter", "br-int", f"{name},kbps,burst,stats,"
                      "band=type=drop,rate=1,burst_size=8000")
         rig.generator.play(_flows(1, (1254,)) * 1000)
         switch.wait_idle()
-        bands.append(counts())
+        bands.append(meter_counts(switch, "br-int"))
 
     output, hit_rate = rig.compare(send)
     assert sum(map(len, output.values())) == 800 and hit_rate > 0.99
     assert bands == [[1000, 1250000, 200, 250000]] * len(bands), bands
+    assert 200 <= _pmd(rig)["partial_hits"] < 250, _pmd(rig)
 
 
 def copies(box):
@@ -108,32 +105,40 @@ def copies(box):
     for bridge, port in (("br-in", "mirror"), ("br-a", "flooded")):
         rig.recorders[port] = switch.add_recorder(bridge, port)
         rig.counted_ports.append(port)
-    switch.vsctl(*"""--id=@p get Port mirror -- --id=@m create Mirror name=all
-        select_all=true output_port=@p -- set Bridge br-in mirrors=@m
-        """.split())
+
+    def mirror(*settings):
+        switch.vsctl(*"--id=@p get Port mirror -- --id=@m create Mirror "
+                     "name=all select_all=true output_port=@p".split(),
+                     *settings, *"-- set Bridge br-in mirrors=@m".split())
+
+    mirror()
     switch.set_flows("br-a", ["actions=flood"])
     frames = _flows(1000)
     output, hit_rate = rig.compare(frames)
     assert sorted(output["mirror"]) == sorted(frames) and hit_rate > 0.99
     assert len(output["flooded"]) == len(output["a"]) > 300
+    assert not _pmd(rig)["handoffs"], _pmd(rig)
 
-    # The reports own up to the part that stock plays.
+    # The reports own up to any part that stock plays.
+    mirror("snaplen=50")
+    switch.appctl("revalidator/purge")
     switch.replace_config(ON)
     rig.generator.start(rate=5000)
     view = json.loads(tool(box, "top", "--json", "--interval=0.3",
                            f"--target={switch.dir}/vswitchd.ctl").stdout)
     assert [(pmd["whole_rate"], pmd["cause"]) for pmd in view["pmds"]] == [
-        (0, "several outputs")], view
+        (0, "trunc")], view
     message = live_findings(box, switch)["fastpath-share"]["message"]
-    assert " 0% " in message and "several outputs" in message, message
+    assert " 0% " in message and "trunc" in message, message
     rig.generator.stop()
 
 
 def sampling(box):
     rig = gateway_rig(box, NETWORKS)
     switch = rig.switch
-    rig.gateway.ovn.nbctl("--log", "acl-add", "ls-in", "from-lport", "100",
-                          "udp.src < 1100", "allow")
+    rig.gateway.ovn.nbctl("meter-add", "log", "drop", "1", "pktps", "--",
+                          "--log", "--meter=log", "acl-add", "ls-in",
+                          "from-lport", "100", "udp.src < 1124", "allow")
     switch.add_bridge("br-agent")
     switch.add_address("br-agent", "192.0.2.1/24")
     switch.vsctl(*"""--id=@s create sFlow agent=br-agent sampling=10
@@ -141,4 +146,48 @@ def sampling(box):
     rig.gateway.ovn.sync()
     output, hit_rate = rig.compare(_flows(2000))
     assert sum(map(len, output.values())) == 2000 and hit_rate > 0.99
-    assert _pmd(rig)["handoff_actions"]["sample"] > 1900, _pmd(rig)
+
+    # 100 packets are logged, and a tenth of all are sampled.
+    pmd = _pmd(rig)
+    assert 220 < pmd["handoff_actions"]["sample"] < 380, pmd
+    assert not pmd["partial_hits"], pmd
+
+    # The log's meter has dropped copies, on both paths, but no packet.
+    assert int(switch.appctl("coverage/read-counter",
+                             "datapath_drop_meter")) > 400
+    metrics = tool(box, "metrics", f"--target={switch.dir}/vswitchd.ctl")
+    assert not re.search(r'cause="meter".* [1-9]', metrics.stdout), metrics
+
+
+def selection_fields(box):
+    """Connections get stock's back ends, and next hops, from few megaflows."""
+    rig = gateway_rig(box, NETWORKS)
+    services.Nat().install(rig.gateway)
+    public = [services.VIP, "2001:db8:3::1"]
+    for name, vip, back_end, fields in (
+            ("v4", public[0], "20.0.0.{}", "ip_src,ip_dst,tp_src,tp_dst"),
+            ("v6", f"[{public[1]}]", "[2001:db8:1::{}]", "eth_src,tp_src")):
+        rig.gateway.ovn.nbctl(
+            "lb-add", name, f"{vip}:80", ",".join(
+                back_end.format(i) + ":8080" for i in range(1, 6)), "udp",
+            "--", "lr-lb-add", "gw", name, "--", "set", "Load_Balancer", name,
+            f"selection_fields={fields}")
+    rig.gateway.ovn.sync()
+    rng = random.Random(1)
+    frames = []
+    for i in range(2000):
+        ends = Tuple(ip_address(("100.64.0.1", "fd00:1::1")[i % 2]) + i % 7,
+                     ip_address(public[i % 2]), 1024 + i, 80)
+        frames.append(Udp(rng, ends, ends, [{}, {}]).ordinary(CLIENT))
+
+    def send():
+        rig.switch.appctl("dpctl/flush-conntrack")
+        rig.generator.play(frames)
+        rig.switch.wait_idle()
+
+    output, hit_rate = rig.compare(send)
+    assert min(map(len, output.values())) > 700 and hit_rate > 0.99, hit_rate
+    assert {frame[33] for sent in output.values() for frame in sent
+            if frame[12] == 8} == {1, 2, 3, 4, 5}
+    megaflows = rig.switch.appctl("dpctl/dump-flows").splitlines()
+    assert len(megaflows) < 200, len(megaflows)

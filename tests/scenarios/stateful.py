@@ -3,18 +3,23 @@
 """The fast path on both sides of conntrack and tunnels."""
 
 import random
-import struct
+import re
 
 from spillway import ovn, packets, sandbox, services, traffic
 from spillway.generator import Generator
 from spillway.packets import ACK, RST, SYN
 
-from .common import (BACKLOG, ON, VERIFY, Rig, assert_same_output,
+from .common import (BACKLOG, ON, Rig, assert_same_output,
                      openflow_rig, start_switch)
 
 
 def connections(switch):
     return sorted(switch.appctl("dpctl/dump-conntrack").splitlines())
+
+
+def meter_counts(switch, bridge="br0"):
+    return [int(n) for n in re.findall(r"(?:packet|byte)_(?:in_)?count:(\d+)",
+                                       switch.ofctl("meter-stats", bridge))]
 
 
 def service(box, name):
@@ -61,8 +66,8 @@ def service(box, name):
         assert int(switch.appctl("coverage/read-counter",
                                  "conntrack_prefetch")) > 2000
     else:
-        assert pmd["handoffs"] > 1700, pmd
-        assert (pmd["resumed"] > 1700) == (name != "geneve-out"), pmd
+        assert not pmd["handoffs"] and pmd["partial_hits"] < 100, pmd
+        assert (pmd["resumed"] > 1700) == (name == "geneve-in"), pmd
 
 
 NETWORKS = ["20.0.0.0/29", "2001:db8:1::/125"]
@@ -91,7 +96,9 @@ def _random_actions(rng, table, family):
     rewrites = rng.sample([
         "dec_ttl", "mod_vlan_vid:5", "ct_clear", "mod_nw_tos:8",
         f"set_field:{rng.randrange(2)}->pkt_mark", "set_queue:1",
-        f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x}"], rng.randrange(3))
+        f"mod_dl_dst:02:00:00:00:00:{rng.randrange(4):02x}", "output:4"],
+        rng.randrange(4))
+    rewrites[:0] = [f"meter:{rng.randint(1, 2)}"] * (rng.random() < 0.3)
     output = f"output:{rng.randint(1, 3)}"
     ct = f"ct(zone={rng.randint(1, 2)}"
     target = "20.0.1.1" if family == "ip" else "[2001:db8:2::1]"
@@ -106,12 +113,13 @@ def _random_actions(rng, table, family):
         f"{rng.randrange(2) << 100:#x}->ct_label),table={table + 1})"))])
 
 
-def _pair(box, ports):
+def pair(box, ports):
+    """Returns a rig on the distribution's daemon, and one on ours."""
     return [openflow_rig(box, ports, binary=sandbox.program("stock")),
             openflow_rig(box, ports, {**ON, **BACKLOG})]
 
 
-def _compare(rigs, frames, count=True):
+def compare(rigs, frames, count=True):
     """Returns the output, which with the rest must be the same in both."""
     (output, counts), ours = (rig.run(lambda: rig.generator.play(frames))
                               for rig in rigs)
@@ -124,9 +132,12 @@ def _compare(rigs, frames, count=True):
 def random_tables(box, seed):
     """Our daemon against the stock one."""
     rng = random.Random(int(seed))
-    rigs = _pair(box, "abc")
+    rigs = pair(box, "abcd")
     ours = rigs[1].switch
     for rig in rigs:
+        for i in (1, 2):
+            rig.switch.ofctl("add-meter", "br0", f"meter={i},kbps,stats,"
+                             "band=type=drop,rate=10000000")
         for i in (1, 2, 3):
             rig.switch.ofctl(
                 "add-group", "br0", f"group_id={i},type=select,"
@@ -157,7 +168,8 @@ def random_tables(box, seed):
             rig.switch.appctl("dpctl/flush-conntrack")
         # Stock's own counts vary in a flood of upcalls.
         for cold in (True, False):
-            _compare(rigs, list(frames.values()), count=not cold)
+            compare(rigs, list(frames.values()), count=not cold)
+        assert meter_counts(rigs[0].switch) == meter_counts(ours)
 
     pmd = ours.show("ecmp")["pmds"][0]
     assert pmd["resumed"] > 5000 and pmd["verified"] > 5000, pmd
@@ -257,61 +269,17 @@ def helper_is_parsed(box):
         assert bool(rig.switch.pmd_stats()["ecmp fastpath hits"]) == hits, ct
 
 
-def _geneve(source, vni, options, inner):
-    header = struct.pack("!BxHI", len(options) // 4, 0x6558, vni << 8)
-    return packets.ip(source, "192.0.2.1", packets.UDP,
-                      packets.udp(50000, 6081, header + options + inner),
-                      dst_mac=services.TUNNEL_MAC)
-
-
-def tunnel_fields(box):
-    """Packets that differ only in their tunnels, of which there are more than
-    the cache tells apart."""
-    rigs = _pair(box, "")
-    for rig in rigs:
-        switch = rig.switch
-        switch.vsctl("set", "Bridge", "br0",
-                     f"other_config:hwaddr={services.TUNNEL_MAC}")
-        switch.add_address("br0", "192.0.2.1/24")
-        switch.set_flows("br0", ["actions=LOCAL"])
-        switch.add_bridge("br1")
-        switch.add_port("br1", "tunnel", "type=geneve", "options:key=flow",
-                        "options:remote_ip=flow")
-        rig.recorders.update({port: switch.add_recorder("br1", port)
-                              for port in "abc"})
-        rig.bridges = ["br1"]
-        switch.ofctl("add-tlv-map", "br1",
-                     "{class=0x102,type=0,len=4}->tun_metadata0")
-        switch.set_flows("br1", [
-            "priority=4,tun_src=192.0.2.3,actions=output:a",
-            "priority=3,tun_metadata0=1,actions=output:b",
-            *(f"priority=2,tun_id={vni},actions=output:{'abc'[vni % 3]}"
-              for vni in range(50))])
-
-    rng = random.Random(1)
-    options = [b"", *(struct.pack("!HBBI", 0x102, 0, 1, i) for i in (1, 2))]
-    for n_vnis in (3, 50):
-        frames = [_geneve(f"192.0.2.{rng.randint(2, 3)}",
-                          rng.randrange(n_vnis), rng.choice(options), inner)
-                  for inner in packets.udp_flows(
-                      2000, ovn.destinations(NETWORKS[:1], 1), [64])]
-        for config in (ON, VERIFY):
-            rigs[1].switch.configure(config)
-            assert all(len(sent) > 100
-                       for sent in _compare(rigs, frames).values())
-        pmd = rigs[1].switch.show("ecmp")["pmds"][0]
-        assert pmd["resumed"] > 3000, pmd
-        assert not pmd["resume_miss_reasons"]["cache full"], pmd
-
-
-def depth_limit(box):
-    """Compiled passes count towards the limit on recirculation."""
-    rigs = _pair(box, "a")
+def depth_limit(box, method="dp_hash"):
+    """Compiled passes count towards the limit on recirculation.  The one that
+    we add to a group that hashes on fields does not."""
+    rigs = pair(box, "a")
     frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
     delivered = []
     for rig in rigs:
         rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
-                         "bucket=actions=resubmit(,1)")
+                         f"selection_method={method},"
+                         + "fields(ip_src,udp_src)," * (method == "hash")
+                         + "bucket=actions=resubmit(,1)")
     for depth in range(5, 11):
         for rig in rigs:
             rig.switch.set_flows("br0", [
@@ -320,6 +288,6 @@ def depth_limit(box):
                   for i in range(1, depth))])
             rig.switch.appctl("revalidator/purge")
         for _ in ("cold", "warm"):
-            delivered.append(len(_compare(rigs, frames)["a"]))
+            delivered.append(len(compare(rigs, frames)["a"]))
     assert delivered[0] == 100 and delivered[-1] == 0
     assert rigs[1].switch.show("ecmp")["pmds"][0]["tracked"] > 500

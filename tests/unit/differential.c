@@ -194,7 +194,7 @@ check_rewrite(struct dp_packet *packet, const struct fastpath_key *key,
 
     spillway_packet_complete(stock);
     if (translated) {
-        fastpath_rewrite_tuple(frame, key, frame->ipv6);
+        fastpath_rewrite_tuple(packet, frame, key, frame->ipv6);
     }
     fastpath_rewrite(packet, frame, &key->f, frame->ipv6);
     CHECK_EQ(dp_packet_size(packet), size);

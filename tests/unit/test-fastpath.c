@@ -163,12 +163,6 @@ test_refusals(struct ofpbuf *b)
     dp_packet_use_const(&packet, b->data, b->size);
     CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_HIT);
 
-    *dp_packet_ol_flags_ptr(&packet) = DP_PACKET_OL_TX_TCP_SEG;
-    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
-    *dp_packet_ol_flags_ptr(&packet) = DP_PACKET_OL_TX_UDP_CKSUM;
-    CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
-
-    dp_packet_use_const(&packet, b->data, b->size);
     packet.mbuf.data_len--;
     CHECK_EQ(fastpath_parse(&packet, &key, &frame), FASTPATH_MISS_OFFLOAD);
 

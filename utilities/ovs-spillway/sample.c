@@ -93,22 +93,35 @@ add_connection_losses(struct losses *losses, const struct json *connections)
     }
 }
 
+static double
+total_of(const char *line)
+{
+    const char *total = strstr(line, "total: ");
+
+    return total ? strtod(total + strlen("total: "), NULL) : 0;
+}
+
 /* Only coverage/show has the datapath's drops by cause.  It lists the counters
  * that are not zero, each on a line that ends in "total: N". */
 static void
 add_datapath_losses(struct losses *losses, char *coverage)
 {
+    const char *copies = strstr(coverage, "\ndatapath_copy_metered ");
+    double n_copies = copies ? total_of(copies) : 0;
     char *line;
 
     while ((line = strsep(&coverage, "\n"))) {
-        const char *total = strstr(line, "total: ");
         char cause[64];
 
-        if (total && (ovs_scan(line, "datapath_drop_%63s", cause)
-                      || ovs_scan(line, "drop_action_%63s", cause))) {
+        if (ovs_scan(line, "datapath_drop_%63s", cause)
+            || ovs_scan(line, "drop_action_%63s", cause)) {
+            double n = total_of(line);
+
+            /* The packet goes on when a log's meter drops its copy. */
+            n -= strcmp(cause, "meter") ? 0 : MIN(n, n_copies);
             add_loss(losses, "datapath",
                      strcmp(cause, "of_pipeline") ? cause : "openflow", NULL,
-                     strtod(total + strlen("total: "), NULL));
+                     n);
         }
     }
 }

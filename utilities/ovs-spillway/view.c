@@ -92,6 +92,7 @@ view_put_shares(struct json *json, const struct json *old,
 {
     static const char *const causes[] = {
         "miss_reasons", "backoff_reasons", "miss_actions", "handoff_actions",
+        "resume_miss_reasons",
     };
     double hits = growth(old, new, "hits");
     double partial = MIN(growth(old, new, "partial_hits"), hits);

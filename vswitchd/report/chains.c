@@ -77,14 +77,14 @@ copy_node(const struct fastpath_cache *cache, uint32_t index,
     copy->context = place_of(&rest->stage->context);
 
     /* The last of a megaflow's actions says where it leads. */
-    for (;; action = action->ct.then) {
+    for (;; action = action->then) {
         if (eth_addr_is_zero(action->keep.dl_dst)) {
             copy->end.next_hop = action->set.dl_dst;
         }
-        if (!action->ct.then) {
+        if (!action->then) {
             break;
         }
-        next = action->ct.next;
+        next = action->next;
     }
     copy->end.exit = action->exit_spec;
     copy->end.verdict = action->verdict;

@@ -1,0 +1,45 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_HANDOFF_H
+#define FASTPATH_HANDOFF_H 1
+
+/* Giving packets to stock's actions. */
+
+#include "conntrack/table.h"
+#include "fastpath/fastpath.h"
+
+void fastpath_execute_tail(struct fastpath *, struct dp_packet_batch *,
+                           const struct fastpath_tail *);
+
+/* Makes 'md' what stock's passes would have left, for a packet that has come
+ * to 'context' with conntrack's 'fields', the table's 'entry' and 'dp_hash'.
+ * 'md' is only valid on entry if the packet was resumed. */
+static inline ALWAYS_INLINE void
+fastpath_set_metadata(struct pkt_metadata *md,
+                      const struct fastpath_context *context,
+                      const union fastpath_ct_fields *fields, uintptr_t entry,
+                      uint32_t dp_hash)
+{
+    if (!context->start) {
+        pkt_metadata_init(md, context->in_port);
+    } else if (!(context->flags & FASTPATH_TRACKED)) {
+        md->ct_state = 0;
+        pkt_metadata_init_conn(md);
+    }
+    if (context->flags & FASTPATH_TRACKED
+        && context->flags & FASTPATH_AFTER_CT) {
+        fastpath_ct_fields_store(fields, md);
+        md->conn = conn_entry_conn(entry);
+        md->reply = conn_entry_is_reply(entry);
+        md->icmp_related = false;
+    }
+    md->recirc_id = context->recirc_id;
+    md->skb_priority = context->skb_priority;
+    md->pkt_mark = context->pkt_mark;
+    if (context->flags & FASTPATH_HASHED) {
+        md->dp_hash = dp_hash;
+    }
+}
+
+#endif /* fastpath/handoff.h */

@@ -1,0 +1,18 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_TUNNEL_H
+#define FASTPATH_TUNNEL_H 1
+
+/* The exits into and out of a tunnel.
+ *
+ * Their packets have offsets, but no metadata.  One that leaves a tunnel
+ * resumes the fast path with its inner headers. */
+
+#include "fastpath/fastpath.h"
+
+bool fastpath_tail_is_tunnel(const struct fastpath_tail *);
+void fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
+                         const struct fastpath_tail *);
+
+#endif /* fastpath/tunnel.h */

@@ -1,0 +1,225 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Geneve and VXLAN, and the offloads that guests ask for, against the
+distribution's daemon."""
+
+import random
+import struct
+
+from spillway import ovn, packets, sandbox, services, traffic
+from spillway.generator import Generator
+
+from .common import ON, VERIFY, Rig, bridge
+from .stateful import NETWORKS, compare, pair
+
+# Each tunnel's type, far end and options.
+TUNNELS = [(kind, remote, f"options:csum={csum}")
+           for kind in ("geneve", "vxlan")
+           for remote, csum in (("192.0.2.2", "true"), ("192.0.2.3", "false"),
+                                ("fd00:f::2", "true"))]
+
+
+def _pmd(rig):
+    return rig.switch.show("ecmp")["pmds"][0]
+
+
+def _add_underlay(rig, name):
+    rig.switch.vsctl("set", "Bridge", name,
+                     f"other_config:hwaddr={services.TUNNEL_MAC}")
+    rig.switch.add_address(name, "192.0.2.1/24")
+    rig.switch.sandbox.run(
+        rig.switch.dir, "nsenter", f"-t{rig.switch.process.pid}", "-n", "sh",
+        "-ec", f"echo 0 > /proc/sys/net/ipv6/conf/{name}/disable_ipv6;"
+        f"{sandbox.program('ip')} address add fd00:f::1/64 dev {name} nodad")
+    sandbox.wait_until("the IPv6 route", lambda: "fd00:f::1"
+                       in rig.switch.appctl("ovs/route/show"))
+
+
+def _add_tunnels(rig, name):
+    for i, (kind, remote, option) in enumerate(TUNNELS):
+        rig.switch.add_port(name, f"t{i}", f"type={kind}", "options:key=flow",
+                            f"options:remote_ip={remote}", option)
+
+
+def _add_way_out(rig, actions="output:wire"):
+    """Gives br0 the tunnels, whose packets a recorder gets."""
+    switch = rig.switch
+    switch.add_bridge("br1")
+    rig.recorders["wire"] = switch.add_recorder("br1", "wire")
+    _add_underlay(rig, "br1")
+    switch.appctl("tnl/neigh/aging", "3600")
+    for remote in {remote for _, remote, _ in TUNNELS}:
+        switch.appctl("tnl/neigh/set", "br1", remote, services.FAR_MAC)
+    switch.set_flows("br1", [f"udp,actions={actions}",
+                             f"udp6,actions={actions}"])
+    _add_tunnels(rig, "br0")
+
+
+def _in_both_modes(rigs, frames):
+    for config in (VERIFY, ON):
+        rigs[1].switch.configure(config)
+        compare(rigs, frames, count=False)
+        rigs[1].switch.clear_stats()
+        output = compare(rigs, frames)
+        assert not _pmd(rigs[1])["differences"]
+    return output, _pmd(rigs[1])
+
+
+def push(box, tag):
+    rigs = pair(box, "")
+    for rig in rigs:
+        _add_way_out(rig, "mod_vlan_vid:7," * (tag == "vlan") + "output:wire")
+        rig.switch.ofctl("add-tlv-map", "br0",
+                         "{class=0x102,type=0,len=8}->tun_metadata0")
+        rig.switch.set_flows("br0", [
+            f"{family},{field}={base}{i},actions=dec_ttl,set_tunnel:{i + 1},"
+            f"set_field:{i}->tun_metadata0,output:t{i % len(TUNNELS)}"
+            for family, field, base in (("ip", "nw_dst", "20.0.0."),
+                                        ("ipv6", "ipv6_dst", "2001:db8:1::"))
+            for i in range(8)])
+    frames = list(traffic.varied(random.Random(1), NETWORKS, 1500, odd=0))
+    frames = [frame for frame in frames if len(frame) < 1400]
+    output, pmd = _in_both_modes(rigs, frames)
+    assert len(output["wire"]) > 1000
+    assert pmd["hits"] > 1000 and not pmd["partial_hits"], pmd
+
+
+def _wrap(rng, inner):
+    kind, remote, _ = rng.choice(TUNNELS)
+    vni = rng.randrange(2) << 8
+    port, header = ((6081, struct.pack("!HHI", 0, 0x6558, vni))
+                    if kind == "geneve" else
+                    (4789, struct.pack("!II", 8 << 24, vni)))
+    return packets.ip(remote, "fd00:f::1" if ":" in remote else "192.0.2.1",
+                      packets.UDP, packets.udp(50000, port, header + inner),
+                      dst_mac=services.TUNNEL_MAC,
+                      udp_checksum=rng.random() < 0.7)
+
+
+def _damage(rng, frame):
+    """Changes a bit of the outer headers or of the payload, or pads."""
+    i = rng.choice((rng.randrange(14, 70), len(frame) - 1))
+    return rng.choice((
+        frame[:i] + bytes([frame[i] ^ 1 << rng.randrange(8)]) + frame[i + 1:],
+        frame + rng.choice((b"\0", b"\1"))))
+
+
+def pop(box):
+    rigs = pair(box, "")
+    for rig in rigs:
+        _add_underlay(rig, "br0")
+        rig.switch.set_flows("br0", ["actions=LOCAL"])
+        rig.switch.add_bridge("br1")
+        _add_tunnels(rig, "br1")
+        rig.recorders.update({port: rig.switch.add_recorder("br1", port)
+                              for port in "ab"})
+        rig.bridges = ["br1"]
+        rig.switch.set_flows("br1", ["ip,tun_id=0,actions=dec_ttl,output:a",
+                                     "tun_id=1,actions=output:b"])
+
+    rng = random.Random(1)
+    frames = [_wrap(rng, inner) for inner in packets.udp_flows(
+        1500, ovn.destinations(NETWORKS[:1], 1), [64, 65, 700])]
+    output, pmd = _in_both_modes(rigs, frames)
+    assert sum(map(len, output.values())) == 1500 == pmd["resumed"], pmd
+    assert not pmd["partial_hits"], pmd
+
+    for rig in rigs:
+        rig.switch.appctl("vlog/set", "native_tnl:off", "ofproto_dpif_upcall"
+                          ":off", "tunnel:off")
+    output, _ = _in_both_modes(rigs, [_damage(rng, frame) for frame in frames])
+    assert 200 < sum(map(len, output.values())) < 1300
+
+
+def offloads(box):
+    """A guest's TCP, with its checksums and segments left to the device."""
+    rigs = []
+    for binary in (sandbox.program("stock"), None):
+        switch = bridge(box, {"userspace-tso-enable": True}, binary=binary)
+        device = switch.add_vhost("br0", "in")
+        rig = Rig(switch, Generator(box, [device], mtu=9000,
+                                    tso=1200).connect(),
+                  {"a": switch.add_recorder("br0", "a")}, ["br0"])
+        switch.wait_vhost(["in"])
+        _add_way_out(rig)
+        switch.set_flows("br0", [
+            "tcp,tp_dst=80,actions=dec_ttl,mod_vlan_vid:5,output:a",
+            "tcp,tp_dst=81,actions=mod_nw_dst:20.0.0.9,mod_tp_src:9,output:a",
+            "tcp,tp_dst=82,actions=ct(commit,nat(src=30.0.0.1),table=1)",
+            "tcp,tp_dst=83,actions=dec_ttl,set_tunnel:1,output:t0",
+            "tcp,tp_dst=84,actions=output:a,dec_ttl,set_tunnel:1,output:t4",
+            "table=1,tcp,ct_state=+trk-inv,actions=output:a"])
+        switch.appctl("dpctl/ct-disable-tcp-seq-chk")
+        rigs.append(rig)
+
+    def segment(src, dst, sport, dport, size=0):
+        return packets.ip(src, dst, packets.TCP,
+                          packets.tcp(sport, dport, payload=bytes(size)))
+
+    # An answer to the first segment opens each translated connection.
+    for rig in rigs:
+        rig.switch.ofctl("add-flow", "br0", "tcp,tp_src=82,actions=ct(nat)")
+        for ends in (("10.0.0.2", "20.0.0.1", 1000, 82),
+                     ("20.0.0.1", "30.0.0.1", 82, 1000)):
+            rig.generator.play([segment(*ends)])
+            rig.output()
+
+    frames = [segment("10.0.0.2", "20.0.0.1", 1000, port, size)
+              for size in (20, 1200, 1201, 8000) for port in range(80, 85)]
+    output, pmd = _in_both_modes(rigs, frames * 10)
+    assert pmd["hits"] == 200 and pmd["tracked"] == 40, pmd
+    assert not pmd["partial_hits"], pmd
+
+    # Before 3.2, what a port cannot finish is dropped.
+    if "tx_tcp_csum_offload" in rigs[1].switch.vsctl("get", "Interface", "a",
+                                                     "status"):
+        assert len(output["a"]) == 440 and len(output["wire"]) == 220
+        assert all(packets.has_good_checksums(frame) for frame in output["a"]
+                   if frame[12] == 8)
+
+
+def _geneve(source, vni, options, inner):
+    header = struct.pack("!BxHI", len(options) // 4, 0x6558, vni << 8)
+    return packets.ip(source, "192.0.2.1", packets.UDP,
+                      packets.udp(50000, 6081, header + options + inner),
+                      dst_mac=services.TUNNEL_MAC)
+
+
+def tunnel_fields(box):
+    """Packets that differ only in their tunnels, of which there are more than
+    the cache tells apart."""
+    rigs = pair(box, "")
+    for rig in rigs:
+        switch = rig.switch
+        switch.vsctl("set", "Bridge", "br0",
+                     f"other_config:hwaddr={services.TUNNEL_MAC}")
+        switch.add_address("br0", "192.0.2.1/24")
+        switch.set_flows("br0", ["actions=LOCAL"])
+        switch.add_bridge("br1")
+        switch.add_port("br1", "tunnel", "type=geneve", "options:key=flow",
+                        "options:remote_ip=flow")
+        rig.recorders.update({port: switch.add_recorder("br1", port)
+                              for port in "abc"})
+        rig.bridges = ["br1"]
+        switch.ofctl("add-tlv-map", "br1",
+                     "{class=0x102,type=0,len=4}->tun_metadata0")
+        switch.set_flows("br1", [
+            "priority=4,tun_src=192.0.2.3,actions=output:a",
+            "priority=3,tun_metadata0=1,actions=output:b",
+            *(f"priority=2,tun_id={vni},actions=output:{'abc'[vni % 3]}"
+              for vni in range(50))])
+
+    rng = random.Random(1)
+    options = [b"", *(struct.pack("!HBBI", 0x102, 0, 1, i) for i in (1, 2))]
+    for n_vnis in (3, 50):
+        frames = [_geneve(f"192.0.2.{rng.randint(2, 3)}",
+                          rng.randrange(n_vnis), rng.choice(options), inner)
+                  for inner in packets.udp_flows(
+                      2000, ovn.destinations(NETWORKS[:1], 1), [64])]
+        for config in (ON, VERIFY):
+            rigs[1].switch.configure(config)
+            assert all(len(sent) > 100
+                       for sent in compare(rigs, frames).values())
+        pmd = rigs[1].switch.show("ecmp")["pmds"][0]
+        assert pmd["resumed"] > 3000, pmd
+        assert not pmd["resume_miss_reasons"]["cache full"], pmd
