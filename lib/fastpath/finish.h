@@ -106,22 +106,6 @@ set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
     }
 }
 
-/* Gives the packet of 'walker' the metadata that 'tail' expects. */
-static inline ALWAYS_INLINE void
-prepare_for_tail(struct walker *walker, const struct fastpath_tail *tail,
-                 bool ipv6, bool stateful)
-{
-    const struct tracking *t = stateful ? walker->tracking : NULL;
-    struct fastpath_context context = tail->context;
-
-    /* This tells the compiler that the lean loop has no use for 't'. */
-    context.flags &= stateful ? UINT8_MAX : ~FASTPATH_AFTER_CT;
-    fastpath_hash_rss(walker->packet, &walker->key, ipv6);
-    fastpath_set_metadata(&walker->packet->md, &context,
-                          t ? &t->fields : NULL, t ? t->remembered : 0,
-                          walker->dp_hash);
-}
-
 /* Leaves in the packets of 'walkers' what the stock parser would, where that
  * is needed: by stock's actions, by a tunnel, or for an offload. */
 static inline ALWAYS_INLINE void
@@ -136,7 +120,12 @@ prepare_for_stock(const struct walk *w, const struct walkers *walkers,
                                  &walker->key.f, ipv6);
         }
         if (id->tail) {
-            prepare_for_tail(walker, id->tail, ipv6, stateful);
+            const struct tracking *t = stateful ? walker->tracking : NULL;
+
+            fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+            fastpath_set_metadata(&walker->packet->md, &id->tail->context,
+                                  t ? &t->fields : NULL, t ? t->remembered : 0,
+                                  walker->dp_hash);
         }
     }
 }
@@ -193,6 +182,7 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         .packet = walker->packet,
         .exit = walker->action->exit_spec,
         .tail = id->tail ? id->tail : id->tunnel,
+        .is_tunnel = id->tunnel != NULL,
         .copies = copies,
         .n_passes = walker->n_passes,
         .witnesses = walker_witnesses(w, walker),
@@ -225,14 +215,8 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
                 fastpath_copy_make(w, chore), chore->spec->tail };
         }
     }
-    if (id->tunnel && w->stateful) {
-        walker_keep_rss(walker, ipv6);
-    }
 
     finish_walkers(w, &one, ipv6, w->stateful);
-    if (id->tunnel) {
-        prepare_for_tail(walker, id->tunnel, ipv6, w->stateful);
-    }
     if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)
         && touches) {
         fastpath_move_windows(&w->tracker, walker->tracking, &segment, NULL);

@@ -14,7 +14,8 @@ void fastpath_execute_tail(struct fastpath *, struct dp_packet_batch *,
 
 /* Makes 'md' what stock's passes would have left, for a packet that has come
  * to 'context' with conntrack's 'fields', the table's 'entry' and 'dp_hash'.
- * 'md' is only valid on entry if the packet was resumed. */
+ * 'fields' may be null if there has been no ct action.  'md' is only valid on
+ * entry if the packet was resumed. */
 static inline ALWAYS_INLINE void
 fastpath_set_metadata(struct pkt_metadata *md,
                       const struct fastpath_context *context,
@@ -27,7 +28,7 @@ fastpath_set_metadata(struct pkt_metadata *md,
         md->ct_state = 0;
         pkt_metadata_init_conn(md);
     }
-    if (context->flags & FASTPATH_TRACKED
+    if (fields && context->flags & FASTPATH_TRACKED
         && context->flags & FASTPATH_AFTER_CT) {
         fastpath_ct_fields_store(fields, md);
         md->conn = conn_entry_conn(entry);

@@ -77,29 +77,38 @@ same_conntrack(const struct pkt_metadata *a, const struct pkt_metadata *b)
                     && !memcmp(&a->ct_orig_tuple, &b->ct_orig_tuple, size))));
 }
 
+static bool
+same_metadata(const struct pkt_metadata *a, const struct pkt_metadata *b)
+{
+    return (a->recirc_id == b->recirc_id && a->dp_hash == b->dp_hash
+            && a->skb_priority == b->skb_priority && a->pkt_mark == b->pkt_mark
+            && same_conntrack(a, b) && a->orig_in_port == b->orig_in_port
+            && a->in_port.odp_port == b->in_port.odp_port
+            && fastpath_metadata_flags(a) == fastpath_metadata_flags(b));
+}
+
 static void
 shadow_tail(struct shadow *s, struct dp_packet *packet)
 {
     const struct dp_packet *sent = s->expected->packet;
-    const struct pkt_metadata *a = &packet->md, *b = &sent->md;
 
     s->n_exits++;
     require(s, s->expected->tail->context.depth == s->start + s->n_passes - 1,
             "depth");
-    require(s, a->recirc_id == b->recirc_id && a->dp_hash == b->dp_hash
-               && a->skb_priority == b->skb_priority
-               && a->pkt_mark == b->pkt_mark && same_conntrack(a, b)
-               && a->orig_in_port == b->orig_in_port
-               && a->in_port.odp_port == b->in_port.odp_port
-               && fastpath_metadata_flags(a) == fastpath_metadata_flags(b),
+    require(s, s->expected->is_tunnel || same_metadata(&packet->md, &sent->md),
             "metadata");
     require(s, packet->l2_5_ofs == sent->l2_5_ofs
                && packet->l3_ofs == sent->l3_ofs
                && packet->l4_ofs == sent->l4_ofs
                && packet->l2_pad_size == sent->l2_pad_size, "offsets");
     require(s, spillway_packet_same_offloads(packet, sent), "flags");
-    require(s, dp_packet_get_rss_hash(packet) == dp_packet_get_rss_hash(sent),
-            "RSS hash");
+
+    /* A pop discards the hash. */
+    require(s, (s->expected->is_tunnel
+                && s->expected->exit.type == OVS_ACTION_ATTR_TUNNEL_POP)
+               || (dp_packet_rss_valid(sent)
+                   && (dp_packet_get_rss_hash(packet)
+                       == dp_packet_get_rss_hash(sent))), "RSS hash");
     compare_contents(s, packet, sent);
 }
 

@@ -28,6 +28,7 @@ struct fastpath_outcome {
     const struct dp_packet *packet;     /* As it is about to be sent. */
     struct fastpath_exit_spec exit;
     const struct fastpath_tail *tail;   /* If nonnull, replaces 'exit'. */
+    bool is_tunnel;                     /* If so, 'tail' needs no metadata. */
     struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
     struct fastpath_witnesses *witnesses;

@@ -178,7 +178,7 @@ spillway_packet_same_offloads(const struct dp_packet *a,
                               const struct dp_packet *b)
 {
     return !((spillway_packet_flags(a) ^ spillway_packet_flags(b))
-             & (SPILLWAY_TX_OFFLOADS | DP_PACKET_OL_RSS_HASH));
+             & SPILLWAY_TX_OFFLOADS);
 }
 
 static inline void

@@ -109,7 +109,10 @@ def flow_of(frame):
     # It also reorders a flow whose packets match different megaflows.
     syn = bytes([ip[l4 + 13] & 2]) if tcp else b""
     teid = ip[l4 + 12:l4 + 16] if ip[l4 + 2:l4 + 4] == b"\x08\x68" else b""
-    return (frame[:l3] + header + ip[l4:l4 + 4] + syn + teid if plain
+    # Flows in a Geneve tunnel can have one outer port.
+    geneve = ip[l4 + 8:] if ip[l4 + 2:l4 + 4] == b"\x17\xc1" else b""
+    inner = geneve and flow_of(geneve[8 + geneve[0] % 64 * 4:])
+    return (frame[:l3] + header + ip[l4:l4 + 4] + syn + teid + inner if plain
             else frame)
 
 

@@ -77,6 +77,7 @@ def traffic(box):
         pmd = switch.show("ecmp")["pmds"][0]
         assert pmd["hits"] > max(10000, 5 * pmd["misses"]), pmd
         assert pmd["tracked"] > pmd["hits"] / 2 and not pmd["differences"], pmd
+        assert not pmd["miss_reasons"]["offload"], pmd
 
 
 def kernel_leak(box):
