@@ -89,12 +89,25 @@ def geneve(vni: int, ingress: int, egress: int, frame: bytes) -> bytes:
     return udp(port, GENEVE_PORT, header + frame)
 
 
+def inside_geneve(frame: bytes) -> bytes:
+    """'frame' is untagged, and IPv4 without options."""
+    return frame[50 + 4 * (frame[42] & 0x3f):]
+
+
 def has_good_checksums(frame: bytes) -> bool:
     """'frame' is untagged TCP or UDP, over IPv4 without options."""
     end = 14 + int.from_bytes(frame[16:18], "big")
     pseudo = frame[26:34] + struct.pack("!HH", frame[23], end - 34)
     return all(checksum(data) == b"\0\0"
                for data in (frame[14:34], pseudo + frame[34:end]))
+
+
+def with_ip_options(frame: bytes) -> bytes:
+    """Gives an untagged IPv4 'frame' four bytes of options that do nothing."""
+    length = int.from_bytes(frame[16:18], "big") + 4
+    start = struct.pack("!BBH", 0x46, frame[15], length) + frame[18:24]
+    rest = frame[26:34] + b"\1\1\1\0"
+    return frame[:14] + start + checksum(start + rest) + rest + frame[34:]
 
 
 def udp_flows(count: int, destinations: list[Address], sizes: Sequence[int],

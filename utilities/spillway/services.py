@@ -12,6 +12,7 @@ VIP = "30.0.0.1"
 TUNNEL_MAC, FAR_MAC = "02:00:00:00:0f:01", "02:00:00:00:0f:02"
 TENANT_MAC = "02:00:00:00:01:0f"
 VNI, ROUTER_KEY = 77, 9
+WORKLOADS = {f"10.0.9.1{i}": f"02:00:00:00:09:0{i}" for i in (1, 2)}
 
 
 class Service:
@@ -115,9 +116,9 @@ class Geneve(Service):
             "-- lsp-add tenant to-t -- lsp-set-type to-t router "
             "-- lsp-set-addresses to-t router -- lsp-set-options to-t "
             f"router-port=lrp-t requested-tnl-key={ROUTER_KEY}").split())
-        for i in (1, 2):
+        for i, (address, mac) in enumerate(WORKLOADS.items(), 1):
             nb.nbctl("lsp-add", "tenant", f"vm{i}", "--", "lsp-set-addresses",
-                     f"vm{i}", f"02:00:00:00:09:0{i} 10.0.9.1{i}", "--",
+                     f"vm{i}", f"{mac} {address}", "--",
                      "lsp-set-options", f"vm{i}", f"requested-tnl-key={i}")
         nb.nbctl("--wait=sb", "sync")
         nb.sbctl("chassis-add", "far", "geneve", "192.0.2.2")
@@ -134,16 +135,18 @@ class Geneve(Service):
 class GeneveOut(Geneve):
     """ECMP over the workloads."""
 
+    NETWORK = "40.0.0.0/16"
+
     def __init__(self) -> None:
         super().__init__("br-a", "a")
 
     def destinations(self, count: int) -> list[packets.Address]:
-        return ovn.destinations(["40.0.0.0/16"], count)
+        return ovn.destinations([self.NETWORK], count)
 
     def install(self, gateway: ovn.Gateway) -> None:
         super().install(gateway)
-        gateway.ovn.add_routes("gw", [("40.0.0.0/16", f"10.0.9.1{i}")
-                                      for i in (1, 2)])
+        gateway.ovn.add_routes("gw", [(self.NETWORK, address)
+                                      for address in WORKLOADS])
 
 
 class GeneveIn(Geneve):

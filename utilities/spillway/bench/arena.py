@@ -3,16 +3,18 @@
 """Lets contenders take turns on one CPU, and records their results."""
 
 import contextlib
+import functools
 import statistics
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Callable, Iterator, Mapping, Sequence
 
 from ..sandbox import Sandbox, program
 from ..switch import Config
 from .forwarders import Forwarder, Ovs, Scenario
-from .peers import Testpmd, Vpp
+from .peers import Testpmd
+from .tunnels import VPP_ROUTERS
 
 BACKLOG: Config = {"pmd-backlog-size": 131072}
 FASTPATH: Config = {"ecmp-fastpath": "on"}
@@ -33,6 +35,7 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "tunnel": ("spillway", {**FASTPATH, "ecmp-hash": "tunnel"}),
     "verify": ("spillway", {"ecmp-fastpath": "verify"}),
     "one-rule": ("spillway-one-rule", FASTPATH),
+    "plain": ("spillway-plain", FASTPATH),
     "baseline": ("baseline", FASTPATH),
     "vpp": ("vpp", {}),
     "testpmd": ("testpmd", {}),
@@ -110,16 +113,24 @@ class Arena:
 
     def enter_routers(self, contenders: Sequence[str],
                       scenario: Scenario) -> None:
-        capture = scenario.write(self.sandbox.dir / "traffic.pcap")
-        args = self.sandbox, scenario, capture
+        @functools.cache
+        def capture(own: Scenario) -> Path:
+            return own.write(self.sandbox.subdir("traffic") / "pcap")
 
         def create(kind: str) -> Forwarder:
+            own = (replace(scenario, service="") if kind == "spillway-plain"
+                   else scenario)
+            args = self.sandbox, own, capture(own)
             if kind == "vpp" and self.options.vpp:
-                return Vpp(*args, self.options.vpp)
+                return VPP_ROUTERS[own.service](*args, self.options.vpp)
             return (Testpmd(*args) if kind == "testpmd"
                     else Ovs(*args, self.binary(kind)))
-        self.enter([name for name in contenders if not scenario.ovs_only
-                    or name not in ("vpp", "testpmd")], create)
+
+        unable = {
+            "vpp": scenario.ovs_only or scenario.service not in VPP_ROUTERS,
+            "testpmd": scenario.ovs_only or scenario.service}
+        self.enter([name for name in contenders if not unable.get(name)],
+                   create)
 
     def alternate(self, rounds: int,
                   measure: Callable[[Forwarder], Sample]) -> list[Series]:

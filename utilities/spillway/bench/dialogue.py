@@ -104,8 +104,8 @@ class Dialogue:
             for frame in self._site.recorders[recorder_of(port)].read():
                 if frame[12:14] != b"\x08\x00":
                     continue    # A router's own ARP.
-                inner = (frame[50 + 4 * (frame[42] & 0x3f):]
-                         if port == UNDERLAY else frame)
+                inner = (packets.inside_geneve(frame) if port == UNDERLAY
+                         else frame)
                 connection = awaited.pop(int.from_bytes(inner[18:20], "big"),
                                          None)
                 if not (connection and packets.has_good_checksums(frame)

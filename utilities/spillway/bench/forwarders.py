@@ -32,17 +32,18 @@ class Scenario:
     flows: int = 4096
     sizes: tuple[int, ...] = (64,)
     gtpu: bool = False
+    ip_options: float = 0       # The share of the flows that have them.
     slots: int = 0
     loop: bool = False
 
-    # These are for OVS alone.
+    # These are for OVS, and some services for VPP too.
     bond: str = ""              # "hash" or "lb_output", behind a VLAN.
     churn: bool = False         # A route changes every 100 ms.
     service: str = ""           # One of services.SERVICES.
 
     @property
     def ovs_only(self) -> bool:
-        return bool(self.bond or self.churn or self.service)
+        return bool(self.bond or self.churn)
 
     @property
     def many_megaflows(self) -> bool:
@@ -58,6 +59,10 @@ class Scenario:
         hosts = (service.destinations(self.flows) if service else
                  ovn.destinations(self.networks, min(self.flows, 65536)))
         frames = packets.udp_flows(self.flows, hosts, self.sizes, self.gtpu)
+        # Evenly, so that all batches have about the same share.
+        for n in range(round(self.ip_options * self.flows)):
+            i = int(n / self.ip_options)
+            frames[i] = packets.with_ip_options(frames[i])
         return packets.write_pcap(path, map(service.wrap, frames) if service
                                   else frames)
 

@@ -9,6 +9,7 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 from .. import ovn, packets
@@ -158,3 +159,15 @@ class Vpp(Peer):
     def sent(self) -> list[int]:
         text = self._cli("show interface " + " ".join(self._ports[1:]))
         return [int(n) for n in re.findall(r"tx packets +(\d+)", text)]
+
+    def capture_output(self) -> list[bytes]:
+        """Returns some of the frames that are being sent."""
+        # VPP writes a capture only to this directory.
+        with tempfile.NamedTemporaryFile(dir="/tmp", prefix="spillway-") as f:
+            self._cli("pcap trace tx max 1024 intfc any file "
+                      + os.path.basename(f.name))
+            before = sum(self.sent())
+            wait_until("VPP's capture",
+                       lambda: sum(self.sent()) > before + 1024)
+            self._cli("pcap trace off")
+            return packets.PcapTail(Path(f.name)).read()

@@ -29,8 +29,15 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
        for case in ("10000-routes", "1000-routes-churn",
                     "10000-routes-churn")},
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5)]
-       for case in ("snat", "load-balancer", "geneve-out", "geneve-in",
-                    "metered", "mirrored", "stateless-nat")},
+       for case in ("snat", "load-balancer")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5),
+                                      ("fastpath", ("vpp",), 1.0)]
+       for case in ("geneve-out", "geneve-in")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5),
+                                      ("fastpath", ("plain",), 0.7)]
+       for case in ("metered", "mirrored", "stateless-nat")},
+    **{("throughput", case, "Mpps"): [("fastpath", ("stock",), 0.97)]
+       for case in ("all-miss", "most-miss")},
     **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
        for case in ("replay", "generator")},
     **{("hashes", case, "Mpps"): [("5-tuple", ("fastpath",), 0.9),

@@ -26,8 +26,15 @@ CASES = {
     "bond": Scenario(bond="hash"),
     "bond-lb-output": Scenario(bond="lb_output"),
     **{name: Scenario(service=name) for name in services.SERVICES},
+    "all-miss": Scenario(ip_options=1),
+    # A port backs off when under an eighth of its packets hit.
+    "most-miss": Scenario(ip_options=0.85),
 }
 CONTENDERS = ("stock", "stock-smc", "fastpath", "vpp", "testpmd")
+OTHER_CONTENDERS: dict[str, tuple[str, ...]] = {
+    **{case: ("stock", "stock-smc", "fastpath", "plain")
+       for case in ("metered", "mirrored", "stateless-nat")},
+    **{case: ("stock", "fastpath") for case in ("all-miss", "most-miss")}}
 
 
 @contextlib.contextmanager
@@ -58,7 +65,13 @@ def rates(options: Options, case: str, scenario: Scenario,
         seconds = options.seconds * (6 if scenario.churn else 0.2)
         with saturated(forwarder):
             time.sleep(lead)
-            return {(case, "Mpps"): sum(port_rates(forwarder, seconds))}
+            sample = {"Mpps": sum(port_rates(forwarder, seconds))}
+            if scenario.ip_options:
+                assert isinstance(forwarder, Ovs)
+                forwarder.switch.clear_stats()
+                forwarder.wait(seconds)
+                sample |= forwarder.shares()
+            return {(case, unit): value for unit, value in sample.items()}
 
     with arena(options) as a:
         a.enter_routers(contenders, scenario)
@@ -71,7 +84,8 @@ def throughput(options: Options) -> Iterator[Series]:
         if options.wants(case):
             # Stock needs time to warm its caches for many megaflows.
             slow = scenario.many_megaflows
-            yield from rates(options, case, scenario, CONTENDERS,
+            yield from rates(options, case, scenario,
+                             OTHER_CONTENDERS.get(case, CONTENDERS),
                              3 if scenario.churn else 7 if slow else 21,
                              lead=options.seconds * slow)
 

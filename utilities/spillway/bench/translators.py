@@ -9,10 +9,8 @@ connections.  With few connections, net_pcap then takes the rings' place."""
 
 import abc
 import contextlib
-import os
 import re
 import socket
-import tempfile
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Iterator, NamedTuple
@@ -390,12 +388,4 @@ class VppTranslator(Translator, Vpp):
         return _number(r"established: (\d+)", self._cli("show nat44 summary"))
 
     def watch(self) -> list[bytes]:
-        # VPP writes a capture only to this directory.
-        with tempfile.NamedTemporaryFile(dir="/tmp", prefix="spillway-") as f:
-            self._cli("pcap trace tx max 1024 intfc any file "
-                      + os.path.basename(f.name))
-            before = self.counts()
-            wait_until("VPP's capture", lambda: sum(
-                self.counts().since(before).sent) > 1024)
-            self._cli("pcap trace off")
-            return packets.PcapTail(Path(f.name)).read()
+        return self.capture_output()
