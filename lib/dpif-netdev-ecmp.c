@@ -154,8 +154,7 @@ fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
     pmd_perf_update_counter(&fp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
     update_backoff(port, n, n_hits);
 
-    /* A connection can change tails, so holding one back could reorder it. */
-    if (OVS_UNLIKELY(fp->exits.has_tails)) {
+    if (OVS_UNLIKELY(fp->exits.traits & FASTPATH_EXIT_URGENT)) {
         fastpath_flush(fp);
         return false;
     }
@@ -189,7 +188,7 @@ resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
     }
 
     exits.n = 0;
-    exits.has_tails = exits.has_tunnels = false;
+    exits.traits = 0;
     fastpath_context_resume(&entry.context, &batch->packets[0]->md, depth);
     fastpath_walk(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,

@@ -135,7 +135,7 @@ struct fastpath_exit {
         const struct fastpath_tail *tail; /* If nonnull, runs instead. */
         const struct fastpath_tail *tunnel; /* Or this: fastpath/tunnel.h. */
         uint16_t blocker;       /* Why there is a tail. */
-        uint16_t needs_rss;
+        uint16_t traits;        /* FASTPATH_EXIT_*. */
         uint32_t start;         /* Keeps apart the walks that a tail nests. */
     } id;
     uint32_t n_packets;

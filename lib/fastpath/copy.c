@@ -156,12 +156,18 @@ fastpath_copy_make(const struct walk *w, const struct chore_copy *chore)
 }
 
 static void
-send_batch(struct fastpath *fp, struct dp_packet_batch *batch,
+send_batch(struct walk *w, struct dp_packet_batch *batch,
            const struct fastpath_copy *spec)
 {
+    struct fastpath *fp = w->fp;
+
     if (dp_packet_batch_is_empty(batch)) {
         return;
-    } else if (!is_only_sent(spec)) {
+    } else if (is_only_sent(spec)) {
+        /* Earlier packets of the same flows may be waiting for that port. */
+        fastpath_exits_send_to(fp, w->exits, (struct fastpath_exit_spec) {
+            spec->type, nl_attr_get_u32(spec->tail->actions) });
+    } else {
         spillway_counter_add(&fp->stats.handoffs, batch->count);
         spillway_counter_add(&fp->stats.tails[spec->type], batch->count);
     }
@@ -174,17 +180,28 @@ send_batch(struct fastpath *fp, struct dp_packet_batch *batch,
     dp_packet_batch_init(batch);
 }
 
+/* Returns true if each of 'walkers' has just one copy, in order, and all go
+ * one way, as under a mirror.  Then none can overtake another. */
+bool
+fastpath_copies_are_alike(const struct walk *w, const struct walkers *walkers)
+{
+    const struct chore_copy *copies = w->fp->chores->copies;
+    bool alike = w->n_copies == walkers->n;
+
+    for (size_t i = 0; alike && i < walkers->n; i++) {
+        alike = (copies[i].walker == walkers->at[i]
+                 && copies[i].spec->tail == copies[0].spec->tail);
+    }
+    return alike;
+}
+
 /* Makes and sends the copies of 'walkers'. */
 void
 fastpath_copies_send(struct walk *w, const struct walkers *walkers)
 {
+    uint32_t bits = walkers_bits(w, walkers);
     const struct fastpath_copy *spec = NULL;
     struct dp_packet_batch batch;
-    uint32_t bits = 0;
-
-    FOR_EACH_WALKER (walker, walkers) {
-        bits |= walker_bit(w, walker);
-    }
 
     dp_packet_batch_init(&batch);
     for (size_t i = 0; i < w->n_copies; i++) {
@@ -203,10 +220,10 @@ fastpath_copies_send(struct walk *w, const struct walkers *walkers)
                 || chore->spec->type != spec->type
                 || copy->source != batch.packets[0]->source
                 || batch.count == FASTPATH_BURST)) {
-            send_batch(w->fp, &batch, spec);
+            send_batch(w, &batch, spec);
         }
         spec = chore->spec;
         batch.packets[batch.count++] = copy;
     }
-    send_batch(w->fp, &batch, spec);
+    send_batch(w, &batch, spec);
 }

@@ -72,20 +72,40 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
     spillway_batch_destroy(&batch);
 }
 
+static void
+send_all(struct fastpath *fp, struct fastpath_exit *exit)
+{
+    while (exit->n_packets) {
+        send_packets(fp, exit, MIN(exit->n_packets, FASTPATH_BURST));
+    }
+}
+
+/* Sends the packets in 'exits' that only wait for 'output'.  None comes back,
+ * so this is safe in the middle of a walk. */
+void
+fastpath_exits_send_to(struct fastpath *fp, struct fastpath_exits *exits,
+                       struct fastpath_exit_spec output)
+{
+    for (size_t i = 0; i < exits->n; i++) {
+        const struct fastpath_exit_id *id = &exits->at[i]->id;
+
+        if (id->spec.type == output.type && id->spec.arg == output.arg
+            && !id->tail && !id->tunnel) {
+            send_all(fp, exits->at[i]);
+        }
+    }
+}
+
 /* Sends every packet in 'exits'. */
 void
 fastpath_exits_flush(struct fastpath *fp, struct fastpath_exits *exits)
 {
     for (size_t i = 0; i < exits->n; i++) {
-        struct fastpath_exit *exit = exits->at[i];
-
-        while (exit->n_packets) {
-            send_packets(fp, exit, MIN(exit->n_packets, FASTPATH_BURST));
-        }
-        exit->is_open = false;
+        send_all(fp, exits->at[i]);
+        exits->at[i]->is_open = false;
     }
     exits->n = 0;
-    exits->has_tails = exits->has_tunnels = false;
+    exits->traits = 0;
 }
 
 /* Each send has a fixed cost, so this holds back what would not fill one. */

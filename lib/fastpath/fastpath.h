@@ -46,10 +46,17 @@ struct fastpath_stats {
     struct spillway_counter tails[FASTPATH_N_BLOCKERS];
 };
 
+/* What an exit asks of the packet loop. */
+enum {
+    FASTPATH_EXIT_RSS = 1 << 0,         /* It reads the RSS hash. */
+    FASTPATH_EXIT_PARSED = 1 << 1,      /* Or what stock's parser notes. */
+    FASTPATH_EXIT_URGENT = 1 << 2,      /* Do not wait for another batch. */
+};
+
 /* The exits that have packets, in the order of their first ones. */
 struct fastpath_exits {
     size_t n;
-    bool has_tails, has_tunnels;
+    uint16_t traits;            /* Those that any has. */
     struct fastpath_exit *at[2 * FASTPATH_BURST];
 };
 

@@ -70,13 +70,12 @@ finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
         if (OVS_UNLIKELY(!exit->is_open)) {
             exit->is_open = true;
             w->exits->at[w->exits->n++] = exit;
-            w->exits->has_tails |= exit->id.tail != NULL;
-            w->exits->has_tunnels |= exit->id.tunnel != NULL;
+            w->exits->traits |= exit->id.traits;
         }
         exit->packets[exit->n_packets++] = packet;
 
         if (stateful && walker->tracking->total.translated) {
-            if (w->fp->need_rss || exit->id.tail || exit->id.needs_rss) {
+            if (w->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
                 walker_keep_rss(walker, ipv6);
             }
             fastpath_rewrite_tuple(packet, &walker->frame, &walker->key, ipv6);
@@ -92,16 +91,15 @@ finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
 static inline ALWAYS_INLINE void
 set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
 {
-    bool needed = w->fp->need_rss;
-
-    for (size_t i = 0; i < w->exits->n; i++) {
-        needed |= w->exits->at[i]->id.needs_rss;
+    if (OVS_LIKELY(!w->fp->need_rss
+                   && !(w->exits->traits & FASTPATH_EXIT_RSS))) {
+        return;
     }
-    if (OVS_UNLIKELY(needed)) {
-        FOR_EACH_WALKER (walker, walkers) {
-            if (!w->stateful || !walker->tracking->total.translated) {
-                fastpath_hash_rss(walker->packet, &walker->key, ipv6);
-            }
+    FOR_EACH_WALKER (walker, walkers) {
+        /* A translated packet has one by now. */
+        if (w->fp->need_rss
+            || walker->action->exit->id.traits & FASTPATH_EXIT_RSS) {
+            fastpath_hash_rss(walker->packet, &walker->key, ipv6);
         }
     }
 }
@@ -115,14 +113,13 @@ prepare_for_stock(const struct walk *w, const struct walkers *walkers,
     FOR_EACH_WALKER (walker, walkers) {
         const struct fastpath_exit_id *id = &walker->action->exit->id;
 
-        if (id->tail || id->tunnel || w->has_offloads) {
+        if (id->traits & FASTPATH_EXIT_PARSED || w->has_offloads) {
             fastpath_mark_parsed(walker->packet, &walker->frame,
                                  &walker->key.f, ipv6);
         }
         if (id->tail) {
             const struct tracking *t = stateful ? walker->tracking : NULL;
 
-            fastpath_hash_rss(walker->packet, &walker->key, ipv6);
             fastpath_set_metadata(&walker->packet->md, &id->tail->context,
                                   t ? &t->fields : NULL, t ? t->remembered : 0,
                                   walker->dp_hash);
@@ -140,7 +137,7 @@ finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
     }
     finish_packets(w, walkers, ipv6, stateful);
     set_rss_hashes(w, walkers, ipv6);
-    if (OVS_UNLIKELY(w->exits->has_tails || w->exits->has_tunnels
+    if (OVS_UNLIKELY(w->exits->traits & FASTPATH_EXIT_PARSED
                      || w->has_offloads)) {
         prepare_for_stock(w, walkers, ipv6, stateful);
     }

@@ -7,6 +7,7 @@
 #include "fastpath/walker.h"
 
 #include "bitmap.h"
+#include "fastpath/chores.h"
 
 void
 fastpath_count_misses(const struct walk *w, enum fastpath_miss reason,
@@ -41,12 +42,13 @@ fastpath_miss_unparsed(struct walk *w, const struct walker *walker,
 }
 
 static bool
-go_same_way(const struct walker *a, const struct walker *b)
+go_same_way(const struct walk *w, const struct walker *a,
+            const struct walker *b)
 {
     const struct fastpath_exit *exit = a->action->exit;
     uintptr_t diff = a->n_passes ^ b->n_passes;
 
-    if (!exit->id.tail) {
+    if (!exit->id.tail && !w->n_copies) {
         return !b->action->exit->id.tail;
     } else if (exit != b->action->exit) {
         return false;
@@ -79,8 +81,9 @@ hash_connection(const struct walk *w, const struct walker *walker, bool ipv6)
 
 /* Exits are run one after another, and a tail can change the connection that
  * a later packet has been judged by.  Stock also takes one megaflow's packets
- * through their commits before it looks up the next one's.  So where a
- * connection's packets part ways at a tail, this puts off the later ones. */
+ * through their commits before it looks up the next one's.  Copies are sent
+ * ahead of every exit.  So where a connection's packets part ways at a tail,
+ * or beside copies, this puts off the later ones. */
 void
 fastpath_keep_connections_together(struct walk *w, bool ipv6)
 {
@@ -88,13 +91,13 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
     const struct walkers *family = &w->families[ipv6];
     uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
     uint64_t hashes[FASTPATH_BURST];
-    bool any_tail = false;
+    bool at_risk = w->n_copies && !fastpath_copies_are_alike(w, family);
 
     FOR_EACH_WALKER (walker, family) {
-        any_tail |= (!(w->misses && w->misses & walker_bit(w, walker))
-                     && walker->action->exit->id.tail);
+        at_risk |= (!(w->misses && w->misses & walker_bit(w, walker))
+                    && walker->action->exit->id.tail);
     }
-    if (!any_tail || family->n < 2) {
+    if (!at_risk || family->n < 2) {
         return;
     }
 
@@ -114,7 +117,7 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
         if (slots[j]) {
             const struct walker *last = family->at[slots[j] - 1];
 
-            if (!go_same_way(last, walker)
+            if (!go_same_way(w, last, walker)
                 || w->put_off & walker_bit(w, last)) {
                 w->put_off |= walker_bit(w, walker);
             }

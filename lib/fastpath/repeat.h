@@ -212,6 +212,14 @@ repeat_walks(struct walk *w, const struct walkers *family,
         }
     }
     rest->n = others - rest->at;
+    if (OVS_UNLIKELY(w->fp->cache->n_chores)) {
+        /* Copies are sent in the order of the walk. */
+        uint32_t bits = walkers_bits(w, rest);
+
+        for (others = rest->at; bits; bits = zero_rightmost_1bit(bits)) {
+            *others++ = &w->walkers[raw_ctz(bits)];
+        }
+    }
     spillway_counter_add(&w->fp->stats.shortcuts, family->n - rest->n);
 }
 

@@ -143,11 +143,15 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
     struct fastpath_exit_id id = { .spec = action->exit_spec, .start = start };
 
     if (!tail) {
-        id.needs_rss = id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT;
+        id.traits = (id.spec.type == OVS_ACTION_ATTR_LB_OUTPUT
+                     ? FASTPATH_EXIT_RSS : 0);
     } else if (fastpath_tail_is_tunnel(tail)) {
         id.tunnel = tail_ref(cache, tail);
-        id.needs_rss = id.spec.type != OVS_ACTION_ATTR_TUNNEL_POP;
+        id.traits = fastpath_tunnel_traits(id.tunnel);
     } else {
+        /* A connection can change tails, so holding one could reorder it. */
+        id.traits = (FASTPATH_EXIT_RSS | FASTPATH_EXIT_PARSED
+                     | FASTPATH_EXIT_URGENT);
         id.tail = tail_ref(cache, tail);
         id.blocker = action->blocker;
     }

@@ -52,6 +52,25 @@ fastpath_tail_is_tunnel(const struct fastpath_tail *tail)
     return nl_attr_type(a) == OVS_ACTION_ATTR_TUNNEL_POP && !rest;
 }
 
+/* Returns the FASTPATH_EXIT_* for such a 'tail'.  The outer header has the
+ * inner one's ECN bits, so a connection can have several exits.  It keeps its
+ * order if only one of them is ever held back. */
+uint16_t
+fastpath_tunnel_traits(const struct fastpath_tail *tail)
+{
+    const struct ovs_action_push_tnl *push = nl_attr_get(tail->actions);
+    const uint8_t *l3;
+    uint8_t tos;
+
+    if (nl_attr_type(tail->actions) == OVS_ACTION_ATTR_TUNNEL_POP) {
+        return FASTPATH_EXIT_PARSED;
+    }
+    l3 = (const uint8_t *) push->header + ETH_HEADER_LEN;
+    tos = IP_VER(l3[0]) == 6 ? l3[0] << 4 | l3[1] >> 4 : l3[1];
+    return (FASTPATH_EXIT_PARSED | FASTPATH_EXIT_RSS
+            | (tos ? FASTPATH_EXIT_URGENT : 0));
+}
+
 /* The template has no lengths and no source port.  Its UDP checksum is 0xffff
  * if one is wanted, which adds nothing to a sum. */
 static inline ALWAYS_INLINE void

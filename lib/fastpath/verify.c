@@ -333,6 +333,7 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         .start = context->start,
     };
     struct conntrack *ct = dp_netdev_pmd_conntrack(fp->pmd);
+    unsigned int n_tails_running = fp->n_tails_running;
     long long int now = fp->pmd->ctx.now / 1000;
     struct dp_packet *copy;
 
@@ -340,9 +341,13 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     if (!context->start) {
         pkt_metadata_init(&original->md, context->in_port);
     }
+
+    /* Fragments that come out of conntrack must not start another walk. */
+    fp->n_tails_running = 0;
     copy = dp_packet_clone(original);
     shadow_pass(&s, copy);
     dp_packet_delete(copy);
+    fp->n_tails_running = n_tails_running;
 
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");

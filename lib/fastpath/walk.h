@@ -22,5 +22,7 @@ void fastpath_walk(struct fastpath *, struct fastpath_entry *,
 
 void fastpath_exits_flush(struct fastpath *, struct fastpath_exits *);
 void fastpath_exits_send_full(struct fastpath *, struct fastpath_exits *);
+void fastpath_exits_send_to(struct fastpath *, struct fastpath_exits *,
+                            struct fastpath_exit_spec);
 
 #endif /* fastpath/walk.h */

@@ -158,6 +158,17 @@ walker_bit(const struct walk *w, const struct walker *walker)
     return 1u << (walker - w->walkers);
 }
 
+static inline ALWAYS_INLINE uint32_t
+walkers_bits(const struct walk *w, const struct walkers *walkers)
+{
+    uint32_t bits = 0;
+
+    FOR_EACH_WALKER (walker, walkers) {
+        bits |= walker_bit(w, walker);
+    }
+    return bits;
+}
+
 /* Only when verifying. */
 static inline struct fastpath_witnesses *
 walker_witnesses(const struct walk *w, const struct walker *walker)

@@ -7,15 +7,31 @@
 /* Functions of ours that need what is private to Open vSwitch's
  * ofproto/ofproto-dpif-xlate.c.  Only that file includes this. */
 
-/* After NAT or a tunnel's push, a packet is not what translation takes it
- * for. */
+/* Returns true if a recirculation here would change no choice and no count.
+ * After NAT or a push, a packet is not what translation takes it for.  A meter
+ * or a tag changes what the later rules count, and sFlow and NetFlow only see
+ * a packet's first pass.  A bond's hash would be lost. */
 static bool
-spillway_flow_is_exact(const struct xlate_ctx *ctx)
+spillway_can_recirculate(const struct xlate_ctx *ctx)
 {
-    return (!ctx->was_mpls
-            && !nl_attr_find(ctx->odp_actions, 0, OVS_ACTION_ATTR_CT)
-            && !nl_attr_find(ctx->odp_actions, 0,
-                             OVS_ACTION_ATTR_TUNNEL_PUSH));
+    static const uint16_t obstacles[] = {
+        OVS_ACTION_ATTR_CT, OVS_ACTION_ATTR_TUNNEL_PUSH,
+        OVS_ACTION_ATTR_PUSH_VLAN, OVS_ACTION_ATTR_POP_VLAN,
+        OVS_ACTION_ATTR_METER, OVS_ACTION_ATTR_HASH,
+    };
+    const struct xlate_in *xin = ctx->xin;
+
+    for (size_t i = 0; i < ARRAY_SIZE(obstacles); i++) {
+        if (nl_attr_find(ctx->odp_actions, 0, obstacles[i])) {
+            return false;
+        }
+    }
+    return (!ctx->was_mpls && !xin->flow.dp_hash
+            && !memcmp(xin->flow.vlans, ctx->base_flow.vlans,
+                       sizeof xin->flow.vlans)
+            && (xin->frozen_state || !(xin->ofproto->sflow
+                                       || xin->ofproto->ipfix
+                                       || xin->ofproto->netflow)));
 }
 
 /* Stands in for pick_select_group().  select/fields.c says why. */
@@ -43,7 +59,7 @@ spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
         return bucket ? bucket : pick_select_group(ctx, group);
     }
 
-    alg = (is_last_action && !flow->dp_hash && spillway_flow_is_exact(ctx)
+    alg = (is_last_action && spillway_can_recirculate(ctx)
            ? spillway_select_fields_alg(group, flow, ctx->wc) : 0);
     if (!alg) {
         return pick_select_group(ctx, group);

@@ -36,10 +36,11 @@ select_fields_enable(bool enable)
 uint32_t
 spillway_select_extra_depth(void)
 {
-    bool used;
+    bool on, used;
 
+    atomic_read_relaxed(&enabled, &on);
     atomic_read_relaxed(&ever_used, &used);
-    return used;
+    return on && used;
 }
 
 /* Returns the dp_hash that 'alg' gives a packet whose fields have 'hash'. */
