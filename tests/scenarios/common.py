@@ -184,8 +184,8 @@ class Rig:
 
     def replace_daemon(self, name):
         """Puts the program 'name' between the generator and the recorders."""
-        self.generator.close()
         self.switch.replace_daemon(sandbox.program(name))
+        self.generator.close()
         self.generator = Generator(self.switch.sandbox, self.generator.devices,
                                    queues=self.generator.queues).connect()
         for port, recorder in self.recorders.items():

@@ -97,9 +97,9 @@ def top_live(box):
     switch.set_flows("br0", ["actions=drop"])
     terminal.wait_for(r"^datapath +[1-9]\d{3,} .* no: flows say to drop")
     generator.stop()
-    generator.close()
 
     assert switch.stop() == 0
+    generator.close()
     terminal.wait_for("not running")
     switch.start()
     terminal.wait_for("^PMD", "^datapath +0 +0$")

@@ -153,8 +153,8 @@ def restart_and_pmds(box):
     switch = rig.switch
     switch.configure({"pmd-cpu-mask": hex(1 << box.cpu),
                       "ecmp-fastpath": "off"})
-    rig.generator.close()
     assert switch.stop() == 0
+    rig.generator.close()
     switch.start()
     switch.vsctl("--may-exist", "add-br", "br0", "--", "set", "Bridge", "br0",
                  "external_ids:restarted=true")

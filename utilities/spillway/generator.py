@@ -92,4 +92,5 @@ class Generator:
         return self.send(count=len(frames), patient=True, **job)
 
     def close(self) -> None:
+        """net_memif can crash a switch that still polls the far ends."""
         self.process.communicate(timeout=30)

@@ -43,7 +43,6 @@ class Chassis(Vswitchd):
         generator = Generator(self.sandbox, self._site.devices).connect()
         dialogue = Dialogue(self._site, generator, N_CONNECTIONS)
         self._site.start_replay(dialogue.endless)
-        # net_memif can crash a PMD that polls a ring as its peer closes it.
         generator.close()
         # The megaflows of first packets would expire but for our max-idle.
         self.switch.appctl("revalidator/purge")

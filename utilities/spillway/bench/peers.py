@@ -70,19 +70,23 @@ class Testpmd(Peer):
 
         def ready() -> bool:
             self.check_alive(directory / "testpmd.log")
-            return self._socket.exists()
+            # A memif port turns its peer away until it is started.
+            return self._socket.exists() and bool(
+                self._ask(f"/ethdev/info,{len(own) - 1}").get("dev_started"))
         wait_until("testpmd", ready)
         self.attach_generator(far)
         if not far:
             wait_until("testpmd's first packet", lambda: self.sent()[0])
 
-    def sent(self) -> list[int]:
+    def _ask(self, command: str) -> dict[str, int]:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
             sock.connect(str(self._socket))
             sock.recv(65536)
-            sock.send(b"/ethdev/stats,1")
-            stats = json.loads(sock.recv(65536))["/ethdev/stats"]
-        return [stats["opackets"] if stats else 0]
+            sock.send(command.encode())
+            return json.loads(sock.recv(65536))[command.split(",")[0]] or {}
+
+    def sent(self) -> list[int]:
+        return [self._ask("/ethdev/stats,1").get("opackets", 0)]
 
 
 class Vpp(Peer):

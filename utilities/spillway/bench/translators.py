@@ -85,8 +85,8 @@ class Translator(Forwarder):
         if self.scenario.slots:
             self.load(self.traffic.endless)
         else:
-            self.generator.close()
             self.start_replay()
+            self.generator.close()
 
     def count_entries(self) -> None:
         """OVN tracks a connection in several zones, so any multiple will do

@@ -68,6 +68,7 @@ class Crowd:
 
     def gather(self) -> None:
         self._connect(CROWD, f"zone={CROWDED_ZONE}")
+        self._ovs.switch.vsctl("del-port", "crowd")
         self._generator.close()
 
     def seconds_to_flush(self) -> float:
