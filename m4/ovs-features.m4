@@ -39,4 +39,6 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [atomic_uint32_t n_tries], [an atomic count of prefix tries])
    SPILLWAY_OVS_HAS([ATOMIC_METERS], [lib/dpif-netdev.c],
      [atomic_uint64_t bucket], [meters without a lock])
+   SPILLWAY_OVS_HAS([POPPED_DF], [lib/netdev-native-tnl.c],
+     [flags |= FLOW_TNL_F_DONT_FRAGMENT], [the DF bit of a popped tunnel])
    AC_SUBST([OVS_FEATURES])])

@@ -47,8 +47,7 @@ void fastpath_refund_misses(const struct walk *);
 bool fastpath_action_is_copy(const struct nlattr *);
 struct fastpath_tail *fastpath_copy_compile(const struct fastpath_tail *,
                                             struct fastpath_copy *);
-struct dp_packet *fastpath_copy_make(const struct walk *,
-                                     const struct chore_copy *);
+struct dp_packet *fastpath_copy_make(const struct chore_copy *);
 bool fastpath_copies_are_alike(const struct walk *, const struct walkers *);
 void fastpath_copies_send(struct walk *, const struct walkers *);
 

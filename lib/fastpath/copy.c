@@ -8,6 +8,7 @@
 #include "fastpath/chores.h"
 
 #include <rte_mbuf.h>
+#include <rte_memcpy.h>
 
 #include "fastpath/handoff.h"
 #include "netlink.h"
@@ -83,101 +84,116 @@ is_only_sent(const struct fastpath_copy *spec)
             || spec->type == OVS_ACTION_ATTR_LB_OUTPUT);
 }
 
-/* Returns a copy of 'packet' in another mbuf of its pool, with only what
- * sending reads, or null.  Stock's would take a malloc() and then an mbuf. */
-static inline ALWAYS_INLINE struct dp_packet *
-copy_to_mbuf(const struct dp_packet *packet)
+/* Gives 'copy', which has the bytes of the original, the headers that 'chore'
+ * noted.  Returns its frame. */
+static inline ALWAYS_INLINE struct fastpath_frame
+rewrite_copy(struct dp_packet *copy, const struct chore_copy *chore)
 {
-    uint32_t size = dp_packet_size(packet);
-    struct dp_packet *copy;
-    struct rte_mbuf *mbuf;
-
-    if (packet->source != DPBUF_DPDK || spillway_packet_wants_offload(packet)
-        || !(mbuf = rte_pktmbuf_alloc(packet->mbuf.pool))) {
-        return NULL;
-    } else if (OVS_UNLIKELY(rte_pktmbuf_tailroom(mbuf) < size)) {
-        rte_pktmbuf_free(mbuf);
-        return NULL;
-    }
-
-    copy = CONTAINER_OF(mbuf, struct dp_packet, mbuf);
-    dp_packet_set_size(copy, size);
-    memcpy(rte_pktmbuf_mtod(mbuf, void *), dp_packet_data(packet), size);
-    dp_packet_reset_cutlen(copy);
-    copy->packet_type = htonl(PT_ETH);
-    if (dp_packet_rss_valid(packet)) {
-        dp_packet_set_rss_hash(copy, packet->mbuf.hash.rss);
-    }
-    return copy;
-}
-
-static inline ALWAYS_INLINE struct dp_packet *
-make_copy(const struct walk *w, const struct chore_copy *chore)
-{
-    const struct fastpath_context *context = &chore->spec->tail->context;
     struct fastpath_frame frame = chore->walker->frame;
-    struct dp_packet *packet = chore->walker->packet;
-    struct dp_packet *copy = NULL;
-    bool ipv6 = frame.ipv6, cloned;
-
-    if (w->fp->need_rss || chore->spec->type != OVS_ACTION_ATTR_OUTPUT) {
-        walker_set_rss(chore->walker, ipv6);
-    }
-    if (is_only_sent(chore->spec)) {
-        copy = copy_to_mbuf(packet);
-    }
-    cloned = !copy;
-    if (cloned) {
-        copy = dp_packet_clone_with_headroom(packet,
-                                             dp_packet_headroom(packet));
-    }
 
     frame.l3 = ((uint8_t *) dp_packet_data(copy)
                 + (frame.tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN));
     if (chore->translated) {
-        fastpath_rewrite_tuple(copy, &frame, &chore->key, ipv6);
+        fastpath_rewrite_tuple(copy, &frame, &chore->key, frame.ipv6);
     }
-    fastpath_rewrite(copy, &frame, &chore->key.f, ipv6);
-    copy->md.skb_priority = context->skb_priority;
-    if (cloned) {
-        fastpath_mark_parsed(copy, &frame, &chore->key.f, ipv6);
-        fastpath_set_metadata(&copy->md, context, &chore->fields, 0,
-                              chore->dp_hash);
-    }
-    return copy;
+    fastpath_rewrite(copy, &frame, &chore->key.f, frame.ipv6);
+    return frame;
 }
 
 /* Returns the packet that 'chore' stands for.  The original must still be as
  * it arrived. */
 struct dp_packet *
-fastpath_copy_make(const struct walk *w, const struct chore_copy *chore)
+fastpath_copy_make(const struct chore_copy *chore)
 {
-    return make_copy(w, chore);
+    struct dp_packet *packet = chore->walker->packet, *copy;
+    bool ipv6 = chore->walker->frame.ipv6;
+    struct fastpath_frame frame;
+
+    walker_set_rss(chore->walker, ipv6);
+    copy = dp_packet_clone_with_headroom(packet, dp_packet_headroom(packet));
+    frame = rewrite_copy(copy, chore);
+    fastpath_mark_parsed(copy, &frame, &chore->key.f, ipv6);
+    fastpath_set_metadata(&copy->md, &chore->spec->tail->context,
+                          &chore->fields, 0, chore->dp_hash);
+    return copy;
 }
 
-static void
-send_batch(struct walk *w, struct dp_packet_batch *batch,
-           const struct fastpath_copy *spec)
+/* Like fastpath_copy_make() for the 'n' in 'chores', which are only to be
+ * sent, or returns false.  This copies straight into mbufs of the originals'
+ * pool, where stock takes a malloc() and then an mbuf. */
+static bool
+copy_to_mbufs(const struct walk *w, const struct chore_copy *const chores[],
+              size_t n, struct dp_packet *copies[])
 {
-    struct fastpath *fp = w->fp;
+    const struct dp_packet *first = chores[0]->walker->packet;
+    const struct fastpath_copy *spec = chores[0]->spec;
+    bool rss = w->fp->need_rss || spec->type == OVS_ACTION_ATTR_LB_OUTPUT;
+    struct rte_mbuf *mbufs[FASTPATH_BURST];
+    uint32_t largest = 0;
 
-    if (dp_packet_batch_is_empty(batch)) {
-        return;
-    } else if (is_only_sent(spec)) {
+    for (size_t i = 0; i < n; i++) {
+        largest = MAX(largest, chores[i]->walker->frame.untagged_size);
+    }
+    if (w->has_offloads || first->source != DPBUF_DPDK
+        || (RTE_PKTMBUF_HEADROOM + VLAN_HEADER_LEN + largest
+            > rte_pktmbuf_data_room_size(first->mbuf.pool))
+        || rte_pktmbuf_alloc_bulk(first->mbuf.pool, mbufs, n)) {
+        return false;
+    }
+
+    for (size_t i = 0; i < n; i++) {
+        const struct dp_packet *packet = chores[i]->walker->packet;
+        struct dp_packet *copy = CONTAINER_OF(mbufs[i], struct dp_packet,
+                                              mbuf);
+
+        rte_memcpy(rte_pktmbuf_mtod(mbufs[i], void *), dp_packet_data(packet),
+                   dp_packet_size(packet));
+        dp_packet_set_size(copy, dp_packet_size(packet));
+        dp_packet_reset_cutlen(copy);
+        copy->packet_type = htonl(PT_ETH);
+        copy->md.skb_priority = spec->tail->context.skb_priority;
+        if (rss) {
+            walker_set_rss(chores[i]->walker, chores[i]->walker->frame.ipv6);
+            dp_packet_set_rss_hash(copy, packet->mbuf.hash.rss);
+        }
+        copies[i] = copy;
+    }
+    for (size_t i = 0; i < n; i++) {
+        rewrite_copy(copies[i], chores[i]);
+    }
+    return true;
+}
+
+/* Makes and sends the 'n' copies in 'chores', which have one tail. */
+static void
+send_copies(struct walk *w, const struct chore_copy *const chores[], size_t n)
+{
+    const struct fastpath_copy *spec = chores[0]->spec;
+    const struct fastpath_tail *tail = spec->tail;
+    struct fastpath *fp = w->fp;
+    struct dp_packet_batch batch;
+
+    dp_packet_batch_init(&batch);
+    batch.count = n;
+    if (!is_only_sent(spec) || !copy_to_mbufs(w, chores, n, batch.packets)) {
+        for (size_t i = 0; i < n; i++) {
+            batch.packets[i] = fastpath_copy_make(chores[i]);
+        }
+    }
+
+    if (is_only_sent(spec)) {
         /* Earlier packets of the same flows may be waiting for that port. */
         fastpath_exits_send_to(fp, w->exits, (struct fastpath_exit_spec) {
-            spec->type, nl_attr_get_u32(spec->tail->actions) });
+            spec->type, nl_attr_get_u32(tail->actions) });
     } else {
-        spillway_counter_add(&fp->stats.handoffs, batch->count);
-        spillway_counter_add(&fp->stats.tails[spec->type], batch->count);
+        spillway_counter_add(&fp->stats.handoffs, n);
+        spillway_counter_add(&fp->stats.tails[spec->type], n);
     }
-
-    fastpath_execute_tail(fp, batch, spec->tail);
+    fastpath_execute(fp, &batch, &tail->context, tail->actions, tail->size);
     if (spec->type == OVS_ACTION_ATTR_SAMPLE) {
-        spillway_copy_executed(batch, spec->tail->actions);
+        spillway_copy_executed(&batch, tail->actions);
     }
-    spillway_batch_destroy(batch);
-    dp_packet_batch_init(batch);
+    spillway_batch_destroy(&batch);
 }
 
 /* Returns true if each of 'walkers' has just one copy, in order, and all go
@@ -199,31 +215,27 @@ fastpath_copies_are_alike(const struct walk *w, const struct walkers *walkers)
 void
 fastpath_copies_send(struct walk *w, const struct walkers *walkers)
 {
+    const struct chore_copy *run[FASTPATH_BURST];
     uint32_t bits = walkers_bits(w, walkers);
-    const struct fastpath_copy *spec = NULL;
-    struct dp_packet_batch batch;
+    size_t n = 0;
 
-    dp_packet_batch_init(&batch);
     for (size_t i = 0; i < w->n_copies; i++) {
         const struct chore_copy *chore = &w->fp->chores->copies[i];
-        struct dp_packet *copy;
 
         if (!(bits & walker_bit(w, chore->walker))) {
             continue;
         }
 
-        /* A device takes a batch to have one source.  Stock runs a sample's
-         * actions a packet at a time. */
-        copy = make_copy(w, chore);
-        if (batch.count
-            && (chore->spec->tail != spec->tail || !is_only_sent(spec)
-                || chore->spec->type != spec->type
-                || copy->source != batch.packets[0]->source
-                || batch.count == FASTPATH_BURST)) {
-            send_batch(w, &batch, spec);
+        /* Stock runs a sample's actions a packet at a time. */
+        if (n && (n == FASTPATH_BURST || !is_only_sent(chore->spec)
+                  || chore->spec->type != run[0]->spec->type
+                  || chore->spec->tail != run[0]->spec->tail)) {
+            send_copies(w, run, n);
+            n = 0;
         }
-        spec = chore->spec;
-        batch.packets[batch.count++] = copy;
+        run[n++] = chore;
     }
-    send_batch(w, &batch, spec);
+    if (n) {
+        send_copies(w, run, n);
+    }
 }

@@ -14,8 +14,9 @@
 
 /* The packets may come back through fastpath_resume() before this returns. */
 void
-fastpath_execute_tail(struct fastpath *fp, struct dp_packet_batch *batch,
-                      const struct fastpath_tail *tail)
+fastpath_execute(struct fastpath *fp, struct dp_packet_batch *batch,
+                 const struct fastpath_context *context,
+                 const struct nlattr *actions, size_t size)
 {
     /* Without a helper, conntrack reads no more of the megaflow's match. */
     static const struct flow flows[] = {
@@ -24,8 +25,8 @@ fastpath_execute_tail(struct fastpath *fp, struct dp_packet_batch *batch,
     };
 
     fp->n_tails_running++;
-    dp_netdev_pmd_execute(fp->pmd, batch, &flows[tail->context.ipv6],
-                          tail->context.depth, tail->actions, tail->size);
+    dp_netdev_pmd_execute(fp->pmd, batch, &flows[context->ipv6],
+                          context->depth, actions, size);
     fp->n_tails_running--;
 }
 
@@ -38,7 +39,8 @@ hand_off(struct fastpath *fp, struct dp_packet_batch *batch,
     if (!fp->n_handoffs_running++) {
         spillway_counter_add(&fp->stats.partial, batch->count);
     }
-    fastpath_execute_tail(fp, batch, id->tail);
+    fastpath_execute(fp, batch, &id->tail->context, id->tail->actions,
+                     id->tail->size);
     fp->n_handoffs_running--;
 }
 

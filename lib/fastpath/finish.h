@@ -209,7 +209,7 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         if (chore->walker == walker
             && chore->spec->type != OVS_ACTION_ATTR_SAMPLE) {
             copies[outcome.n_copies++] = (struct fastpath_outcome_copy) {
-                fastpath_copy_make(w, chore), chore->spec->tail };
+                fastpath_copy_make(chore), chore->spec->tail };
         }
     }
 

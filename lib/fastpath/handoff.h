@@ -9,8 +9,9 @@
 #include "conntrack/table.h"
 #include "fastpath/fastpath.h"
 
-void fastpath_execute_tail(struct fastpath *, struct dp_packet_batch *,
-                           const struct fastpath_tail *);
+void fastpath_execute(struct fastpath *, struct dp_packet_batch *,
+                      const struct fastpath_context *,
+                      const struct nlattr *actions, size_t size);
 
 /* Makes 'md' what stock's passes would have left, for a packet that has come
  * to 'context' with conntrack's 'fields', the table's 'entry' and 'dp_hash'.

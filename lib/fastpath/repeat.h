@@ -10,19 +10,13 @@
 #include "fastpath/shortcut.h"
 #include "fastpath/track.h"
 
-/* Returns the shortcut that 'walker' probably has, or null.  Marks 'walker' to
- * be recorded if there is room, or if 'evicts'. */
-static inline ALWAYS_INLINE struct shortcut *
-repeat_guess(const struct walk *w, struct walker *walker, bool evicts,
-             bool ipv6)
+/* Hashes the key of 'walker', and fetches the set that its shortcut is in. */
+static inline ALWAYS_INLINE void
+repeat_hash(const struct walk *w, struct walker *walker, bool ipv6)
 {
     const struct fastpath_cache *cache = w->fp->cache;
     const uint64_t *f = walker->key.f.u64, *secret = cache->secret;
-    struct fastpath_shortcuts *shortcuts = cache->shortcuts;
-    struct tracking *t = walker->tracking;
-    const struct shortcut_set *set;
-    uint64_t hash, matches;
-    struct shortcut *s;
+    uint64_t hash;
 
     hash = (conn_mix(f[0] ^ secret[0], f[1] ^ secret[1])
             ^ conn_mix(f[2] ^ secret[2], f[3] ^ secret[3]));
@@ -32,10 +26,22 @@ repeat_guess(const struct walk *w, struct walker *walker, bool evicts,
                  ^ conn_mix(f[2] ^ secret[6], f[3] ^ secret[7]));
     }
     hash = (hash + odp_to_u32(w->entry->context.in_port)) * secret[8] >> 32;
+    walker->tracking->shortcut_hash = hash;
+    OVS_PREFETCH(shortcut_set(cache->shortcuts, hash));
+}
 
-    set = shortcut_set(shortcuts, hash);
-    matches = conn_tags_match(set->tags, conn_hash_tag(hash));
-    t->shortcut_hash = hash;
+/* Returns the shortcut that 'walker' probably has, or null.  Marks 'walker' to
+ * be recorded if there is room, or if 'evicts'. */
+static inline ALWAYS_INLINE struct shortcut *
+repeat_guess(struct fastpath_shortcuts *shortcuts, struct walker *walker,
+             bool evicts, bool ipv6)
+{
+    struct tracking *t = walker->tracking;
+    const struct shortcut_set *set = shortcut_set(shortcuts, t->shortcut_hash);
+    uint64_t matches;
+    struct shortcut *s;
+
+    matches = conn_tags_match(set->tags, conn_hash_tag(t->shortcut_hash));
     if (!matches) {
         t->total.records = (!shortcuts->pause
                             && (evicts || conn_tags_match(set->tags, 0)));
@@ -173,9 +179,14 @@ repeat_walks(struct walk *w, const struct walkers *family,
     struct walker **others = rest->at, **next;
     struct walkers hopeful;
 
+    FOR_EACH_WALKER (walker, family) {
+        repeat_hash(w, walker, ipv6);
+    }
+
     next = hopeful.at;
     FOR_EACH_WALKER (walker, family) {
-        struct shortcut *s = repeat_guess(w, walker, walker == evicts, ipv6);
+        struct shortcut *s = repeat_guess(shortcuts, walker, walker == evicts,
+                                          ipv6);
 
         walker->tracking->shortcut = s;
         *next = *others = walker;

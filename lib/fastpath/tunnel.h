@@ -16,4 +16,9 @@ uint16_t fastpath_tunnel_traits(const struct fastpath_tail *);
 void fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
                          const struct fastpath_tail *);
 
+bool fastpath_tunnel_push(const struct fastpath *, struct dp_packet_batch *,
+                          const struct ovs_action_push_tnl *);
+bool fastpath_tunnel_pop(const struct fastpath *, struct dp_packet_batch *,
+                         odp_port_t, const struct fastpath_context *);
+
 #endif /* fastpath/tunnel.h */

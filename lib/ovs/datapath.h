@@ -14,6 +14,9 @@
 /* The most megaflows that stock takes a packet through. */
 #define SPILLWAY_MAX_PASSES (OVS_MAX_RECIRC_DEPTH + 1)
 
+/* The tunnel flag that stock's pop sets for IPv4's DF bit, if any. */
+#define SPILLWAY_TUNNEL_DF (OVS_HAS_POPPED_DF ? FLOW_TNL_F_DONT_FRAGMENT : 0)
+
 static inline struct dp_netdev_flow *
 spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,
                          const struct netdev_flow_key *key)

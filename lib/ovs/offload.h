@@ -173,6 +173,17 @@ spillway_packet_l4_checksum(const struct dp_packet *packet)
             : SPILLWAY_CHECKSUM_UNKNOWN);
 }
 
+/* Returns true if a sender has left the L4 checksum of 'packet' for later. */
+static inline ALWAYS_INLINE bool
+spillway_packet_lacks_l4_checksum(const struct dp_packet *packet)
+{
+    uint64_t flags = spillway_packet_flags(packet);
+
+    return (spillway_packet_is_partial(packet)
+            || (flags & DP_PACKET_OL_TX_L4_MASK
+                && !(flags & DP_PACKET_OL_RX_L4_CKSUM_GOOD)));
+}
+
 static inline bool
 spillway_packet_same_offloads(const struct dp_packet *a,
                               const struct dp_packet *b)
