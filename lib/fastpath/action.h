@@ -100,6 +100,7 @@ struct fastpath_action {
     uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
     uint8_t blocker;            /* Of a punt, or the first of a tail. */
     bool translates;            /* It sets an address or a port. */
+    bool hands_off;             /* Its exit has a tail. */
     uint8_t ports_proto;        /* If it sets a port, whose. */
 
     uint8_t step;               /* One of FASTPATH_STEP_*. */

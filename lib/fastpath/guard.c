@@ -152,11 +152,16 @@ fastpath_guard_create(const struct flow *masks, struct fastpath_metadata md,
 
     for (size_t ofs = sizeof guard->mask; ofs < sizeof mask;
          ofs += sizeof(uint64_t)) {
-        struct fastpath_guard_word word = { .offset = ofs };
+        bool is_ct = ofs < sizeof mask.ct;
+        struct fastpath_guard_word word = {
+            .offset = is_ct ? ofs : ofs - sizeof mask.ct,
+            .mask = fastpath_load64((const char *) &mask + ofs),
+        };
 
-        memcpy(&word.mask, (const char *) &mask + ofs, sizeof word.mask);
         if (word.mask) {
-            word.value = fastpath_guard_read(&word, md);
+            word.value = fastpath_guard_read(
+                &word, is_ct ? (const void *) md.ct : &md.packet->md.tunnel);
+            guard->n_ct_words += is_ct;
             guard = xrealloc(guard, fastpath_guard_size(guard) + sizeof word);
             guard->words[guard->n_words++] = word;
         }

@@ -23,10 +23,10 @@ struct fastpath_guard {
     /* Of conntrack's first word, which is all that most guards look at. */
     uint64_t mask, value;
 
-    uint64_t n_words;
+    uint32_t n_ct_words;                /* The rest are of the tunnel. */
+    uint32_t n_words;
     struct fastpath_guard_word {
-        /* In bytes, into conntrack's fields and then a 'struct flow_tnl'. */
-        uint64_t offset;
+        uint64_t offset;                /* In bytes. */
         uint64_t mask;
         uint64_t value;
     } words[];
@@ -47,16 +47,9 @@ fastpath_guard_size(const struct fastpath_guard *guard)
 }
 
 static inline ALWAYS_INLINE uint64_t
-fastpath_guard_read(const struct fastpath_guard_word *w,
-                    struct fastpath_metadata md)
+fastpath_guard_read(const struct fastpath_guard_word *w, const void *fields)
 {
-    const char *tunnel = (const char *) &md.packet->md.tunnel;
-    const char *base = (w->offset < sizeof *md.ct ? (const char *) md.ct
-                        : tunnel - sizeof *md.ct);
-    uint64_t word;
-
-    memcpy(&word, base + w->offset, sizeof word);
-    return word & w->mask;
+    return fastpath_load64((const char *) fields + w->offset) & w->mask;
 }
 
 /* A null 'guard' always holds. */
@@ -64,6 +57,7 @@ static inline ALWAYS_INLINE bool
 fastpath_guard_holds(const struct fastpath_guard *guard,
                      struct fastpath_metadata md)
 {
+    const struct fastpath_guard_word *w;
     uint64_t diff;
 
     if (!guard) {
@@ -71,9 +65,11 @@ fastpath_guard_holds(const struct fastpath_guard *guard,
     }
 
     diff = (md.ct->words[0] & guard->mask) ^ guard->value;
-    for (size_t i = 0; i < guard->n_words; i++) {
-        diff |= (fastpath_guard_read(&guard->words[i], md)
-                 ^ guard->words[i].value);
+    for (w = guard->words; w < &guard->words[guard->n_ct_words]; w++) {
+        diff |= fastpath_guard_read(w, md.ct) ^ w->value;
+    }
+    for (; w < &guard->words[guard->n_words]; w++) {
+        diff |= fastpath_guard_read(w, &md.packet->md.tunnel) ^ w->value;
     }
     return !diff;
 }
@@ -86,8 +82,11 @@ fastpath_guard_hash(const struct fastpath_guard *guard,
     uint64_t hash = (md.ct->words[0] & guard->mask) * secret;
 
     for (size_t i = 0; i < guard->n_words; i++) {
+        const void *fields = (i < guard->n_ct_words ? (const void *) md.ct
+                              : &md.packet->md.tunnel);
+
         hash ^= hash >> 32;
-        hash = (hash ^ fastpath_guard_read(&guard->words[i], md)) * secret;
+        hash = (hash ^ fastpath_guard_read(&guard->words[i], fields)) * secret;
     }
     return hash;
 }

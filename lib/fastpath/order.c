@@ -95,7 +95,7 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
 
     FOR_EACH_WALKER (walker, family) {
         at_risk |= (!(w->misses && w->misses & walker_bit(w, walker))
-                    && walker->action->exit->id.tail);
+                    && walker->action->hands_off);
     }
     if (!at_risk || family->n < 2) {
         return;

@@ -50,7 +50,7 @@ repeat_guess(struct fastpath_shortcuts *shortcuts, struct walker *walker,
 
     s = shortcut_at(shortcuts, set, matches);
     OVS_PREFETCH(s);
-    OVS_PREFETCH_WRITE(&s->used);
+    OVS_PREFETCH(&s->used);
     OVS_PREFETCH(&s->checks[2]);
     if (ipv6) {
         OVS_PREFETCH(&s->in6);
@@ -151,7 +151,10 @@ repeat_take(struct walk *w, struct walker *walker, bool ipv6)
         }
     }
 
-    s->used = w->tracker.now;
+    /* A line that stays clean is cheaper to evict. */
+    if (OVS_UNLIKELY((uint32_t) w->tracker.now - s->used >= 64)) {
+        s->used = w->tracker.now;
+    }
     walker->key.f = s->out;
     if (ipv6) {
         walker->key.a6 = s->out6;

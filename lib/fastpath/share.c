@@ -131,7 +131,7 @@ count_action(struct fastpath_cache *cache,
     cache->n_stateful += action->then || action->translates ? n : 0;
     cache->n_chores += (action->then && action->step != FASTPATH_STEP_CT
                         ? n : 0);
-    cache->n_tails += action->exit && action->exit->id.tail ? n : 0;
+    cache->n_tails += action->hands_off ? n : 0;
 }
 
 /* Returns a shared copy of 'action', with its exit.  Frees any 'tail'. */
@@ -154,6 +154,7 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
                      | FASTPATH_EXIT_URGENT);
         id.tail = tail_ref(cache, tail);
         id.blocker = action->blocker;
+        action->hands_off = true;
     }
     if (action->verdict == FASTPATH_VERDICT_EXIT) {
         action->exit = fastpath_share(cache, &id, sizeof id,

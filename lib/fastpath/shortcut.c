@@ -146,7 +146,7 @@ fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
         const struct tracking_totals *total = &walker->tracking->total;
 
         if (!total->n_cts || w->misses & walker_bit(w, walker)
-            || walker->action->exit->id.tail) {
+            || walker->action->hands_off) {
             continue;
         } else if (!cache->shortcuts) {
             cache->shortcuts = fastpath_reserve(sizeof *cache->shortcuts);

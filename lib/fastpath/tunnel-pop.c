@@ -51,18 +51,13 @@ check(const struct dp_packet *packet, bool geneve, bool ipv6)
     }
 }
 
-/* Equals pkt_metadata_init_tnl(), whose memset() compiles to a slow string
- * instruction. */
+/* One memset() of this size compiles to a slow string instruction. */
 static inline ALWAYS_INLINE void
-clear_metadata(struct pkt_metadata *md)
+clear_tunnel(struct flow_tnl *tnl)
 {
-    enum { SIZE = offsetof(struct pkt_metadata, tunnel.metadata.opts) };
-    const fastpath_u32x4 zero = { 0 };
-
-#pragma GCC unroll 32
-    for (size_t i = 0; i < SIZE; i += sizeof zero) {
-        memcpy((char *) md + i, &zero, MIN(sizeof zero, SIZE - i));
-    }
+    memset(tnl, 0, offsetof(struct flow_tnl, tun_id));
+    memset(&tnl->tun_id, 0, (offsetof(struct flow_tnl, metadata.opts)
+                             - offsetof(struct flow_tnl, tun_id)));
 }
 
 static inline ALWAYS_INLINE void
@@ -124,9 +119,9 @@ pop(struct dp_packet_batch *batch, odp_port_t from, odp_port_t to, bool geneve,
         }
     }
     DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
-        clear_metadata(&packet->md);
-        packet->md.in_port.odp_port = to;
+        pkt_metadata_init(&packet->md, to);
         packet->md.orig_in_port = from;
+        clear_tunnel(&packet->md.tunnel);
         extract(&packet->md.tunnel, dp_packet_data(packet), geneve, ipv6);
         dp_packet_reset_packet(packet, lengths[i]);
         dp_packet_reset_offload(packet);

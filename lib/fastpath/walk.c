@@ -100,7 +100,7 @@ process(struct walk *w, bool stateful, enum fastpath_isa isa)
     }
     take_passes(w, false, stateful, isa);
     take_passes(w, true, stateful, isa);
-    if (stateful || OVS_UNLIKELY(w->fp->cache->n_tails)) {
+    if (w->fp->cache->n_tails) {
         fastpath_keep_connections_together(w, false);
         fastpath_keep_connections_together(w, true);
     }
