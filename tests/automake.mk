@@ -31,7 +31,7 @@ in_test_environment = cd $(B) && \
 check-local: all $(B)/testsuite
 	+@$(OVS_MAKE) spillway-unit-tests
 	@$(if $(EMULATOR),$(emulate))
-	@$(in_test_environment) $(SHELL) ./testsuite -j2 $(TESTSUITEFLAGS)
+	@$(in_test_environment) $(SHELL) ./testsuite -j3 $(TESTSUITEFLAGS)
 
 SOAK_MINUTES = 30
 soak: all

@@ -3,6 +3,7 @@
 """usage: python3 -m scenarios MODULE FUNCTION [ARGUMENT...]"""
 
 import importlib
+import os
 import re
 import signal
 import sys
@@ -27,6 +28,8 @@ def main(module, function, *args):
     scenario = getattr(importlib.import_module(f"scenarios.{module}"),
                        function)
     with sandbox.Sandbox() as box:
+        # A test's PMD mostly sleeps, so its CPU has time for other programs.
+        os.sched_setaffinity(0, box.allowed)
         try:
             scenario(box, *args)
             common.stop_all()

@@ -60,6 +60,7 @@ class Workload:
     def __init__(self, box, path, host):
         self.net = Namespace(box)
         self.path = path
+        self._n_failures = 0
         self.switch = Switch(
             box, config={**QUICK, "pmd-cpu-mask": hex(1 << box.cpu)},
             megabytes=300, wrapper=self.net.enter)
@@ -81,9 +82,16 @@ class Workload:
                    in self.switch.appctl("list-commands"))
 
     def notice_reconnection(self):
-        """The driver accepts one only as its link state is read."""
+        """The driver accepts one only as its link state is read.  If two
+        threads read that as the link goes, it closes the next socket too, and
+        does not recover."""
         if self.switch.process.poll() is None:
             self.switch.port_stats()
+            n = self.switch.log().count("Bad file descriptor")
+            if n > self._n_failures:
+                self.crash_and_restart()
+                self._n_failures = self.switch.log().count(
+                    "Bad file descriptor")
 
 
 class Edge:

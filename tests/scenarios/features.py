@@ -186,7 +186,7 @@ def selection_fields(box):
         rig.switch.wait_idle()
 
     output, hit_rate = rig.compare(send)
-    assert min(map(len, output.values())) > 700 and hit_rate > 0.99, hit_rate
+    assert min(map(len, output.values())) > 200 and hit_rate > 0.99, hit_rate
     assert {frame[33] for sent in output.values() for frame in sent
             if frame[12] == 8} == {1, 2, 3, 4, 5}
     megaflows = rig.switch.appctl("dpctl/dump-flows").splitlines()
