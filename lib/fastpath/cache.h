@@ -25,9 +25,10 @@
  * A node whose actions cannot all be compiled exits into a "tail" of them for
  * the stock executor.  When those recirculate, the packet resumes in a stage
  * that no node points to.  If the tail starts with a step that the fast
- * path can take for a packet, that packet goes on with the actions after it, and
- * to the stage that those point to.  After conntrack or a tunnel, each node
- * also has a "guard", and a stage has a table for each mask and guard's shape.
+ * path can take for a packet, that packet goes on with the actions after it,
+ * and to the stage that those point to.  After conntrack or a tunnel, each
+ * node also has a "guard", and a stage has a table for each mask and guard's
+ * shape.
  *
  * Masks, guards, actions, tails and exits are shared among the nodes that use
  * them.  So the slots of a select group fill one batch for each next hop,

@@ -87,20 +87,20 @@ static inline ALWAYS_INLINE void
 take_chores(struct walk *w, struct walkers *walkers, struct walkers *onward,
             bool ipv6)
 {
-    struct walker **next = &onward->at[onward->n];
+    struct walker_ends ends = { .onward = &onward->at[onward->n] };
     size_t n_at_ct;
 
     do {
-        struct walker **again = walkers->at;
         size_t n_charged = 0;
 
+        ends.again = walkers->at;
         n_at_ct = 0;
         for (size_t i = 0; i < walkers->n; i++) {
             struct walker *walker = walkers->at[i];
             const struct fastpath_action *action = walker->action;
 
             if (action->step == FASTPATH_STEP_CT) {
-                *again++ = walker;
+                *ends.again++ = walker;
                 n_at_ct++;
                 continue;
             } else if (action->step == FASTPATH_STEP_COPY) {
@@ -121,11 +121,11 @@ take_chores(struct walk *w, struct walkers *walkers, struct walkers *onward,
             /* A shortcut would skip this step. */
             walker->tracking->total.records = false;
             walker_take(walker, action->then, ipv6, true);
-            walker_advance(walker, &again, &next);
+            walker_advance(walker, &ends);
         }
-        walkers->n = again - walkers->at;
+        walkers->n = ends.again - walkers->at;
     } while (walkers->n > n_at_ct);
-    onward->n = next - onward->at;
+    onward->n = ends.onward - onward->at;
 }
 
 #endif /* fastpath/chores.h */

@@ -91,7 +91,7 @@ rewrite_copy(struct dp_packet *copy, const struct chore_copy *chore)
 {
     struct fastpath_frame frame = chore->walker->frame;
 
-    frame.l3 = ((uint8_t *) dp_packet_data(copy)
+    frame.l3 = (fastpath_packet_data(copy)
                 + (frame.tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN));
     if (chore->translated) {
         fastpath_rewrite_tuple(copy, &frame, &chore->key, frame.ipv6);
@@ -146,7 +146,7 @@ copy_to_mbufs(const struct walk *w, const struct chore_copy *const chores[],
         struct dp_packet *copy = CONTAINER_OF(mbufs[i], struct dp_packet,
                                               mbuf);
 
-        rte_memcpy(rte_pktmbuf_mtod(mbufs[i], void *), dp_packet_data(packet),
+        rte_memcpy(fastpath_packet_data(copy), fastpath_packet_data(packet),
                    dp_packet_size(packet));
         dp_packet_set_size(copy, dp_packet_size(packet));
         dp_packet_reset_cutlen(copy);

@@ -131,6 +131,13 @@ fastpath_fields_icmp(const union fastpath_fields *f)
     return f->nw_proto == IPPROTO_ICMP || f->nw_proto == IPPROTO_ICMPV6;
 }
 
+/* Equals dp_packet_data() for a packet that has any. */
+static inline ALWAYS_INLINE uint8_t *
+fastpath_packet_data(const struct dp_packet *packet)
+{
+    return (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
+}
+
 /* Checks the 'len' bytes at 'l4'.  For TCP and UDP, returns FASTPATH_HIT and
  * adds any TCP flags to '*flags', or returns a miss.  For other protocols,
  * returns FASTPATH_MISS_PROTOCOL. */
@@ -273,7 +280,7 @@ fastpath_parse(const struct dp_packet *packet, struct fastpath_key *key,
                struct fastpath_frame *frame)
 {
     enum { MIN_SIZE = VLAN_ETH_HEADER_LEN + IP_HEADER_LEN };
-    uint8_t *l2 = (uint8_t *) dp_packet_base(packet) + __packet_data(packet);
+    uint8_t *l2 = fastpath_packet_data(packet);
     const struct eth_header *eth = ALIGNED_CAST(const void *, l2);
     size_t size = dp_packet_size(packet);
 

@@ -386,7 +386,7 @@ static inline ALWAYS_INLINE void
 track(struct walk *w, struct walkers *walkers, struct walkers *onward,
       bool ipv6)
 {
-    struct walker **next = &onward->at[onward->n];
+    struct walker_ends ends = { walkers->at, &onward->at[onward->n] };
     struct tracker *tracker = &w->tracker;
     struct walker **again = walkers->at;
 
@@ -401,7 +401,6 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
         track_guess(walker);
     }
 
-    again = walkers->at;
     FOR_EACH_WALKER (walker, walkers) {
         struct tracking *t = walker->tracking;
         uintptr_t entry;
@@ -417,11 +416,11 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
                                 entry ^ (t->home && t->reversed), ipv6)
                   : track_stranger(tracker, walker, ipv6)) {
             t->total.n_cts++;
-            walker_advance(walker, &again, &next);
+            walker_advance(walker, &ends);
         }
     }
-    walkers->n = again - walkers->at;
-    onward->n = next - onward->at;
+    walkers->n = ends.again - walkers->at;
+    onward->n = ends.onward - onward->at;
 }
 
 #endif /* fastpath/track.h */

@@ -24,7 +24,7 @@ check(const struct dp_packet *packet, bool geneve, bool ipv6)
 {
     size_t len = udp_offset(ipv6) + UDP_HEADER_LEN + sizeof(struct genevehdr);
     size_t size = dp_packet_size(packet);
-    uint8_t *l2 = dp_packet_data(packet);
+    uint8_t *l2 = fastpath_packet_data(packet);
     const struct fastpath_frame frame = { .l3 = l2 + ETH_HEADER_LEN,
                                           .ip_len = size - ETH_HEADER_LEN };
     const void *header = l2 + udp_offset(ipv6) + UDP_HEADER_LEN;
@@ -122,7 +122,8 @@ pop(struct dp_packet_batch *batch, odp_port_t from, odp_port_t to, bool geneve,
         pkt_metadata_init(&packet->md, to);
         packet->md.orig_in_port = from;
         clear_tunnel(&packet->md.tunnel);
-        extract(&packet->md.tunnel, dp_packet_data(packet), geneve, ipv6);
+        extract(&packet->md.tunnel, fastpath_packet_data(packet), geneve,
+                ipv6);
         dp_packet_reset_packet(packet, lengths[i]);
         dp_packet_reset_offload(packet);
     }

@@ -62,7 +62,7 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
     bool offloads = false;
 
     for (struct dp_packet *const *p = w->packets; !resumed && p < end; p++) {
-        OVS_PREFETCH_WRITE((char *) dp_packet_base(*p) + __packet_data(*p));
+        OVS_PREFETCH_WRITE(fastpath_packet_data(*p));
     }
     for (struct dp_packet *const *p = w->packets; p < end; p++, walker++) {
         enum fastpath_miss reason;

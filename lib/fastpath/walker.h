@@ -246,20 +246,24 @@ walker_can_step(const struct walker *walker, bool ipv6)
     return walker_can_take(walker, walker->action->then, ipv6, true);
 }
 
-/* For a walker that has taken a step and the action after it.  Appends it at
- * '*again' if that ends in a step too, or at '*onward' for another pass. */
+/* The ends of two lists, for walkers that have taken a step. */
+struct walker_ends {
+    struct walker **again;              /* Those that come to another. */
+    struct walker **onward;             /* Those that need another pass. */
+};
+
+/* For a walker that has taken a step and the action after it. */
 static inline ALWAYS_INLINE void
-walker_advance(struct walker *walker, struct walker ***again,
-               struct walker ***onward)
+walker_advance(struct walker *walker, struct walker_ends *ends)
 {
     const struct fastpath_action *action = walker->action;
 
     walker->action = action->then;
     if (action->next) {
         walker->stage = action->next;
-        *(*onward)++ = walker;
+        *ends->onward++ = walker;
     } else if (action->then->then) {
-        *(*again)++ = walker;
+        *ends->again++ = walker;
     }
 }
 

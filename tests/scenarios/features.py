@@ -11,7 +11,7 @@ from ipaddress import ip_address
 from spillway import ovn, packets, services
 
 from .checks import live_findings
-from .common import ON, gateway_rig, tool
+from .common import BACKLOG, ON, gateway_rig, openflow_rig, tool, wait_until
 from .conversations import CLIENT, Tuple, Udp
 from .stateful import meter_counts
 
@@ -131,6 +131,27 @@ def copies(box):
     message = live_findings(box, switch)["fastpath-share"]["message"]
     assert " 0% " in message and "trunc" in message, message
     rig.generator.stop()
+
+
+def copies_keep_order(box):
+    """Some segments of a connection reach a port as copies, and the others as
+    themselves."""
+    rig = openflow_rig(box, config={**ON, **BACKLOG})
+    rig.switch.set_flows("br0", [
+        "priority=2,tcp,tcp_flags=+psh,actions=output:a,output:b",
+        "priority=1,tcp,actions=output:a"])
+    frames = [packets.ip("10.0.0.2", "20.0.0.1", packets.TCP, packets.tcp(
+        1, 2, 0x18 if i % 45 == 44 else 0x10, seq=i)) for i in range(4500)]
+
+    def all_hit():
+        rig.switch.clear_stats()
+        rig.generator.play(frames)
+        output = rig.output()
+        return _pmd(rig)["hits"] == len(frames) and output
+
+    assert wait_until("the megaflows", all_hit) == {"a": frames,
+                                                    "b": frames[44::45]}
+    assert not _pmd(rig)["handoffs"]
 
 
 def sampling(box):
