@@ -72,7 +72,7 @@ def _rate(traffic: Traffic, contenders: Sequence[str], options: Options,
     large = bool(Translator.scenario_for(traffic).slots)
     # A copy takes its frames, of which there may be millions, with it.
     with translators(options, contenders, replace(traffic)) as a:
-        return a.alternate(3 if large else 11, measure)
+        return a.alternate(7 if large else 11, measure)
 
 
 def _new(options: Options, case: str) -> list[Series]:
@@ -160,9 +160,11 @@ def _routing(options: Options, case: str) -> list[Series]:
 
 
 CASES: dict[str, Callable[[Options, str], list[Series]]] = {
+    # Stock 3.1.0 can abort when a million connections expire as they open.
     **{f"{name}-{size}": partial(_rate, Traffic(count, protocol, answered),
-                                 (*OVS, "vpp"))
-       for size, count in (("4096", 4096), ("1m", 1000000))
+                                 (*switches, "vpp"))
+       for size, count, switches in (("4096", 4096, OVS),
+                                     ("1m", 1000000, ("fastpath",)))
        for name, protocol, answered in (("udp-unanswered", packets.UDP, False),
                                         ("udp", packets.UDP, True),
                                         ("tcp", packets.TCP, True))},
