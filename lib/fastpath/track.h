@@ -40,6 +40,9 @@ void fastpath_track_refresh(const struct tracker *, struct conn *,
 void fastpath_track_witness(struct walk *, const struct walker *,
                             uintptr_t entry);
 
+/* How many packets ahead connections are fetched. */
+#define TRACK_LEAD 8
+
 #define TRACK_NAT_BITS (CS_SRC_NAT | CS_DST_NAT)
 
 /* The addresses and ports to look up. */
@@ -397,14 +400,19 @@ track(struct walk *w, struct walkers *walkers, struct walkers *onward,
     walkers->n = again - walkers->at;
     tracker->n_lookups += walkers->n;
 
-    FOR_EACH_WALKER (walker, walkers) {
-        track_guess(walker);
+    /* A CPU has room for only so many fetches at once. */
+    for (size_t i = 0; i < MIN(walkers->n, TRACK_LEAD); i++) {
+        track_guess(walkers->at[i]);
     }
 
-    FOR_EACH_WALKER (walker, walkers) {
+    for (size_t i = 0; i < walkers->n; i++) {
+        struct walker *walker = walkers->at[i];
         struct tracking *t = walker->tracking;
         uintptr_t entry;
 
+        if (i + TRACK_LEAD < walkers->n) {
+            track_guess(walkers->at[i + TRACK_LEAD]);
+        }
         entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
         if (OVS_UNLIKELY(tracker->verifies)) {
             fastpath_track_witness(w, walker, entry);
