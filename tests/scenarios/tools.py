@@ -47,11 +47,16 @@ def demo(box):
 
 def demo_capture(box):
     sent = captures.web(random.Random(1))
+    sent += [packets.ip(*hosts, packets.UDP, packets.udp(53, 40000, bytes(40)))
+             for hosts in (("198.18.0.1", "10.0.2.15"),
+                           ("2001:db8::1", "fd00::15"))]
     source = captures.write_pcapng(box.dir / "web.pcapng", sent)
     output = _run(box, "ovs-spillway-demo", source)
     frames = [frame for port in "ab" for frame in packets.PcapTail(
         box.dir / f"{source.stem}-port-{port}.pcap").read()]
     assert f"Routing {len(sent)} packets" in output
+    hits = int(re.search(r"(\d+) took the fast path", output)[1])
+    assert 0.9 * len(sent) <= hits <= len(sent), output
     assert (sorted(frame[26:] for frame in frames)
             == sorted(frame[26:] for frame in sent))
     assert "exists" in _run(box, "ovs-spillway-demo", source, status=1)

@@ -72,7 +72,11 @@ def route(capture: Path, output: Path) -> None:
         switch = Switch(box, config={**CONTENDERS["both"][1],
                                      "pmd-backlog-target-us": 10000000})
         gateway = ovn.Gateway(switch)
-        gateway.add_routes(["0.0.0.0/0", "::/0"])
+        # Longer prefixes win over the router's own subnets, where it would
+        # look for a capture's hosts in vain.
+        gateway.add_routes(["0.0.0.0/0", "::/0", *(
+            str(half) for subnet in gateway.subnets
+            for half in subnet.subnets())])
         recorders = [switch.add_recorder(f"br-{name}", name)
                      for name in ovn.UPLINKS]
         generator = Generator(box, [switch.add_memif("br-in", "in")], mtu=MTU)
@@ -80,15 +84,17 @@ def route(capture: Path, output: Path) -> None:
 
         # Keep the router's own announcements out of the captures.
         gateway.ovn.pause()
-        switch.wait_idle()
-        before = switch.port_stats()
-        for recorder in recorders:
-            recorder.read()
-
         loaded = _load(generator.connect(), capture)
         print(f"Routing {loaded['frames']:,} packets", flush=True)
-        generator.send(count=loaded["frames"], patient=True)
-        switch.wait_idle()
+
+        # The first pass makes the megaflows, and the second is recorded.
+        for _ in range(2):
+            switch.clear_stats()
+            before = switch.port_stats()
+            for recorder in recorders:
+                recorder.read()
+            generator.send(count=loaded["frames"], patient=True)
+            switch.wait_idle()
 
         ports, stats = switch.port_stats(), switch.pmd_stats()
         unrouted = loaded["frames"]
@@ -100,8 +106,8 @@ def route(capture: Path, output: Path) -> None:
 
     for count, text in (
             (stats["ecmp fastpath hits"], "took the fast path"),
-            (unrouted, "were not routed: not IP unicast, loopback, malformed, "
-                       "or out of TTL"),
+            (unrouted, "were not routed: not IP unicast, loopback, for the "
+                       "router, malformed, or out of TTL"),
             (loaded["cut"], "were cut short when they were captured"),
             (loaded["skipped"], f"were left out: empty, or over MTU {MTU}")):
         if count > 0:

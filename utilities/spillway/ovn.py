@@ -171,11 +171,14 @@ class Gateway:
         self._n_neighbors = max(n_next_hops, 4)
         self._vlan = vlan
         ovn.add_router("gw")
-        ovn.add_network("gw", "in", packets.ROUTER_MAC,
-                        ["10.0.0.1/24", "fd00::1/64"])
+        addresses = [[f"10.0.{i}.1/24", f"fd00:{i}::1/64"]
+                     for i in range(1 + len(UPLINKS))]
+        self.subnets = [ipaddress.ip_interface(address).network
+                        for pair in addresses for address in pair]
+        ovn.add_network("gw", "in", packets.ROUTER_MAC, addresses[0])
         for i, name in enumerate(UPLINKS, 1):
             ovn.add_network("gw", name, f"02:00:00:00:01:{i:02x}",
-                            [f"10.0.{i}.1/24", f"fd00:{i}::1/64"], vlan)
+                            addresses[i], vlan)
         ovn.nbctl(*(word for i in range(self._n_neighbors)
                     for version in (4, 6)
                     for word in ("--", "static-mac-binding-add",
