@@ -12,6 +12,7 @@ from .sandbox import program, wait_until
 from .switch import Database, Switch
 
 UPLINKS = ("a", "b")
+ROUTES = "Logical_Router_Static_Route"
 
 
 class Controller:
@@ -72,9 +73,9 @@ class Ovn:
         return self._sandbox.run(self.switch.dir, "ovn-sbctl", "--timeout=60",
                                  f"--db=unix:{self.sb}", *args)
 
-    def transact(self, operations: Iterable[dict[str, Any]]) -> None:
+    def transact(self, operations: Iterable[dict[str, Any]]) -> list[Any]:
         """Changes the northbound database faster than ovn-nbctl can."""
-        rpc.transact(self.nb, "OVN_Northbound", operations)
+        return rpc.transact(self.nb, "OVN_Northbound", operations)
 
     def sync(self) -> None:
         """Waits until the switch forwards as the northbound database says."""
@@ -118,15 +119,38 @@ class Ovn:
     def add_routes(self, router: str,
                    routes: Iterable[tuple[str, str]]) -> None:
         """Adds (prefix, next hop) pairs.  Those of one prefix form ECMP."""
-        inserts = [{"op": "insert", "table": "Logical_Router_Static_Route",
-                    "uuid-name": f"r{i}",
-                    "row": {"ip_prefix": prefix, "nexthop": next_hop}}
-                   for i, (prefix, next_hop) in enumerate(routes)]
-        names = [["named-uuid", insert["uuid-name"]] for insert in inserts]
-        self.transact([*inserts, {
-            "op": "mutate", "table": "Logical_Router",
+        self.transact(route_additions(router, routes))
+
+
+def route_mutation(router: str, verb: str,
+                   uuids: list[list[str]]) -> dict[str, Any]:
+    """Returns an operation to "insert" or "delete" routes of 'router'."""
+    return {"op": "mutate", "table": "Logical_Router",
             "where": [["name", "==", router]],
-            "mutations": [["static_routes", "insert", ["set", names]]]}])
+            "mutations": [["static_routes", verb, ["set", uuids]]]}
+
+
+def route_additions(router: str,
+                    routes: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
+    """Returns the operations that add (prefix, next hop) pairs."""
+    inserts = [{"op": "insert", "table": ROUTES, "uuid-name": f"r{i}",
+                "row": {"ip_prefix": prefix, "nexthop": next_hop}}
+               for i, (prefix, next_hop) in enumerate(routes)]
+    return [*inserts, route_mutation(router, "insert", [
+        ["named-uuid", f"r{i}"] for i in range(len(inserts))])]
+
+
+def route_move(prefix: str) -> dict[str, Any]:
+    """Returns an operation that moves an IPv4 route's first next hop to the
+    other uplink."""
+    return {"op": "update", "table": ROUTES,
+            "where": [["ip_prefix", "==", prefix],
+                      ["nexthop", "==", next_hop(0)]],
+            "row": {"nexthop": next_hop(3)}}
+
+
+def uplink_mac(index: int) -> str:
+    return f"02:00:00:00:01:{index + 1:02x}"
 
 
 def next_hop(index: int, version: int = 4) -> str:
@@ -177,8 +201,7 @@ class Gateway:
                         for pair in addresses for address in pair]
         ovn.add_network("gw", "in", packets.ROUTER_MAC, addresses[0])
         for i, name in enumerate(UPLINKS, 1):
-            ovn.add_network("gw", name, f"02:00:00:00:01:{i:02x}",
-                            addresses[i], vlan)
+            ovn.add_network("gw", name, uplink_mac(i - 1), addresses[i], vlan)
         ovn.nbctl(*(word for i in range(self._n_neighbors)
                     for version in (4, 6)
                     for word in ("--", "static-mac-binding-add",

@@ -12,13 +12,14 @@ from typing import Callable, Iterator
 
 from .. import packets, sandbox
 from . import (bursts, connections, deployments, latency, overload, report,
-               throughput, verify, wire)
+               routes, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "throughput": throughput.throughput,
     "bursts": bursts.bursts,
     "flows": throughput.flows,
+    "routes": routes.routes,
     "connections": connections.connections,
     "deployments": deployments.deployments,
     "loss": bursts.loss,

@@ -132,12 +132,14 @@ class Arena:
         self.enter([name for name in contenders if not unable.get(name)],
                    create)
 
-    def alternate(self, rounds: int,
-                  measure: Callable[[Forwarder], Sample]) -> list[Series]:
-        """Runs each contender once a round, in an order that flips."""
+    def alternate(self, rounds: int, measure: Callable[[Forwarder], Sample],
+                  only: Sequence[str] = ()) -> list[Series]:
+        """Runs each contender, or 'only' those, once a round, in an order that
+        flips."""
+        contenders = self.select(only) if only else self.contenders
         results: dict[tuple[str, str], Series] = {}
         for i in range(self.options.rounds or rounds):
-            for name in self.contenders[::-1 if i % 2 else 1]:
+            for name in contenders[::-1 if i % 2 else 1]:
                 kind, config = CONTENDERS[name]
                 forwarder = self.forwarders[kind]
                 forwarder.resume(config)

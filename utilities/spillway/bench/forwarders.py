@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import ovn, packets, services
+from .. import internet, ovn, packets, services
 from ..generator import Generator
 from ..sandbox import Sandbox, wait_until
 from ..switch import NULL_PORT, Config, Switch
@@ -35,6 +35,8 @@ class Scenario:
     ip_options: float = 0       # The share of the flows that have them.
     slots: int = 0
     loop: bool = False
+    table: tuple[str, ...] = ()     # From internet.table(), if not uniform.
+    silent: tuple[str, ...] = ()    # More from there, which get no traffic.
 
     # These are for OVS, and some services for VPP too.
     bond: str = ""              # "hash" or "lb_output", behind a VLAN.
@@ -51,12 +53,14 @@ class Scenario:
 
     @property
     def networks(self) -> list[str]:
-        return ovn.prefixes(self.routes, self.version)
+        return list(self.table) or ovn.prefixes(self.routes, self.version)
 
     def write(self, path: Path) -> Path:
         """Writes a capture with one frame of each flow."""
         service = services.SERVICES.get(self.service)
         hosts = (service.destinations(self.flows) if service else
+                 internet.hosts(self.table, self.flows, self.silent)
+                 if self.table else
                  ovn.destinations(self.networks, min(self.flows, 65536)))
         frames = packets.udp_flows(self.flows, hosts, self.sizes, self.gtpu)
         # Evenly, so that all batches have about the same share.
@@ -129,6 +133,11 @@ class Vswitchd(Forwarder):
     def wait_idle(self) -> None:
         self.switch.wait_idle()
 
+    def resident_bytes(self) -> int:
+        """Hugepages do not count."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.split("VmRSS:")[1].split()[0])
+
     def shares(self) -> dict[str, float]:
         """Returns what the fast path, if it is on, has made of the packets
         since the statistics were cleared."""
@@ -142,6 +151,8 @@ class Vswitchd(Forwarder):
 
 class Ovs(Vswitchd):
     """An OVN gateway router."""
+
+    FLOW_LIMIT: int | None = 200000     # None leaves it to the daemon.
 
     def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
                  binary: str | None = None) -> None:
@@ -210,7 +221,8 @@ class Ovs(Vswitchd):
                 or self.scenario.many_megaflows
                 or config.get("ecmp-hash") != self._hash):
             self.switch.settle()
-        self.switch.appctl("upcall/set-flow-limit", "200000")
+        if self.FLOW_LIMIT:
+            self.switch.appctl("upcall/set-flow-limit", str(self.FLOW_LIMIT))
         self._hash = config.get("ecmp-hash")
 
     def wait(self, seconds: float) -> None:
@@ -221,14 +233,9 @@ class Ovs(Vswitchd):
         time.sleep(max(end - time.monotonic(), 0))
 
     def _change_route(self) -> None:
-        """Moves one route's first next hop to the other uplink."""
         networks = self.scenario.networks
-        self.gateway.ovn.transact([{
-            "op": "update", "table": "Logical_Router_Static_Route",
-            "where": [["ip_prefix", "==",
-                       networks[self._n_changes % len(networks)]],
-                      ["nexthop", "==", ovn.next_hop(0)]],
-            "row": {"nexthop": ovn.next_hop(3)}}])
+        self.gateway.ovn.transact([
+            ovn.route_move(networks[self._n_changes % len(networks)])])
         self._n_changes += 1
 
     def warm_up(self) -> None:

@@ -19,10 +19,15 @@ Key = tuple[str, str, str]      # Experiment, case and unit.
 # The contender, those whose best it is divided by, and the lowest ratio.
 RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     ("throughput", "ipv4", "Mpps"): [("fastpath", STOCK, 3),
-                                     ("fastpath", ("vpp",), 1.2)],
+                                     ("fastpath", ("vpp",), 1.5)],
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4),
-                                      ("fastpath", ("vpp",), 0.8)]
-       for case in ("1000-routes", "ipv6")},
+                                      ("fastpath", ("vpp",), target)]
+       for case, target in (("1000-routes", 0.8), ("ipv6", 1.5))},
+    **{("routes", case, "Mpps"): [("fastpath", STOCK, 0),
+                                  ("fastpath", ("vpp",), target)]
+       for case, target in (("ipv4-1000", 1.2), ("ipv4-10000", 1.0),
+                            ("ipv6-10000", 1.0), ("ipv4-100000", 0.7))},
+    ("routes", "cold", "seconds"): [("stock", ("fastpath",), 5)],
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4)]
        for case in ("bond", "bond-lb-output")},
     **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1)]
@@ -77,6 +82,9 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for case in ("150%", "never-dry")},
     **{("polling", case, "% cost"): ("both", 1)
        for case in ("ipv4", "1000-routes")},
+    ("routes", "churn", "% lost"): ("both", 0),
+    ("routes", "scrape", "ms"): ("fastpath", 100),
+    ("routes", "scrape", "% cost"): ("fastpath", 1),
     ("keepalive", "keepalive", "flaps"): ("both", 0),
     ("vhost-pause", "vhost-pause", "% lost"): ("both-tx", 0),
     ("verify", "verify", "differences"): ("verify", 0),

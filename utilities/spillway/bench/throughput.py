@@ -10,7 +10,7 @@ from typing import Iterator
 from .. import services
 from .arena import CONTENDERS as CONTENDER_CONFIGS
 from .arena import Arena, Options, Sample, Series, arena
-from .forwarders import Forwarder, Ovs, Scenario
+from .forwarders import Forwarder, Ovs, Scenario, Vswitchd
 
 CASES = {
     "ipv4": Scenario(),
@@ -133,29 +133,35 @@ def polling(options: Options) -> Iterator[Series]:
 
 
 def _poll(a: Arena, case: str) -> Series:
-    """A poll is too brief to show in a second's packets.  So this compares
-    short windows with and without one, and spreads the loss over a second."""
     forwarder = a.forwarders["spillway"]
     assert isinstance(forwarder, Ovs)
-    switch = forwarder.switch
     forwarder.resume(CONTENDER_CONFIGS["both"][1])
     forwarder.warm_up()
+    return Series(case, "% cost", {
+        "both": [poll(forwarder)[1] for _ in range(a.options.rounds or 51)]})
 
-    def rate(poll: bool) -> tuple[float, float]:
+
+def poll(forwarder: Vswitchd) -> tuple[float, float]:
+    """Returns the seconds that a look at the metrics takes, and the percentage
+    of the rate that one each second costs.
+
+    A poll is too brief to show in a second's packets.  So this compares short
+    windows with and without one, and spreads the loss over a second."""
+    switch = forwarder.switch
+
+    def rate(polled: bool) -> tuple[float, float, float]:
         before, start = sum(forwarder.sent()), time.monotonic()
-        if poll:
-            a.sandbox.run(switch.dir, "ovs-spillway", "metrics",
-                          f"--target={switch.dir}/vswitchd.ctl")
-        time.sleep(max(start + 0.1 - time.monotonic(), 0))
+        if polled:
+            switch.sandbox.run(switch.dir, "ovs-spillway", "metrics",
+                               f"--target={switch.dir}/vswitchd.ctl")
+        busy = time.monotonic() - start
+        time.sleep(max(0.1 - busy, 0))
         after, seconds = sum(forwarder.sent()), time.monotonic() - start
-        return (after - before) / seconds, seconds
+        return (after - before) / seconds, seconds, busy
 
-    costs = []
-    for _ in range(a.options.rounds or 51):
-        (early, _), (polled, seconds), (late, _) = map(rate,
-                                                       (False, True, False))
-        costs.append(100 * (1 - 2 * polled / (early + late)) * seconds)
-    return Series(case, "% cost", {"both": costs})
+    (early, *_), (polled, seconds, busy), (late, *_) = map(
+        rate, (False, True, False))
+    return busy, 100 * (1 - 2 * polled / (early + late)) * seconds
 
 
 def hashes(options: Options) -> Iterator[Series]:

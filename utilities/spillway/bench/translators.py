@@ -218,10 +218,6 @@ class OvsTranslator(Translator, Ovs):
         return _number(r"\[ESTABLISHED\]=(\d+)",
                        self.switch.appctl("dpctl/ct-stats-show", "-m"))
 
-    def resident_bytes(self) -> int:
-        return 1024 * _number(r"VmRSS:\s*(\d+)", Path(
-            f"/proc/{self.process.pid}/status").read_text())
-
     def _listen(self, interface: str) -> socket.socket:
         """Returns a packet socket in the daemon's network namespace."""
         with (open("/proc/self/ns/net") as own,

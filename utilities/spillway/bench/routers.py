@@ -1,0 +1,126 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Open vSwitch with a large table, under its own flow limit."""
+
+import re
+import sys
+import time
+from pathlib import Path
+
+from .. import ovn, packets
+from ..generator import Generator
+from ..sandbox import Sandbox
+from ..switch import NULL_PORT, Config
+from .forwarders import Ovs, Scenario, Vswitchd
+
+CALM = 1.0                      # Seconds without an upcall, to count as warm.
+PATIENCE = 90                   # Seconds to wait for that.
+SLOTS = 4096
+
+
+class Router(Vswitchd):
+    """Its port "in" replays the capture, once that is turned on."""
+
+    _replaying = True
+    _patience: float = PATIENCE
+
+    def replay(self, on: bool) -> None:
+        if on != self._replaying:
+            self.switch.appctl("netdev-dpdk/set-admin-state", "in",
+                               "up" if on else "down")
+            self._replaying = on
+
+    def purge(self) -> None:
+        """Stops the replay, and removes every megaflow."""
+        self.replay(False)
+        self.wait_idle()
+        self.switch.appctl("revalidator/purge")
+
+    def pause(self) -> None:
+        # OVS lowers its flow limit if the pause falls within a flow dump.
+        self.switch.appctl("revalidator/wait")
+        super().pause()
+
+    def upcalls(self) -> int:
+        stats = self.switch.pmd_stats()
+        return (stats["miss with success upcall"]
+                + stats["miss with failed upcall"])
+
+    def megaflows(self) -> int:
+        return int(re.findall(r"flows: (\d+)",
+                              self.switch.appctl("dpctl/show"))[0])
+
+    def becomes_warm(self) -> bool:
+        """Waits for the upcalls to end.  After a wait in vain, the next ones
+        are short."""
+        start = since = time.monotonic()
+        upcalls = self.upcalls()
+        while (now := time.monotonic()) < since + CALM:
+            if now > start + self._patience:
+                self._patience = 5 * CALM
+                print(f"  upcalls go on after {now - start:.0f} s, with "
+                      f"{self.megaflows()} megaflows", file=sys.stderr)
+                return False
+            time.sleep(CALM / 10)
+            if upcalls != (upcalls := self.upcalls()):
+                since = time.monotonic()
+        self._patience = PATIENCE
+        return True
+
+    def warm_up(self) -> None:
+        self.becomes_warm()
+
+
+class OvnRouter(Router, Ovs):
+    FLOW_LIMIT = None
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
+                 binary: str | None = None) -> None:
+        super().__init__(sandbox, scenario, capture, binary)
+        self.purge()
+
+    def load_generator(self, capture: Path) -> Generator:
+        """Returns the generator, which feeds a second port, "paced"."""
+        if not hasattr(self, "generator"):
+            self.attach_generator([self.switch.add_memif("br-in", "paced",
+                                                         slots=SLOTS)])
+        self.generator.load_file(capture)
+        return self.generator
+
+
+class OpenFlowRouter(Router):
+    """For IPv4 tables that OVN is too slow to load.  As there, each route has
+    a select group, whose buckets leave the rewriting to a later table."""
+
+    def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
+                 binary: str | None = None) -> None:
+        super().__init__(sandbox, scenario, capture, binary)
+        switch, hops = self.switch, range(scenario.next_hops)
+        switch.add_bridge("br0")
+        for name in ovn.UPLINKS:
+            switch.add_device("br0", name, NULL_PORT)
+
+        buckets = ",".join(f"bucket=weight:100,actions=set_field:{i}->reg0,"
+                           "resubmit(,2)" for i in hops)
+        switch.ofctl("--bundle", "add-groups", "br0", "-", stdin="\n".join(
+            f"group_id={i},type=select,selection_method=dp_hash,{buckets}"
+            for i in range(len(scenario.networks))))
+        switch.set_flows("br0", [
+            f"ip,dl_dst={packets.ROUTER_MAC},actions=resubmit(,1)",
+            *(f"table=1,priority={network.split('/')[1]},ip,nw_dst={network},"
+              f"actions=dec_ttl,group:{i}"
+              for i, network in enumerate(scenario.networks)),
+            *(f"table=2,reg0={i},actions="
+              f"mod_dl_src:{ovn.uplink_mac(i % 2)},"
+              f"mod_dl_dst:{ovn.next_hop_mac(i)},output:{ovn.UPLINKS[i % 2]}"
+              for i in hops)])
+        switch.add_replay("br0", "in", capture)
+        self.purge()
+
+    def resume(self, config: Config) -> None:
+        super().resume(config)
+        self.switch.replace_config(config)
+
+    def sent(self) -> list[int]:
+        stats = self.switch.port_stats()
+        return [stats[name]["tx"] for name in ovn.UPLINKS]
