@@ -55,27 +55,30 @@ count_backoff(struct fastpath *fp, const struct fastpath_entry *entry,
     }
 }
 
-/* Returns the state of 'port_no', or null if the cache is out of date or the
- * state cannot be created without waiting. */
+/* Brings the cache up to date.  Returns the state of 'port_no', or null if
+ * that cannot be created without waiting. */
 static struct fastpath_port *
 prepare_port(struct fastpath *fp, odp_port_t port_no)
 {
     struct fastpath_cache *cache = fp->cache;
     struct fastpath_port *port = NULL;
     struct fastpath_port *iter;
-    bool fresh;
 
+    if (OVS_UNLIKELY(fastpath_cache_is_stale(cache))) {
+        fastpath_cache_refresh(cache);
+    }
     HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &fp->ports) {
         port = iter;
     }
-    if (OVS_LIKELY(port && !fastpath_cache_is_stale(cache)
+    if (OVS_LIKELY(port && cache->dead == FASTPATH_NO_NODE
+                   && !cache->wants_room
                    && fp->pmd->ctx.now < port->next_sort)) {
         return port;
     }
 
     fastpath_flush(fp);
     if (ovs_mutex_trylock(&cache->pmd->flow_mutex)) {
-        return fastpath_cache_is_stale(cache) ? NULL : port;
+        return port;
     }
     if (!port) {
         port = xzalloc(sizeof *port);
@@ -94,10 +97,17 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
             fastpath_stage_sort(port->entry.stages[i]);
         }
     }
-    fresh = fastpath_cache_reclaim(cache);
-    ovs_mutex_unlock(&cache->pmd->flow_mutex);
+    if (cache->wants_room && cache->dead == FASTPATH_NO_NODE) {
+        size_t n = fastpath_cache_make_room(cache, fp->pmd->ctx.now / 1000);
 
-    return fresh ? port : NULL;
+        spillway_counter_add(&fp->stats.evictions, n);
+        if (n) {
+            fastpath_cache_refresh(cache);
+        }
+    }
+    fastpath_cache_reclaim(cache);
+    ovs_mutex_unlock(&cache->pmd->flow_mutex);
+    return port;
 }
 
 static void
@@ -120,46 +130,69 @@ update_backoff(struct fastpath_port *port, size_t n_packets, size_t n_hits)
     port->entry.learned = false;
 }
 
+/* Returns the state of 'in_port' if 'n' packets from it are to be walked.
+ * Otherwise counts them as misses. */
+static struct fastpath_port *
+enter_port(struct fastpath *fp, odp_port_t in_port, size_t n)
+{
+    struct fastpath_port *port;
+
+    if (OVS_UNLIKELY(netdev_is_flow_api_enabled())) {
+        count_misses(fp, FASTPATH_MISS_HW_OFFLOAD, n);
+        return NULL;
+    }
+    port = prepare_port(fp, in_port);
+    if (OVS_UNLIKELY(!port)) {
+        count_misses(fp, FASTPATH_MISS_BUSY, n);
+    } else if (port->skip) {
+        port->skip--;
+        count_backoff(fp, &port->entry, n);
+        return NULL;
+    }
+    return port;
+}
+
 /* Forwards those packets in 'batch', just received on 'in_port', that the
- * cache can handle.  The others stay in 'batch', unchanged and in order.
- * Some wait for the next batch from 'in_port', or for fastpath_flush().
- * Returns true if all of them went through compiled actions alone. */
+ * cache can handle, and takes those that are to wait for an upcall.  The
+ * others stay in 'batch', unchanged and in order.  Some are held for the next
+ * batch from 'in_port', or for fastpath_flush().  Returns true if the next
+ * batch may follow at once. */
 bool
 fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
                odp_port_t in_port)
 {
     size_t n = dp_packet_batch_size(batch);
-    struct fastpath_port *port;
+    struct fastpath_port *port = enter_port(fp, in_port, n);
+    struct waiting_room *room = &fp->room;
     size_t n_hits;
 
-    if (OVS_UNLIKELY(netdev_is_flow_api_enabled())) {
-        count_misses(fp, FASTPATH_MISS_HW_OFFLOAD, n);
-        return false;
-    }
-    port = prepare_port(fp, in_port);
     if (OVS_UNLIKELY(!port)) {
-        count_misses(fp, FASTPATH_MISS_BUSY, n);
-        return false;
-    }
-    if (port->skip) {
-        port->skip--;
-        count_backoff(fp, &port->entry, n);
+        if (!waiting_is_empty(room)) {
+            waiting_admit(room, batch, NULL, 0, in_port, 0);
+        }
         return false;
     }
 
+    port->entry.may_wait = waiting_is_open(room);
     fastpath_walk(fp, &port->entry, batch, &fp->exits);
 
     n_hits = n - dp_packet_batch_size(batch);
     spillway_counter_add(&fp->stats.hits, n_hits);
     pmd_perf_update_counter(&fp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
-    update_backoff(port, n, n_hits);
+    waiting_note_hits(room, n_hits, fp->pmd->ctx.now);
+    if (OVS_UNLIKELY(n_hits < n)
+        && (port->entry.n_cold || !waiting_is_empty(room))) {
+        waiting_admit(room, batch, port->entry.cold, port->entry.n_cold,
+                      in_port, 0);
+    }
+    update_backoff(port, n_hits + dp_packet_batch_size(batch), n_hits);
 
     if (OVS_UNLIKELY(fp->exits.traits & FASTPATH_EXIT_URGENT)) {
         fastpath_flush(fp);
         return false;
     }
     fastpath_exits_send_full(fp, &fp->exits);
-    return n_hits == n;
+    return dp_packet_batch_is_empty(batch);
 }
 
 /* Sends every packet that fastpath_input() has held back. */
@@ -190,22 +223,38 @@ resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
     exits.n = 0;
     exits.traits = 0;
     fastpath_context_resume(&entry.context, &batch->packets[0]->md, depth);
+
+    /* A packet that has just left a tunnel is like one from a port. */
+    entry.may_wait = !entry.context.recirc_id && waiting_is_open(&fp->room);
     fastpath_walk(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
     fastpath_exits_flush(fp, &exits);
+    if (OVS_UNLIKELY(entry.n_cold)) {
+        waiting_admit(&fp->room, batch, entry.cold, entry.n_cold,
+                      entry.context.in_port, depth);
+    }
 }
 
-/* Like fastpath_input(), for packets that a tail or a tunnel has led to their
- * 'depth'th recirculation.  Holds none back.  That tail is in use, so this
- * must free nothing. */
+/* Like fastpath_input(), for packets at their 'depth'th recirculation.  Walks
+ * only those that a tail or a tunnel has led there, and holds none back.  That
+ * tail is in use, so this must free nothing. */
 void
 fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
                 uint32_t depth)
 {
-    resume(fp, batch, depth);
-    if (!fp->n_handoffs_running) {
-        spillway_counter_add(&fp->stats.partial, dp_packet_batch_size(batch));
+    if (fp->n_tails_running) {
+        resume(fp, batch, depth);
+        if (!fp->n_handoffs_running) {
+            spillway_counter_add(&fp->stats.partial,
+                                 dp_packet_batch_size(batch));
+        }
+    }
+    if (OVS_UNLIKELY(!waiting_is_empty(&fp->room))
+        && !dp_packet_batch_is_empty(batch)
+        && !batch->packets[0]->md.recirc_id) {
+        waiting_admit(&fp->room, batch, NULL, 0,
+                      batch->packets[0]->md.in_port.odp_port, depth);
     }
 }
 
@@ -261,6 +310,7 @@ fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd)
     fp->pmd = pmd;
     fp->isa = fastpath_best_isa();
     hmap_init(&fp->ports);
+    waiting_init(&fp->room, pmd);
 }
 
 void
@@ -268,6 +318,7 @@ fastpath_uninit(struct fastpath *fp)
 {
     fastpath_reload(fp, FASTPATH_OFF, false);
     hmap_destroy(&fp->ports);
+    waiting_uninit(&fp->room);
 }
 
 uint64_t
@@ -291,6 +342,7 @@ fastpath_stats_clear(struct fastpath_stats *stats)
     spillway_counter_clear(&stats->handoffs);
     spillway_counter_clear(&stats->partial);
     spillway_counter_clear(&stats->resumed);
+    spillway_counter_clear(&stats->evictions);
     spillway_counter_clear(&stats->verified);
     spillway_counter_clear(&stats->differences);
     spillway_counter_clear(&stats->timed_cycles);

@@ -367,6 +367,7 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = spillway_batch_is_full(batch);
 
+        fp->room.pressed |= was_full;
         if (!fastpath_input(fp, batch, in_port) || !was_full
             || i == MAX_BATCHES_PER_TURN) {
             break;
@@ -392,11 +393,7 @@ void
 spillway_pmd_recirculate(struct dp_netdev_pmd_thread *pmd,
                          struct dp_packet_batch *batch, uint32_t depth)
 {
-    struct fastpath *fp = &pmd->spillway->fp;
-
-    if (fp->n_tails_running) {
-        fastpath_resume(fp, batch, depth);
-    }
+    fastpath_resume(&pmd->spillway->fp, batch, depth);
 }
 
 /* Call this before an upcall, with its packet and the backlog of the queue
@@ -411,18 +408,24 @@ spillway_pmd_upcall(struct dp_netdev_pmd_thread *pmd, struct backlog_rxq *rxq,
     backlog_drain_all(&pmd->spillway->rx);
 }
 
-/* Retries waiting transmissions and adds those that succeed to '*n_sent'.
+/* Makes waiting upcalls and transmissions, and adds what is sent to '*n_sent'.
  * Returns true if 'pmd' holds any packet, and so must not sleep. */
 bool
 spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *pmd, uint64_t *n_sent)
 {
     struct spillway_pmd *s = pmd->spillway;
 
+    if (OVS_UNLIKELY(!waiting_is_empty(&s->fp.room))) {
+        *n_sent += waiting_take_turn(&s->fp.room);
+    }
+    s->fp.room.pressed = false;
+
     if (OVS_UNLIKELY(backlog_tx_holds(&s->tx))) {
         *n_sent += backlog_tx_retry(&s->tx);
         return true;
     }
-    return spillway_gauge_level(&s->rx.depth) != 0;
+    return (spillway_gauge_level(&s->rx.depth) != 0
+            || !waiting_is_empty(&s->fp.room));
 }
 
 /* Call this before 'flow' is removed or given new actions.  Clang cannot tell
@@ -487,6 +490,8 @@ spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *pmd)
     struct backlog_port *port;
 
     fastpath_stats_clear(&s->fp.stats);
+    spillway_counter_clear(&s->fp.room.n_waited);
+    spillway_counter_clear(&s->fp.room.n_shed);
     backlog_budget_clear_stats(&s->rx);
     backlog_budget_clear_stats(&s->tx.budget);
 

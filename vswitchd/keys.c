@@ -33,6 +33,8 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
     [KEY_ECMP_HASH_SEED] = { "ecmp-hash-seed", .max = UINT32_MAX },
     [KEY_ECMP_RESILIENT] = { "ecmp-resilient", false, .words = booleans },
+    [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
+                           .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
     [KEY_BACKLOG_ENABLE] = { "backlog-enable", true, .per_interface = true,
                              .words = booleans },

@@ -29,9 +29,11 @@ static struct {
     uint32_t hash;              /* An 'enum select_hash'. */
     uint32_t hash_seed;
     uint32_t resilient;         /* Boolean. */
+    uint32_t upcall_share;
     uint32_t n_auto_pmds;
 } config = {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
+    .upcall_share = WAITING_DEFAULT_SHARE,
 };
 
 static struct setting {
@@ -50,6 +52,7 @@ static struct setting {
     [KEY_ECMP_HASH] = { .value = &config.hash },
     [KEY_ECMP_HASH_SEED] = { .value = &config.hash_seed },
     [KEY_ECMP_RESILIENT] = { .value = &config.resilient },
+    [KEY_UPCALL_SHARE] = { .value = &config.upcall_share },
     [KEY_PMD_CPU_AUTO] = { .value = &config.n_auto_pmds },
 };
 
@@ -141,6 +144,7 @@ spillway_config_update(const struct smap *other_config)
     spillway_pmds_configure(&config.pmd);
     spillway_select_configure(config.hash, config.hash_seed, config.resilient,
                               config.pmd.fastpath_mode != FASTPATH_OFF);
+    waiting_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));

@@ -8,12 +8,14 @@
 #include "netlink.h"
 #include "odp-execute.h"
 #include "odp-netlink.h"
+#include "ovs/spillway-hooks.h"
 
 struct compiler {
     struct fastpath_action *action;
     struct fastpath_context *context;
     bool tagged;                /* Whether the packet has a tag by now. */
     bool done;                  /* Whether 'action' has its verdict. */
+    const struct select_action *select;
 };
 
 static void compile_list(struct compiler *, const struct nlattr *, size_t);
@@ -279,6 +281,13 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
         c->done = true;
         return last;
 
+    case SPILLWAY_ACTION_SELECT:
+        action->verdict = FASTPATH_VERDICT_SELECT;
+        c->select = nl_attr_get(a);
+        c->context->depth++;
+        c->done = true;
+        return last;
+
     case OVS_ACTION_ATTR_OUTPUT:
     case OVS_ACTION_ATTR_LB_OUTPUT:
     case OVS_ACTION_ATTR_DROP:
@@ -312,8 +321,9 @@ compile_list(struct compiler *c, const struct nlattr *actions, size_t len)
 }
 
 /* Compiles 'actions' into '*action', for packets that arrive with 'context'
- * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass. */
-void
+ * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass.
+ * For FASTPATH_VERDICT_SELECT, returns what 'choice' is yet to be made of. */
+const struct select_action *
 fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
                         bool tagged, struct fastpath_context *context,
                         struct fastpath_action *action)
@@ -337,6 +347,7 @@ fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
         action->hash_basis = 0;
         action->skb_priority = context->skb_priority;
     }
+    return action->verdict == FASTPATH_VERDICT_SELECT ? c.select : NULL;
 }
 
 /* Returns true if any conntrack action in 'actions' names a helper. */
@@ -447,7 +458,7 @@ fastpath_action_split(const struct nlattr *actions, size_t actions_len,
                       struct fastpath_action *action)
 {
     struct fastpath_context after = *context;
-    struct compiler c = { action, &after, *tagged, false };
+    struct compiler c = { action, &after, *tagged, false, NULL };
     const struct nlattr *a = actions;
     size_t left = actions_len;
 
@@ -503,5 +514,8 @@ fastpath_blocker_name(int blocker)
         [FASTPATH_BLOCKER_MULTICAST] = "several outputs",
     };
 
+    if (blocker == SPILLWAY_ACTION_SELECT) {
+        return "select";
+    }
     return names[blocker] ? names[blocker] : "other";
 }

@@ -17,6 +17,8 @@
 #include "netlink.h"
 #include "odp-netlink.h"
 #include "openvswitch/types.h"
+#include "select/action.h"
+#include "select/select.h"
 
 /* The metadata that a megaflow can match on and that is not in the key.  It is
  * the same for every packet that takes a given route through the megaflows. */
@@ -52,6 +54,7 @@ struct fastpath_tail {
 enum fastpath_verdict {
     FASTPATH_VERDICT_EXIT,      /* Leave through 'exit'. */
     FASTPATH_VERDICT_RECIRC,    /* Take another pass. */
+    FASTPATH_VERDICT_SELECT,    /* Take one of the ways of 'choice'. */
     FASTPATH_VERDICT_PUNT,      /* Not compilable, because of 'blocker'. */
 };
 
@@ -87,6 +90,25 @@ struct fastpath_copy {
     uint8_t type;                       /* The action's OVS_ACTION_ATTR_*. */
 };
 
+/* A select action, but for its tallies.  Routes with the same next hops share
+ * one.  Taking a way counts as a pass, since for stock it would be one. */
+struct fastpath_choice {
+    uint32_t n_ways;
+    uint8_t slot_mask;
+    bool tagged;                /* Packets have a VLAN tag here. */
+    uint8_t slots[SELECT_N_SLOTS];
+    struct fastpath_way {
+        const struct fastpath_action *action;
+        struct fastpath_stage *next;        /* If 'action' recirculates. */
+    } ways[];
+};
+
+/* Where one megaflow's action leads, which the action does not say. */
+union fastpath_sequel {
+    struct fastpath_stage *stage;           /* FASTPATH_VERDICT_RECIRC. */
+    struct spillway_tally *tallies;         /* FASTPATH_VERDICT_SELECT. */
+};
+
 /* Equal actions have equal bytes, so that they can be shared. */
 struct fastpath_action {
     union fastpath_fields keep; /* new fields = (old fields & keep) | set. */
@@ -105,7 +127,8 @@ struct fastpath_action {
 
     uint8_t step;               /* One of FASTPATH_STEP_*. */
     const struct fastpath_action *then;     /* After a step, otherwise null. */
-    struct fastpath_stage *next;            /* If 'then' recirculates. */
+    union fastpath_sequel next;             /* Of 'then'. */
+    const struct fastpath_choice *choice;
     union {
         struct fastpath_ct ct;
         uint32_t meter_id;
@@ -115,9 +138,9 @@ struct fastpath_action {
     union fastpath_addrs6 keep6, set6;
 };
 
-void fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
-                             bool tagged, struct fastpath_context *,
-                             struct fastpath_action *);
+const struct select_action *fastpath_action_compile(
+    const struct nlattr *actions, size_t actions_len, bool tagged,
+    struct fastpath_context *, struct fastpath_action *);
 struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,
                                             size_t actions_len, bool *tagged,
                                             const struct fastpath_context *,

@@ -4,8 +4,6 @@
 #include <config.h>
 #include "fastpath/cache.h"
 
-#include <sys/mman.h>
-
 #include "coverage.h"
 #include "fastpath/share.h"
 #include "fastpath/shortcut.h"
@@ -18,7 +16,12 @@ COVERAGE_DEFINE(ecmp_node_retire);
 
 #define NODE_BYTES                                                            \
     (sizeof(struct fastpath_node) + sizeof(struct fastpath_node_rest))
-#define HUGE_PAGE_BYTES (2u << 20)
+
+/* How many nodes one batch's upkeep frees, and how many it looks at to find
+ * those that have been idle for IDLE_MS. */
+#define MAX_FREED 8
+#define MAX_SWEPT 32
+#define IDLE_MS 1000
 
 static struct dp_netdev_flow *
 find_megaflow(struct dp_netdev_pmd_thread *pmd,
@@ -70,6 +73,7 @@ fastpath_cache_learn(struct fastpath_cache *cache,
     /* What the actions compile to depends on whether there is a tag. */
     miniflow_expand(&flow->cr.mask->mf, &masks);
     masks.vlans[0].tci |= htons(VLAN_CFI);
+    masks.tcp_flags &= ~htons(FASTPATH_DEI);
     fastpath_key_from_flow(&mask, &masks, context.ipv6);
 
     guard = fastpath_guard_create(&masks, md, &context, &exact);
@@ -93,14 +97,13 @@ fastpath_cache_learn(struct fastpath_cache *cache,
         rest->value.v &= key->a6.v;
     }
     node->mask = fastpath_share(cache, &mask, sizeof mask, sizeof mask);
+    node->next.stage = NULL;
     list = spillway_megaflow_actions(flow);
     node->action = (blocker ? fastpath_punt_ref(cache, blocker)
                     : fastpath_action_ref(cache, list->actions, list->size,
                                           fastpath_fields_tagged(&key->f),
-                                          &context));
-    node->next = (node->action->verdict == FASTPATH_VERDICT_RECIRC
-                  ? fastpath_stage_ref(cache, &context) : NULL);
-    node->flow = flow;
+                                          &context, &node->next));
+    node->tally = spillway_megaflow_tally(flow);
 
     rest->guard = fastpath_guard_ref(cache, guard);
     rest->stage = stage;
@@ -122,9 +125,8 @@ node_free(struct fastpath_cache *cache, uint32_t index)
     struct fastpath_node_rest *rest = &cache->rests[index];
     struct fastpath_node *node = &cache->nodes[index];
 
-    fastpath_shortcuts_clear(cache->shortcuts);
     fastpath_stage_remove(cache, rest->stage, index);
-    fastpath_stage_unref(cache, node->next);
+    fastpath_sequel_unref(cache, node->action, node->next);
     fastpath_action_unref(cache, node->action);
     fastpath_guard_unref(cache, rest->guard);
     fastpath_unshare(cache, node->mask, sizeof *node->mask);
@@ -146,41 +148,71 @@ fastpath_cache_retire(struct fastpath_cache *cache,
     while (flow->fastpath_nodes != FASTPATH_NO_NODE) {
         uint32_t index = flow->fastpath_nodes;
         struct fastpath_node_rest *rest = &cache->rests[index];
+        uint32_t head;
 
         flow->fastpath_nodes = rest->link;
-        rest->link = cache->retired;
         rest->retired = true;
-        cache->retired = index;
-        atomic_store_relaxed(&cache->stale, true);
+        atomic_read_relaxed(&cache->retired, &head);
+        do {
+            rest->link = head;
+        } while (!atomic_compare_exchange_weak(&cache->retired, &head, index));
         COVERAGE_INC(ecmp_node_retire);
     }
 }
 
-/* Frees some retired nodes, few enough that receive queues do not overflow
- * meanwhile.  Returns true if none is left. */
-bool
+/* Stops the use of the nodes that have been retired. */
+void
+fastpath_cache_refresh(struct fastpath_cache *cache)
+{
+    uint32_t index = atomic_exchange(&cache->retired, FASTPATH_NO_NODE);
+
+    fastpath_shortcuts_clear(cache->shortcuts);
+    while (index != FASTPATH_NO_NODE) {
+        uint32_t next = cache->rests[index].link;
+
+        /* No mask has this bit. */
+        cache->nodes[index].value.tcp_flags |= htons(FASTPATH_DEI);
+        cache->rests[index].link = cache->dead;
+        cache->dead = index;
+        index = next;
+    }
+}
+
+/* Frees some dead nodes.  No packet may be waiting in an exit. */
+void
 fastpath_cache_reclaim(struct fastpath_cache *cache)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    for (int i = 0; i < 64 && cache->retired != FASTPATH_NO_NODE; i++) {
-        uint32_t index = cache->retired;
+    for (int i = 0; i < MAX_FREED && cache->dead != FASTPATH_NO_NODE; i++) {
+        uint32_t index = cache->dead;
 
-        cache->retired = cache->rests[index].link;
+        cache->dead = cache->rests[index].link;
         node_free(cache, index);
     }
-    atomic_store_relaxed(&cache->stale, cache->retired != FASTPATH_NO_NODE);
-    return cache->retired == FASTPATH_NO_NODE;
 }
 
-/* Returns memory that costs nothing until it is touched, and then few TLB
- * entries. */
-void *
-fastpath_reserve(size_t size)
+/* Retires some megaflows that have been idle, and returns how many. */
+size_t
+fastpath_cache_make_room(struct fastpath_cache *cache, long long int now_ms)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    void *p = xmalloc_size_align(size, HUGE_PAGE_BYTES);
+    size_t n = 0;
 
-    ignore(madvise(p, size, MADV_HUGEPAGE));
-    return p;
+    cache->wants_room = false;
+    for (int i = 0; i < MAX_SWEPT && n < MAX_FREED; i++) {
+        uint32_t index = cache->hand = (cache->hand + 1) % cache->end;
+        const struct spillway_tally *tally = cache->nodes[index].tally;
+        struct dpif_flow_stats stats = { .used = 0 };
+
+        if (cache->rests[index].stage && !cache->rests[index].retired) {
+            spillway_tally_read(tally, &stats);
+            if (now_ms - stats.used >= IDLE_MS) {
+                fastpath_cache_retire(cache, spillway_tally_megaflow(tally));
+                n++;
+            }
+        }
+    }
+    return n;
 }
 
 struct fastpath_cache *
@@ -191,8 +223,8 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     static const struct fastpath_key no_mask;
     struct fastpath_cache *cache = xzalloc(sizeof *cache);
 
-    cache->nodes = fastpath_reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
-    cache->rests = fastpath_reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
+    cache->nodes = spillway_reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
+    cache->rests = spillway_reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
     cache->nodes[FASTPATH_NO_NODE] = (struct fastpath_node) {
         .value.u64[0] = 1,
         .mask = &no_mask,
@@ -202,7 +234,8 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
 
     random_bytes(cache->secret, sizeof cache->secret);
     cache->secret[8] |= 1;
-    atomic_init(&cache->stale, false);
+    atomic_init(&cache->retired, FASTPATH_NO_NODE);
+    atomic_init(&cache->guide_bytes, 0);
     cache->pmd = pmd;
     hmap_init(&cache->stages);
     hmap_init(&cache->shared);
@@ -223,13 +256,14 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     for (uint32_t i = 0; i < cache->end; i++) {
         if (cache->rests[i].stage) {
             if (!cache->rests[i].retired) {
-                cache->nodes[i].flow->fastpath_nodes = FASTPATH_NO_NODE;
+                spillway_tally_megaflow(cache->nodes[i].tally)->fastpath_nodes
+                    = FASTPATH_NO_NODE;
             }
             node_free(cache, i);
         }
     }
     fastpath_stage_unref(cache, cache->no_stage);
-    ovs_assert(!cache->n_bytes);
+    ovs_assert(!fastpath_cache_size(cache));
 
     hmap_destroy(&cache->stages);
     hmap_destroy(&cache->shared);

@@ -13,9 +13,11 @@
  * A "node" is one megaflow in one cache line: its match, projected onto
  * 'struct fastpath_key', and its compiled actions.  A "stage" holds the nodes
  * that a packet can meet in one pass, that is, those of one 'struct
- * fastpath_context', in a hash table for each mask.  A node that recirculates
- * points to the next stage, so a route, a select group and a bond form a graph
- * that is no larger than the megaflows themselves.
+ * fastpath_context', in a hash table for each mask.  Masks that differ only in
+ * the destination's prefix length share a table, which then has a "guide".  A
+ * node that recirculates points to the next stage, so the nodes form a graph
+ * that is no larger than the megaflows themselves.  A node that ends in a
+ * select action has a "choice" of ways on, which need no lookup.
  *
  * A stage whose nodes match on dp_hash also remembers the node that it last
  * found for each hash value.  That "slot" is only a guess, which the packet is
@@ -30,9 +32,9 @@
  * node also has a "guard", and a stage has a table for each mask and guard's
  * shape.
  *
- * Masks, guards, actions, tails and exits are shared among the nodes that use
- * them.  So the slots of a select group fill one batch for each next hop,
- * where stock has one for each slot.
+ * Masks, guards, actions, choices, tails and exits are shared among the nodes
+ * that use them.  So all routes together fill one batch for each next hop,
+ * where stock has one for each route and slot.
  *
  *
  * Thread-safety
@@ -41,20 +43,23 @@
  * The owner is the PMD thread, or for the non-PMD instance the holder of the
  * datapath's 'non_pmd_mutex'.  Only the owner changes the graph, and only
  * while holding the PMD's 'flow_mutex'.  The owner reads it without a lock,
- * other threads with 'flow_mutex'.  Slots, hit counts and exit batches are
- * the owner's alone.
+ * other threads with 'flow_mutex'.  Slots, guides, hit counts and exit batches
+ * are the owner's alone.
  *
  * A thread that is about to modify or remove a megaflow, for which it holds
- * 'flow_mutex' anyway, calls fastpath_cache_retire().  That moves the
- * megaflow's nodes to a list and raises 'stale'.  The owner tests 'stale'
- * before each batch and uses no node until it has freed those on the list.  A
- * change thus takes effect with the next batch, as in stock.  Nodes need no
- * reference on their megaflows: a megaflow is freed only after the owner has
- * quiesced, which happens between batches and orders the owner after the store
- * to 'stale'. */
+ * 'flow_mutex' anyway, calls fastpath_cache_retire().  That hands the
+ * megaflow's nodes to the owner, on the list 'retired'.  The owner takes that
+ * list before each batch and makes its nodes match nothing, which needs no
+ * lock.  A change thus takes effect with the next batch, as in stock, and
+ * holds up no other node.  The owner frees them later, a few at a time.
+ *
+ * Nodes need no reference on their megaflows or tallies.  Those are freed only
+ * after the owner has quiesced, which happens between batches and orders the
+ * owner after the store to 'retired'. */
 
 #include "fastpath/fastpath.h"
 #include "fastpath/guard.h"
+#include "fastpath/guide.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
 #include "ovs/datapath.h"
@@ -62,7 +67,7 @@
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 
-/* A cache stops learning when it reaches either limit. */
+/* At either limit, a cache learns only in the place of idle nodes. */
 #define FASTPATH_MAX_NODES (1u << 18)
 #define FASTPATH_MAX_BYTES (96u << 20)
 
@@ -73,8 +78,8 @@ struct fastpath_node {
     union fastpath_fields value; /* Already masked. */
     const struct fastpath_key *mask;
     const struct fastpath_action *action;
-    struct fastpath_stage *next; /* For FASTPATH_VERDICT_RECIRC. */
-    struct dp_netdev_flow *flow;
+    union fastpath_sequel next;
+    struct spillway_tally *tally; /* Its megaflow's. */
 };
 BUILD_ASSERT_DECL(sizeof(struct fastpath_node) == 64);
 
@@ -85,8 +90,8 @@ struct fastpath_node_rest {
     struct fastpath_stage *stage; /* Null in a free node. */
     uint32_t hash;
     uint32_t link;              /* Next node of the same megaflow, or on the
-                                 * retired list, or on the free list. */
-    bool retired;               /* If true, 'flow' may dangle. */
+                                 * retired, dead or free list. */
+    bool retired;               /* If true, its tallies may be another's. */
 };
 
 struct fastpath_bucket {
@@ -96,8 +101,9 @@ struct fastpath_bucket {
 
 /* Open addressing with linear probing, at most a quarter full. */
 struct fastpath_table {
-    const struct fastpath_key *mask;
+    const struct fastpath_key *mask; /* With a guide, that of some node. */
     const struct fastpath_guard *shape;
+    struct fastpath_guide *guide;
     struct fastpath_bucket *buckets;
     uint32_t bucket_mask;
     uint32_t n_nodes;
@@ -148,7 +154,9 @@ struct fastpath_cache {
     struct fastpath_node *nodes;    /* All there can be, touched on demand. */
     struct fastpath_node_rest *rests; /* Parallel to 'nodes'. */
     uint64_t secret[9];             /* Keys the tables' hash function. */
-    atomic_bool stale;              /* Whether 'retired' has any node. */
+    atomic_uint32_t retired;
+    uint32_t dead;                  /* Retired nodes that match nothing. */
+    bool wants_room;                /* A packet has found the cache full. */
 
     struct fastpath_shortcuts *shortcuts; /* Null until one could be made. */
 
@@ -162,18 +170,21 @@ struct fastpath_cache {
     uint32_t n_chores;              /* On those with a meter or a copy. */
     uint32_t end OVS_GUARDED;       /* First index that was never used. */
     uint32_t free OVS_GUARDED;
-    uint32_t retired OVS_GUARDED;
+    uint32_t hand OVS_GUARDED;      /* The last node seen in making room. */
     size_t n_bytes;
+    atomic_size_t guide_bytes;      /* Apart, since no lock covers guides. */
 };
 
 struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
 void fastpath_cache_destroy(struct fastpath_cache *);
-void *fastpath_reserve(size_t);
 
 void fastpath_cache_retire(struct fastpath_cache *cache,
                            struct dp_netdev_flow *)
     OVS_REQUIRES(cache->pmd->flow_mutex);
-bool fastpath_cache_reclaim(struct fastpath_cache *cache)
+size_t fastpath_cache_make_room(struct fastpath_cache *cache,
+                                long long int now_ms)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+void fastpath_cache_reclaim(struct fastpath_cache *cache)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 uint32_t fastpath_cache_learn(struct fastpath_cache *cache,
                               struct fastpath_stage *,
@@ -194,28 +205,39 @@ void fastpath_stage_remove(struct fastpath_cache *cache,
     OVS_REQUIRES(cache->pmd->flow_mutex);
 
 /* For the owner. */
+void fastpath_cache_refresh(struct fastpath_cache *);
 void fastpath_stage_sort(struct fastpath_stage *);
 struct fastpath_stage *fastpath_stage_find(const struct fastpath_cache *,
                                            const struct fastpath_context *);
-uint32_t fastpath_stage_search(const struct fastpath_cache *,
+uint32_t fastpath_stage_search(struct fastpath_cache *,
                                struct fastpath_stage *,
                                const struct fastpath_key *,
                                struct fastpath_metadata);
+
+static inline size_t
+fastpath_cache_size(const struct fastpath_cache *cache)
+{
+    size_t n;
+
+    atomic_read_relaxed(CONST_CAST(atomic_size_t *, &cache->guide_bytes), &n);
+    return cache->n_bytes + n;
+}
 
 static inline bool
 fastpath_cache_is_full(const struct fastpath_cache *cache)
 {
     return (cache->n_nodes >= FASTPATH_MAX_NODES - 1
-            || cache->n_bytes >= FASTPATH_MAX_BYTES);
+            || fastpath_cache_size(cache) >= FASTPATH_MAX_BYTES);
 }
 
+/* Returns true if the owner must call fastpath_cache_refresh(). */
 static inline bool
 fastpath_cache_is_stale(struct fastpath_cache *cache)
 {
-    bool stale;
+    uint32_t retired;
 
-    atomic_read_relaxed(&cache->stale, &stale);
-    return stale;
+    atomic_read_relaxed(&cache->retired, &retired);
+    return retired != FASTPATH_NO_NODE;
 }
 
 /* Folds the 128-bit product of two masked, keyed words. */
@@ -289,6 +311,22 @@ fastpath_node_prefetch(const struct fastpath_cache *cache,
     }
 }
 
+/* Returns the first node in 'table' that has 'hash', or FASTPATH_NO_NODE. */
+static inline ALWAYS_INLINE uint32_t
+fastpath_table_probe(const struct fastpath_table *table, uint32_t hash)
+{
+    /* A branch on the first collision would often be mispredicted. */
+    const struct fastpath_bucket *b = &table->buckets[hash
+                                                      & table->bucket_mask];
+
+    for (uint32_t j = hash + (b->hash != hash); ; j++) {
+        b = &table->buckets[j & table->bucket_mask];
+        if (OVS_LIKELY(b->hash == hash) || b->node == FASTPATH_NO_NODE) {
+            return b->node;
+        }
+    }
+}
+
 /* Returns the node that 'key' probably matches in 'stage', without touching
  * that node.  If the guess is wrong, fastpath_stage_search() has the answer.
  * 'guarded' may be false if the stage has no guards. */
@@ -300,20 +338,19 @@ fastpath_stage_probe(const struct fastpath_cache *cache,
 {
     for (size_t i = 0; i < stage->n_tables; i++) {
         struct fastpath_table *table = &stage->tables[i];
-        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6,
-                                            guarded ? table->shape : NULL, md);
-        const struct fastpath_bucket *b;
+        const struct fastpath_key *mask = table->mask;
+        uint32_t index;
 
-        /* A branch on the first collision would often be mispredicted. */
-        b = &table->buckets[hash & table->bucket_mask];
-        for (uint32_t j = hash + (b->hash != hash); ; j++) {
-            b = &table->buckets[j & table->bucket_mask];
-            if (OVS_LIKELY(b->hash == hash)) {
-                table->n_hits++;
-                return b->node;
-            } else if (b->node == FASTPATH_NO_NODE) {
-                break;
-            }
+        if (OVS_UNLIKELY(table->guide)) {
+            mask = fastpath_guide_mask(table->guide,
+                                       fastpath_destination(key, ipv6));
+        }
+        index = fastpath_table_probe(
+            table, fastpath_table_hash(cache, key, mask, ipv6,
+                                       guarded ? table->shape : NULL, md));
+        if (index != FASTPATH_NO_NODE) {
+            table->n_hits++;
+            return index;
         }
     }
     return FASTPATH_NO_NODE;

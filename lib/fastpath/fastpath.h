@@ -8,6 +8,7 @@
  * and says who the "owner" is. */
 
 #include "fastpath/action.h"
+#include "fastpath/waiting.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"
 
@@ -32,6 +33,7 @@ struct fastpath_stats {
     struct spillway_counter handoffs;   /* Packets given to a tail. */
     struct spillway_counter partial;    /* Hits that had any handoff. */
     struct spillway_counter resumed;    /* Hits among those that came back. */
+    struct spillway_counter evictions;  /* Megaflows that made room. */
     struct spillway_counter verified;
     struct spillway_counter differences;
 
@@ -79,6 +81,7 @@ struct fastpath {
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;
+    struct waiting_room room;
 };
 
 #endif /* fastpath/fastpath.h */

@@ -41,15 +41,15 @@ credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
             credit++;
         }
         for (; credit < end; credit++) {
-            spillway_megaflow_credit(credit_flow(*credit), 1,
-                                     size + credit_tag_size(*credit),
-                                     tcp_flags, now);
+            spillway_tally_add(credit_tally(*credit), 1,
+                               size + credit_tag_size(*credit), tcp_flags,
+                               now);
         }
     }
     if (train) {
         train_bytes += train_packets * credit_tag_size(train);
-        spillway_megaflow_credit(credit_flow(train), train_packets,
-                                 train_bytes, train_flags, now);
+        spillway_tally_add(credit_tally(train), train_packets, train_bytes,
+                           train_flags, now);
     }
     spillway_counter_add(&w->fp->stats.passes, n_passes);
     if (stateful) {
@@ -191,7 +191,7 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
 
     for (size_t i = 0; i < walker->n_passes; i++) {
         outcome.passes[i] = (struct fastpath_pass) {
-            .flow = credit_flow(walker->credits[i]),
+            .tally = credit_tally(walker->credits[i]),
             .size = (walker->frame.untagged_size
                      + credit_tag_size(walker->credits[i])),
             .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),

@@ -126,6 +126,24 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
     }
 }
 
+/* Makes a miss of each walker whose flow is in the waiting room. */
+void
+fastpath_keep_behind_waiting(struct walk *w, bool ipv6)
+{
+    const struct waiting_room *room = &w->fp->room;
+    struct walkers *family = &w->families[ipv6];
+    size_t n = 0;
+
+    FOR_EACH_WALKER (walker, family) {
+        if (waiting_holds(room, waiting_hash(room, &walker->key, ipv6))) {
+            fastpath_miss(w, walker, FASTPATH_MISS_ORDER);
+        } else {
+            family->at[n++] = walker;
+        }
+    }
+    family->n = n;
+}
+
 /* Leaves in the families only the walkers that are to be finished. */
 void
 fastpath_forget_misses(struct walk *w)

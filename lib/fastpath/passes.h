@@ -8,6 +8,7 @@
  * is a header so that it is compiled for each vector unit. */
 
 #include "fastpath/chores.h"
+#include "fastpath/lookup.h"
 #include "fastpath/repeat.h"
 #include "fastpath/track.h"
 #include "fastpath/walker.h"
@@ -59,6 +60,13 @@ guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
             walker->node = node;
         }
         return 0;
+    } else if (stage->n_refs > SMALL_CACHE_NODES && stage->n_tables) {
+        lookup_stage(cache, stage, walkers, ipv6, stateful);
+        FOR_EACH_WALKER (walker, walkers) {
+            n_changes += walker->node != node;
+            node = walker->node;
+        }
+        return n_changes;
     }
 
     FOR_EACH_WALKER (walker, walkers) {
@@ -86,7 +94,7 @@ static inline ALWAYS_INLINE void
 guess_next(const struct fastpath_cache *cache, struct walker *walker,
            bool ipv6, bool stateful)
 {
-    struct fastpath_stage *stage = walker->stage;
+    struct fastpath_stage *stage = walker->next.stage;
     uint32_t index;
 
     if (OVS_LIKELY(stateful ? !stage->doubt : stage->slot_mask != 0)) {
@@ -148,25 +156,46 @@ hash_alike(struct walkers *walkers, bool ipv6, union words *hashes)
     }
 }
 
+/* Runs the hash action, if any, of the last pass of 'walker'. */
+static inline ALWAYS_INLINE void
+hash_one(struct walker *walker, bool ipv6, bool stateful)
+{
+    const struct fastpath_action *action = walker->action;
+
+    if (action->hash_alg != FASTPATH_NO_HASH) {
+        if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
+            /* The device's hash is not in the key. */
+            walker->tracking->total.records = false;
+            walker_keep_rss(walker, ipv6);
+        }
+        set_hash(walker, fastpath_hash(walker->packet, &walker->key,
+                                       &walker->frame, ipv6, action->hash_alg,
+                                       action->hash_basis));
+    }
+}
+
+static inline ALWAYS_INLINE bool
+can_hash_alike(const struct walkers *walkers, enum likeness likeness)
+{
+    return (likeness != UNLIKE && walkers->n > 2
+            && fastpath_hash_has_vector(walkers->at[0]->action->hash_alg));
+}
+
 /* Runs the hash actions of the last pass, and guesses the next nodes. */
 static inline ALWAYS_INLINE void
 hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
                enum likeness likeness, bool ipv6, bool stateful)
 {
-    const struct fastpath_action *action = walkers->at[0]->action;
-    size_t n = walkers->n;
-
-    if (likeness != UNLIKE && n > 2
-        && fastpath_hash_has_vector(action->hash_alg)) {
+    if (can_hash_alike(walkers, likeness)) {
         union words hashes;
         const uint32_t *hash = hashes.words;
-        const uint32_t *slots = walkers->at[0]->stage->slots;
-        uint32_t slot_mask = walkers->at[0]->stage->slot_mask;
+        const uint32_t *slots = walkers->at[0]->next.stage->slots;
+        uint32_t slot_mask = walkers->at[0]->next.stage->slot_mask;
         const struct fastpath_node *nodes = cache->nodes;
 
         hash_alike(walkers, ipv6, &hashes);
         if (likeness == SAME_NODE && slot_mask
-            && !(stateful && walkers->at[0]->stage->doubt)) {
+            && !(stateful && walkers->at[0]->next.stage->doubt)) {
             /* One stage has few nodes, and they are in constant use. */
             FOR_EACH_WALKER (walker, walkers) {
                 uint32_t dp_hash = *hash++;
@@ -184,101 +213,134 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
     }
 
     FOR_EACH_WALKER (walker, walkers) {
-        action = walker->action;
-        if (action->hash_alg != FASTPATH_NO_HASH) {
-            if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
-                /* The device's hash is not in the key. */
-                walker->tracking->total.records = false;
-                walker_keep_rss(walker, ipv6);
-            }
-            set_hash(walker, fastpath_hash(walker->packet, &walker->key,
-                                           &walker->frame, ipv6,
-                                           action->hash_alg,
-                                           action->hash_basis));
-        }
+        hash_one(walker, ipv6, stateful);
         guess_next(cache, walker, ipv6, stateful);
     }
 }
 
-/* Takes 'in' through 'pass'.  Stores in 'out', which may be 'in', those that
- * need another, and in 'stepping' those that have come to a step.  Adds
- * the wrong guesses to '*n_wrong'.  Returns the likeness of 'out'. */
-static inline ALWAYS_INLINE enum likeness
-take_pass(struct walk *w, const struct walkers *in, struct walkers *out,
-          struct walkers *stepping, int pass, size_t *n_wrong, bool ipv6,
-          bool stateful, enum fastpath_isa isa)
+/* Returns the algorithm and the basis of the hash in 'action'. */
+static inline ALWAYS_INLINE uint64_t
+hash_of(const struct fastpath_action *action)
+{
+    return fastpath_load64(&action->hash_alg);
+}
+BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
+                  == offsetof(struct fastpath_action, hash_alg) + 4);
+
+/* Where the walkers of a pass go on to. */
+struct turnout {
+    struct walker **looking;    /* Those that need another lookup. */
+    struct walker **choosing;   /* Those that have come to a select action. */
+    struct walker **stepping;   /* Those that have come to a step. */
+    uint64_t all, any;          /* Of the first two kinds' hash actions. */
+};
+
+/* Takes 'walker' through 'pass', which has 'action' and 'next'. */
+static inline ALWAYS_INLINE void
+take_action(struct walk *w, struct walker *walker, int pass,
+            const struct fastpath_action *action, union fastpath_sequel next,
+            struct turnout *to, bool ipv6, bool stateful)
+{
+    if (OVS_UNLIKELY(!walker_can_take(walker, action, ipv6, stateful))) {
+        fastpath_refuse(w, walker, pass, action);
+        return;
+    }
+
+    walker_take(walker, action, ipv6, stateful);
+    walker->action = action;
+    if (next.stage) {
+        walker->next = next;
+        if (action->choice) {
+            OVS_PREFETCH_WRITE(next.tallies);
+            *to->choosing++ = walker;
+        } else {
+            OVS_PREFETCH(next.stage);
+            OVS_PREFETCH(next.stage->inline_slots);
+            *to->looking++ = walker;
+        }
+        to->all &= hash_of(action);
+        to->any |= hash_of(action);
+    } else {
+        walker->n_passes = pass + 1;
+        if (stateful && action->then) {
+            *to->stepping++ = walker;
+        }
+    }
+}
+
+/* Takes 'in' through 'pass' by the nodes that have been guessed for them.
+ * Returns how many guesses were wrong. */
+static inline ALWAYS_INLINE size_t
+take_nodes(struct walk *w, const struct walkers *in, int pass,
+           struct turnout *to, bool ipv6, bool stateful, enum fastpath_isa isa)
 {
     const struct fastpath_cache *cache = w->fp->cache;
-    bool is_large = cache->n_nodes > SMALL_CACHE_NODES;
-    uint64_t all = UINT64_MAX, any = 0;
-    struct walker **next = out->at, **next_step = stepping->at;
+    size_t n_wrong = 0;
 
     FOR_EACH_WALKER (walker, in) {
         const struct fastpath_node *node = walker->node;
-        const struct fastpath_action *action;
-        struct fastpath_stage *stage;
 
         if (OVS_UNLIKELY(
                 !fastpath_node_matches(cache, node, &walker->key, ipv6, isa)
                 || !guard_holds(cache, node, walker, stateful))) {
-            *n_wrong += 1;
+            n_wrong++;
             node = fastpath_resolve(w, walker, pass);
             if (!node) {
                 continue;
             }
         }
-        action = node->action;
-        stage = node->next;
-        if (is_large) {
-            spillway_megaflow_prefetch_stats(node->flow);
-        }
+        OVS_PREFETCH_WRITE(node->tally);
         walker->credits[pass] = credit_for(node);
+        take_action(w, walker, pass, node->action, node->next, to, ipv6,
+                    stateful);
+    }
+    return n_wrong;
+}
 
-        if (OVS_UNLIKELY(!walker_can_take(walker, action, ipv6, stateful))) {
-            fastpath_refuse(w, walker, pass, action);
-            continue;
-        }
+/* Takes 'in', which have come to select actions, through 'pass'. */
+static inline ALWAYS_INLINE void
+take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
+          struct turnout *to, bool ipv6, bool stateful)
+{
+    union words hashes;
+    const uint32_t *hash = hashes.words;
 
-        walker_take(walker, action, ipv6, stateful);
-        walker->action = action;
-        if (stage) {
-            uint64_t hash;
-
-            OVS_PREFETCH(stage);
-            OVS_PREFETCH(stage->inline_slots);
-            walker->stage = stage;
-            *next++ = walker;
-
-            memcpy(&hash, &action->hash_alg, sizeof hash);
-            all &= hash;
-            any |= hash;
-        } else {
-            walker->n_passes = pass + 1;
-            if (stateful && action->then) {
-                *next_step++ = walker;
-            }
+    if (can_hash_alike(in, likeness)) {
+        hash_alike(in, ipv6, &hashes);
+    } else {
+        for (size_t i = 0; i < in->n; i++) {
+            hash_one(in->at[i], ipv6, stateful);
+            hashes.words[i] = in->at[i]->dp_hash;
         }
     }
-    out->n = next - out->at;
-    stepping->n = next_step - stepping->at;
-    return all == any ? SAME_HASH : UNLIKE;
+
+    FOR_EACH_WALKER (walker, in) {
+        const struct fastpath_choice *choice = walker->action->choice;
+        uint32_t dp_hash = *hash++;
+        size_t i = choice->slots[dp_hash & choice->slot_mask];
+
+        walker->credits[pass] = ((uintptr_t) &walker->next.tallies[i]
+                                 + choice->tagged);
+        take_action(w, walker, pass, choice->ways[i].action,
+                    (union fastpath_sequel) { choice->ways[i].next }, to, ipv6,
+                    stateful);
+        set_hash(walker, dp_hash);
+    }
 }
-BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
-                  == offsetof(struct fastpath_action, hash_alg) + 4);
 
 /* If all of 'in' repeat the first node of the last batch, takes them through
- * the first pass as take_pass() would, and returns true.  The node then stays
+ * the first pass as take_nodes() would, and returns true.  The node then stays
  * in registers. */
 static inline ALWAYS_INLINE bool
-take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
-           struct walkers *stepping, bool ipv6, bool stateful,
-           enum fastpath_isa isa)
+take_train(const struct walk *w, const struct walkers *in, struct turnout *to,
+           bool ipv6, bool stateful, enum fastpath_isa isa)
 {
     const struct fastpath_cache *cache = w->fp->cache;
     uint32_t index = w->entry->stages[ipv6]->slots[0];
     const struct fastpath_node *node = &cache->nodes[index];
     const struct fastpath_action *action = node->action;
-    struct fastpath_stage *stage = node->next;
+    union fastpath_sequel next = node->next;
+    struct walker ***end;
     fastpath_u32x8 diff = { 0 };
     uint16_t longest = 0;
     bool held = true;
@@ -299,52 +361,54 @@ take_train(const struct walk *w, const struct walkers *in, struct walkers *out,
     FOR_EACH_WALKER (walker, in) {
         walker->key.f.v = (walker->key.f.v & keep) | set;
         walker->action = action;
-        walker->stage = stage;
+        walker->next = next;
         walker->credits[0] = credit;
         walker->n_passes = 1;
     }
-    out->n = stepping->n = 0;
-    if (stateful && action->then) {
-        *stepping = *in;
-    } else if (stage) {
-        memcpy(out->at, in->at, FASTPATH_BURST * sizeof(struct walker *));
-        out->n = in->n;
+    end = (stateful && action->then ? &to->stepping
+           : action->choice ? &to->choosing
+           : next.stage ? &to->looking : NULL);
+    if (end) {
+        memcpy(*end, in->at, FASTPATH_BURST * sizeof **end);
+        *end += in->n;
     }
     return true;
 }
 
-/* Takes the steps of 'stepping', which adds to 'pending'.  Returns the
- * likeness of that, which was 'likeness'. */
+/* Takes the steps of 'stepping', which adds to 'looking' and 'choosing'.
+ * Returns the likeness of those. */
 static inline ALWAYS_INLINE enum likeness
-take_steps(struct walk *w, struct walkers *stepping, struct walkers *pending,
-           enum likeness likeness, bool ipv6)
+take_steps(struct walk *w, struct walkers *stepping, struct walkers *looking,
+           struct walkers *choosing, bool ipv6)
 {
-    const struct fastpath_action *first;
-    uint32_t diff = 0;
-
-    if (!stepping->n) {
-        return likeness;
-    }
+    uint64_t all = UINT64_MAX, any = 0;
+    size_t n_looking = 0;
 
     while (stepping->n) {
         if (w->fp->cache->n_chores) {
-            take_chores(w, stepping, pending, ipv6);
+            take_chores(w, stepping, looking, ipv6);
         }
         if (!stepping->n || OVS_UNLIKELY(!track_open(w))) {
             break;
         }
-        track(w, stepping, pending, ipv6);
+        track(w, stepping, looking, ipv6);
     }
 
-    first = pending->n ? pending->at[0]->action : NULL;
-    if (!first || first->hash_alg == FASTPATH_NO_HASH) {
-        return UNLIKE;
+    FOR_EACH_WALKER (walker, choosing) {
+        all &= hash_of(walker->action);
+        any |= hash_of(walker->action);
     }
-    FOR_EACH_WALKER (walker, pending) {
-        diff |= ((walker->action->hash_alg ^ first->hash_alg)
-                 | (walker->action->hash_basis ^ first->hash_basis));
+    FOR_EACH_WALKER (walker, looking) {
+        all &= hash_of(walker->action);
+        any |= hash_of(walker->action);
+        if (walker->action->choice) {
+            choosing->at[choosing->n++] = walker;
+        } else {
+            looking->at[n_looking++] = walker;
+        }
     }
-    return diff ? UNLIKE : SAME_HASH;
+    looking->n = n_looking;
+    return all == any ? SAME_HASH : UNLIKE;
 }
 
 /* Takes the packets of one family through their passes. */
@@ -354,8 +418,10 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     const struct walkers *family = &w->families[ipv6];
     struct fastpath_stage **first = &w->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct walkers pending, stepping, rest;
-    size_t n_changes = 0;
+    struct walkers looking, choosing, stepping, rest, saved;
+    const struct turnout start = { looking.at, choosing.at, stepping.at,
+                                   UINT64_MAX, 0 };
+    struct turnout to = start;
     enum likeness likeness = SAME_NODE;
 
     if (!family->n) {
@@ -375,25 +441,44 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     }
 
     if (!(*first)->in_trains
-        || !take_train(w, family, &pending, &stepping, ipv6, stateful, isa)) {
-        n_changes = guess_first(w, family, ipv6, stateful);
-        likeness = take_pass(w, family, &pending, &stepping, 0, &n_changes,
-                             ipv6, stateful, isa);
+        || !take_train(w, family, &to, ipv6, stateful, isa)) {
+        size_t n_changes = guess_first(w, family, ipv6, stateful);
+
+        n_changes += take_nodes(w, family, 0, &to, ipv6, stateful, isa);
         (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;
+        likeness = to.all == to.any ? SAME_HASH : UNLIKE;
     }
 
     for (int pass = 1; ; pass++) {
-        if (stateful) {
-            likeness = take_steps(w, &stepping, &pending, likeness, ipv6);
+        looking.n = to.looking - looking.at;
+        choosing.n = to.choosing - choosing.at;
+        stepping.n = to.stepping - stepping.at;
+        if (stateful && stepping.n) {
+            likeness = take_steps(w, &stepping, &looking, &choosing, ipv6);
         }
-        if (!pending.n || pass >= max_passes) {
+        if (!(looking.n | choosing.n) || pass >= max_passes) {
             break;
         }
-        hash_and_guess(w->fp->cache, &pending, likeness, ipv6, stateful);
-        likeness = take_pass(w, &pending, &pending, &stepping, pass,
-                             &n_changes, ipv6, stateful, isa);
+
+        /* Each list is read before it is overwritten.  No way has a choice. */
+        to = start;
+        if (choosing.n && looking.n) {
+            saved = choosing;
+        }
+        if (looking.n) {
+            hash_and_guess(w->fp->cache, &looking, likeness, ipv6, stateful);
+            take_nodes(w, &looking, pass, &to, ipv6, stateful, isa);
+        }
+        if (choosing.n) {
+            take_ways(w, looking.n ? &saved : &choosing, likeness, pass, &to,
+                      ipv6, stateful);
+        }
+        likeness = to.all == to.any ? SAME_HASH : UNLIKE;
     }
-    FOR_EACH_WALKER (walker, &pending) {
+    FOR_EACH_WALKER (walker, &looking) {
+        fastpath_miss(w, walker, FASTPATH_MISS_TOO_DEEP);
+    }
+    FOR_EACH_WALKER (walker, &choosing) {
         fastpath_miss(w, walker, FASTPATH_MISS_TOO_DEEP);
     }
     if (stateful && w->tracker.ct && !w->entry->context.start) {

@@ -16,8 +16,10 @@ static bool
 give_up(struct walk *w, struct walker *walker, int pass,
         enum fastpath_miss reason)
 {
-    if (pass && walker->stage->escape) {
-        walker->action = walker->stage->escape;
+    if (reason == FASTPATH_MISS_NO_MEGAFLOW && w->entry->may_wait) {
+        w->entry->cold[w->entry->n_cold++] = walker->packet;
+    } else if (pass && !walker->action->choice && walker->next.stage->escape) {
+        walker->action = walker->next.stage->escape;
         walker->n_passes = pass;
         return false;
     }
@@ -37,7 +39,8 @@ learn_node(struct fastpath_cache *cache, struct walk *w,
     uint32_t index;
 
     if (pass) {
-        return fastpath_cache_learn(cache, walker->stage, &walker->key, md);
+        return fastpath_cache_learn(cache, walker->next.stage, &walker->key,
+                                    md);
     }
 
     /* A stage where packets resume lasts only as long as its nodes. */
@@ -51,13 +54,24 @@ learn_node(struct fastpath_cache *cache, struct walk *w,
     return index;
 }
 
+static bool
+translates(const struct fastpath_action *action)
+{
+    bool any = action->translates;
+
+    for (size_t i = 0; action->choice && i < action->choice->n_ways; i++) {
+        any |= action->choice->ways[i].action->translates;
+    }
+    return any;
+}
+
 /* Finds or compiles the node for 'walker' in 'pass', after a wrong guess.  On
  * failure, ends its walk and returns null. */
 const struct fastpath_node *
 fastpath_resolve(struct walk *w, struct walker *walker, int pass)
 {
     struct fastpath_stage *stage
-        = pass ? walker->stage : w->entry->stages[walker->frame.ipv6];
+        = pass ? walker->next.stage : w->entry->stages[walker->frame.ipv6];
     struct fastpath_cache *cache = w->fp->cache;
     uint32_t index;
 
@@ -66,6 +80,7 @@ fastpath_resolve(struct walk *w, struct walker *walker, int pass)
                                   walker_metadata(walker, w->stateful));
     if (index == FASTPATH_NO_NODE) {
         if (fastpath_cache_is_full(cache)) {
+            cache->wants_room = true;
             give_up(w, walker, pass, FASTPATH_MISS_FULL);
             return NULL;
         } else if (ovs_mutex_trylock(&cache->pmd->flow_mutex)) {
@@ -85,7 +100,7 @@ fastpath_resolve(struct walk *w, struct walker *walker, int pass)
     }
 
     /* The next batch will have the loop that this node needs. */
-    if (!w->stateful && cache->nodes[index].action->translates) {
+    if (!w->stateful && translates(cache->nodes[index].action)) {
         give_up(w, walker, pass, FASTPATH_MISS_NO_MEGAFLOW);
         return NULL;
     }

@@ -193,49 +193,111 @@ compile_step(struct fastpath_cache *cache, const struct fastpath_tail *tail,
     return action->step != FASTPATH_STEP_NONE;
 }
 
+static size_t
+choice_size(size_t n_ways)
+{
+    return (sizeof(struct fastpath_choice)
+            + n_ways * sizeof(struct fastpath_way));
+}
+
+static const struct fastpath_choice *
+choice_ref(struct fastpath_cache *cache, const struct select_action *select,
+           bool tagged, const struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    size_t size = choice_size(select->n_buckets);
+    struct fastpath_choice *choice = xzalloc(size);
+
+    choice->n_ways = select->n_buckets;
+    choice->slot_mask = select->n_slots - 1;
+    choice->tagged = tagged;
+    memcpy(choice->slots, select->slots, select->n_slots);
+    for (size_t i = 0; i < choice->n_ways; i++) {
+        const struct nlattr *list = select_action_bucket(select, i);
+        union fastpath_sequel next;
+
+        choice->ways[i].action = fastpath_action_ref(
+            cache, nl_attr_get(list), nl_attr_get_size(list), tagged, context,
+            &next);
+        choice->ways[i].next = next.stage;
+    }
+    return share_and_free(cache, choice, size);
+}
+
+static void
+choice_unref(struct fastpath_cache *cache,
+             const struct fastpath_choice *choice)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    for (size_t i = 0; i < choice->n_ways; i++) {
+        fastpath_stage_unref(cache, choice->ways[i].next);
+        fastpath_action_unref(cache, choice->ways[i].action);
+    }
+    fastpath_unshare(cache, choice, choice_size(choice->n_ways));
+}
+
 /* 'n_steps' is the number of steps that came before 'actions'. */
 static const struct fastpath_action *
 action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
-           size_t len, bool tagged, struct fastpath_context *context,
-           int n_steps)
+           size_t len, bool tagged, const struct fastpath_context *before,
+           int n_steps, union fastpath_sequel *next)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    const struct fastpath_context before = *context;
-    struct fastpath_context after;
+    struct fastpath_context after = *before;
+    const struct select_action *select;
     struct fastpath_action action;
     struct fastpath_tail *tail;
     int blocker;
 
-    fastpath_action_compile(actions, len, tagged, context, &action);
+    select = fastpath_action_compile(actions, len, tagged, &after, &action);
+    next->stage = (action.verdict == FASTPATH_VERDICT_RECIRC
+                   ? fastpath_stage_ref(cache, &after) : NULL);
+    if (select) {
+        tagged = action.keep.vlan_tci ? tagged : action.set.vlan_tci != 0;
+        action.choice = choice_ref(cache, select, tagged, &after);
+        next->tallies = spillway_tally_find(select->tallies);
+    }
     if (action.verdict != FASTPATH_VERDICT_PUNT
         || (!n_steps && !fastpath_actions_allow_tail(actions, len))) {
-        return share_action(cache, &action, NULL, before.start);
+        return share_action(cache, &action, NULL, before->start);
     }
 
     blocker = action.blocker;
-    tail = fastpath_action_split(actions, len, &tagged, &before, &action);
+    tail = fastpath_action_split(actions, len, &tagged, before, &action);
     action.blocker = blocker;
     after = tail->context;
     if (n_steps < MAX_STEPS && compile_step(cache, tail, &action, &after)) {
         action.then = action_ref(
             cache, nl_attr_next(tail->actions),
             tail->size - NLA_ALIGN(tail->actions->nla_len), tagged, &after,
-            n_steps + 1);
-        if (action.then->verdict == FASTPATH_VERDICT_RECIRC) {
-            action.next = fastpath_stage_ref(cache, &after);
-        }
+            n_steps + 1, &action.next);
     }
-    return share_action(cache, &action, tail, before.start);
+    return share_action(cache, &action, tail, before->start);
 }
 
 /* Returns the compiled form of 'actions', for packets that arrive with
- * 'context'.  If that recirculates, updates 'context' for the next pass. */
+ * 'context', and stores in '*next' where that leads, or null.  The caller must
+ * release both. */
 const struct fastpath_action *
 fastpath_action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
-                    size_t len, bool tagged, struct fastpath_context *context)
+                    size_t len, bool tagged,
+                    const struct fastpath_context *context,
+                    union fastpath_sequel *next)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    return action_ref(cache, actions, len, tagged, context, 0);
+    return action_ref(cache, actions, len, tagged, context, 0, next);
+}
+
+/* Releases the 'next' that came with 'action'. */
+void
+fastpath_sequel_unref(struct fastpath_cache *cache,
+                      const struct fastpath_action *action,
+                      union fastpath_sequel next)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    if (action->verdict == FASTPATH_VERDICT_RECIRC) {
+        fastpath_stage_unref(cache, next.stage);
+    }
 }
 
 const struct fastpath_action *
@@ -280,8 +342,13 @@ fastpath_action_unref(struct fastpath_cache *cache,
     }
 
     count_action(cache, action, -1);
-    fastpath_stage_unref(cache, action->next);
-    fastpath_action_unref(cache, action->then);
+    if (action->then) {
+        fastpath_sequel_unref(cache, action->then, action->next);
+        fastpath_action_unref(cache, action->then);
+    }
+    if (action->choice) {
+        choice_unref(cache, action->choice);
+    }
     if (action->step == FASTPATH_STEP_COPY) {
         tail_unref(cache, action->copy.tail);
     }

@@ -24,7 +24,11 @@ void fastpath_guard_unref(struct fastpath_cache *cache,
 
 const struct fastpath_action *fastpath_action_ref(
     struct fastpath_cache *cache, const struct nlattr *, size_t len,
-    bool tagged, struct fastpath_context *)
+    bool tagged, const struct fastpath_context *, union fastpath_sequel *next)
+    OVS_REQUIRES(cache->pmd->flow_mutex);
+void fastpath_sequel_unref(struct fastpath_cache *cache,
+                           const struct fastpath_action *,
+                           union fastpath_sequel)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 const struct fastpath_action *fastpath_punt_ref(struct fastpath_cache *cache,
                                                 int blocker)

@@ -149,7 +149,7 @@ fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
             || walker->action->hands_off) {
             continue;
         } else if (!cache->shortcuts) {
-            cache->shortcuts = fastpath_reserve(sizeof *cache->shortcuts);
+            cache->shortcuts = spillway_reserve(sizeof *cache->shortcuts);
             memset(cache->shortcuts, 0,
                    offsetof(struct fastpath_shortcuts, at));
         } else if (total->records && !fastpath_is_gtpu(&walker->key.f)) {

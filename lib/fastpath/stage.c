@@ -31,14 +31,16 @@ table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
     struct fastpath_bucket *old = table->buckets;
     uint32_t n_old = old ? table->bucket_mask + 1 : 0;
 
-    table->buckets = n ? xcalloc(n, sizeof *table->buckets) : NULL;
+    table->buckets = n ? fastpath_array_alloc(n * sizeof *old) : NULL;
     table->bucket_mask = n - 1;
     for (uint32_t i = 0; n && i < n_old; i++) {
         if (old[i].node != FASTPATH_NO_NODE) {
             table_put(table, old[i]);
         }
     }
-    free(old);
+    if (old) {
+        free_size_align(old);
+    }
     cache->n_bytes += n * sizeof *old;
     cache->n_bytes -= n_old * sizeof *old;
 }
@@ -84,6 +86,77 @@ table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
     } else if (table->n_nodes * 32 <= mask) {
         table_resize(cache, table, (mask + 1) / 2);
     }
+}
+
+/* Replaces the size, 'old', that 'guide' has in the total of 'cache'. */
+static void
+count_guide(struct fastpath_cache *cache, const struct fastpath_guide *guide,
+            size_t old)
+{
+    size_t total;
+
+    atomic_read_relaxed(&cache->guide_bytes, &total);
+    atomic_store_relaxed(&cache->guide_bytes,
+                         total + fastpath_guide_size(guide) - old);
+}
+
+static void
+table_teach(struct fastpath_cache *cache, struct fastpath_table *table,
+            const struct fastpath_key *key, int length, bool ipv6)
+{
+    size_t old = fastpath_guide_size(table->guide);
+
+    fastpath_guide_teach(table->guide, fastpath_destination(key, ipv6),
+                         length);
+    count_guide(cache, table->guide, old);
+}
+
+/* Returns the node with 'mask' in 'table' that 'key' and 'md' match, or else
+ * FASTPATH_NO_NODE. */
+static uint32_t
+table_search(const struct fastpath_cache *cache,
+             const struct fastpath_table *table,
+             const struct fastpath_key *mask, const struct fastpath_key *key,
+             struct fastpath_metadata md, bool ipv6)
+{
+    uint32_t hash = fastpath_table_hash(cache, key, mask, ipv6, table->shape,
+                                        md);
+
+    for (uint32_t j = hash; ; j++) {
+        struct fastpath_bucket b = table->buckets[j & table->bucket_mask];
+
+        if (b.node == FASTPATH_NO_NODE
+            || (b.hash == hash
+                && fastpath_node_matches(cache, &cache->nodes[b.node], key,
+                                         ipv6, FASTPATH_ISA_BASE)
+                && fastpath_guard_holds(cache->rests[b.node].guard, md))) {
+            return b.node;
+        }
+    }
+}
+
+/* Like table_search() for all lengths.  Corrects the guide. */
+static uint32_t
+table_search_guided(struct fastpath_cache *cache, struct fastpath_table *table,
+                    const struct fastpath_key *key,
+                    struct fastpath_metadata md, bool ipv6)
+{
+    const struct fastpath_guide *guide = table->guide;
+    uint32_t index;
+
+    index = table_search(
+        cache, table,
+        fastpath_guide_mask(guide, fastpath_destination(key, ipv6)), key, md,
+        ipv6);
+    for (int i = 0; index == FASTPATH_NO_NODE && i <= (ipv6 ? 128 : 32); i++) {
+        if (guide->n_nodes[i]) {
+            index = table_search(cache, table, guide->masks[i], key, md, ipv6);
+            if (index != FASTPATH_NO_NODE) {
+                table_teach(cache, table, key, i, ipv6);
+            }
+        }
+    }
+    return index;
 }
 
 /* Stages. */
@@ -190,9 +263,13 @@ stage_find_table(const struct fastpath_stage *stage,
                  const struct fastpath_table like)
 {
     for (size_t i = 0; i < stage->n_tables; i++) {
-        if (stage->tables[i].mask == like.mask
-            && stage->tables[i].shape == like.shape) {
-            return &stage->tables[i];
+        struct fastpath_table *table = &stage->tables[i];
+
+        if (table->shape == like.shape
+            && (table->mask == like.mask
+                || fastpath_masks_are_akin(table->mask, like.mask,
+                                           stage->context.ipv6))) {
+            return table;
         }
     }
     return NULL;
@@ -219,6 +296,7 @@ fastpath_stage_insert(struct fastpath_cache *cache,
 {
     struct fastpath_table like = table_for(cache, index);
     struct fastpath_table *table = stage_find_table(stage, like);
+    bool ipv6 = stage->context.ipv6;
 
     if (!table) {
         stage->tables = xrealloc(stage->tables,
@@ -227,6 +305,18 @@ fastpath_stage_insert(struct fastpath_cache *cache,
         *table = like;
         cache->n_bytes += sizeof *table;
         stage_fit_slots(cache, stage);
+    } else if (table->mask != like.mask && !table->guide) {
+        table->guide = fastpath_guide_create(table->mask, table->n_nodes,
+                                             ipv6);
+        count_guide(cache, table->guide, 0);
+    }
+    if (table->guide) {
+        const struct fastpath_key value = { cache->nodes[index].value,
+                                            cache->rests[index].value };
+
+        fastpath_guide_add(table->guide, like.mask, ipv6);
+        table_teach(cache, table, &value,
+                    fastpath_mask_length(like.mask, ipv6), ipv6);
     }
     table_insert(cache, table, cache->rests[index].hash, index);
     stage->n_refs++;
@@ -248,7 +338,13 @@ fastpath_stage_remove(struct fastpath_cache *cache,
     table = stage_find_table(stage, table_for(cache, index));
     ovs_assert(table);
     table_remove(cache, table, cache->rests[index].hash, index);
+    if (table->guide) {
+        table->mask = fastpath_guide_remove(
+            table->guide, cache->nodes[index].mask, stage->context.ipv6);
+    }
     if (!table->n_nodes) {
+        count_guide(cache, NULL, fastpath_guide_size(table->guide));
+        fastpath_guide_destroy(table->guide);
         *table = stage->tables[--stage->n_tables];
         cache->n_bytes -= sizeof *table;
         stage_fit_slots(cache, stage);
@@ -281,7 +377,7 @@ fastpath_stage_sort(struct fastpath_stage *stage)
 /* Returns the node in 'stage' that 'key' and 'md' match, or else
  * FASTPATH_NO_NODE. */
 uint32_t
-fastpath_stage_search(const struct fastpath_cache *cache,
+fastpath_stage_search(struct fastpath_cache *cache,
                       struct fastpath_stage *stage,
                       const struct fastpath_key *key,
                       struct fastpath_metadata md)
@@ -289,23 +385,15 @@ fastpath_stage_search(const struct fastpath_cache *cache,
     bool ipv6 = stage->context.ipv6;
 
     for (size_t i = 0; i < stage->n_tables; i++) {
-        const struct fastpath_table *table = &stage->tables[i];
-        uint32_t hash = fastpath_table_hash(cache, key, table->mask, ipv6,
-                                            table->shape, md);
+        struct fastpath_table *table = &stage->tables[i];
+        uint32_t index = (table->guide
+                          ? table_search_guided(cache, table, key, md, ipv6)
+                          : table_search(cache, table, table->mask, key, md,
+                                         ipv6));
 
-        for (uint32_t j = hash; ; j++) {
-            struct fastpath_bucket b = table->buckets[j & table->bucket_mask];
-
-            if (b.node == FASTPATH_NO_NODE) {
-                break;
-            }
-            if (b.hash == hash
-                && fastpath_node_matches(cache, &cache->nodes[b.node], key,
-                                         ipv6, FASTPATH_ISA_BASE)
-                && fastpath_guard_holds(cache->rests[b.node].guard, md)) {
-                stage->slots[key->f.dp_hash & stage->slot_mask] = b.node;
-                return b.node;
-            }
+        if (index != FASTPATH_NO_NODE) {
+            stage->slots[key->f.dp_hash & stage->slot_mask] = index;
+            return index;
         }
     }
     return FASTPATH_NO_NODE;

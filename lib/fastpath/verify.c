@@ -30,6 +30,7 @@ COVERAGE_DEFINE(ecmp_verify_difference);
 struct shadow {
     struct dp_netdev_pmd_thread *pmd;
     const struct fastpath_outcome *expected;
+    const struct dp_netdev_flow *flow;  /* The latest megaflow. */
     int start;                  /* Recirculations before the first pass. */
     int n_passes;
     int n_cts;
@@ -175,7 +176,7 @@ static void
 shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a,
           size_t left)
 {
-    const struct flow *flow = &s->expected->passes[s->n_passes - 1].flow->flow;
+    const struct flow *flow = &s->flow->flow;
     struct dp_packet_batch batch;
     struct dp_packet *other;
     size_t i, n;
@@ -222,13 +223,40 @@ unwrap(const struct nlattr *a, const struct dp_packet *packet)
     return nl_attr_type(a) == OVS_ACTION_ATTR_CLONE ? a : NULL;
 }
 
+/* Returns the next pass that the fast path took 'packet' through, or null. */
+static const struct fastpath_pass *
+next_pass(struct shadow *s, const struct dp_packet *packet)
+{
+    const struct fastpath_pass *pass;
+
+    require(s, s->n_passes < s->expected->n_passes, "number of passes");
+    if (s->difference) {
+        return NULL;
+    }
+    pass = &s->expected->passes[s->n_passes++];
+    require(s, dp_packet_size(packet) == pass->size, "byte count");
+    return pass;
+}
+
+/* Returns the list of actions that 'select' has for 'packet'. */
+static const struct nlattr *
+shadow_select(struct shadow *s, const struct dp_packet *packet,
+              const struct select_action *select)
+{
+    size_t i = select_action_pick(select, packet->md.dp_hash);
+    const struct fastpath_pass *pass = next_pass(s, packet);
+
+    require(s, pass && pass->tally == spillway_tally_find(select->tallies) + i,
+            "bucket");
+    return select_action_bucket(select, i);
+}
+
 /* Runs the 'left' bytes of actions at 'a', but for any tail that ends them. */
 static void
 shadow_actions(struct shadow *s, struct dp_packet *packet,
                const struct nlattr *a, size_t left)
 {
     const struct fastpath_tail *tail = s->expected->tail;
-    bool last_pass = s->n_passes == s->expected->n_passes;
 
     while (left && !s->difference) {
         size_t size = NLA_ALIGN(a->nla_len);
@@ -236,12 +264,13 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
         const struct nlattr *inner = left == size ? unwrap(a, packet) : NULL;
         struct dp_packet_batch batch;
 
-        if (tail && last_pass && left == tail->size
+        if (tail && s->n_passes == s->expected->n_passes && left == tail->size
             && (type != OVS_ACTION_ATTR_RECIRC || left != size)
             && !memcmp(a, tail->actions, left)) {
             shadow_tail(s, packet);
             return;
-        } else if (inner) {
+        } else if (inner || type == SPILLWAY_ACTION_SELECT) {
+            inner = inner ? inner : shadow_select(s, packet, nl_attr_get(a));
             left = nl_attr_get_size(inner);
             a = nl_attr_get(inner);
             continue;
@@ -271,34 +300,33 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
 {
     odp_port_t in_port = packet->md.in_port.odp_port;
     const struct dp_netdev_actions *actions;
-    const struct fastpath_pass *pass;
+    const struct fastpath_pass *pass = next_pass(s, packet);
     struct netdev_flow_key key;
 
-    require(s, s->n_passes < s->expected->n_passes, "number of passes");
-    if (s->difference) {
+    s->flow = pass ? spillway_tally_megaflow(pass->tally) : NULL;
+    if (!s->flow) {
+        require(s, false, "megaflow");
         return;
     }
-    pass = &s->expected->passes[s->n_passes++];
 
     miniflow_extract(packet, &key.mf);
     dpif_netdev_packet_get_rss_hash_orig_pkt(packet, &key.mf);
 
-    require(s, !pass->flow->dead, "dead megaflow");
+    require(s, !s->flow->dead, "dead megaflow");
 
     /* Megaflows can overlap until they are revalidated.  Stock then uses
      * whichever one its caches hold, so any megaflow that matches is right. */
-    require(s, spillway_megaflow_lookup(s->pmd, in_port, &key) == pass->flow
-               || (pass->flow->flow.in_port.odp_port == in_port
-                   && dpcls_rule_matches_key(&pass->flow->cr, &key)),
+    require(s, spillway_megaflow_lookup(s->pmd, in_port, &key) == s->flow
+               || (s->flow->flow.in_port.odp_port == in_port
+                   && dpcls_rule_matches_key(&s->flow->cr, &key)),
             "megaflow");
-    require(s, dp_packet_size(packet) == pass->size, "byte count");
     require(s, miniflow_get_tcp_flags(&key.mf) == pass->tcp_flags,
             "TCP flags");
     if (s->difference) {
         return;
     }
 
-    actions = spillway_megaflow_actions(pass->flow);
+    actions = spillway_megaflow_actions(s->flow);
     shadow_actions(s, packet, actions->actions, actions->size);
 }
 

@@ -10,9 +10,10 @@
 struct fastpath;
 struct fastpath_witnesses;
 
-/* A megaflow that a packet went through, and what it was credited with. */
+/* A megaflow or a bucket that a packet went through, and what it was credited
+ * with. */
 struct fastpath_pass {
-    const struct dp_netdev_flow *flow;
+    const struct spillway_tally *tally;
     uint32_t size;
     uint16_t tcp_flags;
 };

@@ -98,6 +98,11 @@ process(struct walk *w, bool stateful, enum fastpath_isa isa)
     } else {
         parse_packets(w, stateful, false);
     }
+    if (OVS_UNLIKELY(!waiting_is_empty(&w->fp->room))
+        && !w->entry->context.recirc_id) {
+        fastpath_keep_behind_waiting(w, false);
+        fastpath_keep_behind_waiting(w, true);
+    }
     take_passes(w, false, stateful, isa);
     take_passes(w, true, stateful, isa);
     if (w->fp->cache->n_tails) {
@@ -212,6 +217,7 @@ fastpath_walk(struct fastpath *fp, struct fastpath_entry *entry,
     w.entry = entry;
     w.exits = exits;
     w.packets = batch->packets;
+    entry->n_cold = 0;
     for (size_t n_left = batch->count; ; fastpath_exits_flush(fp, exits)) {
         struct dp_packet **next;
 

@@ -14,6 +14,11 @@ struct fastpath_entry {
     enum fastpath_miss last_miss;   /* The latest miss's reason, and... */
     uint8_t last_blocker;           /* ...for FASTPATH_MISS_ACTION, more. */
     bool learned;                   /* Set when a megaflow is compiled. */
+
+    /* If 'may_wait', the misses that only lack a megaflow. */
+    bool may_wait;
+    size_t n_cold;
+    struct dp_packet *cold[FASTPATH_BURST];
 };
 
 enum fastpath_isa fastpath_best_isa(void);

@@ -83,13 +83,13 @@ struct walker {
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct fastpath_key key;
     struct fastpath_frame frame;
     struct dp_packet *packet;
-    struct fastpath_stage *stage;       /* Of the next pass. */
+    union fastpath_sequel next;         /* Of 'action'. */
     const struct fastpath_action *action; /* Of the last pass so far. */
     const struct fastpath_node *node;   /* The guess for the next pass. */
     uint32_t n_passes;                  /* Set at the exit. */
     uint32_t dp_hash;                   /* All of the last hash, if any. */
 
-    /* Each pass's megaflow, plus 1 if the packet enters it with a tag. */
+    /* Each pass's tally, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
 
     /* Only in the stateful loop.  Apart, to keep the other's walkers close. */
@@ -143,6 +143,7 @@ FASTPATH_COLD void fastpath_miss_unparsed(struct walk *, const struct walker *,
 void fastpath_miss_late(struct walk *, const struct walker *,
                         enum fastpath_miss);
 void fastpath_keep_connections_together(struct walk *, bool ipv6);
+void fastpath_keep_behind_waiting(struct walk *, bool ipv6);
 void fastpath_keep_order(struct walk *);
 void fastpath_forget_misses(struct walk *);
 
@@ -259,8 +260,8 @@ walker_advance(struct walker *walker, struct walker_ends *ends)
     const struct fastpath_action *action = walker->action;
 
     walker->action = action->then;
-    if (action->next) {
-        walker->stage = action->next;
+    if (action->next.stage) {
+        walker->next = action->next;
         *ends->onward++ = walker;
     } else if (action->then->then) {
         *ends->again++ = walker;
@@ -279,13 +280,13 @@ walker_set_rss(struct walker *walker, bool ipv6)
 static inline ALWAYS_INLINE uintptr_t
 credit_for(const struct fastpath_node *node)
 {
-    return (uintptr_t) node->flow + fastpath_fields_tagged(&node->value);
+    return (uintptr_t) node->tally + fastpath_fields_tagged(&node->value);
 }
 
-static inline ALWAYS_INLINE struct dp_netdev_flow *
-credit_flow(uintptr_t credit)
+static inline ALWAYS_INLINE struct spillway_tally *
+credit_tally(uintptr_t credit)
 {
-    return (struct dp_netdev_flow *) (credit & ~(uintptr_t) 1);
+    return (struct spillway_tally *) (credit & ~(uintptr_t) 1);
 }
 
 static inline ALWAYS_INLINE uint32_t

@@ -10,6 +10,7 @@
 #include "ovs-features.h"
 #include "ovs-rcu.h"
 #include "ovs/spillway-hooks.h"
+#include "ovs/tally.h"
 
 /* The most megaflows that stock takes a packet through. */
 #define SPILLWAY_MAX_PASSES (OVS_MAX_RECIRC_DEPTH + 1)
@@ -36,45 +37,35 @@ spillway_megaflow_actions(const struct dp_netdev_flow *flow)
     return ovsrcu_get(struct dp_netdev_actions *, &flow->actions);
 }
 
-static inline void
-spillway_megaflow_read_stats(struct dp_netdev_flow *flow, uint64_t *n_packets,
-                             uint64_t *n_bytes)
+/* Stock counts the packets that it handles, and the fast path its own here. */
+struct megaflow_tally {
+    struct spillway_tally tally;
+    struct dp_netdev_flow *flow;
+};
+BUILD_ASSERT_DECL(sizeof(struct megaflow_tally) <= CACHE_LINE_SIZE);
+
+struct spillway_tally *spillway_megaflow_tally(struct dp_netdev_flow *);
+
+/* Returns null if 'tally' is a bucket's. */
+static inline struct dp_netdev_flow *
+spillway_tally_megaflow(const struct spillway_tally *tally)
 {
+    return (tally->is_megaflows
+            ? CONTAINER_OF(tally, struct megaflow_tally, tally)->flow : NULL);
+}
+
+static inline struct dpif_flow_stats
+spillway_megaflow_stats(struct dp_netdev_flow *flow)
+{
+    struct dpif_flow_stats stats = { .n_packets = 0 };
     unsigned long long int n;
 
     atomic_read_relaxed(&flow->stats.packet_count, &n);
-    *n_packets = n;
+    stats.n_packets = n;
     atomic_read_relaxed(&flow->stats.byte_count, &n);
-    *n_bytes = n;
-}
-
-static inline ALWAYS_INLINE void
-spillway_megaflow_prefetch_stats(struct dp_netdev_flow *flow)
-{
-    /* They can straddle two cache lines. */
-    OVS_PREFETCH_WRITE(&flow->stats.used);
-    OVS_PREFETCH_WRITE(&flow->stats.tcp_flags);
-}
-
-/* Only the PMD that owns 'flow' may call this. */
-static inline ALWAYS_INLINE void
-spillway_megaflow_credit(struct dp_netdev_flow *flow, uint32_t n_packets,
-                         uint32_t n_bytes, uint16_t tcp_flags,
-                         long long int now_ms)
-{
-    struct dp_netdev_flow_stats *stats = &flow->stats;
-    unsigned long long int n;
-    uint16_t flags;
-
-    atomic_store_relaxed(&stats->used, now_ms);
-    atomic_read_relaxed(&stats->packet_count, &n);
-    atomic_store_relaxed(&stats->packet_count, n + n_packets);
-    atomic_read_relaxed(&stats->byte_count, &n);
-    atomic_store_relaxed(&stats->byte_count, n + n_bytes);
-    atomic_read_relaxed(&stats->tcp_flags, &flags);
-    if (OVS_UNLIKELY(tcp_flags & ~flags)) {
-        atomic_store_relaxed(&stats->tcp_flags, flags | tcp_flags);
-    }
+    stats.n_bytes = n;
+    spillway_megaflow_add_stats(flow, &stats);
+    return stats;
 }
 
 #endif /* ovs/datapath.h */

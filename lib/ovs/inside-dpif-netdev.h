@@ -7,6 +7,8 @@
 /* Functions of ours that need what is private to Open vSwitch's
  * lib/dpif-netdev.c.  Only that file includes this, near its end. */
 
+#include "ovs/batch.h"
+
 void
 dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *pmd,
                       struct dp_packet_batch *packets, const struct flow *flow,
@@ -29,6 +31,47 @@ dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *pmd,
 {
     dp_netdev_execute_actions(pmd, packets, false, flow, action,
                               NLA_ALIGN(action->nla_len));
+}
+
+/* Between polls, gives the stock path 'packets', which came from 'in_port' and
+ * have recirculated 'depth' times.  Returns how many packets it sent. */
+int
+dp_netdev_pmd_input(struct dp_netdev_pmd_thread *pmd,
+                    struct dp_packet_batch *packets, odp_port_t in_port,
+                    uint32_t depth)
+{
+    pmd_thread_ctx_time_update(pmd);
+    *recirc_depth_get() = depth;
+    dp_netdev_input__(pmd, packets, depth != 0, in_port);
+    *recirc_depth_get() = 0;
+    return dp_netdev_pmd_flush_output_packets(pmd, false);
+}
+
+/* Runs a select action, within the limit of the recirculation that it is. */
+void
+dp_execute_select(struct dp_netdev_pmd_thread *pmd,
+                  struct dp_packet_batch *packets, bool should_steal,
+                  const struct flow *flow, const struct nlattr *a)
+{
+    static struct vlog_rate_limit rl = VLOG_RATE_LIMIT_INIT(1, 5);
+    uint32_t depth = *recirc_depth_get();
+    struct dp_packet_batch copies;
+
+    if (depth >= MAX_RECIRC_DEPTH + spillway_select_extra_depth()) {
+        COVERAGE_ADD(datapath_drop_recirc_error,
+                     dp_packet_batch_size(packets));
+        VLOG_WARN_RL(&rl, "A select group is past the limit on "
+                     "recirculations.  Dropping its packets.");
+        dp_packet_delete_batch(packets, should_steal);
+    } else if (should_steal) {
+        spillway_select_execute(pmd, packets, flow, depth + 1, a,
+                                pmd->ctx.now / 1000);
+    } else {
+        dp_packet_batch_clone(&copies, packets);
+        spillway_select_execute(pmd, &copies, flow, depth + 1, a,
+                                pmd->ctx.now / 1000);
+        spillway_batch_destroy(&copies);
+    }
 }
 
 struct conntrack *

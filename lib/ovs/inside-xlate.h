@@ -34,14 +34,57 @@ spillway_can_recirculate(const struct xlate_ctx *ctx)
                                        || xin->ofproto->netflow)));
 }
 
+/* Call this for each recirculation after a hash. */
+static void
+spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
+{
+    struct spillway_survey *survey = ctx->xin->survey;
+
+    if (survey && survey->flow) {
+        *survey->flow = ctx->base_flow;
+        survey->recirc_id = recirc_id;
+    }
+}
+
+/* Picks a bucket of 'group' by dp_hash, but leaves that out of the mask. */
+static struct ofputil_bucket *
+spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
+                      struct spillway_survey *survey)
+{
+    const struct spillway_select history = ctx->select;
+    uint32_t *dp_hash = &ctx->xin->flow.dp_hash, own = *dp_hash;
+    struct ofputil_bucket *bucket = pick_select_group(ctx, group);
+    uint32_t mask = ctx->wc->masks.dp_hash;
+
+    if (!bucket || mask >= ARRAY_SIZE(survey->buckets)) {
+        return bucket;
+    }
+    for (; survey->n_slots <= mask; survey->n_slots++) {
+        ctx->select = history;
+        *dp_hash = (own & ~mask) | survey->n_slots;
+        survey->buckets[survey->n_slots] = pick_select_group(ctx, group);
+    }
+    *dp_hash = own;
+    ctx->wc->masks.dp_hash = 0;
+    survey->picked = survey->n_slots == mask + 1 ? bucket : NULL;
+    return bucket;
+}
+
 /* Stands in for pick_select_group().  select/fields.c says why. */
 static struct ofputil_bucket *
 spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
                      bool is_last_action)
 {
+    struct spillway_survey *survey = ctx->xin->survey;
     const struct flow *flow = &ctx->xin->flow;
     struct ofputil_bucket *bucket;
     uint32_t alg;
+
+    if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)
+        && group->selection_method == SEL_METHOD_DP_HASH
+        && !ctx->select.picked && !ctx->wc->masks.dp_hash) {
+        return spillway_survey_group(ctx, group, survey);
+    }
 
     /* A trace would stop at the recirculation, short of the same bucket. */
     if (group->selection_method != SEL_METHOD_HASH || ctx->xin->trace) {

@@ -27,10 +27,13 @@ struct dp_netdev_pmd_thread;
 struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
+struct dpif_backer;
+struct dpif_flow_stats;
 struct ds;
 struct flow;
 struct flow_wildcards;
 struct group_dpif;
+struct hmap;
 struct minimask;
 struct netdev;
 struct netdev_custom_stats;
@@ -42,7 +45,10 @@ struct ofputil_bucket;
 struct ovs_numa_dump;
 struct rte_mbuf;
 struct rte_mempool;
+struct select_inline;
 struct smap;
+struct xlate_in;
+struct xlate_out;
 
 /* From ovs-vswitchd's main thread. */
 void spillway_print_version(void);
@@ -83,6 +89,9 @@ void backlog_port_destroy(struct backlog_port *);
 /* From dpif-netdev, in any thread. */
 void spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *,
                                 struct dp_netdev_flow *);
+void spillway_megaflow_add_stats(const struct dp_netdev_flow *,
+                                 struct dpif_flow_stats *);
+void spillway_megaflow_free(struct dp_netdev_flow *);
 void spillway_pmd_destroy(struct dp_netdev_pmd_thread *);
 
 /* From a PMD as it reloads, in this order. */
@@ -161,7 +170,34 @@ struct ofputil_bucket *spillway_select_fields_bucket(struct spillway_select *,
                                                      uint32_t dp_hash,
                                                      struct flow_wildcards *);
 
+/* What a translation finds out for select/inline.c. */
+struct spillway_survey {
+    /* Its last recirculation for a hash, if 'flow' is nonnull. */
+    struct flow *flow;
+    uint32_t recirc_id;
+
+    /* Otherwise, the select group that it resumes at. */
+    const struct ofputil_bucket *picked;
+    uint32_t n_slots;           /* If 0, it fills in this and 'buckets'. */
+    const struct ofputil_bucket *buckets[256];
+};
+
+/* From ofproto-dpif-upcall. */
+bool spillway_select_is_fast(const char *datapath_type);
+int spillway_inline_xlate(struct xlate_in *, struct xlate_out *,
+                          struct select_inline **);
+void spillway_inline_push(const struct dpif_backer *, struct select_inline **);
+void spillway_inline_destroy(struct select_inline *);
+
 /* For datapath actions. */
+#define SPILLWAY_ACTION_SELECT 0x3f00   /* Far above OVS_ACTION_ATTR_MAX. */
+
+void spillway_select_format(struct ds *, const struct nlattr *,
+                            const struct hmap *portno_names);
+void spillway_select_execute(struct dp_netdev_pmd_thread *,
+                             struct dp_packet_batch *, const struct flow *,
+                             uint32_t depth, const struct nlattr *,
+                             long long int now_ms);
 bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
                            uint32_t basis);
 const char *spillway_hash_name(uint32_t alg);
@@ -170,6 +206,9 @@ void spillway_copy_executed(const struct dp_packet_batch *,
                             const struct nlattr *actions);
 
 /* Into dpif-netdev. */
+void dp_execute_select(struct dp_netdev_pmd_thread *, struct dp_packet_batch *,
+                       bool should_steal, const struct flow *,
+                       const struct nlattr *);
 void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
                            struct dp_packet_batch *, const struct flow *,
                            uint32_t depth, const struct nlattr *actions,
@@ -177,6 +216,9 @@ void dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *,
 void dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *,
                                struct dp_packet_batch *, const struct flow *,
                                const struct nlattr *action);
+int dp_netdev_pmd_input(struct dp_netdev_pmd_thread *,
+                        struct dp_packet_batch *, odp_port_t in_port,
+                        uint32_t depth);
 struct conntrack *dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *);
 struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
                                         odp_port_t);

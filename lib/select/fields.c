@@ -9,10 +9,7 @@
  * stock's choice, and a megaflow for each bucket matches on the result.
  *
  * An action has no room for the buckets.  So this is only for groups like
- * OVN's, whose buckets are numbered from 0, weigh the same and are all live.
- *
- * Any thread may translate, and only the main thread calls
- * select_fields_enable().  A revalidation follows each change. */
+ * OVN's, whose buckets are numbered from 0, weigh the same and are all live. */
 
 #include <config.h>
 #include "select/fields.h"
@@ -22,25 +19,17 @@
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/spillway-hooks.h"
 
-static atomic_bool enabled;
 static atomic_bool ever_used;
-
-void
-select_fields_enable(bool enable)
-{
-    atomic_store_relaxed(&enabled, enable);
-}
 
 /* Returns how many recirculations a packet gets beyond stock's limit, which
  * makes up for the one that this adds. */
 uint32_t
 spillway_select_extra_depth(void)
 {
-    bool on, used;
+    bool used;
 
-    atomic_read_relaxed(&enabled, &on);
     atomic_read_relaxed(&ever_used, &used);
-    return on && used;
+    return used && spillway_select_is_fast("netdev");
 }
 
 /* Returns the dp_hash that 'alg' gives a packet whose fields have 'hash'. */
@@ -99,10 +88,8 @@ spillway_select_fields_alg(const struct group_dpif *group,
     uint32_t alg = SELECT_FIELDS | (group->up.n_buckets - 1);
     const uint8_t *mask = fields->values;
     size_t id;
-    bool on;
 
-    atomic_read_relaxed(&enabled, &on);
-    if (!on || !strcmp(group->up.ofproto->type, "system")
+    if (!spillway_select_is_fast(group->up.ofproto->type)
         || flow->packet_type != htonl(PT_ETH) || !is_ip_any(flow)
         || !has_plain_buckets(&group->up)) {
         return 0;

@@ -40,7 +40,4 @@ select_hash_is_pick(uint32_t dp_hash)
 
 uint32_t select_fields_pick(uint32_t alg, uint32_t hash);
 
-/* For the main thread. */
-void select_fields_enable(bool);
-
 #endif /* select/fields.h */

@@ -27,12 +27,14 @@
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;
 static atomic_bool resilient;
+static atomic_bool fast;        /* The fast path is on. */
 static bool changed;            /* The main thread's alone. */
 
 struct settings {
     enum select_hash hash;
     uint32_t seed;
     bool resilient;
+    bool fast;
 };
 
 /* The kernel's datapath has none of our hashes, so its bridges get none of
@@ -47,6 +49,7 @@ settings_for(const char *datapath_type)
         atomic_read_relaxed(&hash_kind, &kind);
         atomic_read_relaxed(&seed, &s.seed);
         atomic_read_relaxed(&resilient, &s.resilient);
+        atomic_read_relaxed(&fast, &s.fast);
         s.hash = kind;
     }
     return s;
@@ -54,14 +57,12 @@ settings_for(const char *datapath_type)
 
 void
 spillway_select_configure(enum select_hash new_hash, uint32_t new_seed,
-                          bool new_resilient, bool new_fields)
+                          bool new_resilient, bool new_fast)
 {
     struct settings old = settings_for("netdev");
-    static bool fields;
 
-    if (fields != new_fields) {
-        fields = new_fields;
-        select_fields_enable(fields);
+    if (old.fast != new_fast) {
+        atomic_store_relaxed(&fast, new_fast);
         changed = true;
     }
     if (old.hash != new_hash || old.seed != new_seed
@@ -71,6 +72,13 @@ spillway_select_configure(enum select_hash new_hash, uint32_t new_seed,
         atomic_store_relaxed(&resilient, new_resilient);
         changed = true;
     }
+}
+
+/* Returns true if 'datapath_type' has the fast path on. */
+bool
+spillway_select_is_fast(const char *datapath_type)
+{
+    return settings_for(datapath_type).fast;
 }
 
 /* Returns true, once, if a change calls for revalidating 'datapath_type'. */

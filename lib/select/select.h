@@ -24,7 +24,7 @@ enum {
 
 /* For the main thread. */
 void spillway_select_configure(enum select_hash, uint32_t seed,
-                               bool resilient, bool fields);
+                               bool resilient, bool fast);
 
 /* The most that Open vSwitch gives a group.  The number cannot depend on the
  * buckets, since changing it would move every flow. */

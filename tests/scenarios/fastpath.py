@@ -211,7 +211,7 @@ def busy_flows_stay(box):
     wait_until("twice max-idle",
                lambda: switch.pmd_stats()["ecmp fastpath hits"] > 3500)
     assert not switch.pmd_stats()["miss with success upcall"]
-    assert switch.appctl("dpctl/dump-flows").count("flags:FP.") == 2
+    assert switch.appctl("dpctl/dump-flows").count("flags:FP.") == 1
     rig.generator.stop()
     wait_until("idle flows to leave the cache",
                lambda: not switch.show("ecmp")["pmds"][0]["n_megaflows"])

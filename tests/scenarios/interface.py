@@ -69,6 +69,7 @@ def bad_values(box):
              "ecmp-hash": ("5tuple", "5-tuple"),
              "ecmp-hash-seed": ("4294967296", "4294967295"),
              "ecmp-resilient": ("on", "true"),
+             "pmd-upcall-share": ("0", "100"),
              "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():
         switch.configure({key: value})

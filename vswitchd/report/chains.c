@@ -4,8 +4,9 @@
 /* Turns a PMD's graph of compiled megaflows into chains and their paths.
  *
  * A chain is a megaflow of the first pass.  Its paths are the megaflows that
- * it can end in, merged where they do the same.  A chain goes on through
- * conntrack, but a packet that leaves a tunnel starts another. */
+ * it can end in, or their buckets, merged where they do the same.  A chain
+ * goes on through conntrack, but a packet that leaves a tunnel starts
+ * another. */
 
 #include <config.h>
 #include "vswitchd/report/report.h"
@@ -32,17 +33,9 @@ struct copy {
     struct fastpath_context context;
     struct fastpath_context next; /* For FASTPATH_VERDICT_RECIRC. */
     struct end end;
-    uintptr_t flow;             /* Only tells megaflows apart. */
     uint64_t n_packets, n_bytes;
     struct fastpath_key *match; /* Value and mask, in the first pass only. */
     size_t last_walk;           /* Marks the first copy of a visited stage. */
-};
-
-struct snapshot {
-    struct dp_netdev_pmd_thread *pmd;
-    struct copy *copies;        /* Sorted by context. */
-    size_t n, allocated;
-    size_t n_walks;
 };
 
 struct paths {
@@ -51,6 +44,17 @@ struct paths {
         uint64_t n_packets, n_bytes;
     } *paths;
     size_t n, allocated;
+};
+
+struct snapshot {
+    struct dp_netdev_pmd_thread *pmd;
+    size_t n_megaflows, n_chains;
+    struct paths all;           /* Of all chains together. */
+
+    bool has_copies;            /* Totals alone are much quicker to take. */
+    struct copy *copies;        /* Sorted by context. */
+    size_t n, allocated;
+    size_t n_walks;
 };
 
 /* Returns as much of 'context' as is known on both sides of a tail. */
@@ -62,114 +66,6 @@ place_of(const struct fastpath_context *context)
         .recirc_id = context->recirc_id,
         .ipv6 = context->ipv6,
     };
-}
-
-static void
-copy_node(const struct fastpath_cache *cache, uint32_t index,
-          struct copy *copy)
-{
-    const struct fastpath_node_rest *rest = &cache->rests[index];
-    const struct fastpath_node *node = &cache->nodes[index];
-    const struct fastpath_action *action = node->action;
-    const struct fastpath_stage *next = node->next;
-
-    memset(copy, 0, sizeof *copy);
-    copy->context = place_of(&rest->stage->context);
-
-    /* The last of a megaflow's actions says where it leads. */
-    for (;; action = action->then) {
-        if (eth_addr_is_zero(action->keep.dl_dst)) {
-            copy->end.next_hop = action->set.dl_dst;
-        }
-        if (!action->then) {
-            break;
-        }
-        next = action->next;
-    }
-    copy->end.exit = action->exit_spec;
-    copy->end.verdict = action->verdict;
-    if (next) {
-        copy->next = place_of(&next->context);
-    } else if (action->exit_spec.type == OVS_ACTION_ATTR_RECIRC) {
-        copy->next = copy->context;
-        copy->next.recirc_id = action->exit_spec.arg;
-        copy->end.verdict = FASTPATH_VERDICT_RECIRC;
-    }
-    copy->flow = (uintptr_t) node->flow;
-    copy->end.blocker = action->blocker;
-    spillway_megaflow_read_stats(node->flow, &copy->n_packets, &copy->n_bytes);
-
-    if (!copy->context.recirc_id) {
-        copy->match = xmalloc(2 * sizeof *copy->match);
-        copy->match[0] = (struct fastpath_key) { node->value, rest->value };
-        copy->match[1] = *node->mask;
-    }
-}
-
-/* 'context' is the first member of a copy, so this also takes a context. */
-static int
-compare_contexts(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct fastpath_context));
-}
-
-static int
-compare_copies(const void *a_, const void *b_)
-{
-    const struct copy *a = a_, *b = b_;
-    int order = compare_contexts(a, b);
-
-    return order ? order : (a->flow > b->flow) - (a->flow < b->flow);
-}
-
-/* A megaflow can have several nodes, each of which has copied its counts. */
-static void
-sort_copies(struct snapshot *s)
-{
-    size_t n = 0;
-
-    qsort(s->copies, s->n, sizeof *s->copies, compare_copies);
-    for (size_t i = 0; i < s->n; i++) {
-        if (n && !compare_copies(&s->copies[n - 1], &s->copies[i])) {
-            free(s->copies[i].match);
-        } else {
-            s->copies[n++] = s->copies[i];
-        }
-    }
-    s->n = n;
-}
-
-/* Fills in 's'.  Returns the memory that the cache uses. */
-static size_t
-take_snapshot(struct fastpath *fp, struct snapshot *s)
-{
-    size_t n_bytes = 0;
-    uint32_t index = 0;
-    bool done = false;
-
-    while (!done) {
-        const struct fastpath_cache *cache;
-
-        while (s->n + COPY_BATCH > s->allocated) {
-            s->copies = x2nrealloc(s->copies, &s->allocated,
-                                   sizeof *s->copies);
-        }
-
-        ovs_mutex_lock(&fp->pmd->flow_mutex);
-        cache = fp->cache;
-        for (int i = 0; cache && i < COPY_BATCH && index < cache->end; i++) {
-            if (cache->rests[index].stage && !cache->rests[index].retired) {
-                copy_node(cache, index, &s->copies[s->n++]);
-            }
-            index++;
-        }
-        done = !cache || index >= cache->end;
-        n_bytes = cache ? cache->n_bytes : 0;
-        ovs_mutex_unlock(&fp->pmd->flow_mutex);
-    }
-
-    sort_copies(s);
-    return n_bytes;
 }
 
 static void
@@ -190,6 +86,143 @@ paths_add(struct paths *paths, const struct end *end, const struct copy *copy)
     }
     path[i].n_packets += copy->n_packets;
     path[i].n_bytes += copy->n_bytes;
+}
+
+/* Fills in where 'copy' leads, which has 'action' and 'next'.  Returns its
+ * last action, and updates '*next' for that. */
+static const struct fastpath_action *
+follow_action(struct copy *copy, const struct fastpath_action *action,
+              union fastpath_sequel *next)
+{
+    for (;; action = action->then) {
+        if (eth_addr_is_zero(action->keep.dl_dst)) {
+            copy->end.next_hop = action->set.dl_dst;
+        }
+        if (!action->then) {
+            break;
+        }
+        *next = action->next;
+    }
+    copy->end.exit = action->exit_spec;
+    copy->end.verdict = action->verdict;
+    copy->end.blocker = action->blocker;
+    if (action->verdict == FASTPATH_VERDICT_RECIRC) {
+        copy->next = place_of(&next->stage->context);
+    } else if (action->exit_spec.type == OVS_ACTION_ATTR_RECIRC) {
+        copy->next.recirc_id = action->exit_spec.arg;
+        copy->end.verdict = FASTPATH_VERDICT_RECIRC;
+    }
+    return action;
+}
+
+static void
+add_copy(struct snapshot *s, struct copy *copy, struct dpif_flow_stats stats)
+{
+    struct end end = copy->end;
+
+    copy->n_packets = stats.n_packets;
+    copy->n_bytes = stats.n_bytes;
+    if (end.verdict != FASTPATH_VERDICT_RECIRC
+        && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP
+        && end.exit.type != OVS_ACTION_ATTR_TUNNEL_PUSH) {
+        end.next_hop = eth_addr_zero;
+        paths_add(&s->all, &end, copy);
+    }
+    if (s->has_copies) {
+        if (s->n == s->allocated) {
+            s->copies = x2nrealloc(s->copies, &s->allocated,
+                                   sizeof *s->copies);
+        }
+        s->copies[s->n++] = *copy;
+    }
+}
+
+/* Adds the ways of 'choice', as if 'from' recirculated to them. */
+static void
+add_ways(struct snapshot *s, struct copy *from,
+         const struct fastpath_choice *choice,
+         const struct spillway_tally *tallies)
+{
+    /* No real place has a mark. */
+    from->next.pkt_mark = tallies->id + 1;
+    from->end.verdict = FASTPATH_VERDICT_RECIRC;
+
+    for (size_t i = 0; i < choice->n_ways; i++) {
+        union fastpath_sequel next = { choice->ways[i].next };
+        struct copy copy = { .context = from->next, .next = from->context };
+        struct dpif_flow_stats stats = { .n_packets = 0 };
+
+        follow_action(&copy, choice->ways[i].action, &next);
+        spillway_tally_read(&tallies[i], &stats);
+        add_copy(s, &copy, stats);
+    }
+}
+
+static void
+add_node(struct snapshot *s, const struct fastpath_cache *cache,
+         uint32_t index)
+{
+    const struct fastpath_node_rest *rest = &cache->rests[index];
+    const struct fastpath_node *node = &cache->nodes[index];
+    struct copy copy = { .context = place_of(&rest->stage->context) };
+    union fastpath_sequel next = node->next;
+    const struct fastpath_action *last;
+
+    copy.next = copy.context;
+    last = follow_action(&copy, node->action, &next);
+    if (last->choice) {
+        add_ways(s, &copy, last->choice, next.tallies);
+    }
+    if (!copy.context.recirc_id && s->has_copies) {
+        copy.match = xmalloc(2 * sizeof *copy.match);
+        copy.match[0] = (struct fastpath_key) { node->value, rest->value };
+        copy.match[1] = *node->mask;
+    }
+    add_copy(s, &copy,
+             spillway_megaflow_stats(spillway_tally_megaflow(node->tally)));
+    s->n_megaflows++;
+    s->n_chains += !copy.context.recirc_id;
+}
+
+/* 'context' is the first member of a copy, so this also takes a context. */
+static int
+compare_contexts(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct fastpath_context));
+}
+
+/* Fills in 's'.  Returns the memory that the cache uses. */
+static size_t
+take_snapshot(struct fastpath *fp, struct snapshot *s)
+{
+    size_t n_bytes = 0;
+    uint32_t index = 0;
+    bool done = false;
+
+    while (!done) {
+        const struct fastpath_cache *cache;
+
+        ovs_mutex_lock(&fp->pmd->flow_mutex);
+        cache = fp->cache;
+        for (int i = 0; cache && i < COPY_BATCH && index < cache->end; i++) {
+            const struct fastpath_node_rest *rest = &cache->rests[index];
+
+            /* Of a megaflow's nodes, one is enough. */
+            if (rest->stage && !rest->retired
+                && rest->link == FASTPATH_NO_NODE) {
+                add_node(s, cache, index);
+            }
+            index++;
+        }
+        done = !cache || index >= cache->end;
+        n_bytes = cache ? fastpath_cache_size(cache) : 0;
+        ovs_mutex_unlock(&fp->pmd->flow_mutex);
+    }
+
+    if (s->n) {
+        qsort(s->copies, s->n, sizeof *s->copies, compare_contexts);
+    }
+    return n_bytes;
 }
 
 /* Adds the ends that 'copy' leads to, but none twice in one walk. */
@@ -355,33 +388,22 @@ void
 fastpath_report_chains(struct fastpath *fp, size_t max_chains,
                        struct json *pmd)
 {
-    struct snapshot s = { .pmd = fp->pmd };
-    struct paths all = { .n = 0 };
+    struct snapshot s = { .pmd = fp->pmd, .has_copies = max_chains > 0 };
     const struct copy **roots;
     struct json *chains;
     size_t n_roots = 0;
 
     put_integer(pmd, "memory_bytes", take_snapshot(fp, &s));
-    put_integer(pmd, "n_megaflows", s.n);
+    put_integer(pmd, "n_megaflows", s.n_megaflows);
+    put_integer(pmd, "n_chains", s.n_chains);
+    json_object_put(pmd, "paths", paths_report(&s, &s.all));
 
     roots = xcalloc(s.n, sizeof(const struct copy *));
     for (size_t i = 0; i < s.n; i++) {
-        const struct copy *copy = &s.copies[i];
-        struct end end = copy->end;
-
-        if (copy->match) {
-            roots[n_roots++] = copy;
-        }
-        if (end.verdict != FASTPATH_VERDICT_RECIRC
-            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP
-            && end.exit.type != OVS_ACTION_ATTR_TUNNEL_PUSH) {
-            end.next_hop = eth_addr_zero;
-            paths_add(&all, &end, copy);
+        if (s.copies[i].match) {
+            roots[n_roots++] = &s.copies[i];
         }
     }
-    json_object_put(pmd, "paths", paths_report(&s, &all));
-    put_integer(pmd, "n_chains", n_roots);
-
     qsort(roots, n_roots, sizeof(const struct copy *), compare_busiest);
     chains = add_array(pmd, "chains");
     for (size_t i = 0; i < MIN(n_roots, max_chains); i++) {

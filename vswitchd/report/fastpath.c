@@ -57,6 +57,9 @@ pmd_report(struct fastpath *fp, size_t max_chains)
     json_object_put(json, "miss_reasons", reasons_report(stats->misses));
     put_integer(json, "tracked", spillway_counter_read(&stats->tracked));
     put_integer(json, "shortcuts", spillway_counter_read(&stats->shortcuts));
+    put_integer(json, "evictions", spillway_counter_read(&stats->evictions));
+    put_integer(json, "waited", spillway_counter_read(&fp->room.n_waited));
+    put_integer(json, "shed", spillway_counter_read(&fp->room.n_shed));
     put_integer(json, "handoffs", spillway_counter_read(&stats->handoffs));
     put_integer(json, "resumed", spillway_counter_read(&stats->resumed));
     json_object_put(json, "resume_miss_reasons",
@@ -137,6 +140,15 @@ format_pmd(const struct json *pmd, struct ds *ds)
                          "  misses by reason:", ds);
     report_format_counts(member(pmd, "backoff_reasons"),
                          "  backoff by reason:", ds);
+    if (member_integer(pmd, "waited")) {
+        ds_put_format(ds, "  waited for an upcall %"PRId64", shed %"PRId64"\n",
+                      member_integer(pmd, "waited"),
+                      member_integer(pmd, "shed"));
+    }
+    if (member_integer(pmd, "evictions")) {
+        ds_put_format(ds, "  idle megaflows evicted from a full cache "
+                      "%"PRId64"\n", member_integer(pmd, "evictions"));
+    }
     if (member_integer(pmd, "tracked")) {
         ds_put_format(ds, "  ct actions in the fast path %"PRId64", "
                       "shortcuts taken %"PRId64"\n",

@@ -1,0 +1,90 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_GUIDE_H
+#define FASTPATH_GUIDE_H 1
+
+/* Guesses how long a prefix of its destination a packet's megaflow matches.
+ *
+ * Routes give megaflows whose masks differ only in that length.  With a guide
+ * they share one hash table, and a lookup costs one probe, not one for each
+ * length.
+ *
+ * The guide is a trie that takes a byte of the address at each level, and only
+ * has to tell lengths apart.  So a leaf stands for any number of prefixes of
+ * one length, and for the gaps between them.  It learns from its mistakes,
+ * each of which corrects a leaf or splits it, and a removal costs it nothing.
+ *
+ * A guide is its cache's owner's alone. */
+
+#include "fastpath/key.h"
+
+#define GUIDE_N_LENGTHS 129
+
+struct fastpath_guide {
+    /* An entry is a length, or GUIDE_N_LENGTHS plus the index of a block. */
+    uint16_t (*blocks)[256];
+    uint32_t n_blocks, allocated;
+
+    /* The table's nodes of each length.  Without any, the mask is of no use,
+     * but is still valid. */
+    const struct fastpath_key *masks[GUIDE_N_LENGTHS];
+    uint32_t n_nodes[GUIDE_N_LENGTHS];
+    uint32_t n_total;
+};
+
+int fastpath_mask_length(const struct fastpath_key *mask, bool ipv6);
+bool fastpath_masks_are_akin(const struct fastpath_key *,
+                             const struct fastpath_key *, bool ipv6);
+
+struct fastpath_guide *fastpath_guide_create(const struct fastpath_key *mask,
+                                             uint32_t n_nodes, bool ipv6);
+void fastpath_guide_destroy(struct fastpath_guide *);
+size_t fastpath_guide_size(const struct fastpath_guide *);
+void fastpath_guide_add(struct fastpath_guide *,
+                        const struct fastpath_key *mask, bool ipv6);
+const struct fastpath_key *fastpath_guide_remove(struct fastpath_guide *,
+                                                 const struct fastpath_key *,
+                                                 bool ipv6);
+void fastpath_guide_teach(struct fastpath_guide *, const uint8_t *destination,
+                          int length);
+
+void *fastpath_array_alloc(size_t);
+
+static inline ALWAYS_INLINE const uint8_t *
+fastpath_destination(const struct fastpath_key *key, bool ipv6)
+{
+    return ipv6 ? key->a6.dst.s6_addr : (const uint8_t *) &key->f.nw_dst;
+}
+
+static inline ALWAYS_INLINE bool
+fastpath_guide_is_leaf(uint32_t entry)
+{
+    return entry < GUIDE_N_LENGTHS;
+}
+
+/* Returns what follows 'entry' for 'byte', which for a leaf is itself.  This
+ * has no branch, since that would be as random as the traffic. */
+static inline ALWAYS_INLINE uint32_t
+fastpath_guide_step(const struct fastpath_guide *guide, uint32_t entry,
+                    uint8_t byte)
+{
+    uint32_t inner = -(uint32_t) !fastpath_guide_is_leaf(entry);
+    uint32_t next = guide->blocks[(entry - GUIDE_N_LENGTHS) & inner][byte];
+
+    return entry ^ ((entry ^ next) & inner);
+}
+
+static inline ALWAYS_INLINE const struct fastpath_key *
+fastpath_guide_mask(const struct fastpath_guide *guide,
+                    const uint8_t *destination)
+{
+    uint32_t entry = guide->blocks[0][*destination];
+
+    while (!fastpath_guide_is_leaf(entry)) {
+        entry = guide->blocks[entry - GUIDE_N_LENGTHS][*++destination];
+    }
+    return guide->masks[entry];
+}
+
+#endif /* fastpath/guide.h */

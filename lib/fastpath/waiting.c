@@ -1,0 +1,344 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "fastpath/waiting.h"
+
+#include "backlog/lane.h"
+#include "backlog/queue.h"
+#include "coverage.h"
+#include "ovs/batch.h"
+#include "ovs/datapath.h"
+#include "random.h"
+#include "timeval.h"
+
+COVERAGE_DEFINE(datapath_drop_upcall_shed);
+
+/* The room is full at any of these. */
+#define MAX_FLOWS 1024
+#define MAX_PACKETS 4096
+#define MAX_BYTES (16 << 20)
+
+/* Saved time is spent at once, while receive queues fill. */
+#define MAX_CREDIT_US 100
+#define MAX_DEBT_US (BACKLOG_BURST_NS / 1000)
+#define HIT_MEMORY_US 1000000
+
+struct waiting_flow {
+    struct hmap_node hmap_node;
+    struct ovs_list list_node;
+    uint64_t hash;
+    uint32_t host_pair;
+    struct ovs_list packets;
+};
+
+struct waiting_packet {
+    struct ovs_list node;
+    struct dp_packet *packet;
+    odp_port_t in_port;
+    uint32_t depth;
+};
+
+static atomic_uint share = WAITING_DEFAULT_SHARE;
+
+/* Sets the least part of a busy PMD's time that upcalls get. */
+void
+waiting_set_share(unsigned int percent)
+{
+    atomic_store_relaxed(&share, percent);
+}
+
+static unsigned int
+get_share(void)
+{
+    unsigned int percent;
+
+    atomic_read_relaxed(&share, &percent);
+    return percent;
+}
+
+void
+waiting_init(struct waiting_room *room, struct dp_netdev_pmd_thread *pmd)
+{
+    memset(room, 0, sizeof *room);
+    room->pmd = pmd;
+    room->last_hit = LLONG_MIN;
+    hmap_init(&room->flows);
+    ovs_list_init(&room->queue);
+    random_bytes(room->secret, sizeof room->secret);
+}
+
+/* Takes out the oldest flow, which the caller must free with its packets. */
+static struct waiting_flow *
+pop_flow(struct waiting_room *room)
+{
+    struct waiting_flow *flow = CONTAINER_OF(ovs_list_pop_front(&room->queue),
+                                             struct waiting_flow, list_node);
+    uint32_t mark = waiting_mark(flow->hash);
+    const struct waiting_packet *p;
+
+    hmap_remove(&room->flows, &flow->hmap_node);
+    bitmap_set(room->marks, mark,
+               hmap_first_with_hash(&room->flows, mark) != NULL);
+    LIST_FOR_EACH (p, node, &flow->packets) {
+        room->n_packets--;
+        room->n_bytes -= dp_packet_size(p->packet);
+    }
+    return flow;
+}
+
+void
+waiting_uninit(struct waiting_room *room)
+{
+    COVERAGE_ADD(datapath_drop_upcall_shed, room->n_packets);
+    while (!waiting_is_empty(room)) {
+        struct waiting_flow *flow = pop_flow(room);
+        struct waiting_packet *p;
+
+        LIST_FOR_EACH_POP (p, node, &flow->packets) {
+            dp_packet_delete(p->packet);
+            free(p);
+        }
+        free(flow);
+    }
+    hmap_destroy(&room->flows);
+}
+
+/* Returns true if a packet without a megaflow should wait. */
+bool
+waiting_is_open(const struct waiting_room *room)
+{
+    return (room->last_hit > room->pmd->ctx.now - HIT_MEMORY_US
+            && room->pmd->core_id != NON_PMD_CORE_ID && get_share() < 100);
+}
+
+static bool
+is_full(const struct waiting_room *room)
+{
+    return (hmap_count(&room->flows) >= MAX_FLOWS
+            || room->n_packets >= MAX_PACKETS || room->n_bytes >= MAX_BYTES);
+}
+
+static bool
+can_borrow(const struct waiting_room *room)
+{
+    return room->credit > -MAX_DEBT_US || !waiting_is_open(room);
+}
+
+static struct waiting_flow *
+find_flow(const struct waiting_room *room, uint64_t hash)
+{
+    struct waiting_flow *flow;
+
+    HMAP_FOR_EACH_WITH_HASH (flow, hmap_node, waiting_mark(hash),
+                             &room->flows) {
+        if (flow->hash == hash) {
+            return flow;
+        }
+    }
+    return NULL;
+}
+
+bool
+waiting_has_flow(const struct waiting_room *room, uint64_t hash)
+{
+    return find_flow(room, hash) != NULL;
+}
+
+/* Of a fragment, only the addresses are sure to be its flow's. */
+static struct waiting_flow *
+find_host_pair(const struct waiting_room *room, const struct dp_packet *packet)
+{
+    struct waiting_flow *flow;
+    uint32_t pair;
+
+    if (fastpath_host_pair(packet, &pair)) {
+        LIST_FOR_EACH_REVERSE (flow, list_node, &room->queue) {
+            if (flow->host_pair == pair) {
+                return flow;
+            }
+        }
+    }
+    return NULL;
+}
+
+static struct waiting_flow *
+add_flow(struct waiting_room *room, uint64_t hash,
+         const struct dp_packet *packet)
+{
+    struct waiting_flow *flow = xmalloc(sizeof *flow);
+
+    flow->hash = hash;
+    fastpath_host_pair(packet, &flow->host_pair);
+    ovs_list_init(&flow->packets);
+    ovs_list_push_back(&room->queue, &flow->list_node);
+    hmap_insert(&room->flows, &flow->hmap_node, waiting_mark(hash));
+    bitmap_set1(room->marks, waiting_mark(hash));
+    return flow;
+}
+
+/* Copies 'packet', so that a port does not run out of mbufs. */
+static void
+add_packet(struct waiting_room *room, struct waiting_flow *flow,
+           const struct dp_packet *packet, odp_port_t in_port, uint32_t depth)
+{
+    struct waiting_packet *p = xmalloc(sizeof *p);
+
+    p->packet = dp_packet_clone_with_headroom(packet,
+                                              dp_packet_headroom(packet));
+    p->in_port = in_port;
+    p->depth = depth;
+
+    /* RCU keeps the connection only until the PMD next quiesces. */
+    pkt_metadata_init_conn(&p->packet->md);
+    ovs_list_push_back(&flow->packets, &p->node);
+    room->n_packets++;
+    room->n_bytes += dp_packet_size(packet);
+    spillway_counter_add(&room->n_waited, 1);
+}
+
+static void
+count_shed(struct waiting_room *room, uint32_t depth)
+{
+    struct pmd_perf_stats *perf = &room->pmd->perf_stats;
+
+    pmd_perf_update_counter(perf, depth ? PMD_STAT_RECIRC : PMD_STAT_RECV, 1);
+    pmd_perf_update_counter(perf, PMD_STAT_LOST, 1);
+    spillway_counter_add(&room->n_shed, 1);
+    COVERAGE_INC(datapath_drop_upcall_shed);
+}
+
+/* Returns true if 'packet', which has no megaflow if 'cold', has been copied
+ * into 'room' or counted as shed. */
+static bool
+admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
+          odp_port_t in_port, uint32_t depth)
+{
+    struct fastpath_frame frame;
+    struct waiting_flow *flow;
+    struct fastpath_key key;
+    enum fastpath_miss miss;
+    uint64_t hash = 0;
+
+    miss = fastpath_parse(packet, &key, &frame);
+    if (miss == FASTPATH_HIT) {
+        hash = waiting_hash(room, &key, frame.ipv6);
+        flow = find_flow(room, hash);
+    } else {
+        flow = (miss == FASTPATH_MISS_FRAGMENT ? find_host_pair(room, packet)
+                                               : NULL);
+    }
+    if ((!flow && !cold)
+        || backlog_is_keepalive(backlog_classify(dp_packet_data(packet),
+                                                 dp_packet_size(packet)))) {
+        return false;
+    }
+
+    room->n_cold++;
+    if (is_full(room) && !can_borrow(room)) {
+        count_shed(room, depth);
+    } else {
+        add_packet(room, flow ? flow : add_flow(room, hash, packet), packet,
+                   in_port, depth);
+    }
+    return true;
+}
+
+/* Takes out of 'batch' the 'n_cold' packets in 'cold', which have no megaflow,
+ * and any of a flow that is waiting.  They came from 'in_port', and have
+ * recirculated 'depth' times. */
+void
+waiting_admit(struct waiting_room *room, struct dp_packet_batch *batch,
+              struct dp_packet *const cold[], size_t n_cold,
+              odp_port_t in_port, uint32_t depth)
+{
+    size_t i, n = dp_packet_batch_size(batch);
+    struct dp_packet *packet;
+
+    DP_PACKET_BATCH_REFILL_FOR_EACH (i, n, packet, batch) {
+        bool is_cold = false;
+
+        for (size_t j = 0; j < n_cold; j++) {
+            is_cold |= cold[j] == packet;
+        }
+        if (admit_one(room, packet, is_cold, in_port, depth)) {
+            dp_packet_delete(packet);
+        } else {
+            dp_packet_batch_refill(batch, packet, i);
+        }
+    }
+}
+
+/* Gives the stock path the oldest flow.  Returns how many packets it sent. */
+static int
+serve_flow(struct waiting_room *room)
+{
+    struct waiting_flow *flow = pop_flow(room);
+    struct dp_packet_batch batch;
+    struct waiting_packet *p;
+    int n_sent = 0;
+
+    dp_packet_batch_init(&batch);
+    LIST_FOR_EACH_POP (p, node, &flow->packets) {
+        const struct waiting_packet *next
+            = (ovs_list_is_empty(&flow->packets) ? NULL
+               : CONTAINER_OF(ovs_list_front(&flow->packets),
+                              struct waiting_packet, node));
+
+        dp_packet_batch_add(&batch, p->packet);
+        if (!next || next->in_port != p->in_port || next->depth != p->depth
+            || spillway_batch_is_full(&batch)) {
+            n_sent += dp_netdev_pmd_input(room->pmd, &batch, p->in_port,
+                                          p->depth);
+            spillway_batch_destroy(&batch);
+            dp_packet_batch_init(&batch);
+        }
+        free(p);
+    }
+    free(flow);
+    return n_sent;
+}
+
+/* Where many packets are cold, as after a start, warming up is worth more
+ * than the hits that it displaces. */
+static void
+earn_credit(struct waiting_room *room, long long int now)
+{
+    uint64_t n = MAX(room->n_hits + room->n_cold, 1);
+    unsigned int percent = MIN(200 * room->n_cold / n, 50);
+    long long int earned;
+
+    earned = (now - room->last_turn) * MAX(percent, get_share()) / 100;
+    if (earned) {
+        room->credit = MIN(room->credit + earned, MAX_CREDIT_US);
+        room->last_turn = now;
+        room->n_hits = room->n_cold = 0;
+    }
+}
+
+/* Serves the flows whose time has come.  Call this after each round of polls
+ * if 'room' is not empty.  Returns how many packets it sent. */
+int
+waiting_take_turn(struct waiting_room *room)
+{
+    long long int start = time_usec(), now = start;
+    int n_sent = 0;
+
+    earn_credit(room, now);
+    while (!waiting_is_empty(room)) {
+        bool spare = !room->pressed && now - start < MAX_CREDIT_US / 4;
+        long long int before = now;
+
+        if (!spare && room->credit <= 0
+            && !(is_full(room) && can_borrow(room))) {
+            break;
+        }
+        n_sent += serve_flow(room);
+        now = time_usec();
+        if (!spare) {
+            room->credit = MAX(room->credit - (now - before),
+                               -2 * MAX_DEBT_US);
+        }
+    }
+    return n_sent;
+}

@@ -1,0 +1,45 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SELECT_ACTION_H
+#define SELECT_ACTION_H 1
+
+/* The datapath action that stands for a select group: "select".
+ *
+ * It takes the place of the recirculation after a hash action, and holds what
+ * the megaflows of that recirculation would.  So it counts as a recirculation,
+ * and is always the last action.  select/inline.c makes it. */
+
+#include "netlink.h"
+#include "ovs/tally.h"
+
+#define SELECT_MAX_BUCKETS SPILLWAY_TALLY_MAX_RUN
+
+/* An attribute for each bucket follows the slots, with its list of actions. */
+struct select_action {
+    uint32_t tallies;           /* The id of a run with one for each bucket. */
+    uint16_t n_buckets;
+    uint16_t n_slots;           /* A power of 2, from 4 to SELECT_N_SLOTS. */
+    uint8_t slots[];            /* The bucket for each value of dp_hash. */
+};
+
+static inline size_t
+select_action_pick(const struct select_action *select, uint32_t dp_hash)
+{
+    return select->slots[dp_hash & (select->n_slots - 1)];
+}
+
+/* Returns the attribute whose payload is the actions of bucket 'i'. */
+static inline const struct nlattr *
+select_action_bucket(const struct select_action *select, size_t i)
+{
+    const struct nlattr *bucket = (const void *) &select->slots[
+        select->n_slots];
+
+    while (i--) {
+        bucket = nl_attr_next(bucket);
+    }
+    return bucket;
+}
+
+#endif /* select/action.h */
