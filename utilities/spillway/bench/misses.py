@@ -69,8 +69,8 @@ def cold(a: Arena) -> list[Series]:
             start, first = next(p for p in history if p[0] >= end - CALM)
             full = (last - first) / (end - start) / 1e6 if end > start else 0
         else:
-            full = (sum(port_rates(router, CALM)) if router.becomes_warm()
-                    else 0)
+            warm = router.becomes_warm(CAP / 3)
+            full = sum(port_rates(router, CALM)) if warm else 0
         seconds = _seconds_to(history, 0.9 * full) if full else CAP
         return {("cold", "seconds"): seconds}
 
@@ -121,6 +121,7 @@ def scan(a: Arena) -> list[Series]:
             mpps, slowest = _ask(router)
         router.purge()
         return {("scan", "% of rate kept"): 100 * mpps / calm,
+                ("scan", "Mpps with no scan"): calm,
                 ("scan", "% of rate offered as scan"): 100 * load.mpps / calm,
                 **{("scan", f"ms for slowest {tool}"): 1000 * seconds
                    for tool, seconds in slowest.items()}}

@@ -15,6 +15,7 @@ from .forwarders import Ovs, Scenario, Vswitchd
 
 CALM = 1.0                      # Seconds without an upcall, to count as warm.
 PATIENCE = 90                   # Seconds to wait for that.
+LONG_DUMP = 300                 # Milliseconds.  A dump starts every 500.
 SLOTS = 4096
 
 
@@ -22,6 +23,7 @@ class Router(Vswitchd):
     """Its port "in" replays the capture, once that is turned on."""
 
     _replaying = True
+    _spaced = False
     _patience: float = PATIENCE
 
     def replay(self, on: bool) -> None:
@@ -35,11 +37,32 @@ class Router(Vswitchd):
         self.replay(False)
         self.wait_idle()
         self.switch.appctl("revalidator/purge")
+        self._patience = PATIENCE
 
     def pause(self) -> None:
-        # OVS lowers its flow limit if the pause falls within a flow dump.
-        self.switch.appctl("revalidator/wait")
+        """OVS lowers its flow limit if the pause falls within a flow dump.
+        Long dumps follow each other at once, so this first spaces them out."""
+        ms = int(re.findall(r"dump duration : (\d+)",
+                            self.switch.appctl("upcall/show"))[0])
+        self._spaced = ms > LONG_DUMP
+        if self._spaced:
+            self.switch.configure({"max-revalidator": 3 * ms})
+        for _ in range(5):
+            self.switch.appctl("revalidator/wait")
+            time.sleep(0.02)    # The answer comes before the dump is timed.
+            if not self._is_dumping():
+                break
         super().pause()
+
+    def _is_dumping(self) -> bool:
+        return any(re.search(r"\(revalidator\d+\) [^S]", path.read_text())
+                   for path in Path(f"/proc/{self.process.pid}/task")
+                   .glob("*/stat"))
+
+    def resume(self, config: Config) -> None:
+        super().resume(config)
+        if self._spaced:
+            self.switch.configure({"max-revalidator": None})
 
     def upcalls(self) -> int:
         stats = self.switch.pmd_stats()
@@ -50,13 +73,13 @@ class Router(Vswitchd):
         return int(re.findall(r"flows: (\d+)",
                               self.switch.appctl("dpctl/show"))[0])
 
-    def becomes_warm(self) -> bool:
+    def becomes_warm(self, patience: float = PATIENCE) -> bool:
         """Waits for the upcalls to end.  After a wait in vain, the next ones
-        are short."""
+        for the same traffic are short."""
         start = since = time.monotonic()
         upcalls = self.upcalls()
         while (now := time.monotonic()) < since + CALM:
-            if now > start + self._patience:
+            if now > start + min(patience, self._patience):
                 self._patience = 5 * CALM
                 print(f"  upcalls go on after {now - start:.0f} s, with "
                       f"{self.megaflows()} megaflows", file=sys.stderr)
@@ -85,6 +108,7 @@ class OvnRouter(Router, Ovs):
             self.attach_generator([self.switch.add_memif("br-in", "paced",
                                                          slots=SLOTS)])
         self.generator.load_file(capture)
+        self._patience = PATIENCE
         return self.generator
 
 
