@@ -56,6 +56,7 @@ count_received_packets(void)
     ovs_mutex_lock(&all_pmds_mutex);
     LIST_FOR_EACH (s, node, &all_pmds) {
         n += spillway_gauge_level(&s->rx.depth);
+        n += spillway_gauge_level(&s->fp.room.depth);
     }
     ovs_mutex_unlock(&all_pmds_mutex);
     return n;
@@ -302,6 +303,12 @@ spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
 }
 
 /* Reloading. */
+
+void
+spillway_pmd_leave_loop(struct dp_netdev_pmd_thread *pmd)
+{
+    waiting_drain(&pmd->spillway->fp.room);
+}
 
 void
 spillway_pmd_unload(struct dp_netdev_pmd_thread *pmd)

@@ -28,7 +28,6 @@ struct waiting_flow {
     struct hmap_node hmap_node;
     struct ovs_list list_node;
     uint64_t hash;
-    uint32_t host_pair;
     struct ovs_list packets;
 };
 
@@ -37,6 +36,7 @@ struct waiting_packet {
     struct dp_packet *packet;
     odp_port_t in_port;
     uint32_t depth;
+    uint64_t fields[4];         /* Of its key. */
 };
 
 static atomic_uint share = WAITING_DEFAULT_SHARE;
@@ -75,32 +75,24 @@ pop_flow(struct waiting_room *room)
     struct waiting_flow *flow = CONTAINER_OF(ovs_list_pop_front(&room->queue),
                                              struct waiting_flow, list_node);
     uint32_t mark = waiting_mark(flow->hash);
+    uint32_t n_packets = spillway_gauge_level(&room->depth);
     const struct waiting_packet *p;
 
     hmap_remove(&room->flows, &flow->hmap_node);
     bitmap_set(room->marks, mark,
                hmap_first_with_hash(&room->flows, mark) != NULL);
     LIST_FOR_EACH (p, node, &flow->packets) {
-        room->n_packets--;
+        n_packets--;
         room->n_bytes -= dp_packet_size(p->packet);
     }
+    spillway_gauge_set(&room->depth, n_packets);
     return flow;
 }
 
+/* 'room' must be empty. */
 void
 waiting_uninit(struct waiting_room *room)
 {
-    COVERAGE_ADD(datapath_drop_upcall_shed, room->n_packets);
-    while (!waiting_is_empty(room)) {
-        struct waiting_flow *flow = pop_flow(room);
-        struct waiting_packet *p;
-
-        LIST_FOR_EACH_POP (p, node, &flow->packets) {
-            dp_packet_delete(p->packet);
-            free(p);
-        }
-        free(flow);
-    }
     hmap_destroy(&room->flows);
 }
 
@@ -116,7 +108,8 @@ static bool
 is_full(const struct waiting_room *room)
 {
     return (hmap_count(&room->flows) >= MAX_FLOWS
-            || room->n_packets >= MAX_PACKETS || room->n_bytes >= MAX_BYTES);
+            || spillway_gauge_level(&room->depth) >= MAX_PACKETS
+            || room->n_bytes >= MAX_BYTES);
 }
 
 static bool
@@ -145,31 +138,12 @@ waiting_has_flow(const struct waiting_room *room, uint64_t hash)
     return find_flow(room, hash) != NULL;
 }
 
-/* Of a fragment, only the addresses are sure to be its flow's. */
 static struct waiting_flow *
-find_host_pair(const struct waiting_room *room, const struct dp_packet *packet)
-{
-    struct waiting_flow *flow;
-    uint32_t pair;
-
-    if (fastpath_host_pair(packet, &pair)) {
-        LIST_FOR_EACH_REVERSE (flow, list_node, &room->queue) {
-            if (flow->host_pair == pair) {
-                return flow;
-            }
-        }
-    }
-    return NULL;
-}
-
-static struct waiting_flow *
-add_flow(struct waiting_room *room, uint64_t hash,
-         const struct dp_packet *packet)
+add_flow(struct waiting_room *room, uint64_t hash)
 {
     struct waiting_flow *flow = xmalloc(sizeof *flow);
 
     flow->hash = hash;
-    fastpath_host_pair(packet, &flow->host_pair);
     ovs_list_init(&flow->packets);
     ovs_list_push_back(&room->queue, &flow->list_node);
     hmap_insert(&room->flows, &flow->hmap_node, waiting_mark(hash));
@@ -180,7 +154,8 @@ add_flow(struct waiting_room *room, uint64_t hash,
 /* Copies 'packet', so that a port does not run out of mbufs. */
 static void
 add_packet(struct waiting_room *room, struct waiting_flow *flow,
-           const struct dp_packet *packet, odp_port_t in_port, uint32_t depth)
+           const struct dp_packet *packet, const struct fastpath_key *key,
+           odp_port_t in_port, uint32_t depth)
 {
     struct waiting_packet *p = xmalloc(sizeof *p);
 
@@ -188,11 +163,12 @@ add_packet(struct waiting_room *room, struct waiting_flow *flow,
                                               dp_packet_headroom(packet));
     p->in_port = in_port;
     p->depth = depth;
+    memcpy(p->fields, key->f.u64, sizeof p->fields);
 
     /* RCU keeps the connection only until the PMD next quiesces. */
     pkt_metadata_init_conn(&p->packet->md);
     ovs_list_push_back(&flow->packets, &p->node);
-    room->n_packets++;
+    spillway_gauge_set(&room->depth, spillway_gauge_level(&room->depth) + 1);
     room->n_bytes += dp_packet_size(packet);
     spillway_counter_add(&room->n_waited, 1);
 }
@@ -217,17 +193,13 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
     struct fastpath_frame frame;
     struct waiting_flow *flow;
     struct fastpath_key key;
-    enum fastpath_miss miss;
-    uint64_t hash = 0;
+    uint64_t hash;
 
-    miss = fastpath_parse(packet, &key, &frame);
-    if (miss == FASTPATH_HIT) {
-        hash = waiting_hash(room, &key, frame.ipv6);
-        flow = find_flow(room, hash);
-    } else {
-        flow = (miss == FASTPATH_MISS_FRAGMENT ? find_host_pair(room, packet)
-                                               : NULL);
+    if (fastpath_parse(packet, &key, &frame) != FASTPATH_HIT) {
+        return false;
     }
+    hash = waiting_hash(room, &key, frame.ipv6);
+    flow = find_flow(room, hash);
     if ((!flow && !cold)
         || backlog_is_keepalive(backlog_classify(dp_packet_data(packet),
                                                  dp_packet_size(packet)))) {
@@ -238,7 +210,7 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
     if (is_full(room) && !can_borrow(room)) {
         count_shed(room, depth);
     } else {
-        add_packet(room, flow ? flow : add_flow(room, hash, packet), packet,
+        add_packet(room, flow ? flow : add_flow(room, hash), packet, &key,
                    in_port, depth);
     }
     return true;
@@ -269,6 +241,14 @@ waiting_admit(struct waiting_room *room, struct dp_packet_batch *batch,
     }
 }
 
+/* Within a batch, stock keeps only the order of one megaflow's packets. */
+static bool
+can_share_batch(const struct waiting_packet *a, const struct waiting_packet *b)
+{
+    return (a->in_port == b->in_port && a->depth == b->depth
+            && !memcmp(a->fields, b->fields, sizeof a->fields));
+}
+
 /* Gives the stock path the oldest flow.  Returns how many packets it sent. */
 static int
 serve_flow(struct waiting_room *room)
@@ -286,7 +266,7 @@ serve_flow(struct waiting_room *room)
                               struct waiting_packet, node));
 
         dp_packet_batch_add(&batch, p->packet);
-        if (!next || next->in_port != p->in_port || next->depth != p->depth
+        if (!next || !can_share_batch(p, next)
             || spillway_batch_is_full(&batch)) {
             n_sent += dp_netdev_pmd_input(room->pmd, &batch, p->in_port,
                                           p->depth);
@@ -297,6 +277,15 @@ serve_flow(struct waiting_room *room)
     }
     free(flow);
     return n_sent;
+}
+
+/* Serves every flow.  Call this before the PMD's ports or settings change. */
+void
+waiting_drain(struct waiting_room *room)
+{
+    while (!waiting_is_empty(room)) {
+        serve_flow(room);
+    }
 }
 
 /* Where many packets are cold, as after a start, warming up is worth more

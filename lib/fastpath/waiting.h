@@ -14,6 +14,10 @@
  * A full room borrows against that share, so that a passing surge loses no
  * packet that stock would forward.  Beyond that, it sheds new arrivals.
  *
+ * A packet that the fast path cannot parse, such as a fragment, never waits.
+ * Its flow is not known, and holding back all flows between its hosts would
+ * cost more than that order is worth.
+ *
  * A PMD that has had no hit of late has nothing to protect, and makes its
  * upcalls at once.  All but the counters is the PMD's alone. */
 
@@ -32,7 +36,7 @@ struct waiting_room {
     struct dp_netdev_pmd_thread *pmd;
     struct hmap flows;          /* Hashed by their marks. */
     struct ovs_list queue;      /* The same, oldest first. */
-    size_t n_packets, n_bytes;
+    size_t n_bytes;
     uint64_t secret[6];
 
     /* In microseconds. */
@@ -44,6 +48,7 @@ struct waiting_room {
     uint64_t n_hits, n_cold;
     bool pressed;               /* Some queue may have had more packets. */
 
+    struct spillway_gauge depth;
     struct spillway_counter n_waited;
     struct spillway_counter n_shed;
 
@@ -62,11 +67,12 @@ void waiting_admit(struct waiting_room *, struct dp_packet_batch *,
                    struct dp_packet *const cold[], size_t n_cold,
                    odp_port_t in_port, uint32_t depth);
 int waiting_take_turn(struct waiting_room *);
+void waiting_drain(struct waiting_room *);
 
 static inline bool
 waiting_is_empty(const struct waiting_room *room)
 {
-    return !room->n_packets;
+    return hmap_is_empty(&room->flows);
 }
 
 static inline void

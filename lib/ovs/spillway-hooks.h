@@ -95,6 +95,7 @@ void spillway_megaflow_free(struct dp_netdev_flow *);
 void spillway_pmd_destroy(struct dp_netdev_pmd_thread *);
 
 /* From a PMD as it reloads, in this order. */
+void spillway_pmd_leave_loop(struct dp_netdev_pmd_thread *);
 void spillway_pmd_unload(struct dp_netdev_pmd_thread *);
 struct backlog_rxq *spillway_pmd_add_rxq(struct dp_netdev_pmd_thread *,
                                          struct backlog_port *,

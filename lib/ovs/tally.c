@@ -20,11 +20,12 @@ static struct ovs_mutex mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER;
 static struct spillway_tally *pages[NO_ID / PER_PAGE];
 static uint32_t end OVS_GUARDED_BY(mutex);      /* First id never used. */
 
-/* The free runs of each power of 2. */
+/* The free runs of each power of 2.  Those of megaflows hold a pointer, so
+ * they are kept away from stale ids. */
 static struct spares {
     uint32_t *ids;
     size_t n, allocated;
-} spares[7] OVS_GUARDED_BY(mutex);
+} spares[7], megaflow_spares;
 BUILD_ASSERT_DECL(SPILLWAY_TALLY_MAX_RUN == 1 << (ARRAY_SIZE(spares) - 1));
 
 /* Returns memory that costs nothing until it is touched, and then few TLB
@@ -50,19 +51,16 @@ spillway_tally_find(uint32_t id)
     return &pages[id / PER_PAGE][id % PER_PAGE];
 }
 
-/* Returns a run of 'n' tallies, at most SPILLWAY_TALLY_MAX_RUN, all zero. */
-struct spillway_tally *
-spillway_tally_alloc(size_t n)
+static struct spillway_tally *
+alloc_run(struct spares *s, uint32_t size)
     OVS_EXCLUDED(mutex)
 {
-    int order = order_of(n);
-    uint32_t size = 1u << order;
     struct spillway_tally *run;
     uint32_t id;
 
     ovs_mutex_lock(&mutex);
-    if (spares[order].n) {
-        id = spares[order].ids[--spares[order].n];
+    if (s->n) {
+        id = s->ids[--s->n];
     } else {
         id = end % PER_PAGE + size > PER_PAGE ? ROUND_UP(end, PER_PAGE) : end;
         end = id + size;
@@ -79,24 +77,30 @@ spillway_tally_alloc(size_t n)
     return run;
 }
 
-/* The writer must be done with 'run', which has 'n' tallies or is null. */
-void
-spillway_tally_free(struct spillway_tally *run, size_t n)
+static void
+free_run(struct spares *s, const struct spillway_tally *run)
     OVS_EXCLUDED(mutex)
 {
-    struct spares *s;
-
-    if (!run) {
-        return;
-    }
-
     ovs_mutex_lock(&mutex);
-    s = &spares[order_of(n)];
     if (s->n == s->allocated) {
         s->ids = x2nrealloc(s->ids, &s->allocated, sizeof *s->ids);
     }
     s->ids[s->n++] = run->id;
     ovs_mutex_unlock(&mutex);
+}
+
+/* Returns a run of 'n' tallies, at most SPILLWAY_TALLY_MAX_RUN, all zero. */
+struct spillway_tally *
+spillway_tally_alloc(size_t n)
+{
+    return alloc_run(&spares[order_of(n)], 1u << order_of(n));
+}
+
+/* The writer must be done with 'run', which has 'n' tallies. */
+void
+spillway_tally_free(struct spillway_tally *run, size_t n)
+{
+    free_run(&spares[order_of(n)], run);
 }
 
 /* Adds 'tally' to 'stats'. */
@@ -129,7 +133,7 @@ spillway_megaflow_tally(struct dp_netdev_flow *flow)
                                                       &flow->tally);
 
     if (!own) {
-        own = CONTAINER_OF(spillway_tally_alloc(PER_LINE),
+        own = CONTAINER_OF(alloc_run(&megaflow_spares, PER_LINE),
                            struct megaflow_tally, tally);
         own->tally.is_megaflows = true;
         own->flow = flow;
@@ -157,5 +161,7 @@ spillway_megaflow_free(struct dp_netdev_flow *flow)
     struct megaflow_tally *own = ovsrcu_get_protected(struct megaflow_tally *,
                                                       &flow->tally);
 
-    spillway_tally_free(own ? &own->tally : NULL, PER_LINE);
+    if (own) {
+        free_run(&megaflow_spares, &own->tally);
+    }
 }

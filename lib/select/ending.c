@@ -41,8 +41,31 @@ is_foreseeable(const struct nlattr *a, struct select_ending *ending)
     }
 }
 
-/* Like select_ending_find(), but also runs on 'packets', if nonnull, the
- * actions that decide their hash. */
+/* Does to the packet in 'batch' what 'a' would, short of sending it.  Returns
+ * false if 'a' might drop it or turn it aside. */
+static bool
+rehearse(const struct nlattr *a, struct dp_packet_batch *batch)
+{
+    switch (nl_attr_type(a)) {
+    case OVS_ACTION_ATTR_HASH:
+    case OVS_ACTION_ATTR_POP_VLAN:
+    case OVS_ACTION_ATTR_PUSH_VLAN:
+    case OVS_ACTION_ATTR_SET:
+    case OVS_ACTION_ATTR_SET_MASKED:
+        odp_execute_actions(NULL, batch, false, a, NLA_ALIGN(a->nla_len),
+                            NULL);
+        return true;
+
+    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+        return dp_packet_size(batch->packets[0]) <= nl_attr_get_u16(
+            nl_attr_find_nested(a, OVS_CHECK_PKT_LEN_ATTR_PKT_LEN));
+
+    default:
+        return nl_attr_type(a) != OVS_ACTION_ATTR_METER;
+    }
+}
+
+/* Like select_ending_find(), but also takes 'packets', if nonnull, along. */
 static bool
 follow(const struct ofpbuf *actions, struct select_ending *ending,
        struct dp_packet_batch *packets)
@@ -56,11 +79,8 @@ follow(const struct ofpbuf *actions, struct select_ending *ending,
         size_t ofs = (const char *) a - start;
         int type = nl_attr_type(a);
 
-        if (packets && (type == OVS_ACTION_ATTR_SET
-                        || type == OVS_ACTION_ATTR_SET_MASKED
-                        || type == OVS_ACTION_ATTR_HASH)) {
-            odp_execute_actions(NULL, packets, false, a, NLA_ALIGN(a->nla_len),
-                                NULL);
+        if (packets && !rehearse(a, packets)) {
+            return false;
         }
 
         if ((const char *) next < end) {
@@ -103,22 +123,25 @@ select_ending_find(const struct ofpbuf *actions, struct select_ending *ending)
     return follow(actions, ending, NULL);
 }
 
-/* Returns the dp_hash that 'actions', which have an ending, give 'packet'. */
-uint32_t
-select_ending_hash(const struct ofpbuf *actions,
-                   const struct dp_packet *packet)
+/* If 'packet' is sure to come to the ending of 'actions', stores the hash and
+ * the size that it has there, and returns true. */
+bool
+select_ending_foresee(const struct ofpbuf *actions,
+                      const struct dp_packet *packet, uint32_t *dp_hash,
+                      uint64_t *size)
 {
     struct dp_packet *copy = dp_packet_clone(packet);
     struct select_ending ending;
     struct dp_packet_batch batch;
-    uint32_t dp_hash;
+    bool sure;
 
     dp_packet_batch_init_packet(&batch, copy);
-    follow(actions, &ending, &batch);
-    dp_hash = copy->md.dp_hash;
+    sure = follow(actions, &ending, &batch);
+    *dp_hash = copy->md.dp_hash;
+    *size = dp_packet_size(copy);
     dp_packet_delete(copy);
     spillway_batch_destroy(&batch);
-    return dp_hash;
+    return sure;
 }
 
 /* Puts 'action' in the place of the recirculation that 'actions' end in. */

@@ -28,7 +28,8 @@ struct select_ending {
 };
 
 bool select_ending_find(const struct ofpbuf *, struct select_ending *);
-uint32_t select_ending_hash(const struct ofpbuf *, const struct dp_packet *);
+bool select_ending_foresee(const struct ofpbuf *, const struct dp_packet *,
+                           uint32_t *dp_hash, uint64_t *size);
 void select_ending_replace(struct ofpbuf *, const struct select_ending *,
                            const struct ofpbuf *action);
 

@@ -54,18 +54,20 @@ select_inline_retire(struct select_inline *list)
 /* Returns the first of '*list', made fit for 'n_buckets' after a recirculation
  * of 'flow'.  The caller must hold a reference on that.
  *
- * Where it can, this keeps the tallies.  Their id is in the megaflow's
- * actions, which then do not change unless the buckets' do. */
+ * While 'digest' stays the same, so do the tallies.  Their id is in the
+ * megaflow's actions, which then outlast OVN's renumbering of its routes. */
 struct select_inline *
 select_inline_renew(struct select_inline **list, const struct flow *flow,
-                    size_t n_buckets)
+                    size_t n_buckets, uint32_t digest)
 {
     struct select_inline *group = *list;
 
-    if (!group || group->retired || group->n_buckets != n_buckets) {
+    if (!group || group->retired || group->n_buckets != n_buckets
+        || group->digest != digest) {
         select_inline_retire(group);
         group = xzalloc(sizeof *group + n_buckets * sizeof *group->buckets);
         group->older = *list;
+        group->digest = digest;
         group->tallies = spillway_tally_alloc(n_buckets);
         group->n_buckets = n_buckets;
         *list = group;

@@ -14,6 +14,8 @@
 #include "select/inline.h"
 
 #include "coverage.h"
+#include "hash.h"
+#include "mac-learning.h"
 #include "netdev-offload.h"
 #include "ofproto/ofproto-dpif-xlate-cache.h"
 #include "ofproto/ofproto-dpif-xlate.h"
@@ -36,6 +38,7 @@ struct inliner {
     const struct dpif_backer *backer;
     struct flow flow;           /* As it recirculates. */
     struct spillway_survey survey;
+    bool was_inlined;           /* By the megaflow's last translation. */
 
     /* Results so far. */
     struct ofpbuf lists;        /* An attribute for each bucket. */
@@ -75,17 +78,36 @@ select_translate_bucket(const struct dpif_backer *backer,
             && !xout->avoid_caching);
 }
 
-/* Returns true if all that a packet does to 'xcache' can wait for a
- * revalidator, and depends only on how many there were. */
+/* Returns true if 'entry' would teach a bridge an address that it lacks. */
 static bool
-only_counts(const struct xlate_cache *xcache)
+teaches_address(const struct xc_entry *entry)
+{
+    struct mac_learning *ml = entry->normal.ofproto->ml;
+    bool teaches;
+
+    ovs_rwlock_rdlock(&ml->rwlock);
+    teaches = (mac_learning_may_learn(ml, entry->normal.dl_src,
+                                      entry->normal.vlan)
+               && !mac_learning_lookup(ml, entry->normal.dl_src,
+                                       entry->normal.vlan));
+    ovs_rwlock_unlock(&ml->rwlock);
+    return teaches;
+}
+
+/* Returns true if all that a packet does to 'xcache' can wait for a
+ * revalidator, and depends only on how many there were.  Learning an address
+ * starts a revalidation, so a group that waits for that gets another try. */
+static bool
+only_counts(const struct inliner *in, const struct xlate_cache *xcache)
 {
     struct ofpbuf entries = xcache->entries;
     const struct xc_entry *entry;
 
     XC_ENTRY_FOR_EACH (entry, &entries) {
         if (entry->type == XC_LEARN || entry->type == XC_FIN_TIMEOUT
-            || entry->type == XC_NETFLOW) {
+            || entry->type == XC_NETFLOW
+            || (entry->type == XC_NORMAL && !in->was_inlined
+                && teaches_address(entry))) {
             return false;
         }
     }
@@ -126,7 +148,7 @@ add_bucket(struct inliner *in, size_t slot)
     ok = (select_translate_bucket(in->backer, &in->flow, &in->survey, xcache,
                                   &wc, &actions, &xout)
           && in->survey.picked && in->survey.picked == in->survey.buckets[slot]
-          && !wc.masks.dp_hash && only_counts(xcache)
+          && !wc.masks.dp_hash && only_counts(in, xcache)
           && in->lists.size + actions.size < MAX_ACTIONS_SIZE
           && select_actions_can_be_bucket(actions.data, actions.size));
     if (ok) {
@@ -203,20 +225,23 @@ trim_mask(struct inliner *in, const struct flow_wildcards *wc,
             || wc->masks.tp_src == OVS_BE16_MAX);
 }
 
-/* Does for the packet of an upcall what a second upcall would. */
+/* Does for the packet of an upcall what a second upcall would, if it is
+ * sure to need one.  Otherwise that is left to a revalidator. */
 static void
 credit_packet(struct inliner *in, const struct xlate_in *xin,
               struct select_inline *group)
 {
-    uint32_t dp_hash = select_ending_hash(xin->odp_actions, xin->packet);
-    size_t i = in->slots[dp_hash & (in->survey.n_slots - 1)];
     struct dpif_flow_stats stats = *xin->resubmit_stats;
+    uint32_t dp_hash;
 
-    stats.n_bytes += in->flow.vlans[0].tci ? VLAN_HEADER_LEN : 0;
-    stats.n_bytes -= xin->upcall_flow->vlans[0].tci ? VLAN_HEADER_LEN : 0;
-    group->buckets[i].n_packets = stats.n_packets;
-    group->buckets[i].n_bytes = stats.n_bytes;
-    xlate_push_stats(in->xcaches[i], &stats, false);
+    if (select_ending_foresee(xin->odp_actions, xin->packet, &dp_hash,
+                              &stats.n_bytes)) {
+        size_t i = in->slots[dp_hash & (in->survey.n_slots - 1)];
+
+        group->buckets[i].n_packets = stats.n_packets;
+        group->buckets[i].n_bytes = stats.n_bytes;
+        xlate_push_stats(in->xcaches[i], &stats, false);
+    }
 }
 
 /* Puts the results in 'in' into the translation of 'xin', and into '*list'. */
@@ -225,8 +250,10 @@ commit(struct inliner *in, const struct select_ending *ending,
        struct xlate_in *xin, struct xlate_out *xout,
        struct select_inline **list)
 {
+    uint32_t digest = hash_bytes(in->lists.data, in->lists.size,
+                                 hash_bytes(in->slots, in->survey.n_slots, 0));
     struct select_inline *group = select_inline_renew(list, &in->flow,
-                                                      in->n_buckets);
+                                                      in->n_buckets, digest);
     const struct select_action header = {
         .tallies = group->tallies->id,
         .n_buckets = in->n_buckets,
@@ -286,6 +313,7 @@ try_inline(struct inliner *in, struct xlate_in *xin, struct xlate_out *xout,
 
     in->survey.flow = NULL;
     in->survey.n_slots = 0;
+    in->was_inlined = *list && !(*list)->retired;
     in->n_buckets = 0;
     ofpbuf_use_stub(&in->lists, stub, sizeof stub);
     flow_wildcards_init_catchall(&in->wc);
@@ -310,6 +338,7 @@ int
 spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
                       struct select_inline **list)
 {
+    struct flow_wildcards *wc = xin->wc;
     struct inliner in;
     bool inlined = false;
     int error;
@@ -317,12 +346,13 @@ spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
     in.backer = xin->ofproto->backer;
     in.survey.flow = &in.flow;
     in.survey.recirc_id = 0;
-    if (list && xin->wc && spillway_select_is_fast(in.backer->type)
+    if (list && wc && spillway_select_is_fast(in.backer->type)
         && !netdev_is_flow_api_enabled()) {
         xin->survey = &in.survey;
     }
     error = xlate_actions(xin, xout);
     xin->survey = NULL;
+    xin->wc = wc;               /* Output to a tunnel clears it. */
 
     if (!error && !xout->slow && in.survey.recirc_id) {
         inlined = try_inline(&in, xin, xout, list);

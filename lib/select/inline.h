@@ -31,6 +31,7 @@ struct xlate_out;
 struct select_inline {
     struct select_inline *older;
     bool retired;
+    uint32_t digest;            /* Of the slots and the buckets' actions. */
 
     struct miniflow *flow;      /* As it would recirculate.  Holds a reference
                                  * on its 'recirc_id'. */
@@ -46,7 +47,7 @@ struct select_inline {
 
 struct select_inline *select_inline_renew(struct select_inline **list,
                                           const struct flow *,
-                                          size_t n_buckets);
+                                          size_t n_buckets, uint32_t digest);
 void select_inline_retire(struct select_inline *list);
 bool select_translate_bucket(const struct dpif_backer *, const struct flow *,
                              struct spillway_survey *, struct xlate_cache *,

@@ -10,6 +10,7 @@ import time
 from spillway import packets, sandbox, traffic
 
 from . import captures
+from .checks import live_findings
 from .common import (BACKLOG, ON, VERIFY, assert_same_output, numbered,
                      openflow_rig, wait_until)
 
@@ -289,13 +290,15 @@ def hw_offload(box):
 
 
 def memory_bound(box):
-    """More megaflows than the cache holds: the rest take the stock path."""
+    """More megaflows than the cache holds: the rest take the stock path, until
+    some in the cache are idle."""
     rig = openflow_rig(box, "", {**ON, "flow-limit": 1000000,
-                                 "max-idle": 3600000})
+                                 "max-idle": 3600000,
+                                 "pmd-upcall-share": 100})
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
     switch.set_flows("br0", ["ip,actions=move:ip_src->reg0,output:out"])
-    # OVS lowers its flow limit after a slow dump, so ask for no more dumps.
+    # Dumps would only take time.
     switch.configure({"max-revalidator": 3600000})
     n = 300000
     rig.generator.load(packets.udp_flows(
@@ -314,6 +317,24 @@ def memory_bound(box):
     assert pmd["n_megaflows"] < 1 << 18 and pmd["memory_bytes"] < 97 << 20
     assert pmd["hits"] > n / 2
     assert switch.port_stats()["out"]["tx"] == total
+
+    rig.generator.load([packets.ip(f"10.0.0.{i}", "20.0.0.1", packets.UDP,
+                                   packets.udp(1, 2)) for i in range(200)])
+    rig.generator.start(rate=20000, patient=True)
+
+    def newcomers_hit():
+        switch.clear_stats()
+        wait_until("traffic",
+                   lambda: switch.pmd_stats()["packets received"] > 1000)
+        return not switch.pmd_stats()["ecmp fastpath misses"]
+    wait_until("idle megaflows to make room", newcomers_hit)
+    rig.generator.stop()
+
+    rig.generator.load(packets.udp_flows(
+        n, [packets.ipaddress.ip_address("20.0.0.1")], [64]))
+    rig.generator.start(patient=True)
+    assert "cache-full" in live_findings(box, switch)
+    rig.generator.stop()
 
 
 def actions_swapped(box):

@@ -57,7 +57,7 @@ main(int argc, char *argv[])
     } tests[] = {
         { "cost", test_cost },
         { "fastpath", test_fastpath }, { "hash", test_hash },
-        { "lane", test_lane },
+        { "guide", test_guide }, { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
         { "table", test_table },
     };

@@ -11,6 +11,7 @@
 /* Each returns only if it passes. */
 void test_cost(void);
 void test_fastpath(void);
+void test_guide(void);
 void test_hash(void);
 void test_lane(void);
 void test_pci(void);

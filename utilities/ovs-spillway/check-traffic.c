@@ -2,8 +2,8 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* What only running traffic shows: data that crosses the kernel, packets that
- * need too many passes or leave the fast path, and connections that find no
- * room.
+ * need too many passes or leave the fast path, and connections and megaflows
+ * that find no room.
  *
  * The main thread polls kernel-backed ports, one system call at a time, and a
  * PMD that sends to one makes a system call too. */
@@ -26,6 +26,10 @@
 
 #define NEARLY_FULL 0.9
 #define MOSTLY 0.9
+
+/* Coverage counters. */
+#define TOO_DEEP "datapath_drop_recirc_error"
+#define AT_LIMIT "upcall_flow_limit_hit"
 
 static const char *
 traffic_fix(struct check *c, const struct iface *iface)
@@ -106,11 +110,11 @@ compare(struct check *c, const struct json *before, const struct json *after)
 }
 
 static double
-count_too_deep(struct check *c)
+read_coverage(struct check *c, const char *name)
 {
     struct switch_error error = { .message = NULL };
-    char *text = switch_ask(c->options, "coverage/read-counter "
-                            "datapath_drop_recirc_error", &error);
+    char *text = switch_ask(
+        c->options, check_format(c, "coverage/read-counter %s", name), &error);
     double n = text ? strtod(text, NULL) : 0;
 
     free(text);
@@ -149,11 +153,16 @@ explain_too_deep(struct check *c, double before, double after)
 }
 
 static double
+growth(const struct json *old, const struct json *new, const char *name)
+{
+    return member_number(new, name) - member_number(old, name);
+}
+
+static double
 newly_refused(const struct json *before, const struct json *after,
               const char *reason)
 {
-    return (member_number(member(after, "refused"), reason)
-            - member_number(member(before, "refused"), reason));
+    return growth(member(before, "refused"), member(after, "refused"), reason);
 }
 
 static void
@@ -199,6 +208,44 @@ ask_fastpath(struct check *c)
     return report;
 }
 
+/* 'old' and 'new' are of one PMD. */
+static void
+explain_room(struct check *c, const struct json *old, const struct json *new)
+{
+    double n_left_out = growth(member(old, "miss_reasons"),
+                               member(new, "miss_reasons"), "cache full");
+    double core = member_number(new, "core");
+
+    if (n_left_out > 0) {
+        finding(c, WARNING, "cache-full", "ovs-appctl spillway/ecmp-show",
+                "on core %.0f, the fast path's cache is full, with %.0f "
+                "megaflows.  It keeps the busy ones, and has just left %.0f "
+                "packets of others to the stock path.  Spread the traffic "
+                "over more PMDs.", core, member_number(new, "n_megaflows"),
+                n_left_out);
+    }
+    if (growth(old, new, "shed") > 0) {
+        finding(c, WARNING, "upcalls-shed", "ovs-appctl upcall/show",
+                "on core %.0f, new flows come faster than upcalls can set "
+                "them up, and %.0f of their packets have just been shed to "
+                "protect the others.  Unless this is a scan or a start, add "
+                "PMDs or raise pmd-upcall-share.", core,
+                growth(old, new, "shed"));
+    }
+}
+
+static void
+explain_flow_limit(struct check *c, double n)
+{
+    if (n > 0) {
+        finding(c, WARNING, "flow-limit", "ovs-vsctl set Open_vSwitch . "
+                "other_config:flow-limit=NUMBER",
+                "the datapath is at its limit of megaflows.  The busy ones "
+                "stay, and each packet of the others needs an upcall.  "
+                "\"ovs-appctl upcall/show\" has the limit.");
+    }
+}
+
 static void
 explain_fastpath(struct check *c, const struct json *before,
                  const struct json *after)
@@ -208,15 +255,16 @@ explain_fastpath(struct check *c, const struct json *before,
     for (size_t i = 0; i < n_elements(pmds); i++) {
         const struct json *old = element(member(before, "pmds"), i);
         const struct json *new = element(pmds, i);
-        double n = (member_number(new, "hits") - member_number(old, "hits")
-                    + member_number(new, "misses")
-                    - member_number(old, "misses"));
-        struct json *shares = json_object_create();
+        double n = growth(old, new, "hits") + growth(old, new, "misses");
+        struct json *shares;
 
+        if (!is_number(member(old, "core")) || growth(old, new, "core")) {
+            continue;
+        }
+        explain_room(c, old, new);
+        shares = json_object_create();
         view_put_shares(shares, old, new);
-        if (is_number(member(old, "core"))
-            && member_number(old, "core") == member_number(new, "core")
-            && n * 1000 / c->options->interval_ms >= DATA_PACKETS_PER_SECOND
+        if (n * 1000 / c->options->interval_ms >= DATA_PACKETS_PER_SECOND
             && member_number(shares, "whole_rate") < MOSTLY) {
             finding(c, NOTE, "fastpath-share", "ovs-appctl spillway/ecmp-show",
                     "on core %.0f, %.0f%% of the packets stay in the fast "
@@ -236,14 +284,15 @@ check_traffic(struct check *c)
     struct switch_error error = { .message = NULL };
     struct json *fastpath[2] = { NULL, NULL };
     struct json *before, *after = NULL;
-    double too_deep = 0;
+    double too_deep = 0, at_limit = 0;
 
     if (!c->cpu_report) {
         return;
     }
     before = switch_show(c->options, command, &error);
     if (before) {
-        too_deep = count_too_deep(c);
+        too_deep = read_coverage(c, TOO_DEEP);
+        at_limit = read_coverage(c, AT_LIMIT);
         fastpath[0] = ask_fastpath(c);
         xnanosleep(c->options->interval_ms * UINT64_C(1000000));
         fastpath[1] = ask_fastpath(c);
@@ -253,7 +302,8 @@ check_traffic(struct check *c)
     if (after && !strcmp(member_string(before, "instance"),
                          member_string(after, "instance"))) {
         compare(c, before, after);
-        explain_too_deep(c, too_deep, count_too_deep(c));
+        explain_too_deep(c, too_deep, read_coverage(c, TOO_DEEP));
+        explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
         explain_connections(c, member(before, "connections"),
                             member(after, "connections"));
         explain_fastpath(c, fastpath[0], fastpath[1]);

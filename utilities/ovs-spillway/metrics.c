@@ -219,6 +219,10 @@ put_fastpath(struct json *metrics, const struct json *pmd)
           "Hits that stock's actions took part of the way." },
         { "fastpath_ct_actions_total", "tracked",
           "Conntrack actions that the fast path did itself." },
+        { "fastpath_waited_total", "waited",
+          "Packets that waited for an upcall while others went on." },
+        { "fastpath_evictions_total", "evictions",
+          "Idle megaflows that made room in a full cache." },
         { "fastpath_differences_total", "differences",
           "Hits that verify mode found to differ from the stock path." },
     };

@@ -1,0 +1,134 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Packets that need an upcall, beside packets that do not."""
+
+import collections
+import ipaddress
+
+from spillway import packets
+
+from .checks import live_findings
+from .common import ON, numbered, openflow_rig, tool, wait_until
+
+# A megaflow for each destination, and each state of the PSH flag.
+FLOWS = ["priority=2,tcp,tcp_flags=+psh,actions=move:ip_dst->reg0,"
+         "resubmit(,1)",
+         "priority=1,ip,actions=move:ip_dst->reg0,resubmit(,1)",
+         "table=1,ip,nw_dst=20.0.0.0/8,actions=output:a",
+         "table=1,priority=0,actions=output:b"]
+FIRST = ipaddress.ip_address("30.0.0.0")
+
+
+def scan_rig(box, config=None, stateful=False):
+    rig = openflow_rig(box, config={**ON, "max-idle": 3600000,
+                                    **(config or {})})
+    rig.switch.set_flows("br0", FLOWS + [
+        "priority=3,ip,ct_state=-trk,actions=ct(table=0)"] * stateful)
+    return rig
+
+
+def warm(rig):
+    rig.generator.play(numbered(100))
+    rig.output()
+    rig.switch.clear_stats()
+
+
+def mixed(n_probes):
+    """Returns the frames of an old flow, and those with a scan among them."""
+    old = numbered(2 * n_probes)
+    return old, [frame for i in range(n_probes) for frame in (
+        *old[2 * i:2 * i + 2],
+        packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2)))]
+
+
+def sheds_only_the_scan(box, stateful):
+    rig = scan_rig(box, stateful=stateful == "true")
+    switch, n = rig.switch, 60000
+    old, frames = mixed(n)
+    warm(rig)
+    rig.generator.play(frames)
+    output = rig.output()
+    pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
+
+    assert output["a"] == old
+    assert pmd["shed"] and pmd["shed"] + len(output["b"]) == n, pmd
+    assert switch.pmd_stats()["packets received"] == len(frames)
+    line = f'{{cause="upcall_shed",place="datapath"}} {pmd["shed"]}\n'
+    wait_until(line, lambda: line in tool(
+        box, "metrics", f"--target={switch.dir}/vswitchd.ctl").stdout)
+
+
+def all_of_the_time(box):
+    """With a share of 100, every upcall is made at once."""
+    rig = scan_rig(box, {"pmd-upcall-share": 100})
+    old, frames = mixed(20000)
+    warm(rig)
+    rig.generator.play(frames)
+    output = rig.output()
+    assert output["a"] == old and len(output["b"]) == 20000
+    assert not rig.switch.show("ecmp")["pmds"][0]["waited"]
+
+
+def survives_reload(box):
+    """What is waiting goes out before a PMD gives up its queue."""
+    rig = scan_rig(box, {"pmd-upcall-share": 1})
+    switch = rig.switch
+    warm(rig)
+    rig.generator.load(mixed(60000)[1])
+    rig.generator.start(patient=True)
+    wait_until("a full room", lambda: switch.show(
+        "ecmp", "--max-chains=0")["pmds"][0]["shed"])
+    switch.vsctl("del-port", "in")
+    rig.generator.stop()
+
+    pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
+    stats = switch.port_stats()
+    assert (pmd["hits"] + pmd["misses"] - pmd["shed"]
+            == stats["a"]["tx"] + stats["b"]["tx"] - 100), (pmd, stats)
+
+
+def keeps_order(box):
+    """The later packets of a flow have a megaflow while an earlier one waits
+    for its own.  A surge this short loses nothing."""
+    rig = scan_rig(box)
+
+    def segment(i, flags, seq):
+        return packets.ip("10.0.0.3", FIRST + i, packets.TCP,
+                          packets.tcp(1, 2, flags, seq=seq))
+
+    hosts = range(200)
+    rig.generator.play([segment(i, 0x10, 0) for i in hosts] * 2)
+    old = numbered(40)
+    frames = [frame for i in hosts for frame in (
+        segment(i, 0x18, 1), segment(i, 0x10, 2), *old,
+        segment(i, 0x10, 3), segment(i, 0x18, 4), *old)]
+    warm(rig)
+    rig.generator.play(frames)
+    output = rig.output()
+
+    sequences = collections.defaultdict(list)
+    for frame in output["b"]:
+        sequences[frame[30:34]].append(frame[41])
+    assert list(sequences.values()) == [[1, 2, 3, 4]] * len(hosts), sequences
+    assert len(output["a"]) == 2 * len(old) * len(hosts)
+    pmd = rig.switch.show("ecmp")["pmds"][0]
+    assert pmd["waited"] > 2 * len(hosts) and not pmd["shed"], pmd
+
+
+def past_the_flow_limit(box):
+    """The busy megaflow stays, and 'check' says what is wrong."""
+    rig = openflow_rig(box, "", {**ON, "flow-limit": 8000})
+    switch = rig.switch
+    for port in "ab":
+        switch.add_device("br0", port, "net_null{n},no-rx=1")
+    switch.set_flows("br0", FLOWS)
+    warm(rig)
+    rig.generator.load(mixed(20000)[1])
+    rig.generator.start(patient=True)
+    wait_until("the findings", lambda: {"flow-limit", "upcalls-shed"} <= set(
+        live_findings(box, switch)))
+
+    sent = switch.port_stats()["a"]["tx"]
+    chain = switch.show("ecmp", "--max-chains=1")["pmds"][0]["chains"][0]
+    assert chain["packets"] >= sent - 1, (chain, sent)
+    rig.generator.stop()

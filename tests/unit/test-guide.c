@@ -1,0 +1,127 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "test-spillway.h"
+
+#include "check.h"
+#include "fastpath/guide.h"
+
+enum { N_PREFIXES = 1500, N_HOSTS = 4 };
+
+struct prefix {
+    struct in6_addr hosts[N_HOSTS];
+    int length;
+};
+
+static struct fastpath_key masks[GUIDE_N_LENGTHS];
+static struct prefix prefixes[N_PREFIXES];
+
+/* Returns random bits after the first 'length' of 'address'. */
+static struct in6_addr
+near(const struct in6_addr *address, int length)
+{
+    struct in6_addr result;
+
+    random_bytes(&result, sizeof result);
+    bitwise_copy(address, sizeof result, 128 - length, &result, sizeof result,
+                 128 - length, length);
+    return result;
+}
+
+static bool
+overlap(const struct prefix *a, const struct prefix *b)
+{
+    const struct in6_addr *mask = &masks[MIN(a->length, b->length)].a6.dst;
+    struct in6_addr diff = ipv6_addr_bitxor(a->hosts, b->hosts);
+
+    diff = ipv6_addr_bitand(&diff, mask);
+    return ipv6_is_zero(&diff);
+}
+
+/* Makes 'p' a neighbor of one of the first 'n', and overlap none. */
+static void
+place(struct prefix *p, size_t n)
+{
+    bool taken;
+
+    do {
+        const struct prefix *other = &prefixes[random_range(n)];
+        struct prefix new = { .length = 12 + random_range(one_in(9) ? 117
+                                                                    : 40) };
+
+        new.hosts[0] = near(other->hosts, random_range(new.length));
+        for (size_t i = 1; i < N_HOSTS; i++) {
+            new.hosts[i] = near(new.hosts, new.length);
+        }
+        taken = false;
+        for (other = prefixes; other < &prefixes[n]; other++) {
+            taken |= other != p && overlap(&new, other);
+        }
+        *p = new;
+    } while (taken);
+}
+
+/* Looks up every host, corrects 'guide', and returns how often it had to. */
+static size_t
+count_mistakes(struct fastpath_guide *guide)
+{
+    size_t n = 0;
+
+    for (const struct prefix *p = prefixes; p < &prefixes[N_PREFIXES]; p++) {
+        for (size_t i = 0; i < N_HOSTS; i++) {
+            const uint8_t *host = p->hosts[i].s6_addr;
+            uint32_t entry = GUIDE_N_LENGTHS;
+
+            for (size_t j = 0; j < sizeof p->hosts[i]; j++) {
+                entry = fastpath_guide_step(guide, entry, host[j]);
+            }
+            CHECK(fastpath_guide_is_leaf(entry));
+            CHECK(fastpath_guide_mask(guide, host) == guide->masks[entry]);
+            if (guide->masks[entry] != &masks[p->length]) {
+                fastpath_guide_teach(guide, host, p->length);
+                n++;
+            }
+        }
+    }
+    return n;
+}
+
+void
+test_guide(void)
+{
+    struct fastpath_guide *guide;
+
+    for (int i = 0; i < GUIDE_N_LENGTHS; i++) {
+        masks[i].a6.dst = ipv6_create_mask(i);
+    }
+    place(prefixes, 1);
+    guide = fastpath_guide_create(&masks[prefixes->length], 1, true);
+    for (size_t i = 1; i < N_PREFIXES; i++) {
+        place(&prefixes[i], i);
+        fastpath_guide_add(guide, &masks[prefixes[i].length], true);
+    }
+
+    for (int round = 0; round < 4; round++) {
+        /* Each mistake that recurs takes its leaf a byte deeper. */
+        for (int i = 0; count_mistakes(guide); i++) {
+            CHECK(i < 16);
+        }
+        for (int i = 0; i < N_PREFIXES / 3; i++) {
+            struct prefix *p = &prefixes[random_range(N_PREFIXES)];
+
+            CHECK(fastpath_guide_remove(guide, &masks[p->length], true));
+            place(p, N_PREFIXES);
+            fastpath_guide_add(guide, &masks[p->length], true);
+        }
+    }
+
+    /* The memory goes back once the prefixes have gone. */
+    CHECK(fastpath_guide_size(guide) > 100000);
+    for (size_t i = 1; i < N_PREFIXES; i++) {
+        fastpath_guide_remove(guide, &masks[prefixes[i].length], true);
+    }
+    fastpath_guide_teach(guide, prefixes->hosts->s6_addr, prefixes->length);
+    CHECK(fastpath_guide_size(guide) < 10000);
+    fastpath_guide_destroy(guide);
+}
