@@ -95,7 +95,7 @@ struct fastpath_copy {
 struct fastpath_choice {
     uint32_t n_ways;
     uint8_t slot_mask;
-    bool tagged;                /* Packets have a VLAN tag here. */
+    uint8_t tag_size;           /* Of the VLAN tag that packets have here. */
     uint8_t slots[SELECT_N_SLOTS];
     struct fastpath_way {
         const struct fastpath_action *action;
@@ -119,6 +119,7 @@ struct fastpath_action {
     uint32_t hash_basis;
     uint32_t skb_priority;      /* Final value. */
     uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
+    uint16_t sure_ip_len;       /* Up to this, see fastpath/express.h. */
     uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
     uint8_t blocker;            /* Of a punt, or the first of a tail. */
     bool translates;            /* It sets an address or a port. */

@@ -220,6 +220,7 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     static const struct fastpath_context nowhere = { .in_port = ODPP_NONE };
+    static const struct fastpath_action no_action;
     static const struct fastpath_key no_mask;
     struct fastpath_cache *cache = xzalloc(sizeof *cache);
 
@@ -228,6 +229,7 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     cache->nodes[FASTPATH_NO_NODE] = (struct fastpath_node) {
         .value.u64[0] = 1,
         .mask = &no_mask,
+        .action = &no_action,
     };
     memset(&cache->rests[FASTPATH_NO_NODE], 0, sizeof *cache->rests);
     cache->end = FASTPATH_NO_NODE + 1;

@@ -8,6 +8,7 @@
  * It is a header so that it is compiled for each vector unit. */
 
 #include "fastpath/chores.h"
+#include "fastpath/express.h"
 #include "fastpath/handoff.h"
 #include "fastpath/verify.h"
 #include "fastpath/walker.h"
@@ -57,36 +58,6 @@ credit_megaflows(struct walk *w, const struct walkers *walkers, bool ipv6,
     }
 }
 
-/* Rewrites the packets of 'walkers', and adds each to its exit. */
-static inline ALWAYS_INLINE void
-finish_packets(struct walk *w, const struct walkers *walkers, bool ipv6,
-               bool stateful)
-{
-    FOR_EACH_WALKER (walker, walkers) {
-        const struct fastpath_action *action = walker->action;
-        struct dp_packet *packet = walker->packet;
-        struct fastpath_exit *exit = action->exit;
-
-        if (OVS_UNLIKELY(!exit->is_open)) {
-            exit->is_open = true;
-            w->exits->at[w->exits->n++] = exit;
-            w->exits->traits |= exit->id.traits;
-        }
-        exit->packets[exit->n_packets++] = packet;
-
-        if (stateful && walker->tracking->total.translated) {
-            if (w->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
-                walker_keep_rss(walker, ipv6);
-            }
-            fastpath_rewrite_tuple(packet, &walker->frame, &walker->key, ipv6);
-        }
-
-        /* This is all the metadata that sending a packet reads. */
-        packet->md.skb_priority = action->skb_priority;
-        fastpath_rewrite(packet, &walker->frame, &walker->key.f, ipv6);
-    }
-}
-
 /* Gives an RSS hash to the packets of 'walkers' whose exits need one. */
 static inline ALWAYS_INLINE void
 set_rss_hashes(const struct walk *w, const struct walkers *walkers, bool ipv6)
@@ -128,6 +99,17 @@ prepare_for_stock(const struct walk *w, const struct walkers *walkers,
 }
 
 static inline ALWAYS_INLINE void
+prepare_for_exits(const struct walk *w, const struct walkers *walkers,
+                  bool ipv6, bool stateful)
+{
+    set_rss_hashes(w, walkers, ipv6);
+    if (OVS_UNLIKELY(w->exits->traits & FASTPATH_EXIT_PARSED
+                     || w->has_offloads)) {
+        prepare_for_stock(w, walkers, ipv6, stateful);
+    }
+}
+
+static inline ALWAYS_INLINE void
 finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
                bool stateful)
 {
@@ -135,12 +117,10 @@ finish_walkers(struct walk *w, const struct walkers *walkers, bool ipv6,
     if (stateful && w->n_copies) {
         fastpath_copies_send(w, walkers);
     }
-    finish_packets(w, walkers, ipv6, stateful);
-    set_rss_hashes(w, walkers, ipv6);
-    if (OVS_UNLIKELY(w->exits->traits & FASTPATH_EXIT_PARSED
-                     || w->has_offloads)) {
-        prepare_for_stock(w, walkers, ipv6, stateful);
+    FOR_EACH_WALKER (walker, walkers) {
+        walker_leave(w, walker, walker->action->exit, ipv6, stateful);
     }
+    prepare_for_exits(w, walkers, ipv6, stateful);
 }
 
 /* Moves the TCP windows that 'walker' has touched, or else makes it a miss.
@@ -228,9 +208,20 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
 static inline ALWAYS_INLINE void
 finish_family(struct walk *w, bool ipv6, bool stateful)
 {
-    const struct walkers *family = &w->families[ipv6];
+    const struct express *express = &w->express[ipv6];
+    struct walkers *family = &w->families[ipv6];
 
-    if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
+    if (!family->n) {
+        return;
+    } else if (!stateful && express->applies) {
+        if (express->train) {
+            express_finish(w, family, express->train, ipv6);
+        } else {
+            express_finish(w, family, NULL, ipv6);
+        }
+        prepare_for_exits(w, family, ipv6, false);
+        return;
+    } else if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
         FOR_EACH_WALKER (walker, family) {
             if (!stateful
                 || settle(w, walker, ipv6, walker_witnesses(w, walker))) {

@@ -69,10 +69,12 @@ static inline ALWAYS_INLINE uint32_t
 fastpath_guide_step(const struct fastpath_guide *guide, uint32_t entry,
                     uint8_t byte)
 {
-    uint32_t inner = -(uint32_t) !fastpath_guide_is_leaf(entry);
-    uint32_t next = guide->blocks[(entry - GUIDE_N_LENGTHS) & inner][byte];
+    int32_t block = (int32_t) entry - GUIDE_N_LENGTHS;
+    uint32_t next = guide->blocks[block & ~(block >> 31)][byte];
 
-    return entry ^ ((entry ^ next) & inner);
+    /* This keeps the compiler from loading 'next' only if it is needed. */
+    asm("" : "+r" (next));
+    return block < 0 ? entry : next;
 }
 
 static inline ALWAYS_INLINE const struct fastpath_key *

@@ -19,12 +19,13 @@ lookup_lengths(const struct fastpath_guide *guide,
 
     for (size_t i = 0; i < walkers->n; i++) {
         const uint8_t *dst = fastpath_destination(&walkers->at[i]->key, ipv6);
+        uint32_t entry = guide->blocks[0][dst[0]];
 
-        lengths[i] = fastpath_guide_step(guide, guide->blocks[0][dst[0]],
-                                         dst[1]);
+        entry = fastpath_guide_step(guide, entry, dst[1]);
+        lengths[i] = fastpath_guide_step(guide, entry, dst[2]);
         highest = MAX(highest, lengths[i]);
     }
-    for (size_t level = 2; !fastpath_guide_is_leaf(highest); level++) {
+    for (size_t level = 3; !fastpath_guide_is_leaf(highest); level++) {
         highest = 0;
         for (size_t i = 0; i < walkers->n; i++) {
             lengths[i] = fastpath_guide_step(

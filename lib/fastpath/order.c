@@ -93,6 +93,9 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
     uint64_t hashes[FASTPATH_BURST];
     bool at_risk = w->n_copies && !fastpath_copies_are_alike(w, family);
 
+    if (w->express[ipv6].applies) {
+        return;
+    }
     FOR_EACH_WALKER (walker, family) {
         at_risk |= (!(w->misses && w->misses & walker_bit(w, walker))
                     && walker->action->hands_off);

@@ -8,6 +8,7 @@
  * is a header so that it is compiled for each vector unit. */
 
 #include "fastpath/chores.h"
+#include "fastpath/express.h"
 #include "fastpath/lookup.h"
 #include "fastpath/repeat.h"
 #include "fastpath/track.h"
@@ -39,7 +40,7 @@ probe(const struct fastpath_cache *cache, struct fastpath_stage *stage,
 }
 
 /* Guesses the first node of each of 'walkers'.  Returns how many differ from
- * the one before. */
+ * the one before, or enough of them to rule out a train. */
 static inline ALWAYS_INLINE size_t
 guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
             bool stateful)
@@ -65,6 +66,9 @@ guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
         FOR_EACH_WALKER (walker, walkers) {
             n_changes += walker->node != node;
             node = walker->node;
+            if (n_changes * TRAIN_RATIO > FASTPATH_BURST) {
+                break;
+            }
         }
         return n_changes;
     }
@@ -84,13 +88,6 @@ guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
 }
 
 static inline ALWAYS_INLINE void
-set_hash(struct walker *walker, uint32_t dp_hash)
-{
-    walker->dp_hash = dp_hash;
-    walker->key.f.dp_hash = dp_hash;
-}
-
-static inline ALWAYS_INLINE void
 guess_next(const struct fastpath_cache *cache, struct walker *walker,
            bool ipv6, bool stateful)
 {
@@ -107,80 +104,6 @@ guess_next(const struct fastpath_cache *cache, struct walker *walker,
     fastpath_node_prefetch(cache, &cache->nodes[index], ipv6 || stateful);
 }
 
-/* What the packets of a batch have had in common in their last pass. */
-enum likeness {
-    UNLIKE,
-    SAME_HASH,                  /* The hash action. */
-    SAME_NODE,
-};
-
-/* A word for each packet of a batch. */
-union words {
-    fastpath_u32x8 vectors[FASTPATH_BURST / FASTPATH_HASH_WIDTH];
-    uint32_t words[FASTPATH_BURST];
-};
-
-/* Runs the hash action that all of 'walkers' have. */
-static inline ALWAYS_INLINE void
-hash_alike(struct walkers *walkers, bool ipv6, union words *hashes)
-{
-    const struct fastpath_action *action = walkers->at[0]->action;
-    bool has_teids = action->hash_alg == SPILLWAY_HASH_TUNNEL;
-    size_t n = walkers->n;
-    union words teids;
-
-    for (; n % FASTPATH_HASH_WIDTH; n++) {
-        walkers->at[n] = walkers->at[0];
-    }
-
-    /* A vector load stalls on words that have only just been stored. */
-    for (size_t i = 0; has_teids && i < n; i++) {
-        const struct walker *walker = walkers->at[i];
-
-        teids.words[i] = fastpath_teid(&walker->key, &walker->frame, ipv6);
-    }
-    for (size_t i = 0; i * FASTPATH_HASH_WIDTH < n; i++) {
-        struct walker *const *at = &walkers->at[i * FASTPATH_HASH_WIDTH];
-        const struct fastpath_key *keys[FASTPATH_HASH_WIDTH];
-        fastpath_u32x8 teid = { 0 };
-
-        FASTPATH_UNROLL
-        for (size_t j = 0; j < FASTPATH_HASH_WIDTH; j++) {
-            keys[j] = &at[j]->key;
-        }
-        if (has_teids) {
-            teid = teids.vectors[i];
-        }
-        fastpath_hash_vector(keys, &teid, ipv6, action->hash_alg,
-                             action->hash_basis, &hashes->vectors[i]);
-    }
-}
-
-/* Runs the hash action, if any, of the last pass of 'walker'. */
-static inline ALWAYS_INLINE void
-hash_one(struct walker *walker, bool ipv6, bool stateful)
-{
-    const struct fastpath_action *action = walker->action;
-
-    if (action->hash_alg != FASTPATH_NO_HASH) {
-        if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
-            /* The device's hash is not in the key. */
-            walker->tracking->total.records = false;
-            walker_keep_rss(walker, ipv6);
-        }
-        set_hash(walker, fastpath_hash(walker->packet, &walker->key,
-                                       &walker->frame, ipv6, action->hash_alg,
-                                       action->hash_basis));
-    }
-}
-
-static inline ALWAYS_INLINE bool
-can_hash_alike(const struct walkers *walkers, enum likeness likeness)
-{
-    return (likeness != UNLIKE && walkers->n > 2
-            && fastpath_hash_has_vector(walkers->at[0]->action->hash_alg));
-}
-
 /* Runs the hash actions of the last pass, and guesses the next nodes. */
 static inline ALWAYS_INLINE void
 hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
@@ -193,7 +116,7 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
         uint32_t slot_mask = walkers->at[0]->next.stage->slot_mask;
         const struct fastpath_node *nodes = cache->nodes;
 
-        hash_alike(walkers, ipv6, &hashes);
+        hash_alike(walkers, walkers->at[0]->action, ipv6, &hashes);
         if (likeness == SAME_NODE && slot_mask
             && !(stateful && walkers->at[0]->next.stage->doubt)) {
             /* One stage has few nodes, and they are in constant use. */
@@ -217,15 +140,6 @@ hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
         guess_next(cache, walker, ipv6, stateful);
     }
 }
-
-/* Returns the algorithm and the basis of the hash in 'action'. */
-static inline ALWAYS_INLINE uint64_t
-hash_of(const struct fastpath_action *action)
-{
-    return fastpath_load64(&action->hash_alg);
-}
-BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
-                  == offsetof(struct fastpath_action, hash_alg) + 4);
 
 /* Where the walkers of a pass go on to. */
 struct turnout {
@@ -306,7 +220,7 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
     const uint32_t *hash = hashes.words;
 
     if (can_hash_alike(in, likeness)) {
-        hash_alike(in, ipv6, &hashes);
+        hash_alike(in, in->at[0]->action, ipv6, &hashes);
     } else {
         for (size_t i = 0; i < in->n; i++) {
             hash_one(in->at[i], ipv6, stateful);
@@ -320,7 +234,7 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
         size_t i = choice->slots[dp_hash & choice->slot_mask];
 
         walker->credits[pass] = ((uintptr_t) &walker->next.tallies[i]
-                                 + choice->tagged);
+                                 + (choice->tag_size != 0));
         take_action(w, walker, pass, choice->ways[i].action,
                     (union fastpath_sequel) { choice->ways[i].next }, to, ipv6,
                     stateful);
@@ -332,7 +246,7 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
  * the first pass as take_nodes() would, and returns true.  The node then stays
  * in registers. */
 static inline ALWAYS_INLINE bool
-take_train(const struct walk *w, const struct walkers *in, struct turnout *to,
+take_train(struct walk *w, const struct walkers *in, struct turnout *to,
            bool ipv6, bool stateful, enum fastpath_isa isa)
 {
     const struct fastpath_cache *cache = w->fp->cache;
@@ -353,6 +267,9 @@ take_train(const struct walk *w, const struct walkers *in, struct turnout *to,
     if (!fastpath_is_zero(&diff, isa) || !held
         || longest > action->max_ip_len || (stateful && action->translates)) {
         return false;
+    } else if (!stateful && w->may_hurry
+               && express_check_train(w, node, longest, ipv6)) {
+        return true;
     }
 
     const fastpath_u32x8 keep = action->keep.v, set = action->set.v;
@@ -444,7 +361,10 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
         || !take_train(w, family, &to, ipv6, stateful, isa)) {
         size_t n_changes = guess_first(w, family, ipv6, stateful);
 
-        n_changes += take_nodes(w, family, 0, &to, ipv6, stateful, isa);
+        if (stateful || !w->may_hurry
+            || !express_check(w, family, ipv6, isa)) {
+            n_changes += take_nodes(w, family, 0, &to, ipv6, stateful, isa);
+        }
         (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;
         likeness = to.all == to.any ? SAME_HASH : UNLIKE;
     }

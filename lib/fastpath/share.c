@@ -134,6 +134,20 @@ count_action(struct fastpath_cache *cache,
     cache->n_tails += action->hands_off ? n : 0;
 }
 
+/* Returns the length up to which a packet is sure to leave by 'action' with no
+ * other lookup, step or tail. */
+static uint16_t
+sure_ip_len(const struct fastpath_action *action)
+{
+    uint16_t length = action->max_ip_len;
+
+    for (size_t i = 0; action->choice && i < action->choice->n_ways; i++) {
+        length = MIN(length, action->choice->ways[i].action->sure_ip_len);
+    }
+    return (action->verdict == FASTPATH_VERDICT_RECIRC || action->hands_off
+            || action->then || action->translates ? 0 : length);
+}
+
 /* Returns a shared copy of 'action', with its exit.  Frees any 'tail'. */
 static const struct fastpath_action *
 share_action(struct fastpath_cache *cache, struct fastpath_action *action,
@@ -160,6 +174,7 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
         action->exit = fastpath_share(cache, &id, sizeof id,
                                       sizeof *action->exit);
     }
+    action->sure_ip_len = sure_ip_len(action);
     count_action(cache, action, 1);
     return fastpath_share(cache, action, sizeof *action, sizeof *action);
 }
@@ -210,7 +225,7 @@ choice_ref(struct fastpath_cache *cache, const struct select_action *select,
 
     choice->n_ways = select->n_buckets;
     choice->slot_mask = select->n_slots - 1;
-    choice->tagged = tagged;
+    choice->tag_size = tagged ? VLAN_HEADER_LEN : 0;
     memcpy(choice->slots, select->slots, select->n_slots);
     for (size_t i = 0; i < choice->n_ways; i++) {
         const struct nlattr *list = select_action_bucket(select, i);

@@ -177,6 +177,8 @@ walk_once(struct walk *w)
         w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
     }
 
+    w->express[0].applies = w->express[1].applies = false;
+    w->may_hurry = fp->mode != FASTPATH_VERIFY;
     w->n_charges = w->n_copies = 0;
     w->meter_ran_dry = false;
     w->tracker.ct = NULL;

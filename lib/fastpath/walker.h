@@ -102,9 +102,18 @@ struct walkers {
     struct walker *at[FASTPATH_BURST + FASTPATH_HASH_WIDTH];
 };
 
+/* A family that is only routed.  See fastpath/express.h. */
+struct express {
+    bool applies;
+    const struct fastpath_node *train;      /* If all have this node. */
+    const struct fastpath_action *hasher;   /* One that has their hash. */
+};
+
 struct walk {
     struct walker walkers[FASTPATH_BURST];
     struct walkers families[2];         /* IPv4 and IPv6. */
+    struct express express[2];
+    bool may_hurry;                     /* A family may go by express. */
     uint32_t misses;                    /* A bit for each of 'walkers'. */
     uint32_t unparsed;                  /* Those misses that have no key... */
     uint32_t flowless;                  /* ...or that no hit can be behind. */
@@ -275,6 +284,32 @@ walker_set_rss(struct walker *walker, bool ipv6)
 {
     walker_keep_rss(walker, ipv6);
     fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+}
+
+/* Rewrites the packet of 'walker', and adds it to 'exit', its action's. */
+static inline ALWAYS_INLINE void
+walker_leave(struct walk *w, struct walker *walker, struct fastpath_exit *exit,
+             bool ipv6, bool stateful)
+{
+    struct dp_packet *packet = walker->packet;
+
+    if (OVS_UNLIKELY(!exit->is_open)) {
+        exit->is_open = true;
+        w->exits->at[w->exits->n++] = exit;
+        w->exits->traits |= exit->id.traits;
+    }
+    exit->packets[exit->n_packets++] = packet;
+
+    if (stateful && walker->tracking->total.translated) {
+        if (w->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
+            walker_keep_rss(walker, ipv6);
+        }
+        fastpath_rewrite_tuple(packet, &walker->frame, &walker->key, ipv6);
+    }
+
+    /* This is all the metadata that sending a packet reads. */
+    packet->md.skb_priority = walker->action->skb_priority;
+    fastpath_rewrite(packet, &walker->frame, &walker->key.f, ipv6);
 }
 
 static inline ALWAYS_INLINE uintptr_t

@@ -52,8 +52,8 @@ spillway_tally_add(struct spillway_tally *tally, uint32_t n_packets,
     atomic_store_relaxed(&tally->n_packets, n + n_packets);
     atomic_read_relaxed(&tally->n_bytes, &n);
     atomic_store_relaxed(&tally->n_bytes, n + n_bytes);
-    atomic_read_relaxed(&tally->tcp_flags, &flags);
-    if (OVS_UNLIKELY(tcp_flags & ~flags)) {
+    if (!__builtin_constant_p(tcp_flags) || tcp_flags) {
+        atomic_read_relaxed(&tally->tcp_flags, &flags);
         atomic_store_relaxed(&tally->tcp_flags, flags | tcp_flags);
     }
 }

@@ -178,8 +178,12 @@ add_node(struct snapshot *s, const struct fastpath_cache *cache,
         copy.match[0] = (struct fastpath_key) { node->value, rest->value };
         copy.match[1] = *node->mask;
     }
-    add_copy(s, &copy,
-             spillway_megaflow_stats(spillway_tally_megaflow(node->tally)));
+
+    /* The totals are spared the megaflow, which is slow to fetch. */
+    if (s->has_copies || copy.end.verdict != FASTPATH_VERDICT_RECIRC) {
+        add_copy(s, &copy, spillway_megaflow_stats(
+                     spillway_tally_megaflow(node->tally)));
+    }
     s->n_megaflows++;
     s->n_chains += !copy.context.recirc_id;
 }
