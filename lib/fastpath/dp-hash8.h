@@ -74,7 +74,8 @@ fastpath_hash_vector(
 #else
     enum { PROTO_SHIFT = 8 };
 #endif
-    fastpath_u32x8 f[4], src[4], dst[4], proto, ports, word;
+    fastpath_u32x8 src[4] = { { 0 } }, dst[4] = { { 0 } };
+    fastpath_u32x8 f[4], proto, ports, word;
     bool ours = fastpath_hash_is_ours(alg);
     int n_words = ipv6 ? 4 : 1;
 

@@ -85,13 +85,14 @@ express_hash(struct walkers *walkers, const struct fastpath_action *hasher,
 }
 
 /* Takes 'walkers' through their actions, credits and rewrites them, and adds
- * each to its exit.  They have the node 'train', unless that is null.
+ * each to its exit.  They have the node 'train', unless that is null.  If
+ * 'verifies', also notes their credits as the other passes would have.
  *
  * A load may have to wait until the addresses of all earlier stores are known.
  * So the first loop follows the pointers, and stores only to known places. */
 static inline ALWAYS_INLINE void
 express_finish(struct walk *w, struct walkers *walkers,
-               const struct fastpath_node *train, bool ipv6)
+               const struct fastpath_node *train, bool ipv6, bool verifies)
 {
     long long int now = w->fp->pmd->ctx.now / 1000;
     struct spillway_tally spare = { .id = 0 };
@@ -140,6 +141,12 @@ express_finish(struct walk *w, struct walkers *walkers,
         stops[i].exit = action->exit;
         walker->key.f = f;
         walker->action = action;
+        if (verifies) {
+            walker->n_passes = choice ? 2 : 1;
+            walker->credits[0] = credit_for(node);
+            walker->credits[1] = ((uintptr_t) stops[i].way_tally
+                                  + (stops[i].way_size > size));
+        }
     }
 
     for (size_t i = 0; i < n; i++) {

@@ -147,21 +147,35 @@ settle(struct walk *w, const struct walker *walker, bool ipv6,
     return true;
 }
 
+static inline void
+describe_walk(const struct walker *walker, struct fastpath_outcome *outcome)
+{
+    const struct fastpath_exit_id *id = &walker->action->exit->id;
+
+    outcome->exit = walker->action->exit_spec;
+    outcome->tail = id->tail ? id->tail : id->tunnel;
+    outcome->is_tunnel = id->tunnel != NULL;
+    outcome->n_passes = walker->n_passes;
+    for (size_t i = 0; i < walker->n_passes; i++) {
+        outcome->passes[i] = (struct fastpath_pass) {
+            .tally = credit_tally(walker->credits[i]),
+            .size = (walker->frame.untagged_size
+                     + credit_tag_size(walker->credits[i])),
+            .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),
+        };
+    }
+}
+
 /* Like finish_walkers(), but also compares each packet with what the stock
  * path makes of a copy. */
 static __attribute__((noinline)) void
 finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
 {
-    const struct fastpath_exit_id *id = &walker->action->exit->id;
     struct dp_packet *original = dp_packet_clone(walker->packet);
     struct fastpath_outcome_copy copies[FASTPATH_MAX_CHORES];
     struct fastpath_outcome outcome = {
         .packet = walker->packet,
-        .exit = walker->action->exit_spec,
-        .tail = id->tail ? id->tail : id->tunnel,
-        .is_tunnel = id->tunnel != NULL,
         .copies = copies,
-        .n_passes = walker->n_passes,
         .witnesses = walker_witnesses(w, walker),
         .n_cts = w->stateful ? walker->tracking->total.n_cts : 0,
     };
@@ -169,14 +183,6 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
     struct walkers one = { .n = 1, .at = { walker } };
     struct conn_tcp_segment segment;
 
-    for (size_t i = 0; i < walker->n_passes; i++) {
-        outcome.passes[i] = (struct fastpath_pass) {
-            .tally = credit_tally(walker->credits[i]),
-            .size = (walker->frame.untagged_size
-                     + credit_tag_size(walker->credits[i])),
-            .tcp_flags = TCP_FLAGS(walker->key.f.tcp_flags),
-        };
-    }
     if (!(w->had_rss & walker_bit(w, walker))) {
         spillway_packet_forget_rss(original);
     }
@@ -193,7 +199,13 @@ finish_and_verify(struct walk *w, struct walker *walker, bool ipv6)
         }
     }
 
-    finish_walkers(w, &one, ipv6, w->stateful);
+    if (w->express[ipv6].applies) {
+        express_finish(w, &one, w->express[ipv6].train, ipv6, true);
+        prepare_for_exits(w, &one, ipv6, false);
+    } else {
+        finish_walkers(w, &one, ipv6, w->stateful);
+    }
+    describe_walk(walker, &outcome);
     if (!fastpath_verify(w->fp, original, &w->entry->context, &outcome)
         && touches) {
         fastpath_move_windows(&w->tracker, walker->tracking, &segment, NULL);
@@ -213,14 +225,6 @@ finish_family(struct walk *w, bool ipv6, bool stateful)
 
     if (!family->n) {
         return;
-    } else if (!stateful && express->applies) {
-        if (express->train) {
-            express_finish(w, family, express->train, ipv6);
-        } else {
-            express_finish(w, family, NULL, ipv6);
-        }
-        prepare_for_exits(w, family, ipv6, false);
-        return;
     } else if (OVS_UNLIKELY(w->fp->mode == FASTPATH_VERIFY)) {
         FOR_EACH_WALKER (walker, family) {
             if (!stateful
@@ -228,6 +232,14 @@ finish_family(struct walk *w, bool ipv6, bool stateful)
                 finish_and_verify(w, walker, ipv6);
             }
         }
+        return;
+    } else if (!stateful && express->applies) {
+        if (express->train) {
+            express_finish(w, family, express->train, ipv6, false);
+        } else {
+            express_finish(w, family, NULL, ipv6, false);
+        }
+        prepare_for_exits(w, family, ipv6, false);
         return;
     }
 

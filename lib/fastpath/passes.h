@@ -267,8 +267,7 @@ take_train(struct walk *w, const struct walkers *in, struct turnout *to,
     if (!fastpath_is_zero(&diff, isa) || !held
         || longest > action->max_ip_len || (stateful && action->translates)) {
         return false;
-    } else if (!stateful && w->may_hurry
-               && express_check_train(w, node, longest, ipv6)) {
+    } else if (!stateful && express_check_train(w, node, longest, ipv6)) {
         return true;
     }
 
@@ -361,8 +360,7 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
         || !take_train(w, family, &to, ipv6, stateful, isa)) {
         size_t n_changes = guess_first(w, family, ipv6, stateful);
 
-        if (stateful || !w->may_hurry
-            || !express_check(w, family, ipv6, isa)) {
+        if (stateful || !express_check(w, family, ipv6, isa)) {
             n_changes += take_nodes(w, family, 0, &to, ipv6, stateful, isa);
         }
         (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;

@@ -19,15 +19,21 @@ COVERAGE_DEFINE(datapath_drop_upcall_shed);
 #define MAX_PACKETS 4096
 #define MAX_BYTES (16 << 20)
 
-/* Saved time is spent at once, while receive queues fill. */
-#define MAX_CREDIT_US 100
+/* Upcalls can save up some time, and owe more.  A turn ends with the first
+ * flow that takes it past TURN_US. */
+#define TURN_US 25
+#define MAX_CREDIT_US 5000
 #define MAX_DEBT_US (BACKLOG_BURST_NS / 1000)
 #define HIT_MEMORY_US 1000000
+
+/* The percentage beyond which upcalls go only if configured to, or in debt. */
+#define HIGH_SHARE 50
 
 struct waiting_flow {
     struct hmap_node hmap_node;
     struct ovs_list list_node;
     uint64_t hash;
+    bool recurs;                /* It has had a second packet. */
     struct ovs_list packets;
 };
 
@@ -74,13 +80,17 @@ pop_flow(struct waiting_room *room)
 {
     struct waiting_flow *flow = CONTAINER_OF(ovs_list_pop_front(&room->queue),
                                              struct waiting_flow, list_node);
-    uint32_t mark = waiting_mark(flow->hash);
+    uint32_t word = waiting_word(flow->hash);
     uint32_t n_packets = spillway_gauge_level(&room->depth);
+    const struct waiting_flow *other;
     const struct waiting_packet *p;
 
     hmap_remove(&room->flows, &flow->hmap_node);
-    bitmap_set(room->marks, mark,
-               hmap_first_with_hash(&room->flows, mark) != NULL);
+    room->marks[word] = 0;
+    HMAP_FOR_EACH_WITH_HASH (other, hmap_node, word, &room->flows) {
+        room->marks[word] |= waiting_bits(other->hash);
+    }
+    room->repeats = room->repeats << 1 | flow->recurs;
     LIST_FOR_EACH (p, node, &flow->packets) {
         n_packets--;
         room->n_bytes -= dp_packet_size(p->packet);
@@ -115,7 +125,7 @@ is_full(const struct waiting_room *room)
 static bool
 can_borrow(const struct waiting_room *room)
 {
-    return room->credit > -MAX_DEBT_US || !waiting_is_open(room);
+    return room->credit > -100LL * MAX_DEBT_US || !waiting_is_open(room);
 }
 
 static struct waiting_flow *
@@ -123,7 +133,7 @@ find_flow(const struct waiting_room *room, uint64_t hash)
 {
     struct waiting_flow *flow;
 
-    HMAP_FOR_EACH_WITH_HASH (flow, hmap_node, waiting_mark(hash),
+    HMAP_FOR_EACH_WITH_HASH (flow, hmap_node, waiting_word(hash),
                              &room->flows) {
         if (flow->hash == hash) {
             return flow;
@@ -144,10 +154,11 @@ add_flow(struct waiting_room *room, uint64_t hash)
     struct waiting_flow *flow = xmalloc(sizeof *flow);
 
     flow->hash = hash;
+    flow->recurs = false;
     ovs_list_init(&flow->packets);
     ovs_list_push_back(&room->queue, &flow->list_node);
-    hmap_insert(&room->flows, &flow->hmap_node, waiting_mark(hash));
-    bitmap_set1(room->marks, waiting_mark(hash));
+    hmap_insert(&room->flows, &flow->hmap_node, waiting_word(hash));
+    room->marks[waiting_word(hash)] |= waiting_bits(hash);
     return flow;
 }
 
@@ -207,6 +218,9 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
     }
 
     room->n_cold++;
+    if (flow) {
+        flow->recurs = true;
+    }
     if (is_full(room) && !can_borrow(room)) {
         count_shed(room, depth);
     } else {
@@ -288,21 +302,31 @@ waiting_drain(struct waiting_room *room)
     }
 }
 
-/* Where many packets are cold, as after a start, warming up is worth more
- * than the hits that it displaces. */
+/* Returns the part of the time that upcalls may have now.  It is more if most
+ * flows recur, as after a start, because then each upcall saves many misses.
+ * It is also at least the part of the packets that are cold. */
+static unsigned int
+current_share(struct waiting_room *room)
+{
+    enum { MEMORY = 1 << 16 };
+    unsigned int percent;
+
+    while (room->n_hits + room->n_cold > MEMORY) {
+        room->n_hits /= 2;
+        room->n_cold /= 2;
+    }
+    percent = (count_1bits(room->repeats) > 16 ? HIGH_SHARE
+               : 100 * room->n_cold / MAX(room->n_hits + room->n_cold, 1));
+    return MAX(MIN(percent, HIGH_SHARE), get_share());
+}
+
 static void
 earn_credit(struct waiting_room *room, long long int now)
 {
-    uint64_t n = MAX(room->n_hits + room->n_cold, 1);
-    unsigned int percent = MIN(200 * room->n_cold / n, 50);
-    long long int earned;
+    long long int earned = (now - room->last_turn) * current_share(room);
 
-    earned = (now - room->last_turn) * MAX(percent, get_share()) / 100;
-    if (earned) {
-        room->credit = MIN(room->credit + earned, MAX_CREDIT_US);
-        room->last_turn = now;
-        room->n_hits = room->n_cold = 0;
-    }
+    room->credit = MIN(room->credit + earned, 100 * MAX_CREDIT_US);
+    room->last_turn = now;
 }
 
 /* Serves the flows whose time has come.  Call this after each round of polls
@@ -310,24 +334,27 @@ earn_credit(struct waiting_room *room, long long int now)
 int
 waiting_take_turn(struct waiting_room *room)
 {
+    unsigned int most = MAX(get_share(), HIGH_SHARE);
     long long int start = time_usec(), now = start;
     int n_sent = 0;
+    bool is_due;
 
     earn_credit(room, now);
-    while (!waiting_is_empty(room)) {
-        bool spare = !room->pressed && now - start < MAX_CREDIT_US / 4;
+    is_due = !room->pressed || (room->credit > 0 && now >= room->next_turn);
+    while (!waiting_is_empty(room)
+           && ((is_due && now - start < TURN_US)
+               || (is_full(room) && can_borrow(room)))) {
         long long int before = now;
 
-        if (!spare && room->credit <= 0
-            && !(is_full(room) && can_borrow(room))) {
-            break;
-        }
         n_sent += serve_flow(room);
         now = time_usec();
-        if (!spare) {
-            room->credit = MAX(room->credit - (now - before),
-                               -2 * MAX_DEBT_US);
+        if (room->pressed || before - start >= TURN_US) {
+            room->credit = MAX(room->credit - 100 * (now - before),
+                               -200LL * MAX_DEBT_US);
         }
+
+        /* Even saved time is not spent at once, while receive queues fill. */
+        room->next_turn = now + (now - start) * (100 - most) / most;
     }
     return n_sent;
 }

@@ -21,7 +21,6 @@
  * A PMD that has had no hit of late has nothing to protect, and makes its
  * upcalls at once.  All but the counters is the PMD's alone. */
 
-#include "bitmap.h"
 #include "fastpath/key.h"
 #include "openvswitch/hmap.h"
 #include "openvswitch/list.h"
@@ -29,30 +28,31 @@
 
 struct dp_netdev_pmd_thread;
 
-#define WAITING_DEFAULT_SHARE 10
-#define WAITING_N_MARKS (1 << 16)
+#define WAITING_DEFAULT_SHARE 5
+#define WAITING_N_WORDS 1024
 
 struct waiting_room {
     struct dp_netdev_pmd_thread *pmd;
-    struct hmap flows;          /* Hashed by their marks. */
+    struct hmap flows;          /* Hashed by their words in 'marks'. */
     struct ovs_list queue;      /* The same, oldest first. */
     size_t n_bytes;
     uint64_t secret[6];
 
     /* In microseconds. */
     long long int last_hit;
-    long long int last_turn;
-    long long int credit;
+    long long int last_turn, next_turn;
+    long long int credit;       /* In hundredths. */
 
-    /* Since the last turn. */
+    /* Of late. */
     uint64_t n_hits, n_cold;
-    bool pressed;               /* Some queue may have had more packets. */
+    uint32_t repeats;           /* A bit for each flow served: did it recur? */
+    bool pressed;               /* A queue had a full batch in this turn. */
 
     struct spillway_gauge depth;
     struct spillway_counter n_waited;
     struct spillway_counter n_shed;
 
-    unsigned long marks[BITMAP_N_LONGS(WAITING_N_MARKS)];
+    uint64_t marks[WAITING_N_WORDS]; /* A Bloom filter of the flows. */
 };
 
 /* For the main thread. */
@@ -109,16 +109,23 @@ waiting_hash(const struct waiting_room *room, const struct fastpath_key *key,
 }
 
 static inline ALWAYS_INLINE uint32_t
-waiting_mark(uint64_t hash)
+waiting_word(uint64_t hash)
 {
-    return (hash ^ hash >> 32) % WAITING_N_MARKS;
+    return (hash >> 32) % WAITING_N_WORDS;
+}
+
+static inline ALWAYS_INLINE uint64_t
+waiting_bits(uint64_t hash)
+{
+    return UINT64_C(1) << hash % 64 | UINT64_C(1) << (hash >> 16) % 64;
 }
 
 /* Like waiting_has_flow(), and quick where the answer is no. */
 static inline ALWAYS_INLINE bool
 waiting_holds(const struct waiting_room *room, uint64_t hash)
 {
-    return (OVS_UNLIKELY(bitmap_is_set(room->marks, waiting_mark(hash)))
+    return (OVS_UNLIKELY(!(waiting_bits(hash)
+                           & ~room->marks[waiting_word(hash)]))
             && waiting_has_flow(room, hash));
 }
 

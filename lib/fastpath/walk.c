@@ -15,7 +15,8 @@
  *      keys back, and send.
  *
  * No packet changes before step 4, so it can miss at any earlier point and the
- * stock path finds it as it arrived.
+ * stock path finds it as it arrived.  A batch that is only routed leaves most
+ * of step 2 to step 4: see fastpath/express.h.
  *
  * The loop is compiled twice.  The "stateful" one is for a cache that has
  * steps or NAT in it.  Only that does those, checks guards, and takes
@@ -178,7 +179,6 @@ walk_once(struct walk *w)
     }
 
     w->express[0].applies = w->express[1].applies = false;
-    w->may_hurry = fp->mode != FASTPATH_VERIFY;
     w->n_charges = w->n_copies = 0;
     w->meter_ran_dry = false;
     w->tracker.ct = NULL;

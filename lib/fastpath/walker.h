@@ -113,7 +113,6 @@ struct walk {
     struct walker walkers[FASTPATH_BURST];
     struct walkers families[2];         /* IPv4 and IPv6. */
     struct express express[2];
-    bool may_hurry;                     /* A family may go by express. */
     uint32_t misses;                    /* A bit for each of 'walkers'. */
     uint32_t unparsed;                  /* Those misses that have no key... */
     uint32_t flowless;                  /* ...or that no hit can be behind. */

@@ -43,6 +43,7 @@ spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
     if (survey && survey->flow) {
         *survey->flow = ctx->base_flow;
         survey->recirc_id = recirc_id;
+        survey->tables_version = ctx->xin->tables_version;
     }
 }
 
@@ -65,6 +66,9 @@ spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
         survey->buckets[survey->n_slots] = pick_select_group(ctx, group);
     }
     *dp_hash = own;
+
+    /* OVN's registers mean other routes in another version of its tables. */
+    ctx->xin->tables_version = survey->tables_version;
     ctx->wc->masks.dp_hash = 0;
     survey->picked = survey->n_slots == mask + 1 ? bucket : NULL;
     return bucket;

@@ -176,6 +176,7 @@ struct spillway_survey {
     /* Its last recirculation for a hash, if 'flow' is nonnull. */
     struct flow *flow;
     uint32_t recirc_id;
+    uint64_t tables_version;
 
     /* Otherwise, the select group that it resumes at. */
     const struct ofputil_bucket *picked;

@@ -21,6 +21,10 @@ VERIFY = {"ecmp-fastpath": "verify"}
 # These make a switch start and settle sooner, and share a CPU with another.
 QUICK = {"per-port-memory": True, "max-revalidator": 100, "pmd-maxsleep": 100}
 
+# Packets that wait for an upcall keep only the order of their own flows, and
+# how many do is down to timing.  So in tests they wait only on request.
+NO_WAITING, WAITING = {"pmd-upcall-share": 100}, {"pmd-upcall-share": 5}
+
 # A name that a shell, a terminal or a parser could act on.
 HOSTILE = "a\"b'c $(false)\\d\x1b[2J\x7f\x9b\n\u00e9"
 
@@ -42,7 +46,8 @@ def need_two_cpus(box):
 
 def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
-    switch = Switch(box, config={**QUICK, **(config or {})}, **options)
+    switch = Switch(box, config={**QUICK, **NO_WAITING, **(config or {})},
+                    **options)
     _switches.append(switch)
     return switch
 
@@ -228,7 +233,9 @@ class Rig:
 
         rates = []
         for config in configs:
-            self.switch.replace_config({**base, **config})
+            # Callers look at the last one's counters.
+            waiting = NO_WAITING if config is configs[-1] else WAITING
+            self.switch.replace_config({**waiting, **base, **config})
             self.switch.appctl("revalidator/purge")
             for caches in ("cold", "warm"):
                 print(f"comparing {config}, {caches}")

@@ -236,12 +236,14 @@ def dgx_spark(box):
     nb.sync()
 
     generator = Generator(box, far_ends).connect()
-    for i, port in enumerate(("in0", "in2")):
+    # The first round teaches the bridges the router's addresses.
+    for i, port in [*enumerate(("in0", "in2"))] * 2:
         mac = switch.vsctl("get", "Interface", port, "mac_in_use").strip('"\n')
         generator.play([packets.ip("10.1.0.1", "20.0.0.1", packets.UDP,
                                    packets.gtpu(teid), dst_mac=mac)
                         for teid in range(4000)], port=i)
-    switch.wait_idle()
+        switch.wait_idle()
+        switch.settle()
 
     pmd = switch.show("ecmp")["pmds"][0]
     assert pmd["hits"] > 7000, pmd

@@ -11,8 +11,8 @@ from spillway import packets, sandbox, traffic
 
 from . import captures
 from .checks import live_findings
-from .common import (BACKLOG, ON, VERIFY, assert_same_output, numbered,
-                     openflow_rig, wait_until)
+from .common import (BACKLOG, ON, VERIFY, WAITING, assert_same_output,
+                     numbered, openflow_rig, wait_until)
 
 NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
 GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
@@ -109,7 +109,7 @@ def random_tables(box, seed, isa):
     os.environ["SPILLWAY_ECMP_ISA"] = isa
     rng = random.Random(int(seed))
     stock = openflow_rig(box, "abc", binary=sandbox.program("stock"))
-    ours = openflow_rig(box, "abc", {**ON, **BACKLOG})
+    ours = openflow_rig(box, "abc", {**ON, **BACKLOG, **WAITING})
     flows = {}
     for step in range(10):
         # Each flow has its own priority, so that no two overlap.
@@ -293,8 +293,7 @@ def memory_bound(box):
     """More megaflows than the cache holds: the rest take the stock path, until
     some in the cache are idle."""
     rig = openflow_rig(box, "", {**ON, "flow-limit": 1000000,
-                                 "max-idle": 3600000,
-                                 "pmd-upcall-share": 100})
+                                 "max-idle": 3600000})
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
     switch.set_flows("br0", ["ip,actions=move:ip_src->reg0,output:out"])

@@ -8,7 +8,8 @@ import re
 
 from spillway import internet, ovn, packets
 
-from .common import ON, VERIFY, gateway_rig, openflow_rig, wait_until
+from .common import (NO_WAITING, ON, VERIFY, gateway_rig, openflow_rig,
+                     wait_until)
 
 KEEP = {"max-idle": 3600000}
 BUCKETS = ("bucket=actions=mod_dl_dst:02:00:00:00:0a:02,output:a,"
@@ -70,7 +71,7 @@ def internet_table(box):
     rig.gateway.finish()
     frames = [frame for table in tables.values()
               for frame in to_hosts(internet.hosts(table, 1500))]
-    output, hit_rate = rig.compare(frames, base={"pmd-upcall-share": 100})
+    output, hit_rate = rig.compare(frames, base=NO_WAITING)
     assert sum(map(len, output.values())) == len(frames)
     assert hit_rate == 1, hit_rate
 
@@ -118,7 +119,7 @@ def nested_changes(box, version):
     table = internet.table(600, int(version))
     hosts = internet.hosts(table, 1200)
     frames = to_hosts(hosts)
-    rig = openflow_rig(box, "a", {**KEEP, "pmd-upcall-share": 100})
+    rig = openflow_rig(box, "a", KEEP)
     switch = rig.switch
     match, address = (("ip,nw_dst", slice(30, 34)) if version == "4"
                       else ("ipv6,ipv6_dst", slice(38, 54)))

@@ -8,7 +8,8 @@ import ipaddress
 from spillway import packets
 
 from .checks import live_findings
-from .common import ON, numbered, openflow_rig, tool, wait_until
+from .common import (NO_WAITING, ON, WAITING, numbered, openflow_rig, tool,
+                     wait_until)
 
 # A megaflow for each destination, and each state of the PSH flag.
 FLOWS = ["priority=2,tcp,tcp_flags=+psh,actions=move:ip_dst->reg0,"
@@ -20,7 +21,7 @@ FIRST = ipaddress.ip_address("30.0.0.0")
 
 
 def scan_rig(box, config=None, stateful=False):
-    rig = openflow_rig(box, config={**ON, "max-idle": 3600000,
+    rig = openflow_rig(box, config={**ON, **WAITING, "max-idle": 3600000,
                                     **(config or {})})
     rig.switch.set_flows("br0", FLOWS + [
         "priority=3,ip,ct_state=-trk,actions=ct(table=0)"] * stateful)
@@ -60,7 +61,7 @@ def sheds_only_the_scan(box, stateful):
 
 def all_of_the_time(box):
     """With a share of 100, every upcall is made at once."""
-    rig = scan_rig(box, {"pmd-upcall-share": 100})
+    rig = scan_rig(box, NO_WAITING)
     old, frames = mixed(20000)
     warm(rig)
     rig.generator.play(frames)
@@ -117,7 +118,7 @@ def keeps_order(box):
 
 def past_the_flow_limit(box):
     """The busy megaflow stays, and 'check' says what is wrong."""
-    rig = openflow_rig(box, "", {**ON, "flow-limit": 8000})
+    rig = openflow_rig(box, "", {**ON, **WAITING, "flow-limit": 8000})
     switch = rig.switch
     for port in "ab":
         switch.add_device("br0", port, "net_null{n},no-rx=1")

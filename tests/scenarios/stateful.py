@@ -42,8 +42,10 @@ def service(box, name):
     tables = []
 
     def send():
-        # Stock counts the bytes of an upcall's packet without its tunnel.
-        switch.appctl("revalidator/purge")
+        # Stock counts the bytes of an upcall's packet without its tunnel, so
+        # a select action is only like its warm megaflows.
+        if name != "geneve-out":
+            switch.appctl("revalidator/purge")
         switch.appctl("dpctl/flush-conntrack")
         rig.generator.play(frames)
         switch.wait_idle()

@@ -82,7 +82,8 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for case in ("150%", "never-dry")},
     **{("polling", case, "% cost"): ("both", 1)
        for case in ("ipv4", "1000-routes")},
-    ("routes", "churn", "% lost"): ("both", 0),
+    **{("routes", case, "% lost"): ("both", 0)
+       for case in ("churn", "churn-openflow")},
     ("routes", "scrape", "ms"): ("fastpath", 100),
     ("routes", "scrape", "% cost"): ("fastpath", 1),
     ("keepalive", "keepalive", "flaps"): ("both", 0),

@@ -2,10 +2,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """Open vSwitch with a large table, under its own flow limit."""
 
+import itertools
 import re
 import sys
 import time
 from pathlib import Path
+from typing import Sequence
 
 from .. import ovn, packets
 from ..generator import Generator
@@ -21,6 +23,8 @@ SLOTS = 4096
 
 class Router(Vswitchd):
     """Its port "in" replays the capture, once that is turned on."""
+
+    BRIDGE = "br-in"
 
     _replaying = True
     _spaced = False
@@ -64,6 +68,15 @@ class Router(Vswitchd):
         if self._spaced:
             self.switch.configure({"max-revalidator": None})
 
+    def load_generator(self, capture: Path) -> Generator:
+        """Returns the generator, which feeds a second port, "paced"."""
+        if not hasattr(self, "generator"):
+            self.attach_generator([self.switch.add_memif(self.BRIDGE, "paced",
+                                                         slots=SLOTS)])
+        self.generator.load_file(capture)
+        self._patience = PATIENCE
+        return self.generator
+
     def upcalls(self) -> int:
         stats = self.switch.pmd_stats()
         return (stats["miss with success upcall"]
@@ -102,44 +115,48 @@ class OvnRouter(Router, Ovs):
         super().__init__(sandbox, scenario, capture, binary)
         self.purge()
 
-    def load_generator(self, capture: Path) -> Generator:
-        """Returns the generator, which feeds a second port, "paced"."""
-        if not hasattr(self, "generator"):
-            self.attach_generator([self.switch.add_memif("br-in", "paced",
-                                                         slots=SLOTS)])
-        self.generator.load_file(capture)
-        self._patience = PATIENCE
-        return self.generator
-
 
 class OpenFlowRouter(Router):
-    """For IPv4 tables that OVN is too slow to load.  As there, each route has
-    a select group, whose buckets leave the rewriting to a later table."""
+    """For IPv4 tables that OVN is too slow to load or to change.  As there, a
+    route has a select group, whose buckets leave the rewriting for later."""
+
+    BRIDGE = "br0"
 
     def __init__(self, sandbox: Sandbox, scenario: Scenario, capture: Path,
                  binary: str | None = None) -> None:
         super().__init__(sandbox, scenario, capture, binary)
-        switch, hops = self.switch, range(scenario.next_hops)
+        switch = self.switch
         switch.add_bridge("br0")
         for name in ovn.UPLINKS:
             switch.add_device("br0", name, NULL_PORT)
 
-        buckets = ",".join(f"bucket=weight:100,actions=set_field:{i}->reg0,"
-                           "resubmit(,2)" for i in hops)
-        switch.ofctl("--bundle", "add-groups", "br0", "-", stdin="\n".join(
-            f"group_id={i},type=select,selection_method=dp_hash,{buckets}"
-            for i in range(len(scenario.networks))))
+        self._groups: dict[str, int] = {}
+        self._ids = itertools.count()
         switch.set_flows("br0", [
             f"ip,dl_dst={packets.ROUTER_MAC},actions=resubmit(,1)",
-            *(f"table=1,priority={network.split('/')[1]},ip,nw_dst={network},"
-              f"actions=dec_ttl,group:{i}"
-              for i, network in enumerate(scenario.networks)),
             *(f"table=2,reg0={i},actions="
               f"mod_dl_src:{ovn.uplink_mac(i % 2)},"
               f"mod_dl_dst:{ovn.next_hop_mac(i)},output:{ovn.UPLINKS[i % 2]}"
-              for i in hops)])
+              for i in range(max(scenario.next_hops, 4)))])
+        self.set_routes(scenario.networks, range(scenario.next_hops))
         switch.add_replay("br0", "in", capture)
         self.purge()
+
+    def set_routes(self, networks: Sequence[str], hops: Sequence[int]) -> None:
+        """Gives 'networks' the next 'hops', or with none deletes them."""
+        buckets = ",".join(f"bucket=weight:100,actions=set_field:{i}->reg0,"
+                           "resubmit(,2)" for i in hops)
+        lines = []
+        for network in networks:
+            i = self._groups.setdefault(network, next(self._ids))
+            # A group takes its flow with it.
+            lines += [
+                f"group add_or_mod group_id={i},type=select,"
+                f"selection_method=dp_hash,{buckets}",
+                f"flow add table=1,priority={network.split('/')[1]},ip,"
+                f"nw_dst={network},actions=dec_ttl,group:{i}",
+            ] if hops else [f"group delete group_id={i}"]
+        self.switch.ofctl("bundle", "br0", "-", stdin="\n".join(lines))
 
     def resume(self, config: Config) -> None:
         super().resume(config)

@@ -25,6 +25,7 @@ CONTENDERS = {
     "cold": misses.CONTENDERS,
     "scan": misses.CONTENDERS,
     "churn": churn.CONTENDERS,
+    "churn-openflow": churn.CONTENDERS,
     "ipv6-10000": RATE_CONTENDERS,
     "ipv4-100000": ("fastpath", "vpp"),
     "scrape": ("fastpath",),
@@ -93,7 +94,13 @@ def _medium(a: Arena, cases: Sequence[str]) -> Iterator[Series]:
         yield from misses.scan(a)
     # Last, because it leaves the table changed.
     if "churn" in cases:
-        yield from churn.churn(a, scenario, table[MEDIUM:])
+        yield from churn.churn(a, "churn", scenario, table[MEDIUM:])
+
+
+def _changing(a: Arena, cases: Sequence[str]) -> Iterator[Series]:
+    table = internet.table(MEDIUM + churn.n_spare(a))
+    scenario = _enter(a, cases, table[:MEDIUM], OpenFlowRouter)
+    yield from churn.churn(a, cases[0], scenario, table[MEDIUM:])
 
 
 def _large(a: Arena, cases: Sequence[str]) -> Iterator[Series]:
@@ -108,6 +115,7 @@ def routes(options: Options) -> Iterator[Series]:
     """large tables: rate, changes, a cold start, a scan and a scrape"""
     for run, cases in ((_alone, ["ipv4-1000"]),
                        (_medium, ["ipv4-10000", "cold", "scan", "churn"]),
+                       (_changing, ["churn-openflow"]),
                        (_alone, ["ipv6-10000"]),
                        (_large, ["ipv4-100000", "scrape"])):
         if wanted := [case for case in cases if options.wants(case)]:
