@@ -146,7 +146,7 @@ fastpath_guide_teach(struct fastpath_guide *guide, const uint8_t *destination,
                      int length)
 {
     uint32_t block = 0, entry, span, first;
-    int n_bits = 8;
+    int n_bytes = 1;            /* That lead to the leaf. */
 
     /* No prefix needs more than a block for each of its bytes, so most of
      * these are left from nodes that have gone. */
@@ -158,26 +158,25 @@ fastpath_guide_teach(struct fastpath_guide *guide, const uint8_t *destination,
         add_block(guide, length);
     }
 
-    while (!fastpath_guide_is_leaf(entry
-                                   = guide->blocks[block][*destination])) {
+    entry = guide->blocks[0][destination[0]];
+    while (!fastpath_guide_is_leaf(entry)) {
         block = entry - GUIDE_N_LENGTHS;
-        destination++;
-        n_bits += 8;
+        entry = guide->blocks[block][destination[n_bytes++]];
     }
     if (entry == length) {
         return;
     }
 
     /* The leaf is wider than the prefix, so it may be right for others. */
-    if (n_bits < length && guide->n_blocks < MAX_BLOCKS) {
+    if (8 * n_bytes < length && guide->n_blocks < MAX_BLOCKS) {
         entry = add_block(guide, entry);
-        guide->blocks[block][*destination++] = entry;
+        guide->blocks[block][destination[n_bytes - 1]] = entry;
         block = entry - GUIDE_N_LENGTHS;
-        n_bits += 8;
+        n_bytes++;
     }
 
-    span = 1u << MIN(MAX(n_bits - length, 0), 8);
-    first = ROUND_DOWN(*destination, span);
+    span = 1u << MIN(MAX(8 * n_bytes - length, 0), 8);
+    first = ROUND_DOWN(destination[n_bytes - 1], span);
     for (uint32_t i = first; i < first + span; i++) {
         if (fastpath_guide_is_leaf(guide->blocks[block][i])) {
             guide->blocks[block][i] = length;

@@ -81,10 +81,10 @@ static inline ALWAYS_INLINE const struct fastpath_key *
 fastpath_guide_mask(const struct fastpath_guide *guide,
                     const uint8_t *destination)
 {
-    uint32_t entry = guide->blocks[0][*destination];
+    uint32_t entry = guide->blocks[0][destination[0]];
 
-    while (!fastpath_guide_is_leaf(entry)) {
-        entry = guide->blocks[entry - GUIDE_N_LENGTHS][*++destination];
+    for (size_t i = 1; !fastpath_guide_is_leaf(entry); i++) {
+        entry = guide->blocks[entry - GUIDE_N_LENGTHS][destination[i]];
     }
     return guide->masks[entry];
 }

@@ -242,6 +242,14 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
     }
 }
 
+/* Copies 'walkers' to the start of a list, and returns the end of that. */
+static inline ALWAYS_INLINE struct walker **
+copy_walkers(struct walker **start, const struct walkers *walkers)
+{
+    memcpy(start, walkers->at, FASTPATH_BURST * sizeof(struct walker *));
+    return start + walkers->n;
+}
+
 /* If all of 'in' repeat the first node of the last batch, takes them through
  * the first pass as take_nodes() would, and returns true.  The node then stays
  * in registers. */
@@ -254,7 +262,6 @@ take_train(struct walk *w, const struct walkers *in, struct turnout *to,
     const struct fastpath_node *node = &cache->nodes[index];
     const struct fastpath_action *action = node->action;
     union fastpath_sequel next = node->next;
-    struct walker ***end;
     fastpath_u32x8 diff = { 0 };
     uint16_t longest = 0;
     bool held = true;
@@ -281,12 +288,12 @@ take_train(struct walk *w, const struct walkers *in, struct turnout *to,
         walker->credits[0] = credit;
         walker->n_passes = 1;
     }
-    end = (stateful && action->then ? &to->stepping
-           : action->choice ? &to->choosing
-           : next.stage ? &to->looking : NULL);
-    if (end) {
-        memcpy(*end, in->at, FASTPATH_BURST * sizeof **end);
-        *end += in->n;
+    if (stateful && action->then) {
+        to->stepping = copy_walkers(to->stepping, in);
+    } else if (action->choice) {
+        to->choosing = copy_walkers(to->choosing, in);
+    } else if (next.stage) {
+        to->looking = copy_walkers(to->looking, in);
     }
     return true;
 }
@@ -334,7 +341,7 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     const struct walkers *family = &w->families[ipv6];
     struct fastpath_stage **first = &w->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct walkers looking, choosing, stepping, rest, saved;
+    struct walkers looking, choosing, stepping, rest, saved, *ways;
     const struct turnout start = { looking.at, choosing.at, stepping.at,
                                    UINT64_MAX, 0 };
     struct turnout to = start;
@@ -380,16 +387,17 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
 
         /* Each list is read before it is overwritten.  No way has a choice. */
         to = start;
+        ways = &choosing;
         if (choosing.n && looking.n) {
             saved = choosing;
+            ways = &saved;
         }
         if (looking.n) {
             hash_and_guess(w->fp->cache, &looking, likeness, ipv6, stateful);
             take_nodes(w, &looking, pass, &to, ipv6, stateful, isa);
         }
-        if (choosing.n) {
-            take_ways(w, looking.n ? &saved : &choosing, likeness, pass, &to,
-                      ipv6, stateful);
+        if (ways->n) {
+            take_ways(w, ways, likeness, pass, &to, ipv6, stateful);
         }
         likeness = to.all == to.any ? SAME_HASH : UNLIKE;
     }

@@ -7,6 +7,7 @@
 #include "backlog/lane.h"
 #include "backlog/queue.h"
 #include "coverage.h"
+#include "openvswitch/list.h"
 #include "ovs/batch.h"
 #include "ovs/datapath.h"
 #include "random.h"
@@ -31,7 +32,7 @@ COVERAGE_DEFINE(datapath_drop_upcall_shed);
 
 struct waiting_flow {
     struct hmap_node hmap_node;
-    struct ovs_list list_node;
+    struct waiting_flow *newer;
     uint64_t hash;
     bool recurs;                /* It has had a second packet. */
     struct ovs_list packets;
@@ -70,7 +71,6 @@ waiting_init(struct waiting_room *room, struct dp_netdev_pmd_thread *pmd)
     room->pmd = pmd;
     room->last_hit = LLONG_MIN;
     hmap_init(&room->flows);
-    ovs_list_init(&room->queue);
     random_bytes(room->secret, sizeof room->secret);
 }
 
@@ -78,13 +78,13 @@ waiting_init(struct waiting_room *room, struct dp_netdev_pmd_thread *pmd)
 static struct waiting_flow *
 pop_flow(struct waiting_room *room)
 {
-    struct waiting_flow *flow = CONTAINER_OF(ovs_list_pop_front(&room->queue),
-                                             struct waiting_flow, list_node);
+    struct waiting_flow *flow = room->oldest;
     uint32_t word = waiting_word(flow->hash);
     uint32_t n_packets = spillway_gauge_level(&room->depth);
     const struct waiting_flow *other;
     const struct waiting_packet *p;
 
+    room->oldest = flow->newer;
     hmap_remove(&room->flows, &flow->hmap_node);
     room->marks[word] = 0;
     HMAP_FOR_EACH_WITH_HASH (other, hmap_node, word, &room->flows) {
@@ -156,7 +156,13 @@ add_flow(struct waiting_room *room, uint64_t hash)
     flow->hash = hash;
     flow->recurs = false;
     ovs_list_init(&flow->packets);
-    ovs_list_push_back(&room->queue, &flow->list_node);
+    flow->newer = NULL;
+    if (room->oldest) {
+        room->newest->newer = flow;
+    } else {
+        room->oldest = flow;
+    }
+    room->newest = flow;
     hmap_insert(&room->flows, &flow->hmap_node, waiting_word(hash));
     room->marks[waiting_word(hash)] |= waiting_bits(hash);
     return flow;

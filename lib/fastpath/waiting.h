@@ -23,7 +23,6 @@
 
 #include "fastpath/key.h"
 #include "openvswitch/hmap.h"
-#include "openvswitch/list.h"
 #include "ovs/counter.h"
 
 struct dp_netdev_pmd_thread;
@@ -34,7 +33,7 @@ struct dp_netdev_pmd_thread;
 struct waiting_room {
     struct dp_netdev_pmd_thread *pmd;
     struct hmap flows;          /* Hashed by their words in 'marks'. */
-    struct ovs_list queue;      /* The same, oldest first. */
+    struct waiting_flow *oldest, *newest;
     size_t n_bytes;
     uint64_t secret[6];
 
@@ -72,7 +71,7 @@ void waiting_drain(struct waiting_room *);
 static inline bool
 waiting_is_empty(const struct waiting_room *room)
 {
-    return hmap_is_empty(&room->flows);
+    return !room->oldest;
 }
 
 static inline void

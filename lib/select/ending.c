@@ -97,7 +97,9 @@ follow(const struct ofpbuf *actions, struct select_ending *ending,
         }
 
         /* The last action may hold the rest, as its own last attribute. */
-        if (ending->n_outer + 2 > ARRAY_SIZE(ending->outer_ofs)) {
+        if (ending->n_outer + 2 > ARRAY_SIZE(ending->outer_ofs)
+            || (type != OVS_ACTION_ATTR_CHECK_PKT_LEN
+                && type != OVS_ACTION_ATTR_CLONE)) {
             return false;
         } else if (type == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
             ending->outer_ofs[ending->n_outer++] = ofs;
@@ -106,8 +108,6 @@ follow(const struct ofpbuf *actions, struct select_ending *ending,
             if (!a || nl_attr_next(a) != next) {
                 return false;
             }
-        } else if (type != OVS_ACTION_ATTR_CLONE) {
-            return false;
         }
         ending->outer_ofs[ending->n_outer++] = (const char *) a - start;
         a = nl_attr_get(a);

@@ -9,7 +9,8 @@
  * stock's choice, and a megaflow for each bucket matches on the result.
  *
  * An action has no room for the buckets.  So this is only for groups like
- * OVN's, whose buckets are numbered from 0, weigh the same and are all live. */
+ * OVN's, whose buckets are numbered from 0, weigh the same and are all
+ * live. */
 
 #include <config.h>
 #include "select/fields.h"
