@@ -269,32 +269,38 @@ can_share_batch(const struct waiting_packet *a, const struct waiting_packet *b)
             && !memcmp(a->fields, b->fields, sizeof a->fields));
 }
 
+static int
+serve_batch(struct waiting_room *room, struct dp_packet_batch *batch,
+            const struct waiting_packet *like)
+{
+    int n_sent = dp_netdev_pmd_input(room->pmd, batch, like->in_port,
+                                     like->depth);
+
+    spillway_batch_destroy(batch);
+    return n_sent;
+}
+
 /* Gives the stock path the oldest flow.  Returns how many packets it sent. */
 static int
 serve_flow(struct waiting_room *room)
 {
     struct waiting_flow *flow = pop_flow(room);
+    struct waiting_packet *p, last = { .packet = NULL };
     struct dp_packet_batch batch;
-    struct waiting_packet *p;
     int n_sent = 0;
 
     dp_packet_batch_init(&batch);
-    LIST_FOR_EACH_POP (p, node, &flow->packets) {
-        const struct waiting_packet *next
-            = (ovs_list_is_empty(&flow->packets) ? NULL
-               : CONTAINER_OF(ovs_list_front(&flow->packets),
-                              struct waiting_packet, node));
-
-        dp_packet_batch_add(&batch, p->packet);
-        if (!next || !can_share_batch(p, next)
-            || spillway_batch_is_full(&batch)) {
-            n_sent += dp_netdev_pmd_input(room->pmd, &batch, p->in_port,
-                                          p->depth);
-            spillway_batch_destroy(&batch);
+    LIST_FOR_EACH_SAFE (p, node, &flow->packets) {
+        if (last.packet && (!can_share_batch(&last, p)
+                            || spillway_batch_is_full(&batch))) {
+            n_sent += serve_batch(room, &batch, &last);
             dp_packet_batch_init(&batch);
         }
+        dp_packet_batch_add(&batch, p->packet);
+        last = *p;
         free(p);
     }
+    n_sent += serve_batch(room, &batch, &last);
     free(flow);
     return n_sent;
 }
