@@ -71,9 +71,15 @@ def internet_table(box):
     rig.gateway.finish()
     frames = [frame for table in tables.values()
               for frame in to_hosts(internet.hosts(table, 1500))]
-    output, hit_rate = rig.compare(frames, base=NO_WAITING)
+    output, _ = rig.compare(frames, base=NO_WAITING)
     assert sum(map(len, output.values())) == len(frames)
-    assert hit_rate == 1, hit_rate
+
+    def all_hit():
+        rig.switch.clear_stats()
+        rig.generator.play(frames)
+        rig.output()
+        return rig.switch.pmd_stats()["ecmp fastpath verified"] == len(frames)
+    wait_until("the backoff after the cold start to end", all_hit)
 
 
 def changes_stay_local(box):
@@ -110,7 +116,7 @@ def changes_stay_local(box):
 
     assert delivered() == sent
     assert switch.show("ecmp")["pmds"][0]["hits"] == sent
-    assert routes() == before
+    assert routes() == before, set(routes()) ^ set(before)
 
 
 def nested_changes(box, version):

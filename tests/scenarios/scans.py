@@ -8,8 +8,8 @@ import ipaddress
 from spillway import packets
 
 from .checks import live_findings
-from .common import (NO_WAITING, ON, WAITING, numbered, openflow_rig, tool,
-                     wait_until)
+from .common import (NO_WAITING, ON, WAITING, bridge, numbered, openflow_rig,
+                     tool, wait_until)
 
 # A megaflow for each destination, and each state of the PSH flag.
 FLOWS = ["priority=2,tcp,tcp_flags=+psh,actions=move:ip_dst->reg0,"
@@ -42,6 +42,17 @@ def mixed(n_probes):
         packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2)))]
 
 
+def endless_scan(box):
+    """Returns a switch whose scan has more destinations than megaflows fit."""
+    switch = bridge(box, {**ON, **WAITING, "flow-limit": 6000})
+    for port in "ab":
+        switch.add_device("br0", port, "net_null{n},no-rx=1")
+    switch.set_flows("br0", FLOWS)
+    switch.add_replay("br0", "scan",
+                      packets.write_pcap(box.dir / "scan", mixed(10000)[1]))
+    return switch
+
+
 def sheds_only_the_scan(box, stateful):
     rig = scan_rig(box, stateful=stateful == "true")
     switch, n = rig.switch, 60000
@@ -72,20 +83,15 @@ def all_of_the_time(box):
 
 def survives_reload(box):
     """What is waiting goes out before a PMD gives up its queue."""
-    rig = scan_rig(box, {"pmd-upcall-share": 1})
-    switch = rig.switch
-    warm(rig)
-    rig.generator.load(mixed(60000)[1])
-    rig.generator.start(patient=True)
+    switch = endless_scan(box)
     wait_until("a full room", lambda: switch.show(
         "ecmp", "--max-chains=0")["pmds"][0]["shed"])
-    switch.vsctl("del-port", "in")
-    rig.generator.stop()
+    switch.vsctl("del-port", "scan")
 
     pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
     stats = switch.port_stats()
     assert (pmd["hits"] + pmd["misses"] - pmd["shed"]
-            == stats["a"]["tx"] + stats["b"]["tx"] - 100), (pmd, stats)
+            == stats["a"]["tx"] + stats["b"]["tx"]), (pmd, stats)
 
 
 def keeps_order(box):
@@ -118,18 +124,10 @@ def keeps_order(box):
 
 def past_the_flow_limit(box):
     """The busy megaflow stays, and 'check' says what is wrong."""
-    rig = openflow_rig(box, "", {**ON, **WAITING, "flow-limit": 8000})
-    switch = rig.switch
-    for port in "ab":
-        switch.add_device("br0", port, "net_null{n},no-rx=1")
-    switch.set_flows("br0", FLOWS)
-    warm(rig)
-    rig.generator.load(mixed(20000)[1])
-    rig.generator.start(patient=True)
+    switch = endless_scan(box)
     wait_until("the findings", lambda: {"flow-limit", "upcalls-shed"} <= set(
         live_findings(box, switch)))
 
     sent = switch.port_stats()["a"]["tx"]
     chain = switch.show("ecmp", "--max-chains=1")["pmds"][0]["chains"][0]
     assert chain["packets"] >= sent - 1, (chain, sent)
-    rig.generator.stop()
