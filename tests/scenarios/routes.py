@@ -98,8 +98,10 @@ def changes_stay_local(box):
                    in rig.output().values() for frame in output)
 
     def routes():
-        return sorted(re.sub("packets:.*actions", "", line)
-                      for line in megaflows(switch, "dst=20.0."))
+        # Some versions of OVN also shuffle a route's next hops.
+        return {line.split(" packets:")[0]: sorted(
+                    re.findall(r"dst=([\w:]+)\)\),", line.split("select")[1]))
+                for line in megaflows(switch, "dst=20.0.")}
 
     before = routes()
     switch.clear_stats()
@@ -116,7 +118,8 @@ def changes_stay_local(box):
 
     assert delivered() == sent
     assert switch.show("ecmp")["pmds"][0]["hits"] == sent
-    assert routes() == before, set(routes()) ^ set(before)
+    assert routes() == before
+    assert [len(hops) for hops in before.values()] == [2] * len(networks)
 
 
 def nested_changes(box, version):

@@ -44,7 +44,8 @@ def mixed(n_probes):
 
 def endless_scan(box):
     """Returns a switch whose scan has more destinations than megaflows fit."""
-    switch = bridge(box, {**ON, **WAITING, "flow-limit": 6000})
+    switch = bridge(box, {**ON, **WAITING, "flow-limit": 6000,
+                          "per-port-memory": False})
     for port in "ab":
         switch.add_device("br0", port, "net_null{n},no-rx=1")
     switch.set_flows("br0", FLOWS)
