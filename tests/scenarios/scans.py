@@ -91,7 +91,8 @@ def survives_reload(box):
 
     pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
     stats = switch.port_stats()
-    assert (pmd["hits"] + pmd["misses"] - pmd["shed"]
+    lost = switch.pmd_stats()["miss with failed upcall"]
+    assert (pmd["hits"] + pmd["misses"] - lost
             == stats["a"]["tx"] + stats["b"]["tx"]), (pmd, stats)
 
 
