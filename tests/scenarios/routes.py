@@ -162,6 +162,23 @@ def nested_changes(box, version):
     assert not stats["ecmp fastpath differences"]
 
 
+def overlapping(box):
+    """A narrow megaflow outlives its route, inside a wide and busier one."""
+    rig = openflow_rig(box, "abc", KEEP)
+    narrow, wide = (to_hosts([ipaddress.ip_address(host)])
+                    for host in ("20.1.1.1", "20.1.2.1"))
+    for length, port, frames in ((24, "a", narrow), (16, "b", wide * 500),
+                                 (16, "c", narrow + wide)):
+        network = ipaddress.ip_network(("20.1.1.0", length), strict=False)
+        rig.switch.set_flows("br0",
+                             [f"ip,nw_dst={network},actions=output:{port}"])
+        rig.generator.play(frames)
+        assert rig.output()[port] == frames
+    assert len(megaflows(rig.switch, "dst=20.1.")) == 2
+    assert len({line.split("actions:")[1]
+                for line in megaflows(rig.switch, "dst=20.1.")}) == 1
+
+
 # Each has its flows, its buckets, and whether it fits in one megaflow.
 SHAPES = {
     "untag": (["vlan_tci=0x1000/0x1000,ip,actions=pop_vlan,dec_ttl,group:1",

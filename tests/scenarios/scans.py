@@ -10,6 +10,7 @@ from spillway import packets
 from .checks import live_findings
 from .common import (NO_WAITING, ON, WAITING, bridge, numbered, openflow_rig,
                      tool, wait_until)
+from .trio import two_pmds
 
 # A megaflow for each destination, and each state of the PSH flag.
 FLOWS = ["priority=2,tcp,tcp_flags=+psh,actions=move:ip_dst->reg0,"
@@ -42,16 +43,20 @@ def mixed(n_probes):
         packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2)))]
 
 
-def endless_scan(box):
+def endless_scan(box, config=None):
     """Returns a switch whose scan has more destinations than megaflows fit."""
-    switch = bridge(box, {**ON, **WAITING, "flow-limit": 6000,
-                          "per-port-memory": False})
+    switch = bridge(box, {**ON, **WAITING, "flow-limit": 20000,
+                          "per-port-memory": False, **(config or {})})
     for port in "ab":
-        switch.add_device("br0", port, "net_null{n},no-rx=1")
+        switch.add_device("br0", port, "net_null{n},no-rx=1", pin(box.pmd_cpu))
     switch.set_flows("br0", FLOWS)
-    switch.add_replay("br0", "scan",
-                      packets.write_pcap(box.dir / "scan", mixed(10000)[1]))
+    switch.add_replay("br0", "scan", packets.write_pcap(
+        box.dir / "scan", mixed(60000)[1]), pin(box.pmd_cpu))
     return switch
+
+
+def pin(cpu):
+    return f'other_config:pmd-rxq-affinity="0:{cpu}"'
 
 
 def sheds_only_the_scan(box, stateful):
@@ -83,17 +88,21 @@ def all_of_the_time(box):
 
 
 def survives_reload(box):
-    """What is waiting goes out before a PMD gives up its queue."""
-    switch = endless_scan(box)
-    wait_until("a full room", lambda: switch.show(
-        "ecmp", "--max-chains=0")["pmds"][0]["shed"])
-    switch.vsctl("del-port", "scan")
+    """What is waiting goes out before a PMD gives up its last queue."""
+    switch = endless_scan(box, two_pmds(box))
+    wait_until("a full room", lambda: any(pmd["shed"] for pmd in switch.show(
+        "ecmp", "--max-chains=0")["pmds"]))
+    switch.vsctl(*(word for port in ("a", "b", "scan")
+                   for word in ("--", "set", "Interface", port, pin(box.cpu))))
+    switch.appctl("netdev-dpdk/set-admin-state", "scan", "down")
 
-    pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
-    stats = switch.port_stats()
-    lost = switch.pmd_stats()["miss with failed upcall"]
-    assert (pmd["hits"] + pmd["misses"] - lost
-            == stats["a"]["tx"] + stats["b"]["tx"]), (pmd, stats)
+    def all_accounted_for():
+        ports = switch.port_stats()
+        shed = sum(pmd["shed"] for pmd
+                   in switch.show("ecmp", "--max-chains=0")["pmds"])
+        return (ports["scan"]["rx"]
+                == ports["a"]["tx"] + ports["b"]["tx"] + shed)
+    wait_until("each packet to be sent or shed", all_accounted_for)
 
 
 def keeps_order(box):
