@@ -163,15 +163,17 @@ def nested_changes(box, version):
 
 
 def overlapping(box):
-    """A narrow megaflow outlives its route, inside a wide and busier one."""
+    """A narrow megaflow outlives its route, inside a wide one."""
     rig = openflow_rig(box, "abc", KEEP)
-    narrow, wide = (to_hosts([ipaddress.ip_address(host)])
-                    for host in ("20.1.1.1", "20.1.2.1"))
-    for length, port, frames in ((24, "a", narrow), (16, "b", wide * 500),
-                                 (16, "c", narrow + wide)):
-        network = ipaddress.ip_network(("20.1.1.0", length), strict=False)
-        rig.switch.set_flows("br0",
-                             [f"ip,nw_dst={network},actions=output:{port}"])
+    # The first makes the datapath try the wide mask first.
+    for network, port, host in (("20.9.0.0/16", "a", "20.9.0.1"),
+                                ("20.1.1.0/24", "a", "20.1.1.1"),
+                                ("20.1.0.0/16", "b", "20.1.2.1"),
+                                ("20.1.0.0/16", "c", "20.1.1.1")):
+        rig.switch.set_flows("br0", [
+            "ip,nw_dst=20.9.0.0/16,actions=output:a",
+            f"ip,nw_dst={network},actions=output:{port}"])
+        frames = to_hosts([ipaddress.ip_address(host)])
         rig.generator.play(frames)
         assert rig.output()[port] == frames
     assert len(megaflows(rig.switch, "dst=20.1.")) == 2

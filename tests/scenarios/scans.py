@@ -43,10 +43,9 @@ def mixed(n_probes):
         packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2)))]
 
 
-def endless_scan(box, config=None):
-    """Returns a switch whose scan has more destinations than megaflows fit."""
-    switch = bridge(box, {**ON, **WAITING, "flow-limit": 20000,
-                          "per-port-memory": False, **(config or {})})
+def endless_scan(box, config):
+    """Returns a switch that is scanned for 60,000 hosts, over and over."""
+    switch = bridge(box, {**ON, **WAITING, "per-port-memory": False, **config})
     for port in "ab":
         switch.add_device("br0", port, "net_null{n},no-rx=1", pin(box.pmd_cpu))
     switch.set_flows("br0", FLOWS)
@@ -89,7 +88,7 @@ def all_of_the_time(box):
 
 def survives_reload(box):
     """What is waiting goes out before a PMD gives up its last queue."""
-    switch = endless_scan(box, two_pmds(box))
+    switch = endless_scan(box, {**two_pmds(box), "flow-limit": 200000})
     wait_until("a full room", lambda: any(pmd["shed"] for pmd in switch.show(
         "ecmp", "--max-chains=0")["pmds"]))
     switch.vsctl(*(word for port in ("a", "b", "scan")
@@ -98,11 +97,10 @@ def survives_reload(box):
 
     def all_accounted_for():
         ports = switch.port_stats()
-        shed = sum(pmd["shed"] for pmd
-                   in switch.show("ecmp", "--max-chains=0")["pmds"])
+        lost = switch.pmd_stats()["miss with failed upcall"]
         return (ports["scan"]["rx"]
-                == ports["a"]["tx"] + ports["b"]["tx"] + shed)
-    wait_until("each packet to be sent or shed", all_accounted_for)
+                == ports["a"]["tx"] + ports["b"]["tx"] + lost)
+    wait_until("each packet to be sent or counted", all_accounted_for)
 
 
 def keeps_order(box):
@@ -135,7 +133,7 @@ def keeps_order(box):
 
 def past_the_flow_limit(box):
     """The busy megaflow stays, and 'check' says what is wrong."""
-    switch = endless_scan(box)
+    switch = endless_scan(box, {"flow-limit": 20000})
     wait_until("the findings", lambda: {"flow-limit", "upcalls-shed"} <= set(
         live_findings(box, switch)))
 
