@@ -8,6 +8,7 @@
 
 #include "fastpath/fastpath.h"
 #include "openvswitch/dynamic-string.h"
+#include "select/links.h"
 #include "select/select.h"
 #include "util.h"
 
@@ -33,6 +34,9 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
     [KEY_ECMP_HASH_SEED] = { "ecmp-hash-seed", .max = UINT32_MAX },
     [KEY_ECMP_RESILIENT] = { "ecmp-resilient", false, .words = booleans },
+    [KEY_ECMP_REROUTE] = { "ecmp-reroute", false, .words = booleans },
+    [KEY_ECMP_HOLD_DOWN_MS] = { "ecmp-hold-down-ms",
+                                SELECT_DEFAULT_HOLD_DOWN_MS, .max = 600000 },
     [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
                            .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },

@@ -15,6 +15,7 @@
 #include "openvswitch/vlog.h"
 #include "ovs/prefix.h"
 #include "ovs/spillway-hooks.h"
+#include "select/links.h"
 #include "select/select.h"
 #include "smap.h"
 #include "util.h"
@@ -29,10 +30,13 @@ static struct {
     uint32_t hash;              /* An 'enum select_hash'. */
     uint32_t hash_seed;
     uint32_t resilient;         /* Boolean. */
+    uint32_t reroute;           /* Boolean. */
+    uint32_t hold_down_ms;
     uint32_t upcall_share;
     uint32_t n_auto_pmds;
 } config = {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
+    .hold_down_ms = SELECT_DEFAULT_HOLD_DOWN_MS,
     .upcall_share = WAITING_DEFAULT_SHARE,
 };
 
@@ -52,6 +56,8 @@ static struct setting {
     [KEY_ECMP_HASH] = { .value = &config.hash },
     [KEY_ECMP_HASH_SEED] = { .value = &config.hash_seed },
     [KEY_ECMP_RESILIENT] = { .value = &config.resilient },
+    [KEY_ECMP_REROUTE] = { .value = &config.reroute },
+    [KEY_ECMP_HOLD_DOWN_MS] = { .value = &config.hold_down_ms },
     [KEY_UPCALL_SHARE] = { .value = &config.upcall_share },
     [KEY_PMD_CPU_AUTO] = { .value = &config.n_auto_pmds },
 };
@@ -112,6 +118,7 @@ void
 spillway_run(void)
 {
     spillway_pmds_free_unused_pools();
+    select_links_run();
     placement_run();
 }
 
@@ -142,8 +149,14 @@ spillway_config_update(const struct smap *other_config)
         }
     }
     spillway_pmds_configure(&config.pmd);
-    spillway_select_configure(config.hash, config.hash_seed, config.resilient,
-                              config.pmd.fastpath_mode != FASTPATH_OFF);
+    spillway_select_configure(&(struct select_settings) {
+        .hash = config.hash,
+        .seed = config.hash_seed,
+        .resilient = config.resilient,
+        .reroute = config.reroute,
+        .fast = config.pmd.fastpath_mode != FASTPATH_OFF,
+    });
+    select_links_configure(config.reroute, config.hold_down_ms);
     waiting_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,

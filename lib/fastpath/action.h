@@ -93,6 +93,7 @@ struct fastpath_copy {
 /* A select action, but for its tallies.  Routes with the same next hops share
  * one.  Taking a way counts as a pass, since for stock it would be one. */
 struct fastpath_choice {
+    const struct select_spread *spread;     /* May be null. */
     uint32_t n_ways;
     uint8_t slot_mask;
     uint8_t tag_size;           /* Of the VLAN tag that packets have here. */
@@ -102,6 +103,14 @@ struct fastpath_choice {
         struct fastpath_stage *next;        /* If 'action' recirculates. */
     } ways[];
 };
+
+static inline ALWAYS_INLINE size_t
+fastpath_choice_pick(const struct fastpath_choice *choice, uint32_t dp_hash)
+{
+    size_t way = choice->slots[dp_hash & choice->slot_mask];
+
+    return select_spread_pick(choice->spread, way, dp_hash);
+}
 
 /* Where one megaflow's action leads, which the action does not say. */
 union fastpath_sequel {

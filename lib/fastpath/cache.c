@@ -166,6 +166,10 @@ fastpath_cache_refresh(struct fastpath_cache *cache)
 {
     uint32_t index = atomic_exchange(&cache->retired, FASTPATH_NO_NODE);
 
+    /* A shortcut has made its picks.  The cache stays stale while they are
+     * changing. */
+    atomic_read(&select_spreads_epoch, &cache->spreads_epoch);
+    cache->spreads_epoch &= ~1u;
     fastpath_shortcuts_clear(cache->shortcuts);
     while (index != FASTPATH_NO_NODE) {
         uint32_t next = cache->rests[index].link;

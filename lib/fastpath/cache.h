@@ -155,6 +155,7 @@ struct fastpath_cache {
     struct fastpath_node_rest *rests; /* Parallel to 'nodes'. */
     uint64_t secret[9];             /* Keys the tables' hash function. */
     atomic_uint32_t retired;
+    unsigned int spreads_epoch;     /* The last that the owner has seen. */
     uint32_t dead;                  /* Retired nodes that match nothing. */
     bool wants_room;                /* A packet has found the cache full. */
 
@@ -234,10 +235,12 @@ fastpath_cache_is_full(const struct fastpath_cache *cache)
 static inline bool
 fastpath_cache_is_stale(struct fastpath_cache *cache)
 {
+    unsigned int epoch;
     uint32_t retired;
 
     atomic_read_relaxed(&cache->retired, &retired);
-    return retired != FASTPATH_NO_NODE;
+    atomic_read_relaxed(&select_spreads_epoch, &epoch);
+    return retired != FASTPATH_NO_NODE || epoch != cache->spreads_epoch;
 }
 
 /* Folds the 128-bit product of two masked, keyed words. */

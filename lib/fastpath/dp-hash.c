@@ -7,9 +7,8 @@
 #include "fastpath/dp-hash.h"
 
 #include "flow.h"
-#include "ovs/spillway-hooks.h"
 
-/* Returns the dp_hash that 'alg', from select/fields.h, gives 'key'. */
+/* Returns the hash of the fields that 'alg', from select/fields.h, names. */
 uint32_t
 fastpath_hash_fields(const struct fastpath_key *key, bool ipv6, uint32_t alg,
                      uint32_t basis)
@@ -37,29 +36,51 @@ fastpath_hash_fields(const struct fastpath_key *key, bool ipv6, uint32_t alg,
             basis = hash_bytes(fields[i].value, fields[i].size, basis);
         }
     }
-    return select_fields_pick(alg, basis);
+    return basis;
 }
 
-/* Like fastpath_hash() for all but OVS_HASH_ALG_L4, but takes any packet. */
+/* Returns the dp_hash that the steering with 'id' gives a packet. */
 uint32_t
-fastpath_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
+fastpath_hash_steered(struct dp_packet *packet, const struct fastpath_key *key,
+                      const struct fastpath_frame *frame, bool ipv6,
+                      uint32_t id)
 {
+    const struct select_steering *s = select_steering_find(id);
+    uint32_t hash;
+
+    if (!s) {
+        return SELECT_PICKED;
+    }
+    hash = (select_alg_is_fields(s->alg)
+            ? fastpath_hash_fields(key, ipv6, s->alg, s->basis)
+            : fastpath_hash(packet, key, frame, ipv6, s->alg, s->basis));
+    return SELECT_PICKED | select_steering_pick(s, hash);
+}
+
+/* Returns the hash of 'flow' by 'alg', which is not that of a steering.  Only
+ * a TEID or an RSS hash comes from 'packet', which may otherwise be null. */
+static uint32_t
+hash_flow(const struct flow *flow, const struct dp_packet *packet,
+          uint32_t alg, uint32_t basis)
+{
+    bool ipv6 = flow->dl_type == htons(ETH_TYPE_IPV6);
     struct fastpath_key key;
     uint32_t teid = 0;
-    struct flow flow;
 
-    flow_extract(packet, &flow);
-    if (alg == OVS_HASH_ALG_SYM_L4) {
-        return flow_hash_symmetric_l3l4(&flow, basis, false);
-    } else if (!is_ip_any(&flow)) {
-        return flow_hash_symmetric_l2(&flow, basis) | FASTPATH_HASH_NONZERO;
+    if (alg == OVS_HASH_ALG_L4) {
+        return (dp_packet_rss_valid(packet)
+                ? hash_int(dp_packet_get_rss_hash(packet), basis)
+                : flow_hash_5tuple(flow, basis));
+    } else if (alg == OVS_HASH_ALG_SYM_L4) {
+        return flow_hash_symmetric_l3l4(flow, basis, false);
+    } else if (!is_ip_any(flow)) {
+        return flow_hash_symmetric_l2(flow, basis) | FASTPATH_HASH_NONZERO;
     }
 
-    fastpath_key_from_flow(&key, &flow, flow.dl_type == htons(ETH_TYPE_IPV6));
+    fastpath_key_from_flow(&key, flow, ipv6);
     if (select_alg_is_fields(alg)) {
-        return fastpath_hash_fields(&key, flow.dl_type == htons(ETH_TYPE_IPV6),
-                                    alg, basis);
-    } else if (flow.nw_frag & FLOW_NW_FRAG_ANY) {
+        return fastpath_hash_fields(&key, ipv6, alg, basis);
+    } else if (flow->nw_frag & FLOW_NW_FRAG_ANY) {
         /* Later IPv6 fragments do not even show the protocol. */
         key.f.nw_proto = 0;
     }
@@ -67,12 +88,50 @@ fastpath_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
         && key.f.nw_proto != IPPROTO_SCTP) {
         key.f.tp_src = key.f.tp_dst = 0;
     }
-    if (alg == SPILLWAY_HASH_TUNNEL && fastpath_is_gtpu(&key.f)) {
+    if (alg == SPILLWAY_HASH_TUNNEL && fastpath_is_gtpu(&key.f) && packet) {
         teid = fastpath_gtpu_teid(dp_packet_l4(packet),
                                   dp_packet_l4_size(packet));
     }
-    return fastpath_hash_flow(&key, flow.dl_type == htons(ETH_TYPE_IPV6), teid,
-                              basis);
+    return fastpath_hash_flow(&key, ipv6, alg, teid, basis);
+}
+
+static uint32_t
+steer_flow(const struct select_steering *s, const struct flow *flow,
+           const struct dp_packet *packet)
+{
+    return (SELECT_PICKED
+            | select_steering_pick(s, hash_flow(flow, packet, s->alg,
+                                                s->basis)));
+}
+
+/* Stores in '*dp_hash' what 's' would give a packet that has 'flow' by then.
+ * That is 'packet', if it is nonnull.  Returns false if a NIC has a say. */
+bool
+spillway_steering_foresee(const struct select_steering *s,
+                          const struct flow *flow,
+                          const struct dp_packet *packet, uint32_t *dp_hash)
+{
+    if (s->alg != OVS_HASH_ALG_L4) {
+        *dp_hash = steer_flow(s, flow, packet);
+    }
+    return s->alg != OVS_HASH_ALG_L4;
+}
+
+/* Like fastpath_hash(), but takes any packet. */
+uint32_t
+fastpath_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
+{
+    struct flow flow;
+    uint32_t hash;
+
+    flow_extract(packet, &flow);
+    if (alg == SPILLWAY_HASH_STEERED) {
+        const struct select_steering *s = select_steering_find(basis);
+
+        return s ? steer_flow(s, &flow, packet) : SELECT_PICKED;
+    }
+    hash = hash_flow(&flow, packet, alg, basis);
+    return select_alg_is_fields(alg) ? select_fields_pick(alg, hash) : hash;
 }
 
 /* Runs a hash action on 'batch' and returns true, or returns false to leave it
@@ -108,5 +167,7 @@ spillway_hash_name(uint32_t alg)
 {
     return (alg == SPILLWAY_HASH_5TUPLE ? "5-tuple"
             : alg == SPILLWAY_HASH_TUNNEL ? "tunnel"
+            : alg == SPILLWAY_HASH_NO_UDP ? "no-udp-ports"
+            : alg == SPILLWAY_HASH_STEERED ? "next-hop"
             : select_alg_is_fields(alg) ? "fields" : NULL);
 }

@@ -16,8 +16,10 @@
 #include "fastpath/key.h"
 #include "hash.h"
 #include "odp-netlink.h"
+#include "ovs/steer-hooks.h"
 #include "select/fields.h"
 #include "select/select.h"
+#include "select/steer.h"
 
 /* To translation a dp_hash of 0 means "none", so ours have this bit. */
 #define FASTPATH_HASH_NONZERO 0x80000000u
@@ -25,14 +27,24 @@
 static inline bool
 fastpath_hash_is_ours(uint32_t alg)
 {
-    return alg == SPILLWAY_HASH_5TUPLE || alg == SPILLWAY_HASH_TUNNEL;
+    return alg >= SPILLWAY_HASH_5TUPLE && alg <= SPILLWAY_HASH_NO_UDP;
 }
 
 static inline bool
 fastpath_hash_is_known(uint32_t alg)
 {
     return (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4
-            || fastpath_hash_is_ours(alg) || select_alg_is_fields(alg));
+            || fastpath_hash_is_ours(alg) || select_alg_is_fields(alg)
+            || alg == SPILLWAY_HASH_STEERED);
+}
+
+static inline bool
+fastpath_hash_reads_rss(uint32_t alg, uint32_t basis)
+{
+    const struct select_steering *steering
+        = alg == SPILLWAY_HASH_STEERED ? select_steering_find(basis) : NULL;
+
+    return (steering ? steering->alg : alg) == OVS_HASH_ALG_L4;
 }
 
 static inline bool
@@ -67,15 +79,17 @@ fastpath_teid(const struct fastpath_key *key,
             ? fastpath_gtpu_teid(frame->l3 + ofs, frame->ip_len - ofs) : 0);
 }
 
-/* Both of our hashes.  They are symmetric, like sym_l4, but take the sum of
+/* All of our hashes.  They are symmetric, like sym_l4, but take the sum of
  * each pair of fields as well as its XOR, which alone is often constant. */
 static inline ALWAYS_INLINE uint32_t
-fastpath_hash_flow(const struct fastpath_key *key, bool ipv6, uint32_t teid,
-                   uint32_t basis)
+fastpath_hash_flow(const struct fastpath_key *key, bool ipv6, uint32_t alg,
+                   uint32_t teid, uint32_t basis)
 {
-    bool icmp = fastpath_fields_icmp(&key->f);
-    uint32_t src_port = icmp ? 0 : (OVS_FORCE uint16_t) key->f.tp_src;
-    uint32_t dst_port = icmp ? 0 : (OVS_FORCE uint16_t) key->f.tp_dst;
+    bool skip = (fastpath_fields_icmp(&key->f)
+                 || (alg == SPILLWAY_HASH_NO_UDP
+                     && key->f.nw_proto == IPPROTO_UDP));
+    uint32_t src_port = skip ? 0 : (OVS_FORCE uint16_t) key->f.tp_src;
+    uint32_t dst_port = skip ? 0 : (OVS_FORCE uint16_t) key->f.tp_dst;
     uint32_t hash = basis;
 
     for (int i = 0; i < (ipv6 ? 4 : 1); i++) {
@@ -152,6 +166,9 @@ fastpath_hash_rss(struct dp_packet *packet, const struct fastpath_key *key,
 
 uint32_t fastpath_hash_fields(const struct fastpath_key *, bool ipv6,
                               uint32_t alg, uint32_t basis);
+uint32_t fastpath_hash_steered(struct dp_packet *, const struct fastpath_key *,
+                               const struct fastpath_frame *, bool ipv6,
+                               uint32_t id);
 
 /* Returns the dp_hash that a hash action gives 'packet'. */
 static inline ALWAYS_INLINE uint32_t
@@ -164,10 +181,13 @@ fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
     } else if (alg == OVS_HASH_ALG_L4) {
         return hash_int(fastpath_hash_rss(packet, key, ipv6), basis);
     } else if (select_alg_is_fields(alg)) {
-        return fastpath_hash_fields(key, ipv6, alg, basis);
+        return select_fields_pick(alg, fastpath_hash_fields(key, ipv6, alg,
+                                                            basis));
+    } else if (alg == SPILLWAY_HASH_STEERED) {
+        return fastpath_hash_steered(packet, key, frame, ipv6, basis);
     }
     return fastpath_hash_flow(
-        key, ipv6,
+        key, ipv6, alg,
         alg == SPILLWAY_HASH_TUNNEL ? fastpath_teid(key, frame, ipv6) : 0,
         basis);
 }

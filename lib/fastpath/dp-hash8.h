@@ -106,6 +106,9 @@ fastpath_hash_vector(
         word = ports | (f[3] + (f[3] >> 16)) << 16;
         word &= ((((proto ^ IPPROTO_ICMP) - 1)
                   | ((proto ^ IPPROTO_ICMPV6) - 1)) >> 31) - 1;
+        if (alg == SPILLWAY_HASH_NO_UDP) {
+            word &= (((proto ^ IPPROTO_UDP) - 1) >> 31) - 1;
+        }
         fastpath_murmur_add(hash, &word);
         word = *teids + proto;
         fastpath_murmur_add(hash, &word);

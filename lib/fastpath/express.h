@@ -127,7 +127,7 @@ express_finish(struct walk *w, struct walkers *walkers,
         }
         fastpath_action_apply(action, &f);
         if (OVS_LIKELY(choice)) {
-            size_t way = choice->slots[hashes.words[i] & choice->slot_mask];
+            size_t way = fastpath_choice_pick(choice, hashes.words[i]);
 
             stops[i].way_tally = &node->next.tallies[way];
             stops[i].way_size = size + choice->tag_size;

@@ -80,7 +80,8 @@ hash_one(struct walker *walker, bool ipv6, bool stateful)
     const struct fastpath_action *action = walker->action;
 
     if (action->hash_alg != FASTPATH_NO_HASH) {
-        if (stateful && action->hash_alg == OVS_HASH_ALG_L4) {
+        if (stateful
+            && fastpath_hash_reads_rss(action->hash_alg, action->hash_basis)) {
             /* The device's hash is not in the key. */
             walker->tracking->total.records = false;
             walker_keep_rss(walker, ipv6);

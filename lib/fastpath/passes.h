@@ -231,7 +231,7 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
     FOR_EACH_WALKER (walker, in) {
         const struct fastpath_choice *choice = walker->action->choice;
         uint32_t dp_hash = *hash++;
-        size_t i = choice->slots[dp_hash & choice->slot_mask];
+        size_t i = fastpath_choice_pick(choice, dp_hash);
 
         walker->credits[pass] = ((uintptr_t) &walker->next.tallies[i]
                                  + (choice->tag_size != 0));

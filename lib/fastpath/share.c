@@ -223,6 +223,7 @@ choice_ref(struct fastpath_cache *cache, const struct select_action *select,
     size_t size = choice_size(select->n_buckets);
     struct fastpath_choice *choice = xzalloc(size);
 
+    choice->spread = select_spread_ref(select_spread_find(select->spread));
     choice->n_ways = select->n_buckets;
     choice->slot_mask = select->n_slots - 1;
     choice->tag_size = tagged ? VLAN_HEADER_LEN : 0;
@@ -248,6 +249,7 @@ choice_unref(struct fastpath_cache *cache,
         fastpath_stage_unref(cache, choice->ways[i].next);
         fastpath_action_unref(cache, choice->ways[i].action);
     }
+    select_spread_unref(choice->spread);
     fastpath_unshare(cache, choice, choice_size(choice->n_ways));
 }
 

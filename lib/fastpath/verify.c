@@ -243,7 +243,8 @@ static const struct nlattr *
 shadow_select(struct shadow *s, const struct dp_packet *packet,
               const struct select_action *select)
 {
-    size_t i = select_action_pick(select, packet->md.dp_hash);
+    size_t i = select_action_pick(select, select_spread_find(select->spread),
+                                  packet->md.dp_hash);
     const struct fastpath_pass *pass = next_pass(s, packet);
 
     require(s, pass && pass->tally == spillway_tally_find(select->tallies) + i,
@@ -388,8 +389,9 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     if (s.difference) {
         bool raced;
 
-        /* If a megaflow or a connection changed during this batch, the two
-         * paths may have seen different tables, and each may be right. */
+        /* If a megaflow, a link or a connection changed during this batch, the
+         * two paths may have seen different tables, and each may be right. */
+        atomic_thread_fence(memory_order_acquire);
         ovs_mutex_lock(&fp->pmd->flow_mutex);
         raced = fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);

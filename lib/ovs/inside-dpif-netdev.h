@@ -74,6 +74,28 @@ dp_execute_select(struct dp_netdev_pmd_thread *pmd,
     }
 }
 
+/* Runs 'output', whose port is a bond's member that has gone down.  Only a PMD
+ * may: the other threads send the member's own LACP and BFD. */
+void
+dp_execute_detour(struct dp_netdev_pmd_thread *pmd,
+                  struct dp_packet_batch *packets, bool should_steal,
+                  const struct nlattr *output)
+{
+    struct dp_packet *packet;
+
+    DP_PACKET_BATCH_FOR_EACH (i, packet, packets) {
+        struct dp_packet_batch one;
+
+        dp_packet_batch_init_packet(&one, packet);
+        one.trunc = packets->trunc;
+        dp_execute_output_action(
+            pmd, &one, should_steal,
+            spillway_detour(nl_attr_get_odp_port(output), packet));
+        spillway_batch_destroy(&one);
+    }
+    packets->trunc = false;
+}
+
 struct conntrack *
 dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *pmd)
 {

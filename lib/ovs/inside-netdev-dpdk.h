@@ -47,6 +47,29 @@ netdev_dpdk_count_backlog_drops(struct netdev *netdev, bool tx, uint64_t n)
     rte_spinlock_unlock(&dev->stats_lock);
 }
 
+/* If 'netdev' is a DPDK port, and is not being reconfigured, stores in
+ * '*carrier' whether it can send.  The main thread hears of a change. */
+void
+netdev_dpdk_poll_carrier(struct netdev *netdev, bool *carrier)
+{
+    struct netdev_dpdk *dev;
+
+    if (!is_dpdk_class(netdev->netdev_class)) {
+        return;
+    }
+    dev = netdev_dpdk_cast(netdev);
+    if (ovs_mutex_trylock(&dev->mutex)) {
+        return;
+    }
+    if (dev->type == DPDK_DEV_VHOST) {
+        *carrier = is_vhost_running(dev);
+    } else {
+        check_link_status(dev);
+        *carrier = dev->link.link_status;
+    }
+    ovs_mutex_unlock(&dev->mutex);
+}
+
 /* Returns false if 'netdev' is not a DPDK port.  'info' may be null. */
 bool
 netdev_dpdk_get_info(const struct netdev *netdev,
@@ -61,6 +84,9 @@ netdev_dpdk_get_info(const struct netdev *netdev,
         info->mempool = dev->dpdk_mp ? dev->dpdk_mp->mp : NULL;
         info->devargs = dev->type == DPDK_DEV_ETH ? dev->devargs : NULL;
         info->port_id = dev->port_id;
+        rte_spinlock_lock(&dev->stats_lock);
+        info->tx_dropped = dev->stats.tx_dropped;
+        rte_spinlock_unlock(&dev->stats_lock);
     }
     return true;
 }

@@ -7,6 +7,8 @@
 /* Functions of ours that need what is private to Open vSwitch's
  * ofproto/ofproto-dpif-xlate.c.  Only that file includes this. */
 
+#include "ovs/inside-steer.h"
+
 /* Returns true if a recirculation here would change no choice and no count.
  * After NAT or a push, a packet is not what translation takes it for.  A meter
  * or a tag changes what the later rules count, and sFlow and NetFlow only see
@@ -44,6 +46,7 @@ spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
         *survey->flow = ctx->base_flow;
         survey->recirc_id = recirc_id;
         survey->tables_version = ctx->xin->tables_version;
+        survey->steered = ctx->dp_hash_alg == SPILLWAY_HASH_STEERED;
     }
 }
 
@@ -84,6 +87,9 @@ spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
     struct ofputil_bucket *bucket;
     uint32_t alg;
 
+    if (spillway_steer(ctx, group, &bucket)) {
+        return bucket;
+    }
     if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)
         && group->selection_method == SEL_METHOD_DP_HASH
         && !ctx->select.picked && !ctx->wc->masks.dp_hash) {

@@ -39,6 +39,7 @@ struct netdev;
 struct netdev_custom_stats;
 struct netdev_rxq;
 struct nlattr;
+struct ofpact;
 struct ofproto;
 struct ofproto_table_settings;
 struct ofputil_bucket;
@@ -47,8 +48,12 @@ struct rte_mbuf;
 struct rte_mempool;
 struct select_inline;
 struct smap;
+struct xbundle;
+struct xlate_cfg;
+struct xlate_ctx;
 struct xlate_in;
 struct xlate_out;
+struct xport;
 
 /* From ovs-vswitchd's main thread. */
 void spillway_print_version(void);
@@ -177,12 +182,20 @@ struct spillway_survey {
     struct flow *flow;
     uint32_t recirc_id;
     uint64_t tables_version;
+    bool steered;
 
     /* Otherwise, the select group that it resumes at. */
     const struct ofputil_bucket *picked;
     uint32_t n_slots;           /* If 0, it fills in this and 'buckets'. */
     const struct ofputil_bucket *buckets[256];
 };
+
+/* Within ofproto-dpif-xlate, for ovs/inside-probe.h. */
+void spillway_list_links(const struct xlate_cfg *);
+bool spillway_probe_action(struct xlate_ctx *, const struct ofpact *);
+bool spillway_probe_bond(struct xlate_ctx *, const struct xbundle *);
+bool spillway_probe_output(struct xlate_ctx *, const struct xport *);
+bool spillway_probe_sidetrack(struct xlate_ctx *);
 
 /* From ofproto-dpif-upcall. */
 bool spillway_select_is_fast(const char *datapath_type);
@@ -206,8 +219,12 @@ const char *spillway_hash_name(uint32_t alg);
 uint32_t spillway_select_extra_depth(void);
 void spillway_copy_executed(const struct dp_packet_batch *,
                             const struct nlattr *actions);
+bool spillway_has_detour(odp_port_t);
+odp_port_t spillway_detour(odp_port_t, const struct dp_packet *);
 
 /* Into dpif-netdev. */
+void dp_execute_detour(struct dp_netdev_pmd_thread *, struct dp_packet_batch *,
+                       bool should_steal, const struct nlattr *output);
 void dp_execute_select(struct dp_netdev_pmd_thread *, struct dp_packet_batch *,
                        bool should_steal, const struct flow *,
                        const struct nlattr *);
@@ -236,8 +253,10 @@ struct netdev_dpdk_info {
     struct rte_mempool *mempool;    /* Good until the port is reconfigured. */
     const char *devargs;            /* Null for vhost.  Main thread only. */
     uint16_t port_id;               /* DPDK's, if 'devargs' is nonnull. */
+    uint64_t tx_dropped;            /* Also while vhost has no peer. */
 };
 bool netdev_dpdk_get_info(const struct netdev *, struct netdev_dpdk_info *);
+void netdev_dpdk_poll_carrier(struct netdev *, bool *carrier);
 int netdev_dpdk_try_send(struct netdev *, int qid, struct rte_mbuf **, int n);
 void netdev_dpdk_count_backlog_drops(struct netdev *, bool tx, uint64_t n);
 

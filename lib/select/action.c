@@ -9,14 +9,18 @@
 #include "ovs/batch.h"
 #include "ovs/spillway-hooks.h"
 
-/* Appends "select(slots=16,bucket(slots=8,actions(2)),...)". */
+/* Appends "select(slots=16,bucket(slots=8,actions(2)),...)".  A spread's slots
+ * take too long to count. */
 void
 spillway_select_format(struct ds *ds, const struct nlattr *a,
                        const struct hmap *portno_names)
 {
     const struct select_action *select = nl_attr_get(a);
+    const struct select_spread *spread = select_spread_find(select->spread);
+    bool counts = !spread || !spread->slots;
 
-    ds_put_format(ds, "select(slots=%"PRIu16, select->n_slots);
+    ds_put_format(ds, "select(slots=%d",
+                  counts ? select->n_slots : SELECT_SPREAD_SLOTS);
     for (size_t i = 0; i < select->n_buckets; i++) {
         const struct nlattr *bucket = select_action_bucket(select, i);
         int n_slots = 0;
@@ -24,7 +28,14 @@ spillway_select_format(struct ds *ds, const struct nlattr *a,
         for (size_t j = 0; j < select->n_slots; j++) {
             n_slots += select->slots[j] == i;
         }
-        ds_put_format(ds, ",bucket(slots=%d,actions(", n_slots);
+        ds_put_cstr(ds, ",bucket(");
+        if (counts) {
+            ds_put_format(ds, "slots=%d,", n_slots);
+        }
+        if (spread && select_spread_is_dead(spread, i)) {
+            ds_put_cstr(ds, "dead,");
+        }
+        ds_put_cstr(ds, "actions(");
         format_odp_actions(ds, nl_attr_get(bucket), nl_attr_get_size(bucket),
                            portno_names);
         ds_put_cstr(ds, "))");
@@ -41,10 +52,11 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
                         const struct nlattr *a, long long int now_ms)
 {
     const struct select_action *select = nl_attr_get(a);
+    const struct select_spread *spread = select_spread_find(select->spread);
     struct spillway_tally *tallies = spillway_tally_find(select->tallies);
 
     while (!dp_packet_batch_is_empty(packets)) {
-        size_t pick = select_action_pick(select,
+        size_t pick = select_action_pick(select, spread,
                                          packets->packets[0]->md.dp_hash);
         const struct nlattr *bucket = select_action_bucket(select, pick);
         size_t i, n = dp_packet_batch_size(packets);
@@ -52,9 +64,11 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
         struct dp_packet *packet;
         uint32_t n_bytes = 0;
 
+        /* The first packet's pick may change if it is made again. */
         dp_packet_batch_init(&batch);
         DP_PACKET_BATCH_REFILL_FOR_EACH (i, n, packet, packets) {
-            if (select_action_pick(select, packet->md.dp_hash) == pick) {
+            if (!i || select_action_pick(select, spread,
+                                         packet->md.dp_hash) == pick) {
                 dp_packet_batch_add(&batch, packet);
                 n_bytes += dp_packet_size(packet);
             } else {

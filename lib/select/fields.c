@@ -18,20 +18,8 @@
 #include "bitmap.h"
 #include "hash.h"
 #include "ofproto/ofproto-dpif.h"
-#include "ovs/spillway-hooks.h"
-
-static atomic_bool ever_used;
-
-/* Returns how many recirculations a packet gets beyond stock's limit, which
- * makes up for the one that this adds. */
-uint32_t
-spillway_select_extra_depth(void)
-{
-    bool used;
-
-    atomic_read_relaxed(&ever_used, &used);
-    return used && spillway_select_is_fast("netdev");
-}
+#include "ovs/steer-hooks.h"
+#include "select/select.h"
 
 /* Returns the dp_hash that 'alg' gives a packet whose fields have 'hash'. */
 uint32_t
@@ -79,26 +67,23 @@ has_plain_buckets(const struct ofgroup *group)
     return weight && n <= SELECT_LAST_BUCKET + 1;
 }
 
-/* Returns the algorithm of the hash action that picks a bucket of 'group' for
- * packets like 'flow', or 0 if there is none.  Updates 'wc'. */
+/* Returns the algorithm that hashes the fields of 'group' for packets like
+ * 'flow', or 0 if there is none.  Updates 'wc'.  It leaves out the ports of a
+ * fragment, which stock does not. */
 uint32_t
-spillway_select_fields_alg(const struct group_dpif *group,
-                           const struct flow *flow, struct flow_wildcards *wc)
+spillway_group_fields(const struct group_dpif *group, const struct flow *flow,
+                      struct flow_wildcards *wc)
 {
     const struct field_array *fields = &group->up.props.fields;
     uint32_t alg = SELECT_FIELDS | (group->up.n_buckets - 1);
     const uint8_t *mask = fields->values;
     size_t id;
 
-    if (!spillway_select_is_fast(group->up.ofproto->type)
-        || flow->packet_type != htonl(PT_ETH) || !is_ip_any(flow)
+    if (flow->packet_type != htonl(PT_ETH) || !is_ip_any(flow)
         || !has_plain_buckets(&group->up)) {
         return 0;
     }
     wc->masks.nw_frag |= FLOW_NW_FRAG_MASK;
-    if (flow->nw_frag) {
-        return 0;
-    }
 
     BITMAP_FOR_EACH_1 (id, MFF_N_IDS, fields->used.bm) {
         const struct mf_field *mf = mf_from_id(id);
@@ -111,7 +96,22 @@ spillway_select_fields_alg(const struct group_dpif *group,
         }
         mask += mf->n_bytes;
     }
-    atomic_store_relaxed(&ever_used, true);
+    return flow->nw_frag ? alg & ~(SELECT_TP_SRC | SELECT_TP_DST) : alg;
+}
+
+/* Returns the algorithm of the hash action that picks stock's bucket of
+ * 'group' for packets like 'flow', or 0 if there is none.  Updates 'wc'. */
+uint32_t
+spillway_select_fields_alg(const struct group_dpif *group,
+                           const struct flow *flow, struct flow_wildcards *wc)
+{
+    uint32_t alg = (spillway_select_is_fast(group->up.ofproto->type)
+                    ? spillway_group_fields(group, flow, wc) : 0);
+
+    if (!alg || flow->nw_frag) {
+        return 0;
+    }
+    select_allow_extra_depth();
     return alg;
 }
 

@@ -19,11 +19,12 @@
 #include "netdev-offload.h"
 #include "ofproto/ofproto-dpif-xlate-cache.h"
 #include "ofproto/ofproto-dpif-xlate.h"
-#include "ovs/spillway-hooks.h"
+#include "ovs/steer-hooks.h"
 #include "select/action.h"
 #include "select/ending.h"
 #include "select/fields.h"
 #include "select/select.h"
+#include "select/steer.h"
 
 COVERAGE_DEFINE(ecmp_group_inlined);
 COVERAGE_DEFINE(ecmp_group_not_inlined);
@@ -38,6 +39,7 @@ struct inliner {
     const struct dpif_backer *backer;
     struct flow flow;           /* As it recirculates. */
     struct spillway_survey survey;
+    const struct select_steering *steering;     /* May be null. */
     bool was_inlined;           /* By the megaflow's last translation. */
 
     /* Results so far. */
@@ -45,8 +47,8 @@ struct inliner {
     struct flow_wildcards wc;
     struct recirc_refs recircs;
     uint8_t slots[SELECT_N_SLOTS];
-    size_t n_buckets;
-    uint8_t first_slots[SELECT_MAX_BUCKETS];
+    size_t n_slots, n_buckets;
+    uint32_t dp_hashes[SELECT_MAX_BUCKETS];     /* One that leads to each. */
     struct xlate_cache *xcaches[SELECT_MAX_BUCKETS];
 };
 BUILD_ASSERT_DECL(ARRAY_SIZE(((struct spillway_survey *) 0)->buckets)
@@ -127,9 +129,9 @@ move_refs(struct recirc_refs *to, struct recirc_refs *from)
     recirc_refs_unref(from);
 }
 
-/* Adds the bucket of 'slot', or returns false. */
+/* Adds the bucket that 'dp_hash' leads to, or returns false. */
 static bool
-add_bucket(struct inliner *in, size_t slot)
+add_bucket(struct inliner *in, uint32_t dp_hash)
 {
     uint64_t stub[512 / 8];
     struct ofpbuf actions = OFPBUF_STUB_INITIALIZER(stub);
@@ -138,17 +140,15 @@ add_bucket(struct inliner *in, size_t slot)
     struct xlate_out xout;
     bool ok;
 
-    in->first_slots[in->n_buckets] = slot;
+    in->dp_hashes[in->n_buckets] = dp_hash;
     in->xcaches[in->n_buckets++] = xcache;
-    in->flow.dp_hash = SLOT_HASH(slot);
+    in->flow.dp_hash = dp_hash;
     in->survey.picked = NULL;
 
-    /* Another bucket is picked if the group has changed since the first, and
-     * the mask has some of dp_hash if anything else looks at that. */
+    /* The mask has some of dp_hash if anything else looks at that. */
     ok = (select_translate_bucket(in->backer, &in->flow, &in->survey, xcache,
                                   &wc, &actions, &xout)
-          && in->survey.picked && in->survey.picked == in->survey.buckets[slot]
-          && !wc.masks.dp_hash && only_counts(in, xcache)
+          && in->survey.picked && !wc.masks.dp_hash && only_counts(in, xcache)
           && in->lists.size + actions.size < MAX_ACTIONS_SIZE
           && select_actions_can_be_bucket(actions.data, actions.size));
     if (ok) {
@@ -161,30 +161,54 @@ add_bucket(struct inliner *in, size_t slot)
     return ok;
 }
 
+/* Another bucket is picked if the group has changed since the first. */
 static bool
-add_buckets(struct inliner *in)
+add_slots_bucket(struct inliner *in, size_t slot)
+{
+    return (in->n_buckets < SELECT_MAX_BUCKETS
+            && add_bucket(in, SLOT_HASH(slot))
+            && in->survey.picked == in->survey.buckets[slot]);
+}
+
+static bool
+add_slots(struct inliner *in)
 {
     const struct ofputil_bucket *const *buckets = in->survey.buckets;
 
     /* The first translation also finds out which bucket each slot has. */
     in->slots[0] = 0;
-    if (!add_bucket(in, 0)) {
+    if (!add_slots_bucket(in, 0)) {
         return false;
     }
-    for (size_t slot = 1; slot < in->survey.n_slots; slot++) {
+    in->n_slots = in->survey.n_slots;
+    for (size_t slot = 1; slot < in->n_slots; slot++) {
         size_t i = 0;
 
         while (i < in->n_buckets
-               && buckets[in->first_slots[i]] != buckets[slot]) {
+               && buckets[in->dp_hashes[i] % SELECT_N_SLOTS]
+                  != buckets[slot]) {
             i++;
         }
-        if (i == in->n_buckets
-            && (i == SELECT_MAX_BUCKETS || !add_bucket(in, slot))) {
+        if (i == in->n_buckets && !add_slots_bucket(in, slot)) {
             return false;
         }
         in->slots[slot] = i;
     }
     return true;
+}
+
+static bool
+add_members(struct inliner *in)
+{
+    const struct select_steering *steering = in->steering;
+    bool ok = steering->n_members <= SELECT_MAX_BUCKETS;
+
+    in->n_slots = steering->n_slots;
+    memcpy(in->slots, select_steering_slots(steering), in->n_slots);
+    for (uint32_t i = 0; ok && i < steering->n_members; i++) {
+        ok = add_bucket(in, SELECT_PICKED | i);
+    }
+    return ok;
 }
 
 /* Makes 'in->flow', which is what the last commit left, the key that the
@@ -236,12 +260,20 @@ credit_packet(struct inliner *in, const struct xlate_in *xin,
 
     if (select_ending_foresee(xin->odp_actions, xin->packet, &dp_hash,
                               &stats.n_bytes)) {
-        size_t i = in->slots[dp_hash & (in->survey.n_slots - 1)];
+        size_t i = (in->steering ? dp_hash & SELECT_LAST_BUCKET
+                                 : in->slots[dp_hash & (in->n_slots - 1)]);
 
         group->buckets[i].n_packets = stats.n_packets;
         group->buckets[i].n_bytes = stats.n_bytes;
         xlate_push_stats(in->xcaches[i], &stats, false);
     }
+}
+
+static struct ovs_action_hash *
+hash_at(const struct xlate_in *xin, const struct select_ending *ending)
+{
+    return ofpbuf_at_assert(xin->odp_actions, ending->hash_ofs + NLA_HDRLEN,
+                            sizeof(struct ovs_action_hash));
 }
 
 /* Puts the results in 'in' into the translation of 'xin', and into '*list'. */
@@ -251,13 +283,14 @@ commit(struct inliner *in, const struct select_ending *ending,
        struct select_inline **list)
 {
     uint32_t digest = hash_bytes(in->lists.data, in->lists.size,
-                                 hash_bytes(in->slots, in->survey.n_slots, 0));
+                                 hash_bytes(in->slots, in->n_slots, 0));
     struct select_inline *group = select_inline_renew(list, &in->flow,
                                                       in->n_buckets, digest);
     const struct select_action header = {
         .tallies = group->tallies->id,
+        .spread = in->steering ? in->steering->spread : 0,
         .n_buckets = in->n_buckets,
-        .n_slots = in->survey.n_slots,
+        .n_slots = in->n_slots,
     };
     uint64_t stub[1024 / 8];
     struct ofpbuf action = OFPBUF_STUB_INITIALIZER(stub);
@@ -266,12 +299,17 @@ commit(struct inliner *in, const struct select_ending *ending,
     if (xin->packet) {
         credit_packet(in, xin, group);
     }
+    if (in->steering) {
+        *hash_at(xin, ending) = (struct ovs_action_hash) {
+            in->steering->alg, in->steering->basis
+        };
+    }
 
     /* Most megaflows of a scan never see a second packet. */
     for (size_t i = 0; i < in->n_buckets; i++) {
         struct xlate_cache *old = group->buckets[i].xcache;
 
-        group->buckets[i].dp_hash = SLOT_HASH(in->first_slots[i]);
+        group->buckets[i].dp_hash = in->dp_hashes[i];
         if (old) {
             group->buckets[i].xcache = in->xcaches[i];
             in->xcaches[i] = old;
@@ -305,9 +343,11 @@ try_inline(struct inliner *in, struct xlate_in *xin, struct xlate_out *xout,
         || !foresee_flow(in, xin->upcall_flow, &ending)) {
         return false;
     }
-    hash = nl_attr_get(ofpbuf_at_assert(xin->odp_actions, ending.hash_ofs,
-                                        NLA_HDRLEN));
-    if (select_alg_is_fields(hash->hash_alg)) {
+    hash = hash_at(xin, &ending);
+    in->steering = (hash->hash_alg == SPILLWAY_HASH_STEERED
+                    ? select_steering_find(hash->hash_basis) : NULL);
+    if (select_alg_is_fields(in->steering ? in->steering->alg
+                                          : hash->hash_alg)) {
         return false;
     }
 
@@ -319,7 +359,8 @@ try_inline(struct inliner *in, struct xlate_in *xin, struct xlate_out *xout,
     flow_wildcards_init_catchall(&in->wc);
     recirc_refs_init(&in->recircs);
 
-    ok = add_buckets(in) && trim_mask(in, xin->wc, &ending);
+    ok = ((in->steering ? add_members(in) : add_slots(in))
+          && trim_mask(in, xin->wc, &ending));
     if (ok) {
         commit(in, &ending, xin, xout, list);
     }
@@ -338,6 +379,7 @@ int
 spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
                       struct select_inline **list)
 {
+    struct select_settings s = select_settings(xin->ofproto->backer->type);
     struct flow_wildcards *wc = xin->wc;
     struct inliner in;
     bool inlined = false;
@@ -346,7 +388,7 @@ spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
     in.backer = xin->ofproto->backer;
     in.survey.flow = &in.flow;
     in.survey.recirc_id = 0;
-    if (list && wc && spillway_select_is_fast(in.backer->type)
+    if (list && wc && (s.fast || s.resilient || s.reroute)
         && !netdev_is_flow_api_enabled()) {
         xin->survey = &in.survey;
     }
@@ -354,7 +396,8 @@ spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
     xin->survey = NULL;
     xin->wc = wc;               /* Output to a tunnel clears it. */
 
-    if (!error && !xout->slow && in.survey.recirc_id) {
+    if (!error && !xout->slow && in.survey.recirc_id
+        && (s.fast || in.survey.steered)) {
         inlined = try_inline(&in, xin, xout, list);
         COVERAGE_ADD(ecmp_group_inlined, inlined);
         COVERAGE_ADD(ecmp_group_not_inlined, !inlined);

@@ -27,28 +27,25 @@
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;
 static atomic_bool resilient;
-static atomic_bool fast;        /* The fast path is on. */
+static atomic_bool reroute;
+static atomic_bool fast;
 static bool changed;            /* The main thread's alone. */
 
-struct settings {
-    enum select_hash hash;
-    uint32_t seed;
-    bool resilient;
-    bool fast;
-};
+static atomic_bool adds_depth;  /* We have ever added a recirculation. */
 
 /* The kernel's datapath has none of our hashes, so its bridges get none of
  * this. */
-static struct settings
-settings_for(const char *datapath_type)
+struct select_settings
+select_settings(const char *datapath_type)
 {
-    struct settings s = { .hash = SELECT_HASH_STOCK };
+    struct select_settings s = { .hash = SELECT_HASH_STOCK };
     unsigned int kind;
 
     if (strcmp(datapath_type, "system") != 0) {
         atomic_read_relaxed(&hash_kind, &kind);
         atomic_read_relaxed(&seed, &s.seed);
         atomic_read_relaxed(&resilient, &s.resilient);
+        atomic_read_relaxed(&reroute, &s.reroute);
         atomic_read_relaxed(&fast, &s.fast);
         s.hash = kind;
     }
@@ -56,29 +53,49 @@ settings_for(const char *datapath_type)
 }
 
 void
-spillway_select_configure(enum select_hash new_hash, uint32_t new_seed,
-                          bool new_resilient, bool new_fast)
+spillway_select_configure(const struct select_settings *new)
 {
-    struct settings old = settings_for("netdev");
+    struct select_settings old = select_settings("netdev");
 
-    if (old.fast != new_fast) {
-        atomic_store_relaxed(&fast, new_fast);
+    if (old.hash != new->hash || old.seed != new->seed
+        || old.resilient != new->resilient || old.reroute != new->reroute
+        || old.fast != new->fast) {
+        atomic_store_relaxed(&hash_kind, new->hash);
+        atomic_store_relaxed(&seed, new->seed);
+        atomic_store_relaxed(&resilient, new->resilient);
+        atomic_store_relaxed(&reroute, new->reroute);
+        atomic_store_relaxed(&fast, new->fast);
         changed = true;
     }
-    if (old.hash != new_hash || old.seed != new_seed
-        || old.resilient != new_resilient) {
-        atomic_store_relaxed(&hash_kind, new_hash);
-        atomic_store_relaxed(&seed, new_seed);
-        atomic_store_relaxed(&resilient, new_resilient);
-        changed = true;
+}
+
+/* Call this for a translation that may recirculate where stock's would not. */
+void
+select_allow_extra_depth(void)
+{
+    atomic_store_relaxed(&adds_depth, true);
+}
+
+/* Returns how many recirculations a packet gets beyond stock's limit. */
+uint32_t
+spillway_select_extra_depth(void)
+{
+    struct select_settings s;
+    bool adds;
+
+    atomic_read_relaxed(&adds_depth, &adds);
+    if (!adds) {
+        return 0;
     }
+    s = select_settings("netdev");
+    return s.fast || s.resilient || s.reroute;
 }
 
 /* Returns true if 'datapath_type' has the fast path on. */
 bool
 spillway_select_is_fast(const char *datapath_type)
 {
-    return settings_for(datapath_type).fast;
+    return select_settings(datapath_type).fast;
 }
 
 /* Returns true, once, if a change calls for revalidating 'datapath_type'. */
@@ -100,7 +117,7 @@ spillway_select_hash_is_stale(const struct spillway_select *history,
                               const struct group_dpif *group, uint32_t dp_hash,
                               bool just_resumed)
 {
-    return ((settings_for(group->up.ofproto->type).hash != SELECT_HASH_STOCK
+    return ((select_settings(group->up.ofproto->type).hash != SELECT_HASH_STOCK
              || select_hash_is_pick(dp_hash))
             && (!just_resumed || history->picked || history->by_fields));
 }
@@ -114,7 +131,7 @@ spillway_select_choose_hash(const struct spillway_select *history,
                             uint32_t *basis)
 {
     const struct ofproto *ofproto = group->up.ofproto;
-    struct settings s = settings_for(ofproto->type);
+    struct select_settings s = select_settings(ofproto->type);
     uint32_t hash = mhash_add(*basis, s.seed);
 
     if (s.hash == SELECT_HASH_STOCK) {
@@ -179,7 +196,7 @@ spillway_select_slots(struct spillway_select *history,
         .resubmits = resubmits,
         .group_id = group->up.group_id,
     };
-    if (!settings_for(group->up.ofproto->type).resilient) {
+    if (!select_settings(group->up.ofproto->type).resilient) {
         *mask = group->hash_mask;
         return group->hash_map;
     }

@@ -18,7 +18,6 @@
 
 #include <stdlib.h>
 
-#include "hash.h"
 #include "util.h"
 
 struct player {
@@ -30,13 +29,6 @@ struct player {
     int64_t distance;
     int via_slot;
 };
-
-/* Uses murmur by name, because hash_int() differs from build to build. */
-static uint32_t
-slot_cost(uint32_t id, uint32_t slot)
-{
-    return mhash_finish(mhash_add(mhash_add(0, id), slot));
-}
 
 struct claim {
     size_t index;
@@ -90,7 +82,7 @@ make_players(const struct select_bucket buckets[], size_t n, size_t *n_players)
             p->index = claims[i].index;
             p->surplus = -quota;
             for (size_t slot = 0; slot < SELECT_N_SLOTS; slot++) {
-                p->costs[slot] = slot_cost(claims[i].id, slot);
+                p->costs[slot] = select_slot_score(claims[i].id, slot);
             }
         }
     }

@@ -135,9 +135,9 @@ put_hash(struct ofpbuf *b, struct choices *c)
 {
     struct ovs_action_hash hash;
 
-    hash.hash_alg = choose_u8(c) % 4;
+    hash.hash_alg = choose_u8(c) % 5;
     if (hash.hash_alg > OVS_HASH_ALG_SYM_L4) {
-        hash.hash_alg = SPILLWAY_HASH_5TUPLE + hash.hash_alg % 2;
+        hash.hash_alg = SPILLWAY_HASH_5TUPLE + hash.hash_alg % 3;
     }
     hash.hash_basis = choose_u32(c);
     nl_msg_put_unspec(b, OVS_ACTION_ATTR_HASH, &hash, sizeof hash);

@@ -334,6 +334,7 @@ differential_check(const void *data, size_t size, struct choices *choices)
         check_hash(&key, &frame, OVS_HASH_ALG_L4, basis);
         check_hash(&key, &frame, OVS_HASH_ALG_SYM_L4, basis);
         check_hash(&key, &frame, SPILLWAY_HASH_5TUPLE, basis);
+        check_hash(&key, &frame, SPILLWAY_HASH_NO_UDP, basis);
         check_hash(&key, &frame, SPILLWAY_HASH_TUNNEL, basis);
         outcome = check_chain(packet, &key, &frame, &stock, choices);
         dp_packet_delete(stock);

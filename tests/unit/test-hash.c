@@ -30,7 +30,8 @@ check_vectors(const struct sample *s, enum fastpath_isa isa)
     for (int i = 0; i < FASTPATH_HASH_WIDTH; i++) {
         CHECK_EQ(hashes[i],
                  fastpath_hash_is_ours(s->alg)
-                 ? fastpath_hash_flow(keys[i], s->ipv6, s->teids[i], s->basis)
+                 ? fastpath_hash_flow(keys[i], s->ipv6, s->alg, s->teids[i],
+                                      s->basis)
                  : fastpath_hash_sym_l4(keys[i], s->ipv6, s->basis));
     }
 
@@ -56,8 +57,8 @@ check_symmetry(const struct fastpath_key *key, bool ipv6)
     reply.f.tp_dst = key->f.tp_src;
     reply.a6.src = key->a6.dst;
     reply.a6.dst = key->a6.src;
-    CHECK_EQ(fastpath_hash_flow(key, ipv6, 0, 1),
-             fastpath_hash_flow(&reply, ipv6, 0, 1));
+    CHECK_EQ(fastpath_hash_flow(key, ipv6, SPILLWAY_HASH_5TUPLE, 0, 1),
+             fastpath_hash_flow(&reply, ipv6, SPILLWAY_HASH_5TUPLE, 0, 1));
 }
 
 /* An upgrade must not move flows. */
@@ -70,8 +71,10 @@ check_known_values(void)
         ((uint8_t *) &key)[i] = i * 37;
     }
 #ifndef WORDS_BIGENDIAN
-    CHECK_EQ(fastpath_hash_flow(&key, false, 0, 7), 0xcaac7009);
-    CHECK_EQ(fastpath_hash_flow(&key, true, 99, 7), 0xd0ab421e);
+    CHECK_EQ(fastpath_hash_flow(&key, false, SPILLWAY_HASH_5TUPLE, 0, 7),
+             0xcaac7009);
+    CHECK_EQ(fastpath_hash_flow(&key, true, SPILLWAY_HASH_TUNNEL, 99, 7),
+             0xd0ab421e);
 #endif
 }
 
@@ -82,7 +85,8 @@ test_hash(void)
         IPPROTO_TCP, IPPROTO_UDP, IPPROTO_SCTP, IPPROTO_ICMP, IPPROTO_ICMPV6,
     };
     static const uint32_t algs[] = {
-        OVS_HASH_ALG_SYM_L4, SPILLWAY_HASH_5TUPLE, SPILLWAY_HASH_TUNNEL
+        OVS_HASH_ALG_SYM_L4, SPILLWAY_HASH_5TUPLE, SPILLWAY_HASH_TUNNEL,
+        SPILLWAY_HASH_NO_UDP,
     };
 
     for (int round = 0; round < N_ROUNDS; round++) {

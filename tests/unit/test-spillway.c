@@ -59,7 +59,7 @@ main(int argc, char *argv[])
         { "fastpath", test_fastpath }, { "hash", test_hash },
         { "guide", test_guide }, { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
-        { "table", test_table },
+        { "spread", test_spread }, { "table", test_table },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 

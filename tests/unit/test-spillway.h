@@ -17,6 +17,7 @@ void test_lane(void);
 void test_pci(void);
 void test_ring(void);
 void test_slots(void);
+void test_spread(void);
 void test_table(void);
 
 static inline bool

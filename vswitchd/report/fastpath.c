@@ -85,6 +85,7 @@ fastpath_report(size_t max_chains)
     LIST_FOR_EACH (s, node, spillway_pmds()) {
         json_array_add(pmds, pmd_report(&s->fp, max_chains));
     }
+    next_hops_report(json);
     return json;
 }
 
@@ -201,4 +202,5 @@ fastpath_report_format(const struct json *report, struct ds *ds)
             format_pmd(pmd, ds);
         }
     }
+    next_hops_report_format(report, ds);
 }

@@ -32,6 +32,8 @@ struct json *fastpath_report(size_t max_chains);
 void fastpath_report_format(const struct json *, struct ds *);
 void fastpath_report_chains(struct fastpath *, size_t max_chains,
                             struct json *pmd);
+void next_hops_report(struct json *);
+void next_hops_report_format(const struct json *, struct ds *);
 
 struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
 void report_pmd_format(const struct json *, struct ds *);

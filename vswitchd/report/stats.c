@@ -79,10 +79,12 @@ loss_report(const struct netdev *netdev, const struct netdev_stats *stats)
     struct netdev_dpdk_info info;
     uint64_t before_dma = 0;
 
-    if (netdev_dpdk_get_info(netdev, &info) && info.devargs
-        && rte_eth_dev_is_valid_port(info.port_id)) {
-        rte_eth_stats_get(info.port_id, &device);
-        before_dma = discards_before_dma(info.port_id);
+    if (netdev_dpdk_get_info(netdev, &info)) {
+        tx_dropped = info.tx_dropped;
+        if (info.devargs && rte_eth_dev_is_valid_port(info.port_id)) {
+            rte_eth_stats_get(info.port_id, &device);
+            before_dma = discards_before_dma(info.port_id);
+        }
     }
     netdev_get_custom_stats(netdev, &custom);
     tx_full = custom_stat(&custom, "ovs_tx_failure_drops");

@@ -21,6 +21,8 @@ KEYS: dict[str, range | list[str]] = {
     "ecmp-hash": ["stock", "5-tuple", "tunnel"],
     "ecmp-hash-seed": range(2**32),
     "ecmp-resilient": _BOOLEAN,
+    "ecmp-reroute": _BOOLEAN,
+    "ecmp-hold-down-ms": range(600_000 + 1),
     "pmd-upcall-share": range(1, 100 + 1),
     "pmd-cpu-auto": range(1024 + 1),
     "backlog-enable": _BOOLEAN,

@@ -1,0 +1,307 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef OVS_INSIDE_PROBE_H
+#define OVS_INSIDE_PROBE_H 1
+
+/* Finds out where a select group's bucket leads.  This needs what is private
+ * to ofproto/ofproto-dpif-xlate.c, and only ovs/inside-xlate.h includes it.
+ *
+ * A "probe" is told of each action and output of a bucket's translation.  It
+ * either follows a real one, or "looks ahead" with a copy of the context whose
+ * results are thrown away.  That copy goes where the datapath would be needed:
+ * through conntrack, into all buckets of a later group, and into a bond. */
+
+#include "ovs/steer-hooks.h"
+
+/* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
+ * it goes where the request would. */
+static const struct eth_addr spillway_unresolved
+    = ETH_ADDR_C(02,5e,1e,c7,00,00);
+
+/* A bridge that floods has one port that counts, and others that lead to the
+ * host or to guests. */
+static int
+spillway_port_rank(const struct xport *xport)
+{
+    const char *type = netdev_get_type(xport->netdev);
+
+    return (xport->ofp_port == OFPP_LOCAL || !strcmp(type, "tap") ? 0
+            : strstr(type, "vhost") ? 1 : 2);
+}
+
+static void
+spillway_probe_add_port(struct xlate_ctx *ctx, const struct xport *xport)
+{
+    struct spillway_probe *probe = ctx->probe;
+    struct select_ports *ports = &probe->ports;
+    struct eth_addr dl_dst = ctx->xin->flow.dl_dst;
+    int rank = spillway_port_rank(xport);
+    size_t i = 0;
+
+    if (rank < probe->rank) {
+        return;
+    } else if (rank > probe->rank || !ports->n) {
+        memset(ports, 0, sizeof *ports);
+        probe->rank = rank;
+        probe->dl_dst = (eth_addr_equals(dl_dst, spillway_unresolved)
+                         ? eth_addr_zero : dl_dst);
+    }
+
+    while (i < ports->n
+           && odp_to_u32(ports->at[i]) < odp_to_u32(xport->odp_port)) {
+        i++;
+    }
+    if (i < ports->n && ports->at[i] == xport->odp_port) {
+        return;
+    } else if (ports->n == ARRAY_SIZE(ports->at)) {
+        probe->unsure = true;
+        return;
+    }
+    memmove(&ports->at[i + 1], &ports->at[i],
+            (ports->n++ - i) * sizeof *ports->at);
+    ports->at[i] = xport->odp_port;
+}
+
+/* The hooks.  Each returns true if the translation is to skip that step. */
+
+bool
+spillway_probe_output(struct xlate_ctx *ctx, const struct xport *xport)
+{
+    if (xport->peer || xport->is_tunnel) {
+        return false;
+    }
+    spillway_probe_add_port(ctx, xport);
+    return ctx->probe->looks_ahead;
+}
+
+bool
+spillway_probe_bond(struct xlate_ctx *ctx, const struct xbundle *xbundle)
+{
+    const struct xport *xport;
+
+    LIST_FOR_EACH (xport, bundle_node, &xbundle->xports) {
+        if (xport->peer || xport->is_tunnel) {
+            return false;
+        }
+        spillway_probe_add_port(ctx, xport);
+    }
+    return ctx->probe->looks_ahead;
+}
+
+/* For what is no way out: a mirror, or a request for a tunnel's peer. */
+bool
+spillway_probe_sidetrack(struct xlate_ctx *ctx)
+{
+    ctx->probe->lost = true;
+    return ctx->probe->looks_ahead;
+}
+
+/* Goes on as a reply on an open connection does, which every ACL lets pass. */
+static void
+spillway_probe_ct(struct xlate_ctx *ctx, const struct ofpact_conntrack *ct)
+{
+    struct flow_wildcards before = *ctx->wc;
+    struct flow *flow = &ctx->xin->flow, saved = *flow;
+
+    flow_clear_conntrack(flow);
+    flow->ct_state = CS_TRACKED | CS_ESTABLISHED | CS_REPLY_DIR;
+    flow->ct_zone = (ct->zone_src.field ? mf_get_subfield(&ct->zone_src, flow)
+                                        : ct->zone_imm);
+    ctx->conntracked = true;
+    xlate_table_action(ctx, flow->in_port.ofp_port, ct->recirc_table, true,
+                       true, false, false, do_xlate_actions);
+    ctx->conntracked = false;
+    *flow = saved;
+    flow_clear_conntrack(flow);
+
+    /* Those fields were not the packet's.  The type says which to clear. */
+    ctx->wc->masks.dl_type = flow->dl_type;
+    flow_clear_conntrack(&ctx->wc->masks);
+    flow_wildcards_or(ctx->wc, ctx->wc, &before);
+}
+
+/* The rule after a bucket of OVN's loads the next hop, and resubmits. */
+static void
+spillway_probe_ovn_action(struct xlate_ctx *ctx, const struct ofpact *a)
+{
+    struct spillway_probe *probe = ctx->probe;
+    struct flow *flow = &ctx->xin->flow;
+
+    if (a->type == OFPACT_SET_FIELD && probe->n_resubmits == 1) {
+        struct flow masks;
+
+        memcpy(masks.regs, probe->loaded, sizeof probe->loaded);
+        spillway_action_note_registers(a, &masks);
+        memcpy(probe->loaded, masks.regs, sizeof probe->loaded);
+    } else if (a->type != OFPACT_RESUBMIT) {
+        return;
+    } else if (++probe->n_resubmits == 2) {
+        ovs_be128 xxreg0 = hton128(flow_get_xxreg(flow, 0));
+
+        if (is_all_ones(probe->loaded, sizeof probe->loaded)) {
+            memcpy(&probe->address, &xxreg0, sizeof xxreg0);
+        } else if (probe->loaded[0] == UINT32_MAX) {
+            in6_addr_set_mapped_ipv4(&probe->address, htonl(flow->regs[0]));
+        }
+        probe->dl_src = flow->dl_src;
+    } else if (probe->looks_ahead && eth_addr_is_zero(flow->dl_dst)) {
+        flow->dl_dst = spillway_unresolved;
+    }
+}
+
+bool
+spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
+{
+    struct spillway_probe *probe = ctx->probe;
+
+    if (probe->is_ovns) {
+        spillway_probe_ovn_action(ctx, a);
+    }
+    if (a->type == OFPACT_CT && probe->looks_ahead) {
+        if (spillway_action_redirects(a)) {
+            probe->unsure = true;
+        } else if (ofpact_get_CT(a)->recirc_table != NX_CT_RECIRC_NONE) {
+            spillway_probe_ct(ctx, ofpact_get_CT(a));
+        }
+    }
+    if (a->type == OFPACT_CT || a->type == OFPACT_CONTROLLER) {
+        probe->lost = true;
+        return probe->looks_ahead;
+    }
+    return (probe->looks_ahead
+            && (a->type == OFPACT_LEARN || a->type == OFPACT_SAMPLE));
+}
+
+/* Looks down all buckets of 'group', which the probe has come to. */
+static void
+spillway_probe_group(struct xlate_ctx *ctx, struct group_dpif *group)
+{
+    struct ofputil_bucket *bucket;
+
+    ctx->probe->unsure |= spillway_group_balances_load(group);
+    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
+        if (!ctx->probe->unsure && ctx->resubmits++ < MAX_RESUBMITS
+            && bucket_is_alive(ctx, group, bucket, 0)) {
+            xlate_group_bucket(ctx, bucket, false);
+        }
+    }
+}
+
+static void
+spillway_probe_init(struct spillway_probe *probe,
+                    struct ofputil_bucket *bucket, bool looks_ahead)
+{
+    *probe = (struct spillway_probe) {
+        .bucket = bucket,
+        .is_ovns = spillway_bucket_is_ovns(bucket),
+        .looks_ahead = looks_ahead,
+    };
+}
+
+/* Fills in 'probe' for 'bucket', and adds the fields that it depends on to
+ * 'wc'.  Has no effect on 'from'. */
+static void
+spillway_look_ahead(const struct xlate_ctx *from,
+                    struct ofputil_bucket *bucket, struct flow_wildcards *wc,
+                    struct spillway_probe *probe)
+{
+    uint64_t stub[1024 / 8];
+    struct ofpbuf odp_actions = OFPBUF_STUB_INITIALIZER(stub);
+    struct xlate_out xout = { .recircs = RECIRC_REFS_EMPTY_INITIALIZER };
+    struct xlate_in xin = *from->xin;
+    struct xlate_ctx ctx = *from;
+
+    xin.packet = NULL;
+    xin.allow_side_effects = false;
+    xin.resubmit_stats = NULL;
+    xin.xcache = NULL;
+    xin.survey = NULL;
+    xin.trace = NULL;
+
+    ctx.xin = &xin;
+    ctx.xout = &xout;
+    ctx.wc = wc;
+    ctx.odp_actions = &odp_actions;
+    ctx.probe = probe;
+    ctx.pending_encap = false;
+    ctx.encap_data = NULL;
+    ofpbuf_init(&ctx.frozen_actions, 0);
+    ofpbuf_init(&ctx.action_set, 0);
+    ofpbuf_init(&ctx.stack, 0);
+    if (from->stack.size) {
+        ofpbuf_put(&ctx.stack, from->stack.data, from->stack.size);
+    }
+
+    spillway_probe_init(probe, bucket, true);
+    xlate_group_bucket(&ctx, bucket, false);
+    probe->unsure |= ctx.error != XLATE_OK || ctx.resubmits >= MAX_RESUBMITS;
+
+    ofpbuf_uninit(&ctx.stack);
+    ofpbuf_uninit(&ctx.action_set);
+    ofpbuf_uninit(&ctx.frozen_actions);
+    ofpbuf_delete(ctx.encap_data);
+    ofpbuf_uninit(&odp_actions);
+    xlate_out_uninit(&xout);
+}
+
+/* Stands in for xlate_group_bucket(), to list the next hops of a group that is
+ * not steered.  Looking ahead is slow, so that is the last resort. */
+static void
+spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
+                      struct ofputil_bucket *bucket, bool is_last_action)
+{
+    struct spillway_probe *outer = ctx->probe, probe;
+
+    if ((outer && outer->looks_ahead) || !spillway_group_is_watched(group)
+        || spillway_group_is_steered(group)) {
+        xlate_group_bucket(ctx, bucket, is_last_action);
+        return;
+    }
+
+    spillway_probe_init(&probe, bucket, false);
+    ctx->probe = &probe;
+    xlate_group_bucket(ctx, bucket, is_last_action);
+    ctx->probe = outer;
+
+    if (probe.lost && !ctx->error) {
+        struct flow_wildcards unused;
+
+        flow_wildcards_init_catchall(&unused);
+        spillway_look_ahead(ctx, bucket, &unused, &probe);
+    }
+    spillway_hop_note(&probe, &ctx->xout->recircs);
+}
+
+/* Call this before 'xcfg' takes effect. */
+void
+spillway_list_links(const struct xlate_cfg *xcfg)
+{
+    struct spillway_link_spec *specs = xcalloc(hmap_count(&xcfg->xports),
+                                               sizeof *specs);
+    const struct xport *xport;
+    size_t n = 0;
+
+    HMAP_FOR_EACH (xport, hmap_node, &xcfg->xports) {
+        struct bond *bond = xport->xbundle ? xport->xbundle->bond : NULL;
+        uint32_t recirc_id = 0, basis;
+
+        if (xport->odp_port == ODPP_NONE || xport->is_tunnel
+            || !strcmp(xport->xbridge->ofproto->up.type, "system")) {
+            continue;
+        } else if (bond) {
+            bond_get_recirc_id_and_hash_basis(bond, &recirc_id, &basis);
+        }
+        specs[n++] = (struct spillway_link_spec) {
+            .port = xport->odp_port,
+            .netdev = xport->netdev,
+            .may_enable = xport->may_enable,
+            .bond = bond ? xport->xbundle->name : NULL,
+            .hashes = recirc_id != 0,
+        };
+    }
+    spillway_links_set(specs, n);
+    free(specs);
+}
+
+#endif /* ovs/inside-probe.h */

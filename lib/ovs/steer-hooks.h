@@ -1,0 +1,82 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef OVS_STEER_HOOKS_H
+#define OVS_STEER_HOOKS_H 1
+
+/* What ovs/inside-probe.h and ovs/inside-xlate.h need of select/steer.h and
+ * its neighbors. */
+
+#include <netinet/in.h>
+
+#include "ovs/spillway-hooks.h"
+
+struct recirc_refs;
+struct select_steering;
+
+/* The ports that a bucket's packets leave by.  Any one of them will do. */
+struct select_ports {
+    uint32_t n;                 /* 0 if they are not known. */
+    odp_port_t at[16];          /* Ascending, then zeros. */
+};
+
+/* Where one bucket leads. */
+struct spillway_probe {
+    struct ofputil_bucket *bucket;
+    struct select_ports ports;
+    struct eth_addr dl_dst;     /* At the port.  Zero if it is unresolved. */
+    bool unsure;                /* 'ports' may not be all. */
+
+    /* For a bucket of OVN's, the next hop and the router's port. */
+    bool is_ovns;
+    struct in6_addr address;
+    struct eth_addr dl_src;
+
+    /* On the way there. */
+    bool looks_ahead;           /* Otherwise it follows a real translation. */
+    bool lost;                  /* That translation has gone out of sight. */
+    int rank;                   /* Of 'ports'. */
+    int n_resubmits;
+    uint32_t loaded[4];         /* The bits of xxreg0 that have been set. */
+};
+
+struct spillway_link_spec {
+    odp_port_t port;
+    struct netdev *netdev;
+    bool may_enable;            /* It has carrier, and any BFD, CFM or LACP. */
+    const char *bond;           /* Null if it is in none. */
+    bool hashes;                /* The bond is balance-tcp. */
+};
+
+void spillway_links_set(const struct spillway_link_spec[], size_t n);
+void spillway_hop_note(const struct spillway_probe *, struct recirc_refs *);
+
+bool spillway_action_redirects(const struct ofpact *);
+void spillway_action_note_registers(const struct ofpact *, struct flow *masks);
+bool spillway_bucket_is_ovns(const struct ofputil_bucket *);
+bool spillway_group_balances_load(const struct group_dpif *);
+bool spillway_group_is_steered(const struct group_dpif *);
+bool spillway_group_is_watched(const struct group_dpif *);
+uint32_t spillway_group_fields(const struct group_dpif *, const struct flow *,
+                               struct flow_wildcards *);
+
+/* A hash action whose basis is the id of a steering. */
+#define SPILLWAY_HASH_STEERED 0x200
+
+uint32_t spillway_steering_create(struct group_dpif *,
+                                  const struct spillway_probe[], size_t n,
+                                  uint32_t alg, uint32_t basis,
+                                  struct recirc_refs *);
+const void *select_key_find(uint32_t id, size_t *size);
+const struct select_steering *spillway_steering_cast(const void *, size_t);
+struct ofputil_bucket *spillway_steering_bucket(const struct select_steering *,
+                                                struct group_dpif *,
+                                                uint32_t dp_hash,
+                                                bool any_hash);
+bool spillway_steering_avoids(const struct select_steering *,
+                              uint32_t bucket_id);
+bool spillway_steering_foresee(const struct select_steering *,
+                               const struct flow *, const struct dp_packet *,
+                               uint32_t *dp_hash);
+
+#endif /* ovs/steer-hooks.h */

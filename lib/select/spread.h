@@ -1,0 +1,101 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SELECT_SPREAD_H
+#define SELECT_SPREAD_H 1
+
+/* A set of next hops, and which of them each hash value gets.
+ *
+ * All routes with the same next hops share one "spread", whose "members" are
+ * in the order of their names.  Each pair of a slot and a name has a fixed,
+ * random-looking score, and a slot goes to the best member that is not dead.
+ * So a member that comes, goes or dies moves no slot between the others, and
+ * nothing depends on what came before.  Running switches rely on the scores
+ * across restarts and upgrades: do not change them.
+ *
+ * A failure only sets a flag, so its cost does not depend on the routes.  A
+ * packet whose member is dead has the others scored there and then.
+ *
+ *
+ * Thread-safety
+ * =============
+ *
+ * Only the flags change, under the registry's mutex.  A reader may see any
+ * mixture of old and new ones, and each gives some member. */
+
+#include "ovs-atomic.h"
+#include "select/links.h"
+#include "select/registry.h"
+
+/* Enough that each of 8 members is within 10% of its share, by five standard
+ * deviations. */
+#define SELECT_SPREAD_SLOTS 16384
+
+#define SELECT_MAX_MEMBERS 256
+
+/* Equal members have equal bytes. */
+struct select_member {
+    uint32_t name;
+    uint32_t weight;
+    struct select_ports ports;
+};
+
+struct select_spread {
+    /* Each slot's member while none is dead.  If this is null, the group's own
+     * slots say that. */
+    uint8_t *slots;
+    atomic_uint8_t dead[SELECT_MAX_MEMBERS];
+
+    struct select_entry entry;
+    struct ovs_refcount refs;
+    bool reroutes;              /* If false, no member is ever dead. */
+    bool weighted;              /* Not all weights are the same. */
+    size_t n;
+    struct select_member members[];
+};
+
+const struct select_spread *select_spread_get(const struct select_member[],
+                                              size_t n, bool has_slots,
+                                              bool reroutes,
+                                              struct recirc_refs *);
+const struct select_spread *select_spread_find(uint32_t id);
+const struct select_spread *select_spread_ref(const struct select_spread *);
+void select_spread_unref(const struct select_spread *);
+size_t select_spread_score(const struct select_spread *, uint32_t hash,
+                           size_t fallback);
+
+void select_spreads_update(void);
+void select_spreads_sweep(void);
+size_t select_spreads_count(void);
+
+/* Odd while flags are changing, and different afterwards. */
+extern atomic_uint select_spreads_epoch;
+
+static inline ALWAYS_INLINE bool
+select_spread_is_dead(const struct select_spread *spread, size_t member)
+{
+    uint8_t dead;
+
+    atomic_read_relaxed(CONST_CAST(atomic_uint8_t *, &spread->dead[member]),
+                        &dead);
+    return dead;
+}
+
+/* Returns the member for 'hash', to which the group's own slots give 'member'.
+ * 'spread' may be null. */
+static inline ALWAYS_INLINE size_t
+select_spread_pick(const struct select_spread *spread, size_t member,
+                   uint32_t hash)
+{
+    if (spread) {
+        if (spread->slots) {
+            member = spread->slots[hash % SELECT_SPREAD_SLOTS];
+        }
+        if (OVS_UNLIKELY(select_spread_is_dead(spread, member))) {
+            member = select_spread_score(spread, hash, member);
+        }
+    }
+    return member;
+}
+
+#endif /* select/spread.h */
