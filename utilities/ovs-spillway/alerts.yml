@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: Packets are being lost. Run ovs-spillway top.
 
+      - alert: SpillwayNextHopDown
+        expr: spillway_next_hop_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A next hop's port is down. Run ovs-spillway check.
+
       - alert: SpillwayConnectionTableFilling
         expr: spillway_connections > 0.9 * spillway_connections_limit
         for: 1m

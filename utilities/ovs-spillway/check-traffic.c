@@ -307,6 +307,7 @@ check_traffic(struct check *c)
         explain_connections(c, member(before, "connections"),
                             member(after, "connections"));
         explain_fastpath(c, fastpath[0], fastpath[1]);
+        check_next_hops(c, fastpath[1]);
     } else {
         finding(c, ERROR, "switch-failing", "ovs-spillway check", "%s during "
                 "the check, so traffic is not checked.",

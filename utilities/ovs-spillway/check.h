@@ -51,5 +51,6 @@ void check_links(struct check *);
 void check_cpus(struct check *);
 void check_memory(struct check *);
 void check_traffic(struct check *);
+void check_next_hops(struct check *, const struct json *report);
 
 #endif /* check.h */

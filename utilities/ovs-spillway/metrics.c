@@ -253,6 +253,30 @@ put_fastpath(struct json *metrics, const struct json *pmd)
     json_destroy(labels);
 }
 
+static void
+put_next_hop(struct json *metrics, const struct json *hop)
+{
+    static const struct family up = {
+        .name = "next_hop_up", .help = "1 if its port can carry packets."
+    };
+    static const struct family held = {
+        .name = "next_hop_held_down", .help = "1 if it waits to be used again."
+    };
+    static const struct family changed = {
+        .name = "next_hop_last_change_timestamp_seconds",
+        .help = "When its state last changed.",
+    };
+    struct json *labels = label(json_object_create(), hop, "address");
+    const char *state = member_string(hop, "state");
+
+    label(label(labels, hop, "mac"), hop, "port");
+    put_sample(metrics, &up, "", labels, strcmp(state, "down") != 0);
+    put_sample(metrics, &held, "", labels, !strcmp(state, "hold-down"));
+    put_sample(metrics, &changed, "", labels,
+               member_number(hop, "changed_at_ms") / 1000);
+    json_destroy(labels);
+}
+
 /* If the switch cannot be asked, fills in '*error' and returns only
  * spillway_up.  Otherwise makes 'error->message' null. */
 struct json *
@@ -262,7 +286,7 @@ metrics_collect(const struct options *options, struct switch_error *error)
         .name = "up", .help = "1 if Spillway's ovs-vswitchd answered."
     };
     struct json *metrics = json_object_create();
-    const struct json *pmd;
+    const struct json *pmd, *hop;
     struct json *sample;
 
     error->message = NULL;
@@ -278,6 +302,9 @@ metrics_collect(const struct options *options, struct switch_error *error)
             if (is_number(member(pmd, "core"))) {
                 put_fastpath(metrics, pmd);
             }
+        }
+        FOR_EACH_ELEMENT (hop, member(member(sample, "ecmp"), "next_hops")) {
+            put_next_hop(metrics, hop);
         }
         json_destroy(sample);
     }

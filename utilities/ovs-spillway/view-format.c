@@ -140,6 +140,26 @@ format_path(const struct json *path, int extra, struct ds *ds)
     put_name(ds, member_string(path, "pcie_domain"), 8);
 }
 
+static void
+format_next_hop(const struct json *hop, int extra, struct ds *ds)
+{
+    const char *address = member_string(hop, "address");
+    long long int age = member_number(hop, "changed_ms_ago") / 1000;
+
+    put_name(ds, !hop ? "NEXT HOP"
+                 : *address ? address : member_string(hop, "mac"), 26 + extra);
+    ds_put_char(ds, ' ');
+    put_name(ds, hop ? member_string(hop, "port") : "PORT", 15);
+    ds_put_char(ds, ' ');
+    put_name(ds, hop ? member_string(hop, "state") : "STATE", 9);
+    if (hop) {
+        ds_put_format(ds, " %4lld:%02lld:%02lld", age / 3600, age / 60 % 60,
+                      age % 60);
+    } else {
+        ds_put_cstr(ds, "        FOR");
+    }
+}
+
 static bool
 is_worse(const struct json *a, const struct json *b)
 {
@@ -196,15 +216,23 @@ struct table {
     size_t n_lines;
 };
 
+/* A next hop has no such member, and is of interest if it is not up. */
+static double
+interest(const struct json *row, const char *order)
+{
+    return (order ? member_number(row, order)
+                  : strcmp(member_string(row, "state"), "up") != 0);
+}
+
 /* Returns the number of 'rows' that are shown before row 'i' is. */
 static size_t
 rank(const struct json *rows, size_t i, const char *order)
 {
-    double own = member_number(element(rows, i), order);
+    double own = interest(element(rows, i), order);
     size_t n = 0;
 
     for (size_t j = 0; j < n_elements(rows); j++) {
-        double other = member_number(element(rows, j), order);
+        double other = interest(element(rows, j), order);
 
         n += other > own || (other == own && j < i);
     }
@@ -266,6 +294,7 @@ view_format(const struct json *view, size_t height, size_t width,
         { "pmds", "load", .format = format_pmd },
         { "queues", "peak", .format = format_queue },
         { "paths", "packets_per_second", .format = format_path },
+        { "next_hops", .format = format_next_hop },
     };
     const struct json *connections = member(view, "connections");
     long long int uptime = member_number(view, "uptime_ms") / 1000;

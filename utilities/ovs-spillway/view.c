@@ -340,6 +340,7 @@ view_create(const struct json *before, const struct json *after)
         add_queues(pmd, "tx", queues);
     }
     add_paths(&in, add_array(view, "paths"));
+    copy_member(view, member(after, "ecmp"), "next_hops");
     add_losses(&in, view);
     return view;
 }
