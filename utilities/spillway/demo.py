@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 
 from . import ovn, packets, sandbox
-from .bench import bursts, throughput
+from .bench import bursts, failover, throughput
 from .bench.arena import CONTENDERS, Options, Sample, Series, arena
 from .bench.forwarders import Forwarder, Scenario
 from .generator import Generator
@@ -46,6 +46,21 @@ def compare() -> None:
                              for series in results)
         print(f"{label:<10}{rate:>6.1f}"
               f"{f'{split:.0f}% / {100 - split:.0f}%':>20}{lost:>32.1f}%")
+
+
+def unplug() -> None:
+    print("\nStarting OVN and unplugging one of two uplinks", flush=True)
+    with arena(Options()) as a:
+        results = failover.run(a, "2-hops", ("stock", "reroute"), 3)
+
+    print(f"\nThe link stays down for {failover.OUTAGE:.0f} s; "
+          "medians of 3\n")
+    print(f"{'daemon':<22}{'its flows are lost for':>24}{'packets lost':>15}")
+    for label, name in (("stock", "stock"), ("with ecmp-reroute", "reroute")):
+        ms, lost, _ = (series.median(name) for series in results)
+        how_long = ("all that time" if ms > 950 * failover.OUTAGE
+                    else f"{ms:.0f} ms")
+        print(f"{label:<22}{how_long:>24}{lost:>14.1f}%")
 
 
 def _load(generator: Generator, capture: Path) -> dict[str, int]:
@@ -126,6 +141,7 @@ def main() -> None:
         route(args.capture, args.output)
     else:
         compare()
+        unplug()
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, Iterator, NoReturn, Sequence, TypeVar
 
@@ -75,6 +76,19 @@ def isolate() -> None:
         Path("/proc/self/gid_map").write_text(f"0 {gid} 1")
     _unshare(CLONE_NEWNET)
     _silence_ipv6()
+
+
+def in_network_of(pid: int, function: Callable[[], T]) -> T:
+    """Calls 'function' in the network namespace of process 'pid'."""
+    def call() -> T:
+        with open(f"/proc/{pid}/ns/net") as namespace:
+            if LIBC.setns(namespace.fileno(), CLONE_NEWNET):
+                raise Error("cannot enter a network namespace "
+                            f"({os.strerror(ctypes.get_errno())})")
+        return function()
+
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(call).result()
 
 
 def _silence_ipv6() -> None:

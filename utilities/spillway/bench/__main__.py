@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from .. import packets, sandbox
-from . import (bursts, connections, deployments, latency, overload, report,
-               routes, throughput, verify, wire)
+from . import (bursts, connections, deployments, failover, latency, overload,
+               report, routes, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -20,6 +20,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "bursts": bursts.bursts,
     "flows": throughput.flows,
     "routes": routes.routes,
+    "failover": failover.failover,
     "connections": connections.connections,
     "deployments": deployments.deployments,
     "loss": bursts.loss,

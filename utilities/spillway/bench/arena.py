@@ -33,6 +33,8 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
                              "pmd-tx-backlog-size": 131072}),
     "5-tuple": ("spillway", {**FASTPATH, "ecmp-hash": "5-tuple"}),
     "tunnel": ("spillway", {**FASTPATH, "ecmp-hash": "tunnel"}),
+    "reroute": ("spillway", {**FASTPATH, "ecmp-resilient": True,
+                             "ecmp-reroute": True}),
     "verify": ("spillway", {"ecmp-fastpath": "verify"}),
     "one-rule": ("spillway-one-rule", FASTPATH),
     "plain": ("spillway-plain", FASTPATH),

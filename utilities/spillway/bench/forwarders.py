@@ -164,7 +164,7 @@ class Ovs(Vswitchd):
         self._set_up()
         self._n_changes = 0
         self._paused_at = 0.0
-        self._hash: object = None
+        self._spreading: object = None
 
     def _set_up(self) -> None:
         """Adds the service and the ports."""
@@ -217,13 +217,14 @@ class Ovs(Vswitchd):
         # A long pause in the middle of a flow dump makes OVS lower its limit,
         # many megaflows take a while to revalidate, and another hash needs
         # other ones.
+        spreading = config.get("ecmp-hash"), config.get("ecmp-reroute")
         if (time.monotonic() > self._paused_at + 1.2
                 or self.scenario.many_megaflows
-                or config.get("ecmp-hash") != self._hash):
+                or spreading != self._spreading):
             self.switch.settle()
         if self.FLOW_LIMIT:
             self.switch.appctl("upcall/set-flow-limit", str(self.FLOW_LIMIT))
-        self._hash = config.get("ecmp-hash")
+        self._spreading = spreading
 
     def wait(self, seconds: float) -> None:
         end = time.monotonic() + seconds

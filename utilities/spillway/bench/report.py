@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from ..sandbox import Error
+from . import failover
 from .arena import CONTENDERS, Series
 
 Results = Mapping[str, list[Series]]
@@ -46,7 +47,8 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
        for case in ("replay", "generator")},
     **{("hashes", case, "Mpps"): [("5-tuple", ("fastpath",), 0.9),
-                                  ("tunnel", ("fastpath",), 0.9)]
+                                  ("tunnel", ("fastpath",), 0.9),
+                                  ("reroute", ("fastpath",), 0.9)]
        for case in ("ipv4", "ipv6", "gtp-u")},
     **{("overload", case, "Mpps"): [("both", ("fastpath",), 0.85)]
        for case in ("150%", "never-dry")},
@@ -84,6 +86,9 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for case in ("ipv4", "1000-routes")},
     **{("routes", case, "% lost"): ("both", 0)
        for case in ("churn", "churn-openflow")},
+    **{("failover", case, unit): ("reroute", limit) for case in failover.CASES
+       for unit, limit in (("ms lost", 50),
+                           ("other packets lost or moved", 0))},
     ("routes", "scrape", "ms"): ("fastpath", 100),
     ("routes", "scrape", "% cost"): ("fastpath", 1),
     ("keepalive", "keepalive", "flaps"): ("both", 0),

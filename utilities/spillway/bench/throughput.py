@@ -165,9 +165,9 @@ def poll(forwarder: Vswitchd) -> tuple[float, float]:
 
 
 def hashes(options: Options) -> Iterator[Series]:
-    """the fast path's rate with each ecmp-hash"""
+    """the fast path's rate with each ecmp-hash, and with rerouting"""
     for case, scenario in (("ipv4", Scenario()), ("ipv6", Scenario(version=6)),
                            ("gtp-u", Scenario(gtpu=True))):
         if options.wants(case):
             yield from rates(options, case, scenario,
-                             ("fastpath", "5-tuple", "tunnel"), 15)
+                             ("fastpath", "5-tuple", "tunnel", "reroute"), 15)
