@@ -5,9 +5,9 @@
 #define SPILLWAY_HOOKS_H 1
 
 /* Every call between the patched Open vSwitch and Spillway, but for those in
- * ovs/conntrack-hooks.h.  Open vSwitch includes only those two headers of
- * ours, and ovs/inside-*.h.  They define few types, so that a change to
- * Spillway rarely rebuilds Open vSwitch. */
+ * ovs/conntrack-hooks.h and ovs/steer-hooks.h.  Open vSwitch includes only
+ * those headers of ours, and ovs/inside-*.h.  They define few types, so that a
+ * change to Spillway rarely rebuilds Open vSwitch. */
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -69,6 +69,8 @@ def bad_values(box):
              "ecmp-hash": ("5tuple", "5-tuple"),
              "ecmp-hash-seed": ("4294967296", "4294967295"),
              "ecmp-resilient": ("on", "true"),
+             "ecmp-reroute": ("yes", "true"),
+             "ecmp-hold-down-ms": ("2s", "600000"),
              "pmd-upcall-share": ("0", "100"),
              "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():
