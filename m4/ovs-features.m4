@@ -41,4 +41,6 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [atomic_uint64_t bucket], [meters without a lock])
    SPILLWAY_OVS_HAS([POPPED_DF], [lib/netdev-native-tnl.c],
      [flags |= FLOW_TNL_F_DONT_FRAGMENT], [the DF bit of a popped tunnel])
+   SPILLWAY_OVS_HAS([CONJ_FLOWS], [ofproto/ofproto-dpif-xlate.c],
+     [conj_flows], [conjunctive flows in traces])
    AC_SUBST([OVS_FEATURES])])

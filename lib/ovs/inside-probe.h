@@ -12,6 +12,7 @@
  * results are thrown away.  That copy goes where the datapath would be needed:
  * through conntrack, into all buckets of a later group, and into a bond. */
 
+#include "ovs-features.h"
 #include "ovs/steer-hooks.h"
 
 /* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
@@ -45,6 +46,7 @@ spillway_probe_add_port(struct xlate_ctx *ctx, const struct xport *xport)
         memset(ports, 0, sizeof *ports);
         probe->rank = rank;
         probe->dl_dst = (eth_addr_equals(dl_dst, spillway_unresolved)
+                         || eth_addr_equals(dl_dst, probe->old_dl_dst)
                          ? eth_addr_zero : dl_dst);
     }
 
@@ -63,13 +65,54 @@ spillway_probe_add_port(struct xlate_ctx *ctx, const struct xport *xport)
     ports->at[i] = xport->odp_port;
 }
 
+/* A port that translation passes over for being down is still a way out.  The
+ * bucket would otherwise seem to have none, and so to be live. */
+static void
+spillway_probe_add_if_down(struct xlate_ctx *ctx, ofp_port_t ofp_port)
+{
+    const struct xport *xport = get_ofp_port(ctx->xbridge, ofp_port);
+
+    if (xport && !xport->may_enable && !xport->peer && !xport->is_tunnel) {
+        spillway_probe_add_port(ctx, xport);
+    }
+}
+
+static void
+spillway_probe_watched_ports(struct xlate_ctx *ctx, const struct ofpact *a)
+{
+    if (a->type == OFPACT_BUNDLE) {
+        const struct ofpact_bundle *bundle = ofpact_get_BUNDLE(a);
+
+        for (size_t i = 0; i < bundle->n_members; i++) {
+            spillway_probe_add_if_down(ctx, bundle->members[i]);
+        }
+    } else if (a->type == OFPACT_GROUP) {
+        const struct ofputil_bucket *bucket;
+        const struct group_dpif *group;
+
+        group = group_dpif_lookup(ctx->xbridge->ofproto,
+                                  ofpact_get_GROUP(a)->group_id,
+                                  ctx->xin->tables_version, false);
+        if (group) {
+            LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
+                spillway_probe_add_if_down(ctx, bucket->watch_port);
+            }
+        }
+    }
+}
+
 /* The hooks.  Each returns true if the translation is to skip that step. */
 
 bool
-spillway_probe_output(struct xlate_ctx *ctx, const struct xport *xport)
+spillway_probe_output(struct xlate_ctx *ctx, const struct xport *xport,
+                      bool check_stp)
 {
-    if (xport->peer || xport->is_tunnel) {
+    if (!xport || xport->peer || xport->is_tunnel) {
         return false;
+    } else if (!check_output_prerequisites(ctx, xport, &ctx->xin->flow,
+                                           check_stp)) {
+        spillway_probe_add_if_down(ctx, xport->ofp_port);
+        return true;
     }
     spillway_probe_add_port(ctx, xport);
     return ctx->probe->looks_ahead;
@@ -106,8 +149,11 @@ spillway_probe_ct(struct xlate_ctx *ctx, const struct ofpact_conntrack *ct)
 
     flow_clear_conntrack(flow);
     flow->ct_state = CS_TRACKED | CS_ESTABLISHED | CS_REPLY_DIR;
-    flow->ct_zone = (ct->zone_src.field ? mf_get_subfield(&ct->zone_src, flow)
-                                        : ct->zone_imm);
+    flow->ct_zone = ct->zone_imm;
+    if (ct->zone_src.field) {
+        flow->ct_zone = mf_get_subfield(&ct->zone_src, &saved);
+        mf_mask_field(ct->zone_src.field, &before);
+    }
     ctx->conntracked = true;
     xlate_table_action(ctx, flow->in_port.ofp_port, ct->recirc_table, true,
                        true, false, false, do_xlate_actions);
@@ -158,7 +204,13 @@ spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
     if (probe->is_ovns) {
         spillway_probe_ovn_action(ctx, a);
     }
-    if (a->type == OFPACT_CT && probe->looks_ahead) {
+    spillway_probe_watched_ports(ctx, a);
+    if (a->type == OFPACT_RESUBMIT && ofpact_get_RESUBMIT(a)->with_ct_orig
+        && probe->looks_ahead && !ctx->xin->flow.ct_nw_proto) {
+        /* Only the connection knows its original tuple. */
+        probe->unsure = true;
+        return true;
+    } else if (a->type == OFPACT_CT && probe->looks_ahead) {
         if (spillway_action_redirects(a)) {
             probe->unsure = true;
         } else if (ofpact_get_CT(a)->recirc_table != NX_CT_RECIRC_NONE) {
@@ -189,13 +241,14 @@ spillway_probe_group(struct xlate_ctx *ctx, struct group_dpif *group)
 }
 
 static void
-spillway_probe_init(struct spillway_probe *probe,
+spillway_probe_init(struct spillway_probe *probe, const struct xlate_ctx *ctx,
                     struct ofputil_bucket *bucket, bool looks_ahead)
 {
     *probe = (struct spillway_probe) {
         .bucket = bucket,
         .is_ovns = spillway_bucket_is_ovns(bucket),
         .looks_ahead = looks_ahead,
+        .old_dl_dst = ctx->xin->flow.dl_dst,
     };
 }
 
@@ -226,6 +279,9 @@ spillway_look_ahead(const struct xlate_ctx *from,
     ctx.probe = probe;
     ctx.pending_encap = false;
     ctx.encap_data = NULL;
+#if OVS_HAS_CONJ_FLOWS
+    ctx.conj_flows = NULL;
+#endif
     ofpbuf_init(&ctx.frozen_actions, 0);
     ofpbuf_init(&ctx.action_set, 0);
     ofpbuf_init(&ctx.stack, 0);
@@ -233,7 +289,7 @@ spillway_look_ahead(const struct xlate_ctx *from,
         ofpbuf_put(&ctx.stack, from->stack.data, from->stack.size);
     }
 
-    spillway_probe_init(probe, bucket, true);
+    spillway_probe_init(probe, from, bucket, true);
     xlate_group_bucket(&ctx, bucket, false);
     probe->unsure |= ctx.error != XLATE_OK || ctx.resubmits >= MAX_RESUBMITS;
 
@@ -259,7 +315,7 @@ spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
         return;
     }
 
-    spillway_probe_init(&probe, bucket, false);
+    spillway_probe_init(&probe, ctx, bucket, false);
     ctx->probe = &probe;
     xlate_group_bucket(ctx, bucket, is_last_action);
     ctx->probe = outer;

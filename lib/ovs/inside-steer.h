@@ -110,7 +110,10 @@ spillway_make_steering(struct xlate_ctx *ctx, struct group_dpif *group)
             spillway_look_ahead(ctx, bucket, ctx->wc, &probes[n++]);
         }
     }
-    if (n) {
+
+    /* A hash of fields names a bucket, and has no rule for one that is out. */
+    if (n && (n == group->up.n_buckets
+              || group->selection_method != SEL_METHOD_HASH)) {
         id = spillway_steering_create(group, probes, n, alg, basis,
                                       &ctx->xout->recircs);
     }

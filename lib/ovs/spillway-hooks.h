@@ -194,7 +194,8 @@ struct spillway_survey {
 void spillway_list_links(const struct xlate_cfg *);
 bool spillway_probe_action(struct xlate_ctx *, const struct ofpact *);
 bool spillway_probe_bond(struct xlate_ctx *, const struct xbundle *);
-bool spillway_probe_output(struct xlate_ctx *, const struct xport *);
+bool spillway_probe_output(struct xlate_ctx *, const struct xport *,
+                           bool check_stp);
 bool spillway_probe_sidetrack(struct xlate_ctx *);
 
 /* From ofproto-dpif-upcall. */

@@ -24,7 +24,7 @@ struct select_ports {
 struct spillway_probe {
     struct ofputil_bucket *bucket;
     struct select_ports ports;
-    struct eth_addr dl_dst;     /* At the port.  Zero if it is unresolved. */
+    struct eth_addr dl_dst;     /* At the port, if the bucket has set it. */
     bool unsure;                /* 'ports' may not be all. */
 
     /* For a bucket of OVN's, the next hop and the router's port. */
@@ -35,6 +35,7 @@ struct spillway_probe {
     /* On the way there. */
     bool looks_ahead;           /* Otherwise it follows a real translation. */
     bool lost;                  /* That translation has gone out of sight. */
+    struct eth_addr old_dl_dst;
     int rank;                   /* Of 'ports'. */
     int n_resubmits;
     uint32_t loaded[4];         /* The bits of xxreg0 that have been set. */

@@ -20,13 +20,25 @@ hop_create(const void *key, size_t size OVS_UNUSED)
 }
 
 static void
+hop_update(struct select_entry *entry, void *aux OVS_UNUSED)
+{
+    struct select_hop *hop = CONTAINER_OF(entry, struct select_hop, entry);
+    enum select_health health = select_ports_health(&hop->key.ports, NULL);
+
+    if (health != hop->health) {
+        hop->health = health;
+        hop->since_ms = time_wall_msec();
+    }
+}
+
+static void
 hop_destroy(struct select_entry *entry)
 {
     free(CONTAINER_OF(entry, struct select_hop, entry));
 }
 
 static struct select_registry hops
-    = SELECT_REGISTRY_INITIALIZER(hop_create, hop_destroy);
+    = SELECT_REGISTRY_INITIALIZER(hop_create, hop_update, hop_destroy);
 
 /* Returns the next hop that 'probe' has found, which lasts as 'refs' does. */
 const struct select_hop *
@@ -54,23 +66,11 @@ spillway_hop_note(const struct spillway_probe *probe, struct recirc_refs *refs)
     }
 }
 
-static void
-hop_update(struct select_entry *entry, void *aux OVS_UNUSED)
-{
-    struct select_hop *hop = CONTAINER_OF(entry, struct select_hop, entry);
-    enum select_health health = select_ports_health(&hop->key.ports, NULL);
-
-    if (health != hop->health) {
-        hop->health = health;
-        hop->since_ms = time_wall_msec();
-    }
-}
-
 /* Call this after the health of links has changed. */
 void
 select_hops_update(void)
 {
-    select_registry_visit(&hops, hop_update, NULL);
+    select_registry_update(&hops);
 }
 
 void
@@ -120,6 +120,13 @@ select_hops_list(size_t *n)
     if (list.n) {
         qsort(list.at, list.n, sizeof *list.at, compare_hops);
     }
-    *n = list.n;
+
+    /* Threads that meet a key at the same time can give it two ids. */
+    *n = 0;
+    for (size_t i = 0; i < list.n; i++) {
+        if (!*n || compare_hops(&list.at[*n - 1], &list.at[i])) {
+            list.at[(*n)++] = list.at[i];
+        }
+    }
     return list.at;
 }

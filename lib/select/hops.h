@@ -15,7 +15,7 @@
 /* Equal next hops have equal bytes. */
 struct select_hop_key {
     uint16_t kind;
-    struct eth_addr mac;        /* Zero until the neighbor is resolved. */
+    struct eth_addr mac;        /* Zero if the bucket sets none. */
     struct in6_addr address;    /* Zero outside OVN.  IPv4 is mapped. */
     struct select_ports ports;
 };

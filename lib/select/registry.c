@@ -52,11 +52,16 @@ select_registry_get(struct select_registry *registry, const void *key,
     struct select_entry *entry = select_registry_find(registry, id);
 
     if (!entry) {
+        struct select_entry *new = registry->create(key, size);
+
         ovs_mutex_lock(&registry->mutex);
         entry = select_registry_find(registry, id);
-        if (!entry) {
-            entry = registry->create(key, size);
+        if (entry) {
+            registry->destroy(new);
+        } else {
+            entry = new;
             entry->id = id;
+            registry->update(entry, NULL);
             cmap_insert(&registry->entries, &entry->node, id);
         }
         ovs_mutex_unlock(&registry->mutex);
@@ -82,6 +87,12 @@ select_registry_visit(struct select_registry *registry,
         }
     }
     ovs_mutex_unlock(&registry->mutex);
+}
+
+void
+select_registry_update(struct select_registry *registry)
+{
+    select_registry_visit(registry, registry->update, NULL);
 }
 
 /* Returns false if 'entry' only waits to expire. */

@@ -15,8 +15,8 @@
  * =============
  *
  * Any thread may call any function.  An object is protected by RCU.  It is
- * created and visited under the registry's mutex, so a change that is made
- * before a visit cannot miss it. */
+ * updated under the registry's mutex, first as it is added, so a change that
+ * is made before select_registry_update() cannot miss it. */
 
 #include "cmap.h"
 #include "ovs-thread.h"
@@ -36,13 +36,14 @@ struct select_entry {
 
 struct select_registry {
     struct select_entry *(*create)(const void *key, size_t size);
+    void (*update)(struct select_entry *, void *aux);
     void (*destroy)(struct select_entry *);
     struct ovs_mutex mutex;
     struct cmap entries;
 };
 
-#define SELECT_REGISTRY_INITIALIZER(CREATE, DESTROY) \
-    { CREATE, DESTROY, OVS_MUTEX_INITIALIZER, CMAP_INITIALIZER }
+#define SELECT_REGISTRY_INITIALIZER(CREATE, UPDATE, DESTROY) \
+    { CREATE, UPDATE, DESTROY, OVS_MUTEX_INITIALIZER, CMAP_INITIALIZER }
 
 uint32_t select_key_intern(const void *key, size_t size, struct recirc_refs *);
 
@@ -54,6 +55,7 @@ struct select_entry *select_registry_find(const struct select_registry *,
 void select_registry_visit(struct select_registry *,
                            void (*)(struct select_entry *, void *aux),
                            void *aux);
+void select_registry_update(struct select_registry *);
 bool select_entry_is_in_use(const struct select_entry *);
 
 #endif /* select/registry.h */

@@ -89,7 +89,6 @@ spread_create(const void *key_, size_t size)
             spread->slots[slot] = select_spread_score(spread, slot, 0);
         }
     }
-    spread_update(&spread->entry, NULL);
     return &spread->entry;
 }
 
@@ -100,7 +99,8 @@ spread_destroy(struct select_entry *entry)
 }
 
 static struct select_registry spreads
-    = SELECT_REGISTRY_INITIALIZER(spread_create, spread_destroy);
+    = SELECT_REGISTRY_INITIALIZER(spread_create, spread_update,
+                                  spread_destroy);
 
 /* Returns the spread of the 'n' 'members', which lasts as 'refs' does. */
 const struct select_spread *
@@ -157,7 +157,7 @@ select_spreads_update(void)
 
     atomic_add(&select_spreads_epoch, 1, &old);
     atomic_thread_fence(memory_order_release);
-    select_registry_visit(&spreads, spread_update, NULL);
+    select_registry_update(&spreads);
     atomic_add(&select_spreads_epoch, 1, &old);
 }
 

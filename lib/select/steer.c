@@ -275,9 +275,8 @@ spillway_steering_create(struct group_dpif *group,
     } else {
         /* Nothing of this host, its NIC or its build goes into the hash.
          * Routers in series choose independently, having other next hops. */
-        if (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4) {
-            alg = SPILLWAY_HASH_NO_UDP;
-        }
+        alg = (alg == OVS_HASH_ALG_L4 ? SPILLWAY_HASH_5TUPLE
+               : alg == OVS_HASH_ALG_SYM_L4 ? SPILLWAY_HASH_NO_UDP : alg);
         basis = mhash_finish(mhash_add(1, settings.seed));
     }
 

@@ -429,6 +429,7 @@ def alerts(box):
         "PacketLoss": {'lost_packets_total{cause="full"}': ("0+900x30",
                                                             "5x30"),
                        'lost_packets_total{cause="meter"}': ("0+900x30",) * 2},
+        "NextHopDown": {"next_hop_up": ("0x30", "1x30")},
         "ConnectionTableFilling": {"connections": ("95x30", "85x30"),
                                    "connections_limit": ("100x30",) * 2},
         "Overloaded": {"backlog_overloaded": ("1x30", "0x17 1 0x12")},

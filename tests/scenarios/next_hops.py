@@ -352,6 +352,12 @@ def snat(box, mode):
     rig.placement(frames)
     set_link(rig, port(1), "down")
 
+    # Only a megaflow after conntrack changes, as the next hop moves.
+    rig.switch.add_port("br-up1", "up9", *cables.tap_settings("up9"))
+    rig.switch.appctl("fdb/add", "br-up1", "up9", "0", cables.mac(1))
+    rig.switch.settle()
+    assert states(rig).keys() == {port(0), "up9", port(2)}
+
 
 def load_balancer(box):
     """Its backends keep their connections, whichever links they are on."""
@@ -490,6 +496,31 @@ def openflow(box, kind, mode):
                - weights[0] / (weights[0] + weights[2])) < 0.08
     assert (("hash(next-hop(" in switch.appctl("dpctl/dump-flows"))
             == (kind != "weights"))
+
+
+def watched(box):
+    """A bucket stays dead once its own group has given up on the port."""
+    rig = gateway(box, 2, {**REROUTE, **VERIFY}, taps=[])
+    rig.finish()
+    rig.ovn.pause()
+    switch = rig.switch
+    for hop in (0, 1):
+        switch.add_port("br-in", port(hop), *cables.tap_settings(port(hop)))
+        switch.ofctl("add-group", "br-in", f"group_id={hop},type=ff,"
+                     f"bucket=watch_port:{port(hop)},actions={port(hop)}")
+    switch.ofctl("add-group", "br-in", "group_id=2,type=select,"
+                 "bucket=actions=group:0,bucket=actions=group:1")
+    switch.set_flows("br-in", [
+        f"in_port=in,actions=mod_dl_dst:{cables.mac(0)},group:2"])
+    frames = cables.flows(NETWORKS, 100)
+    before = rig.placement(frames)
+
+    rig.plug(port(1), False)
+    rig.wait_link(port(1), "down")
+    switch.settle()
+    assert_only_moved(before, rig.placement(frames), port(1))
+    assert [(hop["mac"], hop["port"]) for hop in switch.show("ecmp")[
+        "next_hops"]] == [(None, port(0)), (None, port(1))]
 
 
 def in_series(box):

@@ -16,7 +16,8 @@ check_next_hops(struct check *c, const struct json *report)
     const struct json *hop;
 
     FOR_EACH_ELEMENT (hop, member(report, "next_hops")) {
-        const char *address = member_string(hop, "address");
+        const char *name = member_string(hop, *member_string(hop, "address")
+                                              ? "address" : "mac");
         const char *port = check_word(c, member_string(hop, "port"));
 
         if (!strcmp(member_string(hop, "state"), "down")) {
@@ -25,7 +26,7 @@ check_next_hops(struct check *c, const struct json *report)
                                "list Interface"
                              : SET_ROOT "ecmp-reroute=true",
                     "next hop %s is dead: port %s has been down for %.0f s.  "
-                    "%s", *address ? address : member_string(hop, "mac"), port,
+                    "%s", *name ? name : port, port,
                     member_number(hop, "changed_ms_ago") / 1000,
                     reroutes ? "Its flows take any others that are live."
                              : "Its share of the flows is lost.");

@@ -83,8 +83,9 @@ next_hops_report_format(const struct json *report, struct ds *ds)
         const char *address = member_string(hop, "address");
         const char *mac = member_string(hop, "mac");
 
-        ds_put_format(ds, "  %s%s%s on ", address, *address ? " at " : "",
-                      *mac ? mac : "an unknown address");
+        ds_put_format(ds, "  %s%s%s%s", address,
+                      *address && *mac ? " at " : "", mac,
+                      *address || *mac ? " on " : "");
         report_format_name(member_string(hop, "port"), ds);
         ds_put_format(ds, ": %s for %.1f s, since ",
                       member_string(hop, "state"),
