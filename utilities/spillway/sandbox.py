@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -99,10 +100,12 @@ def _silence_ipv6() -> None:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Puts signals off until the end of the block."""
+    """Puts signals off until the end of the block.  Only the main thread gets
+    any."""
     caught: list[int] = []
     handlers = {number: signal.signal(number, lambda n, _: caught.append(n))
-                for number in SIGNALS}
+                for number in SIGNALS
+                if threading.current_thread() is threading.main_thread()}
     try:
         yield
     finally:
