@@ -13,6 +13,7 @@ include Makefile
 spillway_flags = -I$(SPILLWAY) -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' \
     $(SPILLWAY_WERROR)
 AM_CPPFLAGS += -I$(SPILLWAY)/lib
+LIBS += -lz
 
 # $(call spillway_objects,PATTERNS)
 spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\

@@ -25,6 +25,7 @@ VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 #define FLUSH_MS 5000
 
 static atomic_bool has_had_backlog;
+static atomic_bool intake_stopped;
 
 /* The main thread's alone. */
 static struct spillway_pmd_config config;
@@ -76,11 +77,11 @@ spillway_flush(void)
     bool needed;
 
     atomic_read_relaxed(&has_had_backlog, &needed);
-    if (!needed) {
+    if (!needed || spillway_intake_is_stopped()) {
         return;
     }
 
-    backlog_close();
+    backlog_set_closed(true);
     VLOG_INFO("Flushing %"PRIu64" packets from the backlogs.",
               count_received_packets());
     for (int n_calm = 0; n_calm < N_CALM_STEPS;) {
@@ -92,6 +93,55 @@ spillway_flush(void)
             break;
         }
     }
+}
+
+bool
+spillway_intake_is_stopped(void)
+{
+    bool stopped;
+
+    atomic_read_explicit(&intake_stopped, &stopped, memory_order_acquire);
+    return stopped;
+}
+
+/* In the main thread, leaves new packets in their devices, and waits for the
+ * PMDs to be done with all others.  A transmit backlog has only a few turns,
+ * because its consumer may have stalled. */
+void
+spillway_stop_intake(void)
+{
+    enum { MAX_TURNS = 20 };
+    const struct spillway_pmd *s;
+    uint64_t n_held = !ovs_list_is_empty(spillway_pmds());
+
+    spillway_flush();
+    atomic_store(&intake_stopped, true);
+    for (int i = 0; n_held && i < MAX_TURNS; i++) {
+        ovsrcu_synchronize();
+        n_held = count_received_packets();
+        LIST_FOR_EACH (s, node, spillway_pmds()) {
+            n_held += spillway_gauge_level(&s->tx.budget.depth);
+        }
+    }
+}
+
+void
+spillway_start_intake(void)
+{
+    backlog_set_closed(false);
+    atomic_store(&intake_stopped, false);
+}
+
+/* Returns that of the userspace datapath, or null.  Main thread only. */
+struct conntrack *
+spillway_conntrack(void)
+{
+    const struct spillway_pmd *s;
+
+    LIST_FOR_EACH (s, node, spillway_pmds()) {
+        return dp_netdev_pmd_conntrack(s->pmd);
+    }
+    return NULL;
 }
 
 /* Configuration, in the main thread. */

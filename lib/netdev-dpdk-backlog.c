@@ -53,11 +53,11 @@
 
 static atomic_bool closing;
 
-/* Makes every PMD stop adding to its rings.  Any thread may call this. */
+/* While 'closed', no PMD adds to its rings.  Any thread may call this. */
 void
-backlog_close(void)
+backlog_set_closed(bool closed)
 {
-    atomic_store_relaxed(&closing, true);
+    atomic_store_relaxed(&closing, closed);
 }
 
 static inline struct rte_mbuf **

@@ -38,6 +38,10 @@ soak: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios soak run \
 	    $(SOAK_MINUTES) $(SEED)
 
+RESTARTS = 100
+restarts: all
+	@$(in_test_environment) $(PYTHON3) -B -m scenarios restarts run $(RESTARTS)
+
 FAULT_ROUNDS = 3
 faults: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios faults table \
@@ -88,5 +92,5 @@ soak-debian13:
 	    cd /w; ./quickstart build; \
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
-.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz soak \
-    soak-debian13 soak-sanitize
+.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz restarts \
+    soak soak-debian13 soak-sanitize

@@ -40,6 +40,12 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
                            .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
+    [KEY_STATE_CHECKPOINT_MS] = { "state-checkpoint-ms",
+                                  SPILLWAY_DEFAULT_CHECKPOINT_MS,
+                                  .max = 3600 * 1000 },
+    [KEY_STATE_MAX_AGE] = { "state-max-age", SPILLWAY_DEFAULT_MAX_AGE,
+                            .min = 1, .max = 24 * 3600 },
+    [KEY_STATE_FILE] = { "state-file", .is_text = true },
     [KEY_BACKLOG_ENABLE] = { "backlog-enable", true, .per_interface = true,
                              .words = booleans },
 };
@@ -53,7 +59,7 @@ spillway_key_parse(const struct spillway_key *key, const char *text,
     long long int number;
 
     *value = key->fallback;
-    if (!text) {
+    if (!text || key->is_text) {
         return true;
     }
 

@@ -12,6 +12,8 @@
 struct ds;
 
 #define SPILLWAY_DEFAULT_TARGET_US 1000
+#define SPILLWAY_DEFAULT_CHECKPOINT_MS 2000
+#define SPILLWAY_DEFAULT_MAX_AGE 600
 
 enum spillway_key_id {
     KEY_BACKLOG_SIZE,
@@ -25,6 +27,9 @@ enum spillway_key_id {
     KEY_ECMP_HOLD_DOWN_MS,
     KEY_UPCALL_SHARE,
     KEY_PMD_CPU_AUTO,
+    KEY_STATE_CHECKPOINT_MS,
+    KEY_STATE_MAX_AGE,
+    KEY_STATE_FILE,
     KEY_BACKLOG_ENABLE,
     N_SPILLWAY_KEYS
 };
@@ -33,6 +38,7 @@ struct spillway_key {
     const char *name;
     uint32_t fallback;
     bool per_interface;         /* Otherwise, in the Open_vSwitch table. */
+    bool is_text;               /* Any will do, and it has no value. */
 
     /* The value is the index of one of 'words' or, if that is null, a number
      * from 'min' to 'max'. */

@@ -34,10 +34,14 @@ static struct {
     uint32_t hold_down_ms;
     uint32_t upcall_share;
     uint32_t n_auto_pmds;
+    uint32_t checkpoint_ms;
+    uint32_t max_age;
 } config = {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
     .hold_down_ms = SELECT_DEFAULT_HOLD_DOWN_MS,
     .upcall_share = WAITING_DEFAULT_SHARE,
+    .checkpoint_ms = SPILLWAY_DEFAULT_CHECKPOINT_MS,
+    .max_age = SPILLWAY_DEFAULT_MAX_AGE,
 };
 
 static struct setting {
@@ -60,6 +64,8 @@ static struct setting {
     [KEY_ECMP_HOLD_DOWN_MS] = { .value = &config.hold_down_ms },
     [KEY_UPCALL_SHARE] = { .value = &config.upcall_share },
     [KEY_PMD_CPU_AUTO] = { .value = &config.n_auto_pmds },
+    [KEY_STATE_CHECKPOINT_MS] = { .value = &config.checkpoint_ms },
+    [KEY_STATE_MAX_AGE] = { .value = &config.max_age },
 };
 
 static void
@@ -108,6 +114,12 @@ flush_on_signal(void *aux OVS_UNUSED)
 void
 spillway_init(void)
 {
+    static bool done;
+
+    if (done) {
+        return;
+    }
+    done = true;
     fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
     spillway_pmds_configure(&config.pmd);
     placement_init();
@@ -161,6 +173,12 @@ spillway_config_update(const struct smap *other_config)
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));
+}
+
+uint32_t
+spillway_config_value(enum spillway_key_id id)
+{
+    return *settings[id].value;
 }
 
 const char *

@@ -14,6 +14,7 @@ spillway_conn_insert(struct conntrack *ct, struct conn *conn)
     OVS_REQUIRES(ct->ct_lock)
 {
     conn_note_writer(conn, ovsthread_id_self());
+    spillway_counter_add(&ct->table->n_translated, conn->nat_action != 0);
     conn_table_insert(ct->table, conn);
 }
 

@@ -16,7 +16,8 @@ kind_of(struct conn *conn)
 {
     uint8_t proto = spillway_conn_key(conn, false)->nw_proto;
 
-    if (conn->alg || conn->alg_related || conn->tp_id > UINT16_MAX) {
+    if (conn->alg || conn->alg_related || conn->tp_id > UINT16_MAX
+        || conn->spillway.unheard) {
         return CONN_NOT_OPEN;
     } else if (proto == IPPROTO_TCP) {
         const struct spillway_tcp_peer *peers = spillway_conn_tcp_peers(conn);
@@ -25,7 +26,7 @@ kind_of(struct conn *conn)
                 && peers[1].state == CT_DPIF_TCPS_ESTABLISHED
                 ? CONN_TCP_ESTABLISHED : CONN_NOT_OPEN);
     } else if (proto == IPPROTO_UDP) {
-        uint8_t state = spillway_conn_udp_state(conn);
+        uint8_t state = *spillway_conn_progress(conn);
 
         return (state == SPILLWAY_UDP_ANSWERED ? CONN_UDP_ANSWERED
                 : state == SPILLWAY_UDP_REPEATED ? CONN_UDP_UNANSWERED
@@ -70,11 +71,55 @@ conn_latch(struct conn *conn)
     }
 }
 
+/* The windows of a restored connection can be any distance behind.  So they
+ * start afresh from each side's first plain segment, if that does not fit.
+ * Conntrack trusts one as much when it has no connection at all. */
+static void
+catch_up(struct conn *conn, const struct dp_packet *packet, bool reply)
+    OVS_REQUIRES(conn->lock)
+{
+    struct spillway_tcp_peer *peers = spillway_conn_tcp_peers(conn);
+    struct spillway_tcp_peer *from = &peers[reply], *to = &peers[!reply];
+    const struct tcp_header *tcp = dp_packet_l4(packet);
+    struct conn_tcp_segment segment = {
+        .seq = ntohl(get_16aligned_be32(&tcp->tcp_seq)),
+        .ack = ntohl(get_16aligned_be32(&tcp->tcp_ack)),
+        .length = dp_packet_get_tcp_payload_length(
+            CONST_CAST(struct dp_packet *, packet)),
+        .window = ntohs(tcp->tcp_winsz),
+    };
+
+    if ((TCP_FLAGS(tcp->tcp_ctl) & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK) {
+        return;
+    }
+    conn->spillway.unheard &= ~(1u << reply);
+
+    /* One without data is let through wherever it claims to be. */
+    if (conn_tcp_accepts(peers, reply, &segment, true)
+        && INT_MOD_GEQ(from->seqhi, segment.seq)
+        && INT_MOD_GEQ(segment.seq, from->seqlo)) {
+        return;
+    }
+    if (from->state < CT_DPIF_TCPS_SYN_SENT
+        || to->state < CT_DPIF_TCPS_SYN_SENT) {
+        from->wscale = to->wscale = SPILLWAY_WSCALE_UNKNOWN;
+    }
+    from->max_win = to->max_win = UINT16_MAX;
+    from->seqlo = segment.seq;
+    from->seqhi = segment.seq + (UINT16_MAX << conn_tcp_shift(to, from));
+    to->seqlo = segment.ack;
+    to->seqhi = segment.ack + (UINT16_MAX << conn_tcp_shift(from, to));
+}
+
 void
-spillway_conn_begin_update(struct conn *conn)
+spillway_conn_begin_update(struct conn *conn, const struct dp_packet *packet,
+                           bool reply)
     OVS_REQUIRES(conn->lock)
 {
     conn_latch(conn);
+    if (OVS_UNLIKELY(conn->spillway.unheard & 1u << reply)) {
+        catch_up(conn, packet, reply);
+    }
 }
 
 void

@@ -23,6 +23,8 @@ static struct conn_pool conns = CONN_POOL_INITIALIZER(SPILLWAY_CONN_SIZE);
 static struct conn_pool segments
     = CONN_POOL_INITIALIZER(sizeof(struct conn_segment));
 
+static OVSRCU_TYPE(struct conn_table *) latest;
+
 void *
 spillway_conn_alloc(size_t size)
 {
@@ -49,14 +51,31 @@ spillway_conn_table_create(void)
     struct conn_table *table = xzalloc_cacheline(sizeof *table);
 
     random_bytes(table->secret, sizeof table->secret);
+    ovsrcu_set(&latest, table);
     return table;
+}
+
+/* Returns the table of the newest datapath, or null.  RCU protects it. */
+const struct conn_table *
+conn_table_latest(void)
+{
+    return ovsrcu_get(struct conn_table *, &latest);
+}
+
+static void
+table_free(struct conn_table *table)
+{
+    free_cacheline(table);
 }
 
 /* The table must be empty. */
 void
 spillway_conn_table_destroy(struct conn_table *table)
 {
-    free_cacheline(table);
+    if (table == conn_table_latest()) {
+        ovsrcu_set(&latest, (struct conn_table *) NULL);
+    }
+    ovsrcu_postpone(table_free, table);
 }
 
 /* Keys. */
@@ -436,10 +455,11 @@ conn_zone_locate(const struct conn_zone *zone, uintptr_t entry, uint64_t hash)
 }
 
 /* Moves 'cursor' to its next segment, and returns false if there is none.
- * Going by hash, not by place, is what makes splits harmless. */
-static bool
-next_segment(const struct conn_table *table, const uint16_t *only,
-             struct spillway_conn_cursor *cursor)
+ * Going by hash, not by place, is what makes splits harmless.  The caller may
+ * have quiesced since it finished the last. */
+bool
+conn_table_next_segment(const struct conn_table *table, const uint16_t *only,
+                        struct spillway_conn_cursor *cursor)
 {
     cursor->zone = MAX(cursor->zone, only ? *only : 0);
     for (; cursor->zone <= (only ? *only : UINT16_MAX); cursor->zone++) {
@@ -457,12 +477,9 @@ next_segment(const struct conn_table *table, const uint16_t *only,
     return false;
 }
 
-/* Returns the next connection, expired or not, in '*zone' or if that is null
- * in any, or returns null at the end.  A connection that is in the table
- * throughout is returned once.  The caller must not quiesce between calls. */
+/* Returns the next connection in the segment of 'cursor', or null. */
 struct conn *
-conn_table_next(const struct conn_table *table, const uint16_t *zone,
-                struct spillway_conn_cursor *cursor)
+conn_segment_next(struct spillway_conn_cursor *cursor)
 {
     for (;;) {
         uintptr_t entry = cursor->entry;
@@ -473,10 +490,31 @@ conn_table_next(const struct conn_table *table, const uint16_t *zone,
                 return conn_entry_conn(entry);
             }
         } else if (cursor->segment && cursor->slot < SEGMENT_SLOTS) {
+            uintptr_t ahead = conn_entry_read(slot_at(cursor->segment,
+                                                      cursor->slot + 24));
+
+            if (ahead) {
+                OVS_PREFETCH(older_of(ahead));
+            }
             cursor->entry = conn_entry_read(slot_at(cursor->segment,
                                                     cursor->slot++));
-        } else if (!next_segment(table, zone, cursor)) {
+        } else {
             return NULL;
         }
     }
+}
+
+/* Returns the next connection, expired or not, in '*zone' or if that is null
+ * in any, or returns null at the end.  A connection that is in the table
+ * throughout is returned once.  The caller must not quiesce between calls. */
+struct conn *
+conn_table_next(const struct conn_table *table, const uint16_t *zone,
+                struct spillway_conn_cursor *cursor)
+{
+    struct conn *conn;
+
+    do {
+        conn = conn_segment_next(cursor);
+    } while (!conn && conn_table_next_segment(table, zone, cursor));
+    return conn;
 }

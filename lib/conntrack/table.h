@@ -65,6 +65,7 @@ struct conn_table {
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t serial;   /* For writers. */
     struct spillway_counter refusals[CONN_N_REFUSALS];
+    struct spillway_counter n_translated;   /* Connections ever, with NAT. */
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
         OVSRCU_TYPE(struct conn_zone *) zones[UINT16_MAX + 1];
@@ -79,6 +80,10 @@ uintptr_t conn_table_find(const struct conn_table *, const struct conn_key *,
                           uint64_t hash, long long int now);
 struct conn *conn_table_next(const struct conn_table *, const uint16_t *zone,
                              struct spillway_conn_cursor *);
+bool conn_table_next_segment(const struct conn_table *, const uint16_t *zone,
+                             struct spillway_conn_cursor *);
+struct conn *conn_segment_next(struct spillway_conn_cursor *);
+const struct conn_table *conn_table_latest(void);
 uint16_t conn_zone_locate(const struct conn_zone *, uintptr_t entry,
                           uint64_t hash);
 size_t conn_table_bytes(void);

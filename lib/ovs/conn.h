@@ -63,11 +63,31 @@ spillway_conn_tcp_peers(struct conn *conn)
     return (struct spillway_tcp_peer *) (conn + 1);
 }
 
-static inline uint8_t
-spillway_conn_udp_state(const struct conn *conn)
+/* Returns the state of a connection other than TCP's. */
+static inline uint8_t *
+spillway_conn_progress(struct conn *conn)
     OVS_REQUIRES(conn->lock)
 {
-    return *(const uint8_t *) (conn + 1);
+    return (uint8_t *) (conn + 1);
+}
+
+/* Returns a connection that is in no table, with the original and the reply
+ * 'keys'. */
+static inline struct conn *
+spillway_conn_create(const struct conn_key keys[2])
+{
+    struct conn *conn = spillway_conn_alloc(SPILLWAY_CONN_SIZE);
+
+    for (int i = 0; i < 2; i++) {
+        memcpy(CONST_CAST(struct conn_key *, spillway_conn_key(conn, i)),
+               &keys[i], sizeof *keys);
+#if OVS_HAS_CONN_KEY_NODES
+        conn->key_node[i].dir = i ? CT_DIR_REV : CT_DIR_FWD;
+#endif
+    }
+    ovs_mutex_init_adaptive(&conn->lock);
+    atomic_flag_clear(&conn->reclaimed);
+    return conn;
 }
 
 #endif /* ovs/conn.h */

@@ -29,6 +29,8 @@ struct spillway_conn {
     atomic_uint64_t edition;        /* Likewise. */
     atomic_uint32_t turn;           /* Likewise. */
     atomic_flag latch;              /* Likewise. */
+    uint8_t unheard;                /* Since a restore: a bit for each side of
+                                     * TCP.  Under the lock. */
     ATOMIC(uintptr_t) older[2];     /* See conntrack/table.h. */
 };
 
@@ -64,7 +66,8 @@ bool spillway_conn_find_port(struct conntrack *, const struct conn_key *,
 
 /* With the connection's lock: around a packet's update of its protocol's
  * state, and after any other change to it. */
-void spillway_conn_begin_update(struct conn *);
+void spillway_conn_begin_update(struct conn *, const struct dp_packet *,
+                                bool reply);
 void spillway_conn_end_update(struct conn *);
 void spillway_conn_changed(struct conn *);
 
@@ -75,7 +78,8 @@ struct conn *spillway_conn_dump(struct conntrack_dump *, long long int now);
 void spillway_conn_flush(struct conntrack *, const uint16_t *zone,
                          void (*clean)(struct conntrack *, struct conn *));
 
-/* Into ipf. */
+/* Into conntrack and ipf. */
+void conntrack_adopt(struct conntrack *, struct conn *, uint16_t zone);
 bool ipf_has_output(struct ipf *, const struct dp_packet *, long long int now);
 
 /* Each protocol keeps its state right after 'struct conn', in types that are

@@ -7,6 +7,8 @@
 /* Functions of ours that need what is private to Open vSwitch's
  * lib/netdev-dpdk.c.  Only that file includes this, near its end. */
 
+#include "ovs/state-hooks.h"
+
 /* Sends packets that have been through netdev_dpdk_common_send().  Returns the
  * number sent.  The caller keeps the rest. */
 int
@@ -68,6 +70,46 @@ netdev_dpdk_poll_carrier(struct netdev *netdev, bool *carrier)
         *carrier = dev->link.link_status;
     }
     ovs_mutex_unlock(&dev->mutex);
+}
+
+/* Describes up to 'max' of the mempools that ports share, and returns how
+ * many. */
+size_t
+netdev_dpdk_list_mempools(struct spillway_mempool pools[], size_t max)
+{
+    const struct dpdk_mp *dmp;
+    size_t n = 0;
+
+    ovs_mutex_lock(&dpdk_mp_mutex);
+    LIST_FOR_EACH (dmp, list_node, &dpdk_mp_list) {
+        if (!per_port_memory && dmp->refcount && n < max) {
+            pools[n++] = (struct spillway_mempool) { dmp->mtu,
+                                                     dmp->socket_id };
+        }
+    }
+    ovs_mutex_unlock(&dpdk_mp_mutex);
+    return n;
+}
+
+/* Makes 'pool' before any port asks for it.  Returns a reference, or null. */
+void *
+netdev_dpdk_hold_mempool(const struct spillway_mempool *pool)
+{
+    struct netdev_dpdk *dev = xzalloc_cacheline(sizeof *dev);
+    struct dpdk_mp *dmp;
+
+    dev->up.name = "restart";
+    dev->requested_mtu = pool->mtu;
+    dev->requested_socket_id = pool->socket_id;
+    dmp = per_port_memory ? NULL : dpdk_mp_get(dev, pool->mtu);
+    free_cacheline(dev);
+    return dmp;
+}
+
+void
+netdev_dpdk_release_mempool(void *dmp)
+{
+    dpdk_mp_put(dmp);
 }
 
 /* Returns false if 'netdev' is not a DPDK port.  'info' may be null. */

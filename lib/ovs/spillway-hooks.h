@@ -110,6 +110,7 @@ void spillway_pmd_add_tx_port(struct dp_netdev_pmd_thread *, struct netdev *,
 void spillway_pmd_load(struct dp_netdev_pmd_thread *);
 
 /* From a PMD as it polls. */
+bool spillway_intake_is_stopped(void);
 bool backlog_rxq_holds(const struct backlog_rxq *);
 int backlog_recv(struct backlog_rxq *, struct dp_packet_batch *, int *qfill,
                  uint64_t cycles);

@@ -46,8 +46,11 @@ def need_two_cpus(box):
 
 def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
-    switch = Switch(box, config={**QUICK, **NO_WAITING, **(config or {})},
-                    **options)
+    return adopt(Switch(box, config={**QUICK, **NO_WAITING, **(config or {})},
+                        **options))
+
+
+def adopt(switch):
     _switches.append(switch)
     return switch
 

@@ -141,11 +141,11 @@ explain_status(const struct options *options, const char *path, int status,
     }
 }
 
-/* Runs 'command', a line as for ovs-appctl.  Returns its output, or null after
- * filling in '*error'. */
+/* Runs 'command', a line as for ovs-appctl, with one more argument if 'last'
+ * is nonnull.  Returns its output, or null after filling in '*error'. */
 char *
-switch_ask(const struct options *options, const char *command,
-           struct switch_error *error)
+switch_tell(const struct options *options, const char *command,
+            const char *last, struct switch_error *error)
 {
     struct svec words = SVEC_EMPTY_INITIALIZER;
     struct json *params, *result, *refusal;
@@ -164,6 +164,9 @@ switch_ask(const struct options *options, const char *command,
     params = json_array_create_empty();
     for (size_t i = 1; i < words.n; i++) {
         json_array_add(params, json_string_create(words.names[i]));
+    }
+    if (last) {
+        json_array_add(params, json_string_create(last));
     }
     remote = xasprintf("unix:%s", path);
     status = client_call(remote, options->timeout_ms, words.names[0], params,
@@ -187,6 +190,13 @@ switch_ask(const struct options *options, const char *command,
     free(remote);
     free(path);
     return output;
+}
+
+char *
+switch_ask(const struct options *options, const char *command,
+           struct switch_error *error)
+{
+    return switch_tell(options, command, NULL, error);
 }
 
 /* Like switch_ask(), for a command that prints a JSON object. */

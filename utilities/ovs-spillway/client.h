@@ -27,6 +27,8 @@ struct switch_error {
     char *message;              /* The caller frees it. */
 };
 
+char *switch_tell(const struct options *, const char *command,
+                  const char *last, struct switch_error *);
 char *switch_ask(const struct options *, const char *command,
                  struct switch_error *);
 struct json *switch_show(const struct options *, const char *command,

@@ -25,7 +25,8 @@ usage(void)
            "Commands:\n"
            "  check              find faults in the host and configuration\n"
            "  top                show load, backlogs, paths and loss, live\n"
-           "  metrics            print counters in Prometheus's format\n\n"
+           "  metrics            print counters in Prometheus's format\n"
+           "  restart            hand over to a new ovs-vswitchd\n\n"
            "Options:\n"
            "  -t, --target=SOCKET  ovs-vswitchd's control socket (default: "
            "found in\n"
@@ -40,6 +41,7 @@ usage(void)
            "DIR\n"
            "  --once               top: print one screen\n"
            "  --listen[=[IP:]PORT] metrics: serve HTTP (default: %s)\n"
+           "  --program=PATH       restart: run this in its place\n"
            "  -h, --help           print this\n"
            "  -V, --version        print the version\n\n"
            "Exit status: 0 all is well; 1 check has warnings; 2 check has "
@@ -88,7 +90,7 @@ parse_options(int argc, char *argv[], struct options *options)
 {
     enum {
         OPT_DB = UCHAR_MAX + 1, OPT_INTERVAL, OPT_JSON, OPT_LISTEN, OPT_ONCE,
-        OPT_SYSROOT, OPT_TIMEOUT,
+        OPT_PROGRAM, OPT_SYSROOT, OPT_TIMEOUT,
     };
     static const struct option long_options[] = {
         { "db", required_argument, NULL, OPT_DB },
@@ -97,6 +99,7 @@ parse_options(int argc, char *argv[], struct options *options)
         { "json", no_argument, NULL, OPT_JSON },
         { "listen", optional_argument, NULL, OPT_LISTEN },
         { "once", no_argument, NULL, OPT_ONCE },
+        { "program", required_argument, NULL, OPT_PROGRAM },
         { "sysroot", required_argument, NULL, OPT_SYSROOT },
         { "target", required_argument, NULL, 't' },
         { "timeout", required_argument, NULL, OPT_TIMEOUT },
@@ -133,6 +136,9 @@ parse_options(int argc, char *argv[], struct options *options)
         case OPT_ONCE:
             options->once = true;
             break;
+        case OPT_PROGRAM:
+            options->program = optarg;
+            break;
         case OPT_SYSROOT:
             sysroot = optarg;
             break;
@@ -145,7 +151,7 @@ parse_options(int argc, char *argv[], struct options *options)
     }
 
     if (optind == argc) {
-        bad_usage("a command is missing: check, top or metrics");
+        bad_usage("a command is missing: check, top, metrics or restart");
     }
     command = argv[optind];
     if (optind + 1 < argc) {
@@ -156,6 +162,7 @@ parse_options(int argc, char *argv[], struct options *options)
     require(command, sysroot != NULL, "sysroot", "check");
     require(command, options->once, "once", "top");
     require(command, options->listen != NULL, "listen", "metrics");
+    require(command, options->program != NULL, "program", "restart");
     if (options->listen && options->json) {
         bad_usage("--listen serves Prometheus's format, not --json");
     }
@@ -185,6 +192,8 @@ main(int argc, char *argv[])
         status = top_main(&options);
     } else if (!strcmp(command, "metrics")) {
         status = (options.listen ? serve_main : metrics_main)(&options);
+    } else if (!strcmp(command, "restart")) {
+        status = restart_main(&options);
     } else {
         bad_usage("unknown command \"%s\"", command);
     }

@@ -17,9 +17,10 @@ enum status {
 };
 
 struct options {
-    const char *target;         /* These three may be null. */
+    const char *target;         /* These four may be null. */
     const char *db;
     const char *listen;
+    const char *program;
     int timeout_ms;
     int interval_ms;
     bool json;
@@ -29,6 +30,7 @@ struct options {
 enum status check_main(const struct options *);
 enum status top_main(const struct options *);
 enum status metrics_main(const struct options *);
+enum status restart_main(const struct options *);
 enum status serve_main(const struct options *);
 
 #endif /* options.h */

@@ -60,22 +60,21 @@ reply(struct unixctl_conn *conn, struct json *report, bool json,
     json_destroy(report);
 }
 
-/* A command whose only option is --json. */
-struct command {
-    const char *name;
-    struct json *(*report)(void);
-    void (*format)(const struct json *, struct ds *);
-};
-
 static void
 show(struct unixctl_conn *conn, int argc, const char *argv[], void *command_)
 {
-    const struct command *command = command_;
+    const struct report_command *command = command_;
     bool json;
 
     if (parse_options(conn, argc, argv, &json, NULL)) {
         reply(conn, command->report(), json, command->format);
     }
+}
+
+void
+report_register(struct report_command *command)
+{
+    unixctl_command_register(command->name, "[--json]", 0, 1, show, command);
 }
 
 static void
@@ -93,15 +92,14 @@ ecmp_show(struct unixctl_conn *conn, int argc, const char *argv[],
 void
 spillway_unixctl_register(void)
 {
-    static struct command commands[] = {
+    static struct report_command commands[] = {
         { "spillway/backlog-show", backlog_report, backlog_report_format },
         { "spillway/cpu-show", cpu_report, cpu_report_format },
         { "spillway/stats-show", stats_report, stats_report_format },
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        unixctl_command_register(commands[i].name, "[--json]", 0, 1, show,
-                                 &commands[i]);
+        report_register(&commands[i]);
     }
     unixctl_command_register("spillway/ecmp-show", "[--json] [--max-chains=N]",
                              0, 2, ecmp_show, NULL);

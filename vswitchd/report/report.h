@@ -17,7 +17,16 @@ struct dp_netdev_pmd_thread;
 struct ds;
 struct fastpath;
 
+/* A command whose only option is --json. */
+struct report_command {
+    const char *name;
+    struct json *(*report)(void);
+    void (*format)(const struct json *, struct ds *);
+};
+
+void report_register(struct report_command *);
 void spillway_unixctl_register(void);
+void state_register_commands(void);
 
 struct json *cpu_report(void);
 void cpu_report_format(const struct json *, struct ds *);

@@ -12,7 +12,7 @@ from typing import Callable, Iterator
 
 from .. import packets, sandbox
 from . import (bursts, connections, deployments, failover, latency, overload,
-               report, routes, throughput, verify, wire)
+               report, restart, routes, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -21,6 +21,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "flows": throughput.flows,
     "routes": routes.routes,
     "failover": failover.failover,
+    "restart": restart.restart,
     "connections": connections.connections,
     "deployments": deployments.deployments,
     "loss": bursts.loss,

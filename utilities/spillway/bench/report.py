@@ -89,6 +89,9 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     **{("failover", case, unit): ("reroute", limit) for case in failover.CASES
        for unit, limit in (("ms lost", 50),
                            ("other packets lost or moved", 0))},
+    ("restart", "100000", "ms interrupted"): ("both", 200),
+    ("restart", "1m", "ms to restore"): ("both", 2000),
+    ("restart", "checkpoints", "% cost"): ("fastpath", 2),
     ("routes", "scrape", "ms"): ("fastpath", 100),
     ("routes", "scrape", "% cost"): ("fastpath", 1),
     ("keepalive", "keepalive", "flaps"): ("both", 0),

@@ -13,7 +13,8 @@ from .words import Mistake, either, quote
 _BOOLEAN = ["false", "true"]
 _BACKLOG_SIZE = range(2**24 + 1)
 
-KEYS: dict[str, range | list[str]] = {
+# None allows any text.
+KEYS: dict[str, range | list[str] | None] = {
     "pmd-backlog-size": _BACKLOG_SIZE,
     "pmd-backlog-target-us": range(10, 10_000_000 + 1),
     "pmd-tx-backlog-size": _BACKLOG_SIZE,
@@ -25,6 +26,9 @@ KEYS: dict[str, range | list[str]] = {
     "ecmp-hold-down-ms": range(600_000 + 1),
     "pmd-upcall-share": range(1, 100 + 1),
     "pmd-cpu-auto": range(1024 + 1),
+    "state-checkpoint-ms": range(3_600_000 + 1),
+    "state-max-age": range(1, 86_400 + 1),
+    "state-file": None,
     "backlog-enable": _BOOLEAN,
 }
 _PER_INTERFACE = {"backlog-enable"}
@@ -75,9 +79,8 @@ def check(name: str, value: str) -> None:
         raise Mistake(f"nothing reads {name} here; it belongs in the "
                       "other_config of an Interface")
     if name in KEYS:
-        if not _allows(KEYS[name], value):
-            raise Mistake(f"{name}={quote(value)} is not "
-                          f"{_describe(KEYS[name])}")
+        if (values := KEYS[name]) and not _allows(values, value):
+            raise Mistake(f"{name}={quote(value)} is not {_describe(values)}")
     elif meant := _meant_key(name):
         raise Mistake(f"nothing reads {quote(name)}; the nearest key is "
                       f"{meant}")

@@ -1,0 +1,18 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef STATE_SNAPSHOT_H
+#define STATE_SNAPSHOT_H 1
+
+/* The whole of a switch, to and from a state file, in the main thread. */
+
+#include "state/file.h"
+
+struct conntrack;
+struct ovsdb_idl;
+
+void state_save_bridges(struct state_writer *, const struct ovsdb_idl *);
+char *state_restore(struct state_reader *, const struct ovsdb_idl *,
+                    struct conntrack *);
+
+#endif /* state/snapshot.h */

@@ -1,0 +1,280 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "vswitchd/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fatal-signal.h"
+#include "openvswitch/vlog.h"
+#include "ovs/state-hooks.h"
+#include "process.h"
+#include "svec.h"
+#include "util.h"
+
+VLOG_DEFINE_THIS_MODULE(keeper);
+
+#define ENV_PLAN "SPILLWAY_RESTART_PLAN"
+#define ENV_KEEPER "SPILLWAY_RESTART_KEEPER"
+#define ENV_FAILURE "SPILLWAY_RESTART_FAILURE"
+
+/* With this set, LIFELINE is a pipe from the first keeper.  If that is killed,
+ * the kernel kills the successors too. */
+#define ENV_KEPT "SPILLWAY_RESTART_KEPT"
+#define LIFELINE 4
+
+/* How this process was started. */
+static struct svec arguments;
+static char *directory;
+static cpu_set_t cpus;
+static uint64_t inherited_fds;
+
+void
+spillway_restart_note_start(char *argv[])
+{
+    for (; *argv; argv++) {
+        svec_add(&arguments, *argv);
+    }
+    svec_terminate(&arguments);
+    directory = get_cwd();
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    for (int fd = 0; fd < 64; fd++) {
+        inherited_fds |= (uint64_t) (fcntl(fd, F_GETFD) >= 0) << fd;
+    }
+}
+
+/* Starts 'program', or the one that this process was started as.  Returns a
+ * positive errno value on failure. */
+int
+keeper_spawn(const char *program, const char *plan, struct successor *s)
+{
+    bool kept = getenv(ENV_KEPT) != NULL;
+    struct svec environment = SVEC_EMPTY_INITIALIZER;
+    int channel[2], lifeline[2] = { LIFELINE, -1 };
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    int error, spare;
+    cpu_set_t own;
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel)) {
+        return errno;
+    } else if (!kept && pipe2(lifeline, O_CLOEXEC)) {
+        error = errno;
+        close(channel[0]);
+        close(channel[1]);
+        return error;
+    }
+
+    for (char **variable = environ; *variable; variable++) {
+        svec_add(&environment, *variable);
+    }
+    svec_add_nocopy(&environment, xasprintf(ENV_PLAN"=%s", plan));
+    if (!kept) {
+        svec_add(&environment, ENV_KEPT"=1");
+    }
+    svec_terminate(&environment);
+
+    /* Either descriptor may have the other's new number. */
+    spare = MAX(MAX(channel[1], lifeline[0]), LIFELINE) + 1;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, lifeline[0], spare);
+    posix_spawn_file_actions_adddup2(&actions, channel[1], KEEPER_CHANNEL);
+    posix_spawn_file_actions_adddup2(&actions, spare, LIFELINE);
+    posix_spawn_file_actions_addclosefrom_np(&actions, LIFELINE + 1);
+    if (directory && !access(directory, X_OK)) {
+        posix_spawn_file_actions_addchdir_np(&actions, directory);
+    }
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, kept ? 0 : POSIX_SPAWN_SETPGROUP);
+
+    sched_getaffinity(0, sizeof own, &own);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    error = posix_spawnp(&s->pid, program ? program : arguments.names[0],
+                         &actions, &attributes, arguments.names,
+                         environment.names);
+    sched_setaffinity(0, sizeof own, &own);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    svec_destroy(&environment);
+
+    s->channel = channel[0];
+    s->lifeline = lifeline[1];
+    close(channel[1]);
+    if (!kept) {
+        if (!error) {
+            fcntl(lifeline[0], F_SETOWN, -s->pid);
+            fcntl(lifeline[0], F_SETSIG, SIGKILL);
+            fcntl(lifeline[0], F_SETFL, O_ASYNC);
+        }
+        close(lifeline[0]);
+    }
+    if (error) {
+        close(s->channel);
+        close(s->lifeline);
+    }
+    return error;
+}
+
+/* Takes the message that 's' has sent, and returns null if it is 'expected'.
+ * Otherwise ends 's', and returns what went wrong, for the caller to free. */
+char *
+keeper_hear(const struct successor *s, const char *expected)
+{
+    char message[1024];
+    ssize_t n = recv(s->channel, message, sizeof message - 1, MSG_DONTWAIT);
+    bool silent = n < 0 && errno == EAGAIN;
+    char *how, *error;
+    int status = 0;
+
+    message[MAX(n, 0)] = '\0';
+    if (!strcmp(message, expected)) {
+        return NULL;
+    }
+
+    kill(s->pid, SIGKILL);
+    while (waitpid(s->pid, &status, 0) < 0 && errno == EINTR) {
+        continue;
+    }
+    close(s->channel);
+    close(s->lifeline);
+
+    how = process_status_msg(status);
+    error = (*message ? xasprintf("in the new process, %s", message)
+             : silent ? xasprintf("the new process was not up in %d s",
+                                  KEEPER_PATIENCE_MS / 1000)
+             : xasprintf("the new process has ended (%s)", how));
+    free(how);
+    return error;
+}
+
+/* Runs this program again, with the descriptors that it was started with and
+ * those of 's', if that is nonnull. */
+OVS_NO_RETURN static void
+start_over(const struct successor *s)
+{
+    close_range(STDERR_FILENO + 1, INT_MAX, CLOSE_RANGE_CLOEXEC);
+    for (int fd = 0; fd < 64; fd++) {
+        if (inherited_fds >> fd & 1) {
+            fcntl(fd, F_SETFD, 0);
+        }
+    }
+    if (s) {
+        fcntl(s->channel, F_SETFD, 0);
+        fcntl(s->lifeline, F_SETFD, 0);
+    }
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    ignore(chdir(directory ? directory : "/"));
+    execv("/proc/self/exe", arguments.names);
+    VLOG_FATAL("cannot execute this program again (%s)", ovs_strerror(errno));
+}
+
+void
+keeper_become(const struct successor *s)
+{
+    char *text = xasprintf("%ld %d %d", (long int) s->pid, s->channel,
+                           s->lifeline);
+
+    setenv(ENV_KEEPER, text, true);
+    fatal_signal_atexit_handler();
+    start_over(s);
+}
+
+/* Passes signals on to process 'group', and ends as its last member does. */
+OVS_NO_RETURN static void
+keep(pid_t group, const sigset_t *signals)
+{
+    int status = 0, own;
+    pid_t pid;
+
+    while ((pid = waitpid(-1, &own, WNOHANG)) >= 0) {
+        if (pid) {
+            status = own;
+        } else {
+            int number = sigwaitinfo(signals, NULL);
+
+            if (number > 0 && number != SIGCHLD) {
+                kill(-group, number);
+            }
+        }
+    }
+    if (WIFSIGNALED(status)) {
+        prctl(PR_SET_DUMPABLE, 0);
+        signal(WTERMSIG(status), SIG_DFL);
+        sigprocmask(SIG_UNBLOCK, signals, NULL);
+        raise(WTERMSIG(status));
+    }
+    _exit(WEXITSTATUS(status));
+}
+
+OVS_NO_RETURN static void
+keeper_main(const struct successor *s)
+{
+    struct pollfd channel = { .fd = s->channel, .events = POLLIN };
+    sigset_t signals, old;
+    char *error;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, &old);
+    if (s->lifeline >= 0) {
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+    }
+
+    send(s->channel, KEEPER_GO, strlen(KEEPER_GO), MSG_NOSIGNAL);
+    poll(&channel, 1, KEEPER_PATIENCE_MS);
+    error = keeper_hear(s, KEEPER_UP);
+    if (error) {
+        VLOG_ERR("Going back to the old program: %s.", error);
+        setenv(ENV_FAILURE, error, true);
+        sigprocmask(SIG_SETMASK, &old, NULL);
+        start_over(NULL);
+    } else if (s->lifeline < 0) {
+        _exit(EXIT_SUCCESS);
+    }
+    prctl(PR_SET_NAME, "ovs-keeper");
+    keep(s->pid, &signals);
+}
+
+static char *
+take_variable(const char *name)
+{
+    char *value = nullable_xstrdup(getenv(name));
+
+    unsetenv(name);
+    return value;
+}
+
+/* Call this once the options are parsed.  In a keeper it does not return. */
+void
+keeper_start(struct keeper_legacy *legacy)
+{
+    char *keeper = take_variable(ENV_KEEPER);
+    struct successor s;
+    long int pid;
+
+    legacy->plan = take_variable(ENV_PLAN);
+    legacy->failure = take_variable(ENV_FAILURE);
+    if (keeper && ovs_scan(keeper, "%ld %d %d", &pid, &s.channel,
+                           &s.lifeline)) {
+        s.pid = pid;
+        keeper_main(&s);
+    }
+    if (legacy->plan) {
+        inherited_fds &= ~(UINT64_C(1) << KEEPER_CHANNEL);
+    }
+    free(keeper);
+}

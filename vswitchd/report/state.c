@@ -1,0 +1,172 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* spillway/state-show, and the commands that save and restart. */
+
+#include <config.h>
+#include "vswitchd/report/report.h"
+
+#include "conntrack/table.h"
+#include "openvswitch/dynamic-string.h"
+#include "unixctl.h"
+#include "vswitchd/restart.h"
+#include "vswitchd/state.h"
+
+static const char *const kinds[STATE_N_KINDS] = {
+    [STATE_CONNECTIONS] = "connections", [STATE_FLOWS] = "flows",
+    [STATE_GROUPS] = "groups", [STATE_METERS] = "meters",
+    [STATE_MACS] = "macs", [STATE_NEIGHBORS] = "neighbors",
+    [STATE_SESSIONS] = "sessions",
+};
+
+static const char *const fates[STATE_N_FATES] = {
+    [STATE_RESTORED] = "restored", [STATE_EXPIRED] = "expired",
+    [STATE_PORT_GONE] = "port gone", [STATE_ZONE_GONE] = "zone gone",
+    [STATE_NO_ROOM] = "no room", [STATE_REFUSED] = "refused",
+};
+
+static void
+put_text(struct json *json, const char *name, const char *text)
+{
+    json_object_put(json, name, text ? json_string_create(text)
+                                     : json_null_create());
+}
+
+static void
+put_restore(struct json *report, const struct state_status *status)
+{
+    struct json *json = add_object(report, "restore");
+
+    put_integer(json, "age_ms", status->reader.age_ms);
+    put_integer(json, "duration_ms", status->restore_ms);
+    for (size_t i = 0; i < STATE_N_KINDS; i++) {
+        struct json *counts = add_object(json, kinds[i]);
+
+        for (size_t j = 0; j < STATE_N_FATES; j++) {
+            put_integer(counts, fates[j], status->reader.counts[i][j]);
+        }
+    }
+}
+
+static void
+put_save(struct json *report, const struct state_status *status)
+{
+    struct json *json = add_object(report, "last_save");
+
+    put_integer(json, "at_ms", status->writer.saved_at_ms);
+    put_integer(json, "duration_ms", status->save_ms);
+    put_integer(json, "bytes", status->writer.n_bytes);
+    for (size_t i = 0; i < STATE_N_KINDS; i++) {
+        put_integer(json, kinds[i], status->writer.counts[i]);
+    }
+}
+
+static struct json *
+state_report(void)
+{
+    const struct state_status *status = state_get_status();
+    const struct conn_table *table = conn_table_latest();
+    struct json *json = json_object_create();
+
+    put_text(json, "file", status->path);
+    put_text(json, "cold_start", status->cold_start);
+    put_text(json, "save_error", status->save_error);
+    put_text(json, "restart_error", restart_error());
+    put_integer(json, "saves", status->n_saves);
+    put_integer(json, "failed_saves", status->n_failures);
+    put_integer(json, "nat_connections",
+                table ? spillway_counter_read(&table->n_translated) : 0);
+    if (status->reader.size && !status->cold_start) {
+        put_restore(json, status);
+    }
+    if (status->n_saves) {
+        put_save(json, status);
+    }
+    return json;
+}
+
+static void
+format_text(const struct json *report, const char *name, const char *title,
+            struct ds *ds)
+{
+    if (*member_string(report, name)) {
+        ds_put_cstr(ds, title);
+        report_format_name(member_string(report, name), ds);
+        ds_put_char(ds, '\n');
+    }
+}
+
+static void
+state_report_format(const struct json *report, struct ds *ds)
+{
+    const struct json *restore = member(report, "restore");
+    const struct json *save = member(report, "last_save");
+
+    if (!*member_string(report, "file")) {
+        ds_put_cstr(ds, "state-file: not set\n");
+        return;
+    }
+    format_text(report, "file", "state-file: ", ds);
+    format_text(report, "cold_start", "started cold: ", ds);
+    format_text(report, "restart_error", "the last restart failed: ", ds);
+    if (restore) {
+        ds_put_format(ds, "restored in %"PRId64" ms, at an age of %"PRId64
+                      " ms\n", member_integer(restore, "duration_ms"),
+                      member_integer(restore, "age_ms"));
+    }
+    for (size_t i = 0; restore && i < STATE_N_KINDS; i++) {
+        char *title = xasprintf("  %s:", kinds[i]);
+
+        report_format_counts(member(restore, kinds[i]), title, ds);
+        free(title);
+    }
+
+    ds_put_format(ds, "saves %"PRId64", failed %"PRId64"\n",
+                  member_integer(report, "saves"),
+                  member_integer(report, "failed_saves"));
+    format_text(report, "save_error", "the last save failed: ", ds);
+    if (save) {
+        ds_put_strftime_msec(ds, "saved at %Y-%m-%dT%H:%M:%S.###Z",
+                             member_integer(save, "at_ms"), true);
+        ds_put_format(ds, ", %"PRId64" bytes in %"PRId64" ms\n",
+                      member_integer(save, "bytes"),
+                      member_integer(save, "duration_ms"));
+    }
+    for (size_t i = 0; save && i < STATE_N_KINDS; i++) {
+        ds_put_format(ds, "  %s: %"PRId64"\n", kinds[i],
+                      member_integer(save, kinds[i]));
+    }
+}
+
+static void
+save(struct unixctl_conn *conn, int argc OVS_UNUSED,
+     const char *argv[] OVS_UNUSED, void *aux OVS_UNUSED)
+{
+    const char *error = state_save();
+
+    if (error) {
+        unixctl_command_reply_error(conn, error);
+    } else {
+        unixctl_command_reply(conn, NULL);
+    }
+}
+
+static void
+restart(struct unixctl_conn *conn, int argc, const char *argv[],
+        void *aux OVS_UNUSED)
+{
+    restart_begin(conn, argc > 1 ? argv[1] : NULL);
+}
+
+void
+state_register_commands(void)
+{
+    static struct report_command show = {
+        "spillway/state-show", state_report, state_report_format
+    };
+
+    report_register(&show);
+    unixctl_command_register("spillway/state-save", "", 0, 0, save, NULL);
+    unixctl_command_register("spillway/restart", "[PROGRAM]", 0, 1, restart,
+                             NULL);
+}

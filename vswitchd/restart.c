@@ -1,0 +1,278 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The successor does all that needs no device while the old process forwards:
+ * it starts DPDK and fills its mempools.  The "plan" tells it how, since it
+ * may be another release.  That is JSON with "other_config", and "mempools",
+ * each of which has "mtu" and "socket_id". */
+
+#include <config.h>
+#include "vswitchd/restart.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "dpdk.h"
+#include "fatal-signal.h"
+#include "openvswitch/poll-loop.h"
+#include "openvswitch/vlog.h"
+#include "ovs-numa.h"
+#include "ovs-rcu.h"
+#include "ovs/json-access.h"
+#include "ovs/spillway-hooks.h"
+#include "ovs/state-hooks.h"
+#include "smap.h"
+#include "timeval.h"
+#include "unixctl.h"
+#include "userspace-tso.h"
+#include "vswitchd/keeper.h"
+#include "vswitchd/state.h"
+
+VLOG_DEFINE_THIS_MODULE(restart);
+
+#define MAX_MEMPOOLS 64
+
+/* In the old process. */
+static struct unixctl_conn *requester;  /* Null unless one is under way. */
+static struct successor successor;
+static long long int deadline;
+static char *last_error;
+
+/* In the successor, until it is up. */
+static bool succeeding;
+static void *mempools[MAX_MEMPOOLS];
+
+bool
+restart_is_under_way(void)
+{
+    return requester != NULL;
+}
+
+/* Returns why the last restart left this program running, or null. */
+const char *
+restart_error(void)
+{
+    return last_error;
+}
+
+/* Takes 'error'. */
+static void
+give_up(char *error)
+{
+    VLOG_ERR("Not restarting: %s.", error);
+    unixctl_command_reply_error(requester, error);
+    requester = NULL;
+    free(last_error);
+    last_error = error;
+}
+
+static char *
+make_plan(void)
+{
+    struct spillway_mempool pools[MAX_MEMPOOLS];
+    size_t n = netdev_dpdk_list_mempools(pools, ARRAY_SIZE(pools));
+    struct json *plan = json_object_create();
+    struct json *array = add_array(plan, "mempools");
+    char *text;
+
+    for (size_t i = 0; i < n; i++) {
+        struct json *pool = append_object(array);
+
+        put_integer(pool, "mtu", pools[i].mtu);
+        put_integer(pool, "socket_id", pools[i].socket_id);
+    }
+    json_object_put(plan, "other_config", smap_to_json(state_other_config()));
+    text = json_to_string(plan, 0);
+    json_destroy(plan);
+    return text;
+}
+
+/* Starts to hand over to 'program', or if that is null to the one that this
+ * process was started as.  'conn' gets its answer as this one lets go. */
+void
+restart_begin(struct unixctl_conn *conn, const char *program)
+{
+    const char *fault;
+    char *plan;
+    int error;
+
+    if (requester) {
+        unixctl_command_reply_error(conn, "a restart is under way");
+        return;
+    }
+    requester = conn;
+    fault = state_save();
+    if (fault) {
+        give_up(xstrdup(fault));
+        return;
+    }
+
+    plan = make_plan();
+    error = keeper_spawn(program, plan, &successor);
+    free(plan);
+    if (error) {
+        give_up(xasprintf("cannot run %s (%s)",
+                          program ? program : "ovs-vswitchd",
+                          ovs_strerror(error)));
+        return;
+    }
+    deadline = time_msec() + KEEPER_PATIENCE_MS;
+    poll_immediate_wake();
+}
+
+void
+restart_run(void)
+{
+    struct pollfd channel = { .fd = successor.channel, .events = POLLIN };
+    const char *fault;
+    char *error;
+
+    if (!requester) {
+        return;
+    } else if (poll(&channel, 1, 0) <= 0 && time_msec() < deadline) {
+        poll_fd_wait(successor.channel, POLLIN);
+        poll_timer_wait_until(deadline);
+        return;
+    }
+
+    error = keeper_hear(&successor, KEEPER_READY);
+    if (error) {
+        give_up(error);
+        return;
+    }
+
+    /* Only a power failure would need the disk, and that outlasts state. */
+    VLOG_INFO("Handing over to process %ld.", (long int) successor.pid);
+    fault = state_stop_and_save(false);
+    if (fault) {
+        state_go_on();
+        free(keeper_hear(&successor, KEEPER_UP));
+        give_up(xstrdup(fault));
+        return;
+    }
+    unixctl_command_reply(requester, NULL);
+    vlog_disable_async();
+    keeper_become(&successor);
+}
+
+/* The successor. */
+
+static bool
+has_any(const char *text, const char *const words[])
+{
+    for (; *words; words++) {
+        if (strstr(text, *words)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Keeps DPDK off the old process's files and PCI devices.  A port's device is
+ * then probed as the port is added. */
+static void
+stay_clear(struct smap *config)
+{
+    static const char *const private[] = {
+        " --in-memory", " --no-shconf", NULL
+    };
+    static const char *const lists[] = {
+        " --no-pci", " -a", " --allow", " -b", " --block", NULL
+    };
+    char *extra = xasprintf(" %s", smap_get_def(config, "dpdk-extra", ""));
+
+    smap_replace_nocopy(config, "dpdk-extra", xasprintf(
+        "%s%s%s", extra, has_any(extra, private) ? "" : " --in-memory",
+        has_any(extra, lists) ? "" : " -a 0000:00:00.0"));
+    free(extra);
+}
+
+static void
+prepare(const char *text)
+{
+    struct json *plan = json_from_string(text);
+    const struct json *pool;
+    struct smap config;
+    size_t n = 0;
+
+    smap_init(&config);
+    if (member_is(plan, "other_config", JSON_OBJECT)) {
+        smap_from_json(&config, member(plan, "other_config"));
+    }
+    stay_clear(&config);
+    ovs_numa_init();
+    spillway_init();
+    dpdk_init(&config);
+    userspace_tso_init(&config);
+    smap_destroy(&config);
+
+    FOR_EACH_ELEMENT (pool, member(plan, "mempools")) {
+        struct spillway_mempool spec = { member_integer(pool, "mtu"),
+                                         member_integer(pool, "socket_id") };
+
+        if (n < MAX_MEMPOOLS && dpdk_available()) {
+            mempools[n++] = netdev_dpdk_hold_mempool(&spec);
+        }
+    }
+    json_destroy(plan);
+}
+
+static void
+tell(const char *message)
+{
+    send(KEEPER_CHANNEL, message, strlen(message), MSG_NOSIGNAL);
+}
+
+/* Call this once the options are parsed.  In a successor, it returns when the
+ * old process has let go. */
+void
+spillway_restart_resume(void)
+{
+    struct keeper_legacy legacy;
+    char message[16];
+
+    keeper_start(&legacy);
+    last_error = legacy.failure;
+    if (legacy.plan || legacy.failure) {
+        daemon_stay_attached();
+    }
+    if (legacy.plan) {
+        succeeding = true;
+        prepare(legacy.plan);
+        free(legacy.plan);
+        tell(KEEPER_READY);
+        ovsrcu_quiesce_start();
+        if (recv(KEEPER_CHANNEL, message, sizeof message, 0) <= 0) {
+            VLOG_FATAL("the old process has not handed over");
+        }
+        ovsrcu_quiesce_end();
+        VLOG_INFO("The old process has let go.");
+    }
+}
+
+/* Ends a successor that has a 'shortfall', so that the old program returns. */
+void
+restart_check(const char *shortfall)
+{
+    if (succeeding && shortfall) {
+        VLOG_ERR("Not taking over: %s.", shortfall);
+        fatal_signal_atexit_handler();
+        tell(shortfall);
+        _exit(EXIT_FAILURE);
+    }
+}
+
+void
+restart_complete(void)
+{
+    if (succeeding) {
+        succeeding = false;
+        tell(KEEPER_UP);
+        close(KEEPER_CHANNEL);
+        for (size_t i = 0; i < MAX_MEMPOOLS; i++) {
+            netdev_dpdk_release_mempool(mempools[i]);
+        }
+        VLOG_INFO("Forwarding again.");
+    }
+}

@@ -1,0 +1,354 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* A checkpoint starts in the main thread, which alone may look at bridges.  A
+ * thread of its own then adds the connections and does all the I/O.  The main
+ * thread touches the checkpoint again only after joining that. */
+
+#include <config.h>
+#include "vswitchd/state.h"
+
+#include <signal.h>
+
+#include "dirs.h"
+#include "dpif-netdev-spillway.h"
+#include "fatal-signal.h"
+#include "latch.h"
+#include "lib/vswitch-idl.h"
+#include "openvswitch/poll-loop.h"
+#include "openvswitch/vlog.h"
+#include "ovs-rcu.h"
+#include "ovs/state-hooks.h"
+#include "signals.h"
+#include "state/connections.h"
+#include "state/snapshot.h"
+#include "timeval.h"
+#include "vswitchd/keys.h"
+#include "vswitchd/report/report.h"
+#include "vswitchd/restart.h"
+#include "vswitchd/settings.h"
+
+VLOG_DEFINE_THIS_MODULE(state);
+
+/* Checkpoints are at least this many times as far apart as they are long. */
+#define REST_FACTOR 50
+
+/* A file may seem this much newer than now, after the clock was stepped. */
+#define CLOCK_SLACK_MS 10000
+
+static struct state_status status;
+static struct ovsdb_idl *idl;
+static bool started;            /* The bridges have had their first state. */
+static bool stopped;            /* The last save has been made. */
+
+static struct checkpoint {
+    bool running;
+    pthread_t thread;
+    struct latch done;
+    struct state_writer writer;
+    char *error;
+    long long int end_ms;
+} checkpoint;
+
+static struct latch terminated;
+
+const struct state_status *
+state_get_status(void)
+{
+    return &status;
+}
+
+const struct smap *
+state_other_config(void)
+{
+    static const struct smap none = SMAP_INITIALIZER(&none);
+    const struct ovsrec_open_vswitch *root = ovsrec_open_vswitch_first(idl);
+
+    return root ? &root->other_config : &none;
+}
+
+/* Saving. */
+
+static void
+note_save(const struct state_writer *writer, char *error, long long int end_ms)
+{
+    if (error && !nullable_string_is_equal(error, status.save_error)) {
+        VLOG_WARN("The state is not saved: %s.", error);
+    } else if (!error && status.save_error) {
+        VLOG_INFO("The state is saved again.");
+    }
+    free(status.save_error);
+    status.save_error = error;
+    status.save_ms = end_ms - writer->now_ms;
+    checkpoint.end_ms = end_ms;
+    if (error) {
+        status.n_failures++;
+    } else {
+        status.n_saves++;
+        status.writer = *writer;
+    }
+}
+
+static void *
+checkpoint_main(void *aux OVS_UNUSED)
+{
+    state_save_connections(&checkpoint.writer);
+    ovsrcu_quiesce_start();
+    checkpoint.error = state_writer_finish(&checkpoint.writer, true);
+    ovsrcu_quiesce_end();
+    checkpoint.end_ms = time_msec();
+    latch_set(&checkpoint.done);
+    return NULL;
+}
+
+static void
+checkpoint_join(void)
+{
+    if (checkpoint.running) {
+        ovsrcu_quiesce_start();
+        xpthread_join(checkpoint.thread, NULL);
+        ovsrcu_quiesce_end();
+        latch_poll(&checkpoint.done);
+        checkpoint.running = false;
+        note_save(&checkpoint.writer, checkpoint.error, checkpoint.end_ms);
+    }
+}
+
+/* A process that another has displaced has no bridges, and must not say so. */
+static bool
+may_save(void)
+{
+    return (status.path && started && !stopped
+            && !ovsdb_idl_is_lock_contended(idl));
+}
+
+static void
+checkpoint_run(void)
+{
+    uint32_t interval = spillway_config_value(KEY_STATE_CHECKPOINT_MS);
+    long long int due;
+
+    if (checkpoint.running && !latch_is_set(&checkpoint.done)) {
+        latch_wait(&checkpoint.done);
+        return;
+    }
+    checkpoint_join();
+    if (!interval || !may_save() || restart_is_under_way()) {
+        return;
+    }
+
+    due = checkpoint.end_ms + MAX(interval, REST_FACTOR * status.save_ms);
+    if (time_msec() < due) {
+        poll_timer_wait_until(due);
+        return;
+    }
+    state_writer_init(&checkpoint.writer, status.path);
+    state_save_bridges(&checkpoint.writer, idl);
+    checkpoint.thread = ovs_thread_create("checkpoint", checkpoint_main, NULL);
+    checkpoint.running = true;
+    latch_wait(&checkpoint.done);
+}
+
+static const char *
+save(bool sync)
+{
+    struct state_writer writer;
+    char *error;
+
+    checkpoint_join();
+    state_writer_init(&writer, status.path);
+    state_save_bridges(&writer, idl);
+    state_save_connections(&writer);
+    error = state_writer_finish(&writer, sync);
+    note_save(&writer, error, time_msec());
+    return status.save_error;
+}
+
+/* Saves the state at once.  Returns null, or why it cannot. */
+const char *
+state_save(void)
+{
+    return (!status.path ? "other_config:state-file is not set"
+            : !may_save() ? "this ovs-vswitchd has no bridges" : save(true));
+}
+
+/* Stops forwarding, and saves the state as it then is.  Returns null, or why
+ * it cannot.  Either way, only state_go_on() takes up forwarding again. */
+const char *
+state_stop_and_save(bool sync)
+{
+    const char *error = NULL;
+
+    if (may_save()) {
+        checkpoint_join();
+        spillway_stop_intake();
+        error = save(sync);
+        stopped = true;
+    }
+    return error;
+}
+
+void
+state_go_on(void)
+{
+    stopped = false;
+    spillway_start_intake();
+}
+
+/* Only the main thread can save.  If that is stuck, a second signal works. */
+static void
+on_signal(int number)
+{
+    static volatile sig_atomic_t seen;
+
+    if (seen) {
+        fatal_signal_handler(number);
+    }
+    seen = number;
+    latch_set(&terminated);
+}
+
+static void
+catch_termination(void)
+{
+    struct sigaction action = { .sa_handler = on_signal }, old;
+
+    xsigaction(SIGTERM, NULL, &old);
+    if (old.sa_handler == fatal_signal_handler) {
+        xsigaction(SIGTERM, &action, NULL);
+    }
+}
+
+/* Restoring. */
+
+static char *
+check_age(const struct state_reader *r)
+{
+    uint32_t max_age = spillway_config_value(KEY_STATE_MAX_AGE);
+
+    return (r->age_ms > max_age * 1000LL
+            ? xasprintf("is %lld s old, and state-max-age is %"PRIu32,
+                        r->age_ms / 1000, max_age)
+            : r->age_ms < -CLOCK_SLACK_MS
+            ? xasprintf("was saved %lld s in the future", -r->age_ms / 1000)
+            : NULL);
+}
+
+static uint64_t
+count_dropped(const struct state_reader *r)
+{
+    uint64_t n = 0;
+
+    for (size_t kind = 0; kind < STATE_N_KINDS; kind++) {
+        for (size_t fate = STATE_RESTORED + 1; fate < STATE_N_FATES; fate++) {
+            n += r->counts[kind][fate];
+        }
+    }
+    return n;
+}
+
+/* Returns null, or how this process falls short of the one that saved. */
+static char *
+restore(void)
+{
+    struct state_reader *r = &status.reader;
+    long long int start = time_msec();
+    char *fault = state_reader_open(r, status.path);
+    char *port, *shortfall;
+
+    fault = fault ? fault : check_age(r);
+    if (fault) {
+        status.cold_start = xasprintf("%s %s", status.path, fault);
+        VLOG(r->data || strcmp(fault, "does not exist") ? VLL_WARN : VLL_INFO,
+             "Starting cold: %s.", status.cold_start);
+        state_reader_close(r);
+        free(fault);
+        return xstrdup(status.cold_start);
+    }
+
+    port = state_restore(r, idl, spillway_conntrack());
+    state_reader_close(r);
+    status.restore_ms = time_msec() - start;
+    VLOG_INFO("Restored %"PRIu64" connections and %"PRIu64" flows from %s, "
+              "which is %lld ms old.  %"PRIu64" entries no longer fit; see "
+              "spillway/state-show.",
+              r->counts[STATE_CONNECTIONS][STATE_RESTORED],
+              r->counts[STATE_FLOWS][STATE_RESTORED], status.path, r->age_ms,
+              count_dropped(r));
+    shortfall = port ? xasprintf("port %s has failed", port) : NULL;
+    free(port);
+    return shortfall;
+}
+
+/* The hooks. */
+
+void
+spillway_state_run(struct ovsdb_idl *idl_)
+{
+    if (!idl) {
+        idl = idl_;
+        latch_init(&checkpoint.done);
+        latch_init(&terminated);
+        state_register_commands();
+    }
+    if (latch_is_set(&terminated)) {
+        state_stop_and_save(true);
+        fatal_signal_handler(SIGTERM);
+        fatal_signal_run();
+    }
+    latch_wait(&terminated);
+    restart_run();
+    checkpoint_run();
+}
+
+void
+spillway_state_begin_reconfigure(void)
+{
+    const char *path = smap_get(state_other_config(),
+                                spillway_keys[KEY_STATE_FILE].name);
+
+    free(status.path);
+    status.path = path && *path ? abs_file_name(ovs_rundir(), path) : NULL;
+    if (status.path) {
+        catch_termination();
+    }
+    if (status.path && !started) {
+        spillway_stop_intake();
+    }
+}
+
+/* 'run_bridges' does what a turn of the main loop does for them. */
+void
+spillway_state_end_reconfigure(void (*run_bridges)(void))
+{
+    char *shortfall;
+
+    if (started) {
+        return;
+    } else if (!status.path) {
+        status.cold_start = xstrdup("other_config:state-file was not set");
+        shortfall = xstrdup(status.cold_start);
+    } else {
+        shortfall = restore();
+    }
+    restart_check(shortfall);
+    free(shortfall);
+
+    /* It takes a turn each for LACP to enable ports, for bonds to enable
+     * those, and for translation to hear of both. */
+    for (int i = 0; status.path && i < 3; i++) {
+        run_bridges();
+    }
+    spillway_start_intake();
+    checkpoint.end_ms = time_msec();
+    started = true;
+    restart_complete();
+    poll_immediate_wake();
+}
+
+void
+spillway_state_exit(void)
+{
+    state_stop_and_save(true);
+    checkpoint_join();
+}
