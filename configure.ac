@@ -60,6 +60,7 @@ PKG_CHECK_MODULES([DPDK], [libdpdk], [],
   [SPILLWAY_MISSING([DPDK], [libdpdk-dev])])
 PKG_CHECK_MODULES([PCAP], [libpcap], [],
   [SPILLWAY_MISSING([libpcap], [libpcap-dev])])
+PKG_CHECK_MODULES([ZLIB], [zlib], [], [SPILLWAY_MISSING([zlib], [zlib1g-dev])])
 PKG_CHECK_MODULES([CURSES], [ncurses], [],
   [SPILLWAY_MISSING([ncurses], [libncurses-dev])])
 PKG_CHECK_MODULES([HTTPD], [libmicrohttpd >= 0.9.73], [],

@@ -38,9 +38,8 @@ soak: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios soak run \
 	    $(SOAK_MINUTES) $(SEED)
 
-RESTARTS = 100
-restarts: all
-	@$(in_test_environment) $(PYTHON3) -B -m scenarios restarts run $(RESTARTS)
+scenario: all
+	@$(in_test_environment) $(PYTHON3) -B -m scenarios $(SCENARIO)
 
 FAULT_ROUNDS = 3
 faults: all
@@ -83,7 +82,8 @@ check-sanitize soak-sanitize:
 	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.
-platform_checks = check-arm64 check-debian13 check-k8s check-package
+platform_checks = check-arm64 check-debian13 check-k8s check-package \
+    check-upgrade
 $(platform_checks):
 	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
 
@@ -92,5 +92,5 @@ soak-debian13:
 	    cd /w; ./quickstart build; \
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
-.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz restarts \
+.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz scenario \
     soak soak-debian13 soak-sanitize

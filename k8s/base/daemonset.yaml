@@ -50,6 +50,7 @@ spec:
                   containerName: vswitchd
                   resource: limits.hugepages-2Mi
                   divisor: 1Mi
+            - {name: STATE_DIR, value: /run/state}
           resources:
             limits: {cpu: 900m, memory: 256Mi}
           securityContext:
@@ -100,6 +101,7 @@ spec:
             - {name: database, mountPath: /var/lib/openvswitch}
             - {name: run, mountPath: /run}
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /run/state}
             - {name: vhost, mountPath: /run/vhost}
             - {name: hugepages, mountPath: /dev/hugepages}
             - {name: tun, mountPath: /dev/net/tun}
@@ -142,6 +144,8 @@ spec:
           configMap: {name: spillway}
         - name: database
           hostPath: {path: /var/lib/spillway, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /run/spillway/state, type: DirectoryOrCreate}
         - name: vhost
           hostPath: {path: /run/spillway/vhost, type: DirectoryOrCreate}
         - name: run

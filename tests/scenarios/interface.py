@@ -72,6 +72,8 @@ def bad_values(box):
              "ecmp-reroute": ("yes", "true"),
              "ecmp-hold-down-ms": ("2s", "600000"),
              "pmd-upcall-share": ("0", "100"),
+             "state-checkpoint-ms": ("-1", "3600000"),
+             "state-max-age": ("0", "86400"),
              "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():
         switch.configure({key: value})

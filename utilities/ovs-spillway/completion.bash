@@ -8,7 +8,7 @@ _ovs_spillway() {
     local words="--help --version --json --target= --timeout="
 
     case $word in
-    --db=* | --target=* | --sysroot=*)
+    --db=* | --program=* | --target=* | --sysroot=*)
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -f -- "${word##*[=:]}")
         return
@@ -19,7 +19,8 @@ _ovs_spillway() {
     *" check "*) words+=" --db= --interval= --sysroot=" ;;
     *" top "*) words+=" --interval= --once" ;;
     *" metrics "*) words+=" --listen" ;;
-    *) words+=" check top metrics" ;;
+    *" restart "*) words+=" --program=" ;;
+    *) words+=" check top metrics restart" ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
     if [[ ${COMPREPLY[0]-} == *= ]]; then

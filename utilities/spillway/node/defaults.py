@@ -37,6 +37,9 @@ def settings(description: Description) -> dict[str, str]:
         # One CPU is left for the other threads.
         "pmd-cpu-auto": str(max(environment.number("CPUS", 2) - 1, 1)),
         **description.settings}
+    if environment.STATE_DIR:
+        result.setdefault("state-file",
+                          f"{environment.STATE_DIR}/spillway.state")
     if megabytes := environment.number("HUGEPAGES_MB", 0):
         memory = result.setdefault("dpdk-socket-mem", _share_memory(
             megabytes, _numa_nodes(description)))
