@@ -16,7 +16,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fatal-signal.h"
 #include "openvswitch/vlog.h"
 #include "ovs/state-hooks.h"
 #include "process.h"
@@ -186,7 +185,6 @@ keeper_become(const struct successor *s)
                            s->lifeline);
 
     setenv(ENV_KEEPER, text, true);
-    fatal_signal_atexit_handler();
     start_over(s);
 }
 
@@ -273,7 +271,9 @@ keeper_start(struct keeper_legacy *legacy)
         s.pid = pid;
         keeper_main(&s);
     }
-    if (legacy->plan) {
+    if (legacy->failure) {
+        prctl(PR_SET_NAME, program_name);
+    } else if (legacy->plan) {
         inherited_fds &= ~(UINT64_C(1) << KEEPER_CHANNEL);
     }
     free(keeper);

@@ -2,9 +2,10 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* The successor does all that needs no device while the old process forwards:
- * it starts DPDK and fills its mempools.  The "plan" tells it how, since it
- * may be another release.  That is JSON with "other_config", and "mempools",
- * each of which has "mtu" and "socket_id". */
+ * it starts DPDK, and fills its mempools and the connections' pool.  The
+ * "plan" tells it how.  Since it may be another release, that is JSON, with
+ * "other_config", the number of "connections", and "mempools", each of which
+ * has "mtu" and "socket_id". */
 
 #include <config.h>
 #include "vswitchd/restart.h"
@@ -13,6 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "conntrack/table.h"
 #include "dpdk.h"
 #include "fatal-signal.h"
 #include "openvswitch/poll-loop.h"
@@ -82,6 +84,8 @@ make_plan(void)
         put_integer(pool, "mtu", pools[i].mtu);
         put_integer(pool, "socket_id", pools[i].socket_id);
     }
+    put_integer(plan, "connections",
+                state_get_status()->writer.counts[STATE_CONNECTIONS]);
     json_object_put(plan, "other_config", smap_to_json(state_other_config()));
     text = json_to_string(plan, 0);
     json_destroy(plan);
@@ -102,7 +106,8 @@ restart_begin(struct unixctl_conn *conn, const char *program)
         return;
     }
     requester = conn;
-    fault = state_save();
+    fault = state_why_not_hand_over();
+    fault = fault ? fault : state_save();
     if (fault) {
         give_up(xstrdup(fault));
         return;
@@ -144,13 +149,20 @@ restart_run(void)
 
     /* Only a power failure would need the disk, and that outlasts state. */
     VLOG_INFO("Handing over to process %ld.", (long int) successor.pid);
-    fault = state_stop_and_save(false);
+    fault = state_why_not_hand_over();
+    fault = fault ? fault : state_stop_and_save(false);
     if (fault) {
         state_go_on();
         free(keeper_hear(&successor, KEEPER_UP));
         give_up(xstrdup(fault));
         return;
     }
+    VLOG_INFO("Letting go, after a save of %lld ms.",
+              state_get_status()->save_ms);
+    state_heed_termination();
+
+    /* Whoever hears this finds no socket or pidfile of ours. */
+    fatal_signal_atexit_handler();
     unixctl_command_reply(requester, NULL);
     vlog_disable_async();
     keeper_become(&successor);
@@ -215,6 +227,7 @@ prepare(const char *text)
             mempools[n++] = netdev_dpdk_hold_mempool(&spec);
         }
     }
+    conn_table_reserve(member_integer(plan, "connections"));
     json_destroy(plan);
 }
 

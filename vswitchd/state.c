@@ -36,6 +36,9 @@ VLOG_DEFINE_THIS_MODULE(state);
 /* A file may seem this much newer than now, after the clock was stepped. */
 #define CLOCK_SLACK_MS 10000
 
+/* How long a second SIGTERM leaves the first to work. */
+#define PATIENCE_S 3
+
 static struct state_status status;
 static struct ovsdb_idl *idl;
 static bool started;            /* The bridges have had their first state. */
@@ -114,12 +117,10 @@ checkpoint_join(void)
     }
 }
 
-/* A process that another has displaced has no bridges, and must not say so. */
 static bool
 may_save(void)
 {
-    return (status.path && started && !stopped
-            && !ovsdb_idl_is_lock_contended(idl));
+    return status.path && started && !stopped;
 }
 
 static void
@@ -164,12 +165,26 @@ save(bool sync)
     return status.save_error;
 }
 
+static const char *
+why_not_save(void)
+{
+    return (!status.path ? "other_config:state-file is not set"
+            : !may_save() ? "this ovs-vswitchd has no bridges" : NULL);
+}
+
+/* Returns null, or why another process could not take over now. */
+const char *
+state_why_not_hand_over(void)
+{
+    return (!ovsdb_idl_is_connected(idl) || !ovsdb_idl_has_lock(idl)
+            ? "the database is not available" : why_not_save());
+}
+
 /* Saves the state at once.  Returns null, or why it cannot. */
 const char *
 state_save(void)
 {
-    return (!status.path ? "other_config:state-file is not set"
-            : !may_save() ? "this ovs-vswitchd has no bridges" : save(true));
+    return may_save() ? save(true) : why_not_save();
 }
 
 /* Stops forwarding, and saves the state as it then is.  Returns null, or why
@@ -195,17 +210,32 @@ state_go_on(void)
     spillway_start_intake();
 }
 
-/* Only the main thread can save.  If that is stuck, a second signal works. */
+/* Only the main thread can save.  If that is stuck, a later signal works.  One
+ * that follows at once may just be the keeper's copy. */
 static void
 on_signal(int number)
 {
-    static volatile sig_atomic_t seen;
+    static volatile sig_atomic_t first;
+    struct timespec now;
 
-    if (seen) {
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!first) {
+        first = now.tv_sec + 1;
+    } else if (now.tv_sec >= first + PATIENCE_S) {
         fatal_signal_handler(number);
     }
-    seen = number;
     latch_set(&terminated);
+}
+
+/* If SIGTERM has come, saves the state and ends the process. */
+void
+state_heed_termination(void)
+{
+    if (latch_is_set(&terminated)) {
+        state_stop_and_save(true);
+        fatal_signal_handler(SIGTERM);
+        fatal_signal_run();
+    }
 }
 
 static void
@@ -291,11 +321,16 @@ spillway_state_run(struct ovsdb_idl *idl_)
         latch_init(&terminated);
         state_register_commands();
     }
-    if (latch_is_set(&terminated)) {
-        state_stop_and_save(true);
-        fatal_signal_handler(SIGTERM);
-        fatal_signal_run();
+
+    /* Another process has displaced this one, which will lose its bridges.  If
+     * it gets them back, it starts from that one's file. */
+    if (started && ovsdb_idl_is_lock_contended(idl)) {
+        checkpoint_join();
+        free(status.cold_start);
+        status.cold_start = NULL;
+        started = false;
     }
+    state_heed_termination();
     latch_wait(&terminated);
     restart_run();
     checkpoint_run();

@@ -27,8 +27,10 @@ struct state_status {
 
 const struct state_status *state_get_status(void);
 const struct smap *state_other_config(void);
+const char *state_why_not_hand_over(void);
 const char *state_save(void);
 const char *state_stop_and_save(bool sync);
 void state_go_on(void);
+void state_heed_termination(void);
 
 #endif /* vswitchd/state.h */

@@ -58,7 +58,11 @@ conn_pool_zalloc(struct conn_pool *pool)
 
     ovs_mutex_lock(&pool->mutex);
     if (!peek(pool)) {
-        pool->unused = block_create();
+        pool->unused = pool->spare ? pool->spare : block_create();
+        if (pool->spare) {
+            memcpy(&pool->spare, pool->unused, sizeof pool->spare);
+            memset(pool->unused, 0, CACHE_LINE_SIZE);
+        }
         pool->n_unused = BLOCK_BYTES;
         pool->n_bytes += BLOCK_BYTES;
     }
@@ -80,6 +84,20 @@ conn_pool_zalloc(struct conn_pool *pool)
         OVS_PREFETCH_WRITE(next + i);
     }
     return reused ? memset(object, 0, pool->size) : object;
+}
+
+/* Has the kernel provide the memory for 'n' more objects now. */
+void
+conn_pool_reserve(struct conn_pool *pool, size_t n)
+{
+    for (size_t i = 0; i < n; i += BLOCK_BYTES / pool->size) {
+        char *block = memset(block_create(), 0, BLOCK_BYTES);
+
+        ovs_mutex_lock(&pool->mutex);
+        memcpy(block, &pool->spare, sizeof pool->spare);
+        pool->spare = block;
+        ovs_mutex_unlock(&pool->mutex);
+    }
 }
 
 void

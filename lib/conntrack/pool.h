@@ -20,6 +20,7 @@ struct conn_pool {
     struct ovs_mutex mutex;
     char *free OVS_GUARDED;             /* Each points to the next. */
     char *unused OVS_GUARDED;           /* The rest of the last block. */
+    char *spare OVS_GUARDED;            /* Whole blocks, linked likewise. */
     size_t n_unused OVS_GUARDED;
     size_t n_bytes OVS_GUARDED;
     size_t size;
@@ -32,6 +33,7 @@ struct conn_pool {
     }
 
 void *conn_pool_zalloc(struct conn_pool *);
+void conn_pool_reserve(struct conn_pool *, size_t n);
 void conn_pool_free(struct conn_pool *, void *);
 size_t conn_pool_bytes(struct conn_pool *);
 

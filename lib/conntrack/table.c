@@ -38,6 +38,15 @@ spillway_conn_free(struct conn *conn)
     conn_pool_free(&conns, conn);
 }
 
+/* Gets the memory for 'n_conns' ready.  Each has two keys, a segment is at
+ * least half full, and one that is split is not free at once. */
+void
+conn_table_reserve(size_t n_conns)
+{
+    conn_pool_reserve(&conns, n_conns);
+    conn_pool_reserve(&segments, 8 * n_conns / MAX_SEGMENT_KEYS);
+}
+
 /* Returns the memory of the connections and segments of all tables. */
 size_t
 conn_table_bytes(void)

@@ -86,6 +86,7 @@ struct conn *conn_segment_next(struct spillway_conn_cursor *);
 const struct conn_table *conn_table_latest(void);
 uint16_t conn_zone_locate(const struct conn_zone *, uintptr_t entry,
                           uint64_t hash);
+void conn_table_reserve(size_t n_conns);
 size_t conn_table_bytes(void);
 
 static inline ALWAYS_INLINE struct conn *

@@ -55,9 +55,12 @@ put_meter(const struct ofputil_meter_config *config, void *w_)
     w->counts[STATE_METERS]++;
 }
 
+/* A group can outgrow a message, so later ones add the rest of its buckets.
+ * An action takes at most a few times as much there as here. */
 static void
 put_group(struct state_writer *w, const struct ofgroup *group)
 {
+    enum { BUCKET_SIZE = 32, SAFE_SIZE = 16384 };
     struct ofputil_group_mod mod = {
         .command = OFPGC15_ADD,
         .type = group->type,
@@ -65,11 +68,30 @@ put_group(struct state_writer *w, const struct ofgroup *group)
         .command_bucket_id = OFPG15_BUCKET_ALL,
         .props = group->props,
     };
+    struct ovs_list rest = OVS_LIST_INITIALIZER(&rest);
+    struct ofputil_bucket *bucket;
 
-    ovs_list_init(&mod.buckets);
-    ofputil_bucket_clone_list(&mod.buckets, &group->buckets, NULL);
-    put_message(w, ofputil_encode_group_mod(OFP15_VERSION, &mod, NULL, -1), 0);
-    ofputil_bucket_list_destroy(&mod.buckets);
+    ofputil_bucket_clone_list(&rest, &group->buckets, NULL);
+    do {
+        size_t size = 0;
+
+        ovs_list_init(&mod.buckets);
+        LIST_FOR_EACH_SAFE (bucket, list_node, &rest) {
+            size += BUCKET_SIZE + bucket->ofpacts_len;
+            if (size > SAFE_SIZE && !ovs_list_is_empty(&mod.buckets)) {
+                break;
+            }
+            ovs_list_remove(&bucket->list_node);
+            ovs_list_push_back(&mod.buckets, &bucket->list_node);
+        }
+        put_message(w, ofputil_encode_group_mod(OFP15_VERSION, &mod, NULL, -1),
+                    0);
+        ofputil_bucket_list_destroy(&mod.buckets);
+
+        mod.command = OFPGC15_INSERT_BUCKET;
+        mod.command_bucket_id = OFPG15_BUCKET_LAST;
+        memset(&mod.props, 0, sizeof mod.props);
+    } while (!ovs_list_is_empty(&rest));
     w->counts[STATE_GROUPS]++;
 }
 
@@ -311,7 +333,8 @@ restore_group(struct state_bridge *bridge, const struct ofp_header *oh)
             }
         }
         ofputil_bucket_list_destroy(&lost);
-        mod.command = OFPGC15_ADD;
+        mod.command = (mod.command == OFPGC15_INSERT_BUCKET ? mod.command
+                                                            : OFPGC15_ADD);
         error = ofproto_restore_group(bridge->ofproto, &mod);
     }
     return fate_of(bridge->ofproto, error);
@@ -386,8 +409,13 @@ state_restore_openflow(struct state_reader *r, struct state_bridge *bridge,
                                ? restore_flow(r, bridge, oh, ntohl(*age))
                                : STATE_PORT_GONE]++;
     } else if (type == OFPTYPE_GROUP_MOD) {
-        r->counts[STATE_GROUPS][ofproto ? restore_group(bridge, oh)
-                                        : STATE_PORT_GONE]++;
+        enum state_fate fate = (ofproto ? restore_group(bridge, oh)
+                                        : STATE_PORT_GONE);
+
+        /* Each starts with its command. */
+        r->counts[STATE_GROUPS][fate] += (
+            fate == STATE_REFUSED
+            || *(const ovs_be16 *) (oh + 1) == htons(OFPGC15_ADD));
     } else if (type == OFPTYPE_METER_MOD) {
         r->counts[STATE_METERS][ofproto ? restore_meter(ofproto, oh)
                                         : STATE_PORT_GONE]++;

@@ -5,6 +5,7 @@
 import ctypes
 import fcntl
 import itertools
+import os
 import random
 import re
 import socket
@@ -282,9 +283,16 @@ def failed_successor(box):
     assert "old program runs again" in result.stderr
     assert "exit status 7" in result.stderr
     assert switch.show("stats")["instance"] != instance
+    assert Path(f"/proc/{switch.process.pid}/comm").read_text() == (
+        "ovs-vswitchd\n")
     rig.check()
     restart(switch)
     rig.check()
+
+    switch.server.process.terminate()
+    switch.server.process.wait(60)
+    assert "database is not available" in restart(switch, status=3).stderr
+    switch.server.start()
 
     switch.configure({"state-file": None})
     assert "state-file is not set" in restart(switch, status=3).stderr
@@ -341,13 +349,18 @@ def sessions(box):
 
 def supervised(box):
     """The process id that a supervisor has goes on standing for the daemon."""
-    switch = bridge(box, STATE)
+    switch = bridge(box, {**STATE, "state-checkpoint-ms": 0})
     for number in (15, 9):
         for _ in range(2):
             restart(switch)
         pid = switch.process.pid
         children = Path(f"/proc/{pid}/task/{pid}/children")
         wait_until("one child", lambda: len(children.read_text().split()) == 1)
+        switch.ofctl("add-flow", "br0", f"table={number},actions=drop")
+        if number == 15:
+            # A supervisor may signal the daemon too.
+            os.kill(int(children.read_text()), number)
         switch.process.send_signal(number)
         assert switch.process.wait(60) == -number
         start_again(switch)
+        assert "table=15" in switch.ofctl("dump-flows", "br0")

@@ -93,8 +93,11 @@ def furnished(box, **options):
 def contents(switch):
     text = "".join([
         switch.ofctl("--no-stats", "dump-flows", "br0"),
-        *(switch.ofctl(f"dump-{what}", "br0")
-          for what in ("groups", "meters", "tlv-map")),
+        switch.ofctl("dump-groups", "br0", "1"),
+        re.sub(r"duration=[^,]*|ref_count=\d+", "",
+               switch.ofctl("dump-group-stats", "br0")),
+        switch.ofctl("dump-meters", "br0"),
+        switch.ofctl("dump-tlv-map", "br0"),
         switch.appctl("dpctl/dump-conntrack", "-m"),
         switch.appctl("tnl/neigh/show"),
         re.sub(r" +\d+$", "", switch.appctl("fdb/show", "br0"), flags=re.M)])
@@ -124,13 +127,22 @@ def saved(switch):
 
 def everything(box):
     switch = furnished(box)
+    switch.ofctl("add-group", "br0", "group_id=2,type=select,selection_method="
+                 "hash,fields(ip_dst)")
+    for first in range(0, 3000, 500):
+        switch.ofctl("insert-buckets", "br0",
+                     "group_id=2,command_bucket_id=last," + ",".join(
+                         f"bucket=bucket_id:{i},weight:1,actions=p1"
+                         for i in range(first, first + 500)))
+    switch.ofctl("add-flow", "br0", "table=7,ip,actions=group:2")
     before = contents(switch)
+    assert "bucket2999:" in "".join(before)
     switch.appctl("exit")
     start_again(switch)
     assert contents(switch) == before
     assert counts(switch) == {
-        ("connections", "restored"): 7, ("flows", "restored"): len(FLOWS) + 1,
-        ("groups", "restored"): 1, ("meters", "restored"): 1,
+        ("connections", "restored"): 7, ("flows", "restored"): len(FLOWS) + 2,
+        ("groups", "restored"): 2, ("meters", "restored"): 1,
         ("macs", "restored"): 2, ("neighbors", "restored"): 2}
     assert stat.S_IMODE((switch.dir / "state").stat().st_mode) == 0o600
     assert "  connections: restored 7\n" in switch.appctl(

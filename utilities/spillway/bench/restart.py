@@ -2,24 +2,30 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a restart interrupts, and what checkpoints cost."""
 
-import os
+import socket
 import statistics
 import threading
 import time
-from itertools import pairwise
-from typing import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, pairwise, takewhile
+from typing import Iterable, Iterator
 
 from .. import cables, ovn, packets, rpc, veths
-from ..generator import Generator
-from ..sandbox import Sandbox, wait_until
+from ..sandbox import Sandbox, in_network_of, wait_until
 from .arena import CONTENDERS, Options, Sample, Series, arena
 from .forwarders import Forwarder, Scenario, Vswitchd
 from .throughput import port_rates, saturated
 
-RATE = 20000
+PER_MS = 4
 N_PROBES = 4000
 CONFIG = {**CONTENDERS["both"][1], "state-file": "state", "max-idle": 3600000}
 CASES = {"100000": (100000, 1000), "1m": (1000000, 1)}
+
+
+def _open_cable() -> socket.socket:
+    cable = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    cable.bind((veths.far_end("in"), 0))
+    return cable
 
 
 class Restarts:
@@ -32,48 +38,55 @@ class Restarts:
                                                "100.64.0.0/10")
         self.switch = gateway.switch
         gateway.router.finish()
-        gateway.network.ip(f"link set far-in netns {os.getpid()}")
-        cables.Wires(os.getpid()).plug("far-in", True)
-        self.generator = Generator(
-            sandbox, ["net_af_packet0,iface=far-in"]).connect()
-
+        self._cable = in_network_of(gateway.network.pid, _open_cable)
         hosts = ovn.destinations(networks, 65000)
         self.frames = packets.udp_flows(n_connections, hosts, [64])
-        self.everything = packets.write_pcap(sandbox.dir / "all", self.frames)
 
-    def _output(self) -> list[cables.Seen]:
+    def _send(self, frames: Iterable[bytes], per_ms: int) -> int:
+        """Mostly sleeps.  The generator would take half of the CPU that the
+        restart needs."""
+        n = 0
+        for n, frame in enumerate(frames, 1):
+            self._cable.send(frame)
+            if not n % per_ms:
+                time.sleep(0.001)
+        return n
+
+    def _output(self, wires: cables.Wires) -> list[cables.Seen]:
         self.switch.wait_idle()
-        return [seen for seen in self.wires.read(
+        return [seen for seen in wires.read(
             {packets.mac(ovn.next_hop_mac(i)) for i in range(2)})
             if seen.port.startswith("far-")]
 
     def measure(self) -> dict[str, float]:
-        self.generator.load_file(self.everything)
-        for _ in range(2):
-            self.generator.send(count=len(self.frames), rate=200000)
-        self.generator.load(self.frames[:N_PROBES])
+        probes, done = self.frames[:N_PROBES], threading.Event()
+        self._send(probes, 4)
+        self._send(self.frames, 200)
         self.switch.wait_idle()
-        self.wires = cables.Wires(self.gateway.network.pid)
-        self.generator.send(count=N_PROBES, rate=RATE)
-        before = {seen.frame[26:] for seen in self._output()}
+        wires = cables.Wires(self.gateway.network.pid)
+        self._send(probes, 20)
+        before = {seen.frame[26:] for seen in self._output(wires)}
 
-        self.generator.start(rate=RATE)
-        self.switch.appctl("spillway/restart")
-        wait_until("the new daemon", lambda: rpc.is_listening(
-            self.switch.dir / "vswitchd.ctl"))
-        report = self.switch.show("state")["restore"]
-        time.sleep(1)
-        sent = self.generator.stop()
-        output = self._output()
-        del self.wires
+        with ThreadPoolExecutor(1) as executor:
+            sender = executor.submit(self._send, takewhile(
+                lambda _: not done.is_set(), cycle(probes)), PER_MS)
+            try:
+                self.switch.appctl("spillway/restart")
+                time.sleep(2)
+                wait_until("the new daemon", lambda: rpc.is_listening(
+                    self.switch.dir / "vswitchd.ctl"))
+                report = self.switch.show("state")["restore"]
+                time.sleep(0.5)
+            finally:
+                done.set()
+        output = self._output(wires)
 
         times = sorted(seen.time for seen in output)
         return {
-            "connections": report["connections"]["restored"],
+            "entries restored": report["connections"]["restored"],
             "ms to restore": report["duration_ms"],
             "ms interrupted": 1000 * max(b - a for a, b in pairwise(times)),
-            "ms of traffic lost": (1000 * sent["seconds"]
-                                   * (1 - len(output) / sent["sent"])),
+            "packets lost": sender.result() - len(output),
             "wrong translations": sum(seen.frame[26:] not in before
                                       for seen in output)}
 
