@@ -24,6 +24,9 @@
 
 VLOG_DEFINE_THIS_MODULE(keeper);
 
+/* Even if an upgrade has deleted it. */
+#define OWN_PROGRAM "/proc/self/exe"
+
 #define ENV_PLAN "SPILLWAY_RESTART_PLAN"
 #define ENV_KEEPER "SPILLWAY_RESTART_KEEPER"
 #define ENV_FAILURE "SPILLWAY_RESTART_FAILURE"
@@ -174,7 +177,7 @@ start_over(const struct successor *s)
     }
     sched_setaffinity(0, sizeof cpus, &cpus);
     ignore(chdir(directory ? directory : "/"));
-    execv("/proc/self/exe", arguments.names);
+    execv(OWN_PROGRAM, arguments.names);
     VLOG_FATAL("cannot execute this program again (%s)", ovs_strerror(errno));
 }
 

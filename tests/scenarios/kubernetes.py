@@ -238,6 +238,34 @@ def _routes():
     return sum(counts) == 200 and min(counts) > 50
 
 
+def _connect_through_nat(cluster, node):
+    """Returns both ends of two TCP connections that have one source port."""
+    cluster.kubectl("exec", "ovn-central-0", "--", "ovn-nbctl", *f"""--wait=hv
+        lb-add lb 198.51.100.80:80 10.0.20.2:8080 -- lr-lb-add {node} lb
+        -- lr-nat-add {node} snat 10.0.20.1 10.0.10.0/24""".split())
+    _ip("address add 10.0.10.3/24 dev lan")
+    pairs, ports = [], set()
+    with socket.create_server(("10.0.20.2", 8080)) as listener:
+        for client in ("10.0.10.2", "10.0.10.3"):
+            near = socket.create_connection(("198.51.100.80", 80), 120,
+                                            (client, 5000))
+            far, (address, port) = listener.accept()
+            assert address == "10.0.20.1"
+            far.settimeout(120)
+            pairs.append((near, far))
+            ports.add(port)
+    assert len(ports) == 2
+    return pairs
+
+
+def _exchange(pairs):
+    """The server goes first, so conntrack cannot just pick them up again."""
+    for near, far in pairs:
+        for sender, receiver in ((far, near), (near, far)):
+            sender.sendall(data := os.urandom(1000))
+            assert receiver.makefile("rb").read(len(data)) == data
+
+
 def _exercise(box, cluster, machine, dns):
     def ready_pod(name):
         return next(filter(_is_ready, cluster.pods(name)), None)
@@ -264,9 +292,13 @@ def _exercise(box, cluster, machine, dns):
     assert cpus["allowed"] in ("1-2", "2-3"), cpus
     uuid = execute("ovs-vsctl", "get", "Interface", "lan", "_uuid")
 
+    pairs = _connect_through_nat(cluster, first["spec"]["nodeName"])
+    _exchange(pairs)
     cluster.kubectl("delete", "pod", first["metadata"]["name"])
     machine.wait("a new pod", lambda: ready_pod("spillway"))
     machine.wait("traffic again", _routes)
+    print(execute("ovs-appctl", "spillway/state-show"))
+    _exchange(pairs)
     assert execute("ovs-vsctl", "get", "Interface", "lan", "_uuid") == uuid
 
     def is_refused():

@@ -75,14 +75,15 @@ def furnished(box, **options):
     switch.set_flows("br0", FLOWS)
     box.run(switch.dir, "ovs-ofctl", "add-flow", "br0",
             "table=6,actions=strip_vlan,mod_nw_dst:1.2.3.4,p1")
+    send(switch, "p1", packets.ip("10.0.0.2", "20.0.0.1", 1,
+                                  b"\x08\0\xf7\xfd\0\1\0\1"))
     send(switch, "p1", *(
         packets.ip(src, dst, protocol, segment) for src, dst in (
             ("10.0.0.2", "20.0.0.1"), ("fd00::2", "2001:db8:1::1"))
         for protocol, segment in (
             (packets.UDP, packets.udp(1, 2)), (packets.UDP, packets.udp(3, 2)),
             (packets.TCP, packets.tcp(9, 21, SYN, b"")),
-            (packets.TCP, packets.tcp(8, 80, ACK, b"")))),
-        packets.ip("10.0.0.2", "20.0.0.1", 1, b"\x08\0\xf7\xfd\0\1\0\1"))
+            (packets.TCP, packets.tcp(8, 80, ACK, b"")))))
     send(switch, "p2", packets.ethernet(0x1234, bytes(50)))
     switch.appctl("fdb/add", "br0", "p3", "7", "02:00:00:00:77:01")
     for address in ("192.0.2.7", "2001:db8::7"):

@@ -41,7 +41,8 @@ class Gateway:
                  networks: Sequence[str], inside: str,
                  workload: str = "") -> None:
         self.network = Network(sandbox)
-        self.switch = Switch(sandbox, config=config, wrapper=self.network.enter)
+        self.switch = Switch(sandbox, config=config,
+                             wrapper=self.network.enter)
         self.router = ovn.Gateway(self.switch)
         self.ovn = self.router.ovn
         self.switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
