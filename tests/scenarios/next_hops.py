@@ -116,9 +116,13 @@ def fail_under_traffic(rig, frames, name):
     rounds = rig.generator.stop()["sent"] // len(frames)
 
     ports = cables.ports_by_flow(output + rig.output())
-    for flow in before.keys() - victims:
-        assert set(ports[flow]) == {before[flow]}
-        assert rounds <= len(ports[flow]) <= rounds + 1
+    wrong = collections.Counter(
+        (before[flow], *set(ports[flow]), len(ports[flow]) - rounds)
+        for flow in before.keys() - victims
+        if set(ports[flow]) != {before[flow]}
+        or not rounds <= len(ports[flow]) <= rounds + 1)
+    assert not wrong, (wrong, rig.switch.port_stats(), re.findall(
+        r"\w*drop\w* .*", rig.switch.appctl("coverage/show")))
     return before, {**before, **meanwhile}
 
 

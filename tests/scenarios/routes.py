@@ -54,7 +54,7 @@ def one_megaflow_each(box, resilient):
     assert len({frame[:6] for output in rig.output().values()
                 for frame in output}) == 3
     assert upcalls(switch) == len(networks)
-    slots = 256 if resilient == "true" else 16
+    slots = 16384 if resilient == "true" else 16
     assert len(megaflows(switch, f"select(slots={slots},")) == len(networks)
     assert not megaflows(switch, "recirc(")
 

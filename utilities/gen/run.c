@@ -182,6 +182,9 @@ do_chores(struct worker *w, uint64_t now)
         }
     }
     atomic_read_relaxed(&w->run->stop, &stop);
+
+    /* Every later call must say so too, or frames would be skipped. */
+    w->next_chore = stop ? 0 : w->next_chore;
     return !stop;
 }
 
