@@ -74,7 +74,6 @@ spillway_resume_steering(struct xlate_ctx *ctx, struct group_dpif *group,
     bucket = spillway_take_steering(ctx, group, steering,
                                     ctx->xin->flow.dp_hash);
     if (survey && !survey->flow) {
-        ctx->xin->tables_version = survey->tables_version;
         survey->picked = bucket;
     } else {
         ctx->wc->masks.dp_hash |= UINT8_MAX;

@@ -50,6 +50,18 @@ spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
     }
 }
 
+/* Call this before looking a group up.  OVN's registers mean other routes in
+ * another version of its tables, which may not even have the group. */
+static void
+spillway_keep_version(struct xlate_ctx *ctx)
+{
+    const struct spillway_survey *survey = ctx->xin->survey;
+
+    if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)) {
+        ctx->xin->tables_version = survey->tables_version;
+    }
+}
+
 /* Picks a bucket of 'group' by dp_hash, but leaves that out of the mask. */
 static struct ofputil_bucket *
 spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
@@ -70,8 +82,6 @@ spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
     }
     *dp_hash = own;
 
-    /* OVN's registers mean other routes in another version of its tables. */
-    ctx->xin->tables_version = survey->tables_version;
     ctx->wc->masks.dp_hash = 0;
     survey->picked = survey->n_slots == mask + 1 ? bucket : NULL;
     return bucket;

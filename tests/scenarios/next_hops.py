@@ -229,7 +229,8 @@ def edits_under_traffic(box):
     rounds = rig.generator.stop()["sent"] // len(frames)
 
     ports = cables.ports_by_flow(rig.output())
-    assert all(len(ports[flow]) >= rounds for flow in before)
+    assert not collections.Counter(before[flow] for flow in before
+                                   if len(ports[flow]) < rounds)
     assert all(set(ports[flow]) == {name} for flow, name in before.items()
                if name != port(0))
 
@@ -312,14 +313,14 @@ def trace(rig, frame):
 
 def paths_agree(box, kind):
     """The fast path, the stock path and ofproto/trace."""
-    rig = routed(box, 4, {**BOTH, "ecmp-hash": kind})
+    rig = routed(box, 4, {**BOTH, **ON, "ecmp-hash": kind})
     frames = cables.flows(NETWORKS, 100) + [
         packets.ip("10.0.0.2", f"20.0.9.{i}", packets.UDP, packets.gtpu(i))
         for i in range(50)]
     for state in ("up", "down"):
-        rig.switch.configure({"ecmp-fastpath": "off"})
         rig.placement(frames)
         set_link(rig, port(3), state)
+        rig.switch.configure({"ecmp-fastpath": "off"})
         placement = rig.placement(frames)
         assert len(placement) == len(frames)
         for mode in ("on", "verify"):
@@ -463,8 +464,10 @@ def bond(box, mode, fastpath):
 
     for member in members:
         rig.plug(member, False)
-    wait_until("the bond", lambda: states(rig)[port(1)] == {"down"})
+    for member in members:
+        rig.wait_link(member, "down")
     assert rig.placement(frames) == dict.fromkeys(before, port(0))
+    assert states(rig)[port(1)] == {"down"}
 
 
 def openflow(box, kind, mode):
@@ -595,7 +598,9 @@ def spillway(rig, *args, status=0):
 
 def reports(box):
     rig = routed(box, 2, {}, NETWORKS[:1])
-    frames = cables.flows(NETWORKS[:1], 200)
+    # Slow revalidators would delete idle megaflows, and so their next hops.
+    rig.generator.load(cables.flows(NETWORKS[:1], 200))
+    rig.generator.start(rate=5000)
 
     def dead_hops():
         return [(finding["severity"], finding["message"], finding["fix"])
@@ -607,7 +612,6 @@ def reports(box):
                              (REROUTE, "warning")):
         rig.switch.replace_config(config)
         rig.switch.settle()
-        rig.placement(frames)
         set_link(rig, port(1), "up")
         assert not dead_hops()
         old = rig.switch.show("ecmp")["next_hops"]

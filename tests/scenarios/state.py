@@ -138,7 +138,7 @@ def everything(box):
     switch.ofctl("add-flow", "br0", "table=7,ip,actions=group:2")
     before = contents(switch)
     assert "bucket2999:" in "".join(before)
-    switch.appctl("exit")
+    switch.appctl("exit", "--cleanup")
     start_again(switch)
     assert contents(switch) == before
     assert counts(switch) == {
@@ -193,7 +193,7 @@ def no_longer_fits(box):
     switch.vsctl("set", "Bridge", "br0", "external_ids:ct-zone-vm1=1",
                  "external_ids:ct-zone-vm2=2")
     switch.add_bridge("br1")
-    switch.appctl("exit")
+    switch.appctl("exit", "--cleanup")
     switch.process.wait(60)
     switch.vsctl("--no-wait", *"""del-br br1 -- del-port p3 -- add-port br0 p4
         -- set Interface p4 type=dummy ofport_request=3
