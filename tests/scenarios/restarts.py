@@ -10,6 +10,7 @@ import random
 import re
 import socket
 import struct
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -364,3 +365,35 @@ def supervised(box):
         assert switch.process.wait(60) == -number
         start_again(switch)
         assert "table=15" in switch.ofctl("dump-flows", "br0")
+
+
+def package_upgrade(box):
+    """The daemon has detached, and has a pidfile and a monitor."""
+    switch = bridge(box, STATE, dpdk=False)
+    switch.set_flows("br0", ["cookie=0x16,actions=drop"])
+    assert switch.stop() == 0
+    start = (f"ovs-vswitchd unix:{switch.database} --pidfile --detach "
+             "--monitor --log-file --disable-system")
+    postinst = Path(os.environ["SOURCE"]) / "debian/spillway.postinst"
+
+    # Whatever detaches ends with this PID namespace.
+    script = f"""pid() {{ cat ovs-vswitchd.pid; }}
+        {start}; first=$(pid)
+        sh {postinst} configure ''; test $(pid) = $first
+        sh {postinst} configure 0.0.1; second=$(pid); test $second != $first
+        ovs-ofctl dump-flows br0 | grep cookie=0x16
+        ovs-vsctl --db=unix:{switch.database} remove Open_vSwitch . \\
+            other_config state-file
+        sh {postinst} configure 0.0.1; test $(pid) = $second
+        ovs-appctl exit --cleanup
+        while pgrep -a 'ovs-|monitor' | grep -v defunct; do sleep 0.1; done"""
+    programs = box.subdir("bin")
+    for name in ("ovs-vswitchd", "ovs-appctl", "ovs-ofctl", "ovs-vsctl",
+                 "ovs-spillway"):
+        (programs / name).symlink_to(sandbox.program(name))
+    subprocess.run(
+        ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child",
+         "sh", "-exc", script], check=True, cwd=switch.dir, timeout=200,
+        env={**box.environment(switch.dir),
+             "PATH": f"{programs}:{sandbox.SEARCH_PATH}"})
+    start_again(switch)
