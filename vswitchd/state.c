@@ -289,7 +289,8 @@ restore(void)
     fault = fault ? fault : check_age(r);
     if (fault) {
         status.cold_start = xasprintf("%s %s", status.path, fault);
-        VLOG(r->data || strcmp(fault, "does not exist") ? VLL_WARN : VLL_INFO,
+        VLOG(!r->data && !strcmp(fault, "does not exist")
+             ? VLL_INFO : VLL_WARN,
              "Starting cold: %s.", status.cold_start);
         state_reader_close(r);
         free(fault);

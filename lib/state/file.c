@@ -105,13 +105,14 @@ is_foreign(const char *path)
 static void
 create(struct state_writer *w)
 {
-    const char *foreign = (is_foreign(w->path) ? w->path
-                           : is_foreign(w->temporary) ? w->temporary : NULL);
+    const char *paths[] = { w->path, w->temporary };
 
-    if (foreign) {
-        w->error = xasprintf("%s is something other than a state file, and "
-                             "is left alone", foreign);
-        return;
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        if (is_foreign(paths[i])) {
+            w->error = xasprintf("%s is something other than a state file, "
+                                 "and is left alone", paths[i]);
+            return;
+        }
     }
     unlink(w->temporary);
     w->fd = open(w->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
