@@ -126,13 +126,21 @@ def fail_under_traffic(rig, frames, name):
     return before, {**before, **meanwhile}
 
 
+def flows_to_one_host(networks, count):
+    """Stock's hash sees only the XOR of the addresses, which has few values if
+    both count up."""
+    return [frame for network in networks for frame in packets.udp_flows(
+        count, ovn.destinations([network], 1), [64])]
+
+
 def link_fails(box, n_hops, n_routes, mode, keys="both"):
     n_hops, n_routes = int(n_hops), int(n_routes)
     networks = NETWORKS if n_routes == 1 else [
         *ovn.prefixes(n_routes // 2), *ovn.prefixes(n_routes // 2, 6)]
     rig = routed(box, n_hops, {**(BOTH if keys == "both" else REROUTE),
                                "ecmp-fastpath": mode}, networks)
-    frames = cables.flows(networks, 5000)
+    frames = (cables.flows(networks, 5000) if keys == "both"
+              else flows_to_one_host(networks, 5000))
     ports = [port(hop) for hop in range(n_hops)]
     before, during = fail_under_traffic(rig, frames, ports[1])
 
