@@ -357,6 +357,8 @@ def running(box):
     switch.start()
 
     stock = bridge(box, binary=sandbox.program("stock"))
+    stock.vsctl("remove", "Open_vSwitch", ".", "other_config",
+                "pmd-upcall-share")
     assert live_findings(box, stock)["switch-stock"]["severity"] == "note"
     stock.configure({"ecmp-fastpath": "on"})
     assert live_findings(box, stock)["switch-stock"]["severity"] == "warning"

@@ -467,7 +467,8 @@ def stress(box, mode, rounds=60):
         goals = [n + 2000 for n in received()]
         wait_until("traffic on both PMDs", lambda: all(
             n >= goal for n, goal in zip(received(), goals)))
-        assert clients_of(dump_table(switch, "-m", "-s"), 3) == steady
+        listed = clients_of(dump_table(switch, "-m", "-s"), 3)
+        assert listed == steady, (listed - steady, steady - listed)
         switch.appctl("dpctl/flush-conntrack", "zone=%d" % rng.choice(
             [2, 2, *(zone for zone in pipelines.ZONES if zone != 3)]))
         switch.appctl("dpctl/flush-conntrack", "zone=1", "ct_nw_proto=17")

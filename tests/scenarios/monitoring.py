@@ -499,8 +499,8 @@ def usage(box):
     assert complete("ch") == ["check"] and complete("top --o") == ["--once"]
     assert complete("check --db=al") == ["alerts.yml"]
     options = set(re.findall(r"--\w+", tool(box, "--help").stdout))
-    assert options == {word.rstrip("=") for command in ("check", "top",
-                                                        "metrics")
+    assert options == {word.rstrip("=")
+                       for command in ("check", "top", "metrics", "restart")
                        for word in complete(f"{command} --")}
     manual = (SOURCE / "../../Documentation/ovs-spillway.rst").read_text()
     assert options <= set(re.findall(r"--\w+", manual))

@@ -216,7 +216,7 @@ def known_keys(box):
             return str(mistake)
 
     # The daemon answers a bad value with the key's range.
-    ours = [name for name in keys.KEYS if name != "backlog-enable"]
+    ours = keys.KEYS.keys() - {"backlog-enable", "state-file"}
     switch = start_switch(box)
     switch.configure(dict.fromkeys(ours, "bad"))
     for name in ours:
