@@ -453,8 +453,12 @@ def stress(box, mode, rounds=60):
                   for device in devices]
     generators[CLIENT].play(frames[CLIENT])
     switch.wait_idle()
-    steady = clients_of(dump_table(switch), 3)
-    assert len(steady) == 20
+    # A TCP connection closes and is replaced each time that the frames repeat,
+    # so only those of UDP are in the table throughout a dump.
+    table = dump_table(switch)
+    known = clients_of(table, 3)
+    steady = clients_of([line for line in table if line.startswith("udp")], 3)
+    assert (len(known), len(steady)) == (20, 10)
     for generator, its_frames in zip(generators, frames):
         generator.load(its_frames)
         generator.start(rate=200000)
@@ -468,7 +472,7 @@ def stress(box, mode, rounds=60):
         wait_until("traffic on both PMDs", lambda: all(
             n >= goal for n, goal in zip(received(), goals)))
         listed = clients_of(dump_table(switch, "-m", "-s"), 3)
-        assert listed == steady, (listed - steady, steady - listed)
+        assert steady <= listed <= known, (steady - listed, listed - known)
         switch.appctl("dpctl/flush-conntrack", "zone=%d" % rng.choice(
             [2, 2, *(zone for zone in pipelines.ZONES if zone != 3)]))
         switch.appctl("dpctl/flush-conntrack", "zone=1", "ct_nw_proto=17")
