@@ -9,6 +9,7 @@ import os
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from spillway import cables, ovn, packets
 from spillway.cables import port
@@ -103,16 +104,26 @@ def fail_under_traffic(rig, frames, name):
             return not missing
         wait_until(what, step)
 
+    def settle(state):
+        """With many routes, this takes longer than the capture lasts."""
+        def wait():
+            rig.wait_link(name, state)
+            rig.switch.settle()
+
+        with ThreadPoolExecutor(1) as executor:
+            waiter = executor.submit(wait)
+            wait_until("revalidation",
+                       lambda: output.extend(rig.read()) or waiter.done())
+            waiter.result()
+
     rig.generator.start(rate=20000, patient=True)
     with main_thread_stuck(rig.switch):
         rig.plug(name, False)
         wait_for("the flows to move", lambda other: other != name)
-    rig.wait_link(name, "down")
-    rig.switch.settle()
+    settle("down")
     wait_for("the flows to stay", lambda other: other != name)
     rig.plug(name, True)
-    rig.wait_link(name, "up")
-    rig.switch.settle()
+    settle("up")
     rounds = rig.generator.stop()["sent"] // len(frames)
 
     ports = cables.ports_by_flow(output + rig.output())
@@ -133,10 +144,14 @@ def flows_to_one_host(networks, count):
         count, ovn.destinations([network], 1), [64])]
 
 
-def link_fails(box, n_hops, n_routes, mode, keys="both"):
-    n_hops, n_routes = int(n_hops), int(n_routes)
-    networks = NETWORKS if n_routes == 1 else [
+def table(n_routes):
+    """Returns one route for each IP version, or 'n_routes' in all."""
+    return NETWORKS if n_routes == 1 else [
         *ovn.prefixes(n_routes // 2), *ovn.prefixes(n_routes // 2, 6)]
+
+
+def link_fails(box, n_hops, n_routes, mode, keys="both"):
+    n_hops, networks = int(n_hops), table(int(n_routes))
     rig = routed(box, n_hops, {**(BOTH if keys == "both" else REROUTE),
                                "ecmp-fastpath": mode}, networks)
     frames = (cables.flows(networks, 5000) if keys == "both"
@@ -154,19 +169,19 @@ def link_fails(box, n_hops, n_routes, mode, keys="both"):
         assert stats["ecmp fastpath hits"] > stats["packets received"] / 2
 
 
-def edits(box, n_hops, mode):
+def edits(box, n_hops, mode, n_routes=1):
     """Removes and adds next hops, in any order."""
-    n_hops = int(n_hops)
+    n_hops, networks = int(n_hops), table(int(n_routes))
     rig = gateway(box, n_hops + 1, {"ecmp-resilient": True,
                                     "ecmp-fastpath": mode})
     hops = list(range(n_hops))
-    rig.add_routes(NETWORKS, hops)
+    rig.add_routes(networks, hops)
     rig.finish()
-    frames = cables.flows(NETWORKS, 10000)
+    frames = cables.flows(networks, 10000)
 
     def place(hops):
         rig.ovn.nbctl("lr-route-del", "gw")
-        rig.add_routes(NETWORKS, random.Random(len(hops)).sample(hops,
+        rig.add_routes(networks, random.Random(len(hops)).sample(hops,
                                                                  len(hops)))
         rig.ovn.sync()
         placement = rig.placement(frames)
