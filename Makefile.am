@@ -23,7 +23,8 @@ all-local: $(B)/ovs/GNUmakefile $(B)/ovs/ovs-features.h $(B)/bin/paths.json
 	+@$(OVS_MAKE) spillway-programs
 	@for program in vswitchd/ovs-vswitchd ovsdb/ovsdb-server ovsdb/ovsdb-tool \
 	    utilities/ovs-appctl utilities/ovs-ofctl utilities/ovs-vsctl \
-	    spillway/ovs-spillway spillway/ovs-spillway-gen; do \
+	    spillway/ovs-spillway spillway/ovs-spillway-gen \
+	    spillway/spillway-nic.so; do \
 	    ln -sf ../ovs/$$program $(B)/bin/ || exit; \
 	done
 	@$(call launcher,bench,$(B)/bin,$(BUILT_PATHS))

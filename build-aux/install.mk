@@ -23,7 +23,7 @@ install-exec-local: all
 	$(MKDIR_P) $(DESTDIR)$(bindir) $(DESTDIR)$(private)
 	$(INSTALL_PROGRAM) $(B)/bin/ovs-spillway $(DESTDIR)$(bindir)
 	$(INSTALL_PROGRAM) $(B)/bin/ovs-vswitchd $(B)/bin/ovs-spillway-gen \
-	    $(DESTDIR)$(private)
+	    $(B)/bin/spillway-nic.so $(DESTDIR)$(private)
 	$(print_paths) /usr/bin/ovn-northd /usr/bin/ovn-controller \
 	    /usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk \
 	    /usr/share/openvswitch/vswitch.ovsschema \

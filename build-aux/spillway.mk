@@ -38,10 +38,19 @@ spillway/$(1): $(call spillway_objects,$(2)) $(4) lib/libopenvswitch.la
 	@$$(LINK) $$^ $$(LIBS) $$(DPDK_vswitchd_LDFLAGS) $(3)
 spillway-programs: spillway/$(1)
 endef
-$(eval $(call spillway_program,ovs-spillway-gen,utilities/gen/*.c,\
-    $(SPILLWAY_PCAP_LIBS)))
+$(eval $(call spillway_program,ovs-spillway-gen,\
+    utilities/gen/*.c utilities/nic/*.c,$(SPILLWAY_PCAP_LIBS)))
 $(eval $(call spillway_program,ovs-spillway,utilities/ovs-spillway/*.c,\
     $(SPILLWAY_TOOL_LIBS),ovsdb/libovsdb.la))
+
+# A stock daemon preloads this too, so it has no sanitizer.
+spillway/spillway-nic.so: $(wildcard $(SPILLWAY)/utilities/nic/*.h \
+    $(SPILLWAY)/utilities/nic/driver/*) | $(BUILT_SOURCES)
+	@mkdir -p $(@D)
+	@echo "  CCLD     $(@F)"
+	@$(filter-out -fsanitize=%,$(COMPILE) $(LDFLAGS)) $(spillway_flags) \
+	    -fPIC -shared -o $@ $(filter %.c,$^) -Wl,--as-needed $(LIBS)
+spillway-programs: spillway/spillway-nic.so
 
 .PHONY: spillway-headers spillway-programs spillway-flags
 spillway-headers: $(BUILT_SOURCES)

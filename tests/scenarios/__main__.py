@@ -1,6 +1,9 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
-"""usage: python3 -m scenarios MODULE FUNCTION [ARGUMENT...]"""
+"""usage: python3 -m scenarios [MODEL] MODULE FUNCTION [ARGUMENT...]
+
+With a MODEL of NIC, or $NIC, the generator is cabled to that and not to memif.
+"""
 
 import importlib
 import os
@@ -9,6 +12,7 @@ import signal
 import sys
 
 from spillway import sandbox
+from spillway.switch import NIC_MODELS
 
 from . import common
 
@@ -20,14 +24,14 @@ def time_out(*_):
     raise sandbox.Error("the test is taking too long")
 
 
-def main(module, function, *args):
+def main(nic, module, function, *args):
     signal.signal(signal.SIGALRM, time_out)
     if function not in ("run", "table"):    # The soak, and the fault table.
         signal.alarm(3600 if function == "guest" else 900)
     sandbox.isolate()
     scenario = getattr(importlib.import_module(f"scenarios.{module}"),
                        function)
-    with sandbox.Sandbox() as box:
+    with sandbox.Sandbox(nic=nic) as box:
         # A test's PMD mostly sleeps, so its CPU has time for other programs.
         os.sched_setaffinity(0, box.allowed)
         try:
@@ -44,4 +48,5 @@ def main(module, function, *args):
             raise
 
 
-main(*sys.argv[1:])
+main(*([] if sys.argv[1] in NIC_MODELS else [os.environ.get("NIC", "")]),
+     *sys.argv[1:])

@@ -77,7 +77,7 @@ def around_upcalls(box):
 def drops_are_counted(box):
     switch = slow_sink(box, {"pmd-backlog-size": 8192,
                              "stats-update-interval": 5000})
-    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     generator.load(numbered(100))
     sent = generator.send(count=200000, patient=True)["sent"]
     switch.wait_idle()
@@ -96,7 +96,7 @@ def drops_are_counted(box):
 def port_removal(box):
     switch = slow_sink(box, {**BACKLOG, "per-port-memory": False}, cost=1000)
     idle = mbufs_in_use(switch, "out")
-    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     generator.play(numbered(60000, (64, 1000)))
     assert depth(switch) > 10000 and mbufs_in_use(switch, "out") > 5000
 
@@ -172,7 +172,7 @@ def vhost_waits(box):
 def sharing(box):
     size = 16384
     switch = slow_sink(box, {**BACKLOG, "pmd-backlog-size": size})
-    busy, quiet = (Generator(box, [switch.add_memif("br0", name)]).connect()
+    busy, quiet = (Generator(box, [switch.add_cable("br0", name)]).connect()
                    for name in ("busy", "quiet"))
     busy.load(numbered(100))
     busy.start(patient=True)
@@ -247,7 +247,7 @@ def size_is_cut_down(box):
 
 def overload(box):
     switch = slow_sink(box, {"pmd-backlog-size": 131072})
-    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     generator.load(numbered(100))
     generator.start(patient=True)
     wait_until("overload", lambda: switch.backlog_queue("in")["overloaded"])
@@ -266,7 +266,7 @@ def overload(box):
 
 def no_sleep_while_holding(box):
     switch = slow_sink(box, {**BACKLOG, "pmd-maxsleep": 10000}, cost=1000)
-    generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
+    generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     iterations = switch.pmd_iterations
 
     wait_until("sleep", lambda: iterations("sleep"))

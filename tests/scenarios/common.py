@@ -253,7 +253,7 @@ class Rig:
 
 def openflow_rig(box, ports="ab", config=None, **options):
     switch = bridge(box, config, **options)
-    device = switch.add_memif("br0", "in", "ofport_request=100")
+    device = switch.add_cable("br0", "in", "ofport_request=100")
     recorders = {port: switch.add_recorder("br0", port, f"ofport_request={i}")
                  for i, port in enumerate(ports, 1)}
     return Rig(switch, Generator(box, [device]).connect(), recorders, ["br0"])
@@ -265,8 +265,8 @@ def gateway_rig(box, networks, config=None, two_way=False, **options):
     switch = start_switch(box, config)
     gateway = ovn.Gateway(switch, **options)
     gateway.add_routes(networks)
-    devices = [switch.add_memif("br-in", "in"),
-               *(switch.add_memif(f"br-{port}", f"from-{port}")
+    devices = [switch.add_cable("br-in", "in"),
+               *(switch.add_cable(f"br-{port}", f"from-{port}")
                  for port in ovn.UPLINKS if two_way)]
     recorders = {port: switch.add_recorder(f"br-{port}", port)
                  for port in ovn.UPLINKS}

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from spillway import cables, ovn, packets
 from spillway.cables import port
 from spillway.generator import Generator
+from spillway.sandbox import program
 
 from .common import ON, VERIFY, start_switch, stop_all, tool, wait_until
 
@@ -207,7 +208,7 @@ def gateways_agree(box):
     config = {**BOTH, "ecmp-hash": "5-tuple", "ecmp-hash-seed": 7}
     first = routed(box, 4, {**config, **ON})
     placement = first.placement(frames)
-    first.switch.replace_daemon(first.switch.process.args[0])
+    first.switch.replace_daemon(program("ovs-vswitchd"))
     first.generator.close()
     first.generator = Generator(box, first.generator.devices).connect()
     first.ovn.sync()

@@ -16,7 +16,21 @@ gen_frames_clear(struct gen_frames *frames)
 {
     free(frames->data);
     free(frames->offsets);
+    free(frames->verdicts);
     memset(frames, 0, sizeof *frames);
+}
+
+/* Does a model NIC's parsing in advance, which at line rate is too slow. */
+void
+gen_frames_parse(struct gen_frames *frames)
+{
+    frames->verdicts = xcalloc(frames->n, sizeof *frames->verdicts);
+    for (size_t i = 0; i < frames->n; i++) {
+        const size_t *offset = &frames->offsets[i];
+
+        frames->verdicts[i] = nic_parse(frames->data + offset[0],
+                                        offset[1] - offset[0]);
+    }
 }
 
 /* Appends 'frame' as a host would send it to 'router': untagged, and to the

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "openvswitch/types.h"
+#include "utilities/nic/device.h"
 
 struct json;
 
@@ -21,6 +22,7 @@ struct json;
 struct gen_frames {
     uint8_t *data;
     size_t *offsets;            /* 'n' + 1 of them. */
+    struct nic_verdict *verdicts;   /* Null until gen_frames_parse(). */
     size_t n;
     size_t min_len, max_len;
     size_t n_skipped;           /* Empty, or longer than was asked for. */
@@ -29,21 +31,36 @@ struct gen_frames {
 
 char *gen_frames_load(struct gen_frames *, const char *file_name,
                       size_t max_len, const struct eth_addr *router);
+void gen_frames_parse(struct gen_frames *);
 void gen_frames_clear(struct gen_frames *);
+
+/* One of DPDK's ports, or the wire of a switch's model NIC. */
+struct gen_port {
+    const char *nic_file;       /* Null for one of DPDK's. */
+    struct nic_device *nic;     /* Once connected. */
+    uint16_t id;                /* DPDK's. */
+    uint16_t n_queues;          /* To receive on. */
+};
 
 struct gen_ports {
     struct rte_mempool *mempool;
     size_t max_len;
     uint16_t n_ports;
     uint16_t n_lcores;
-    uint16_t n_queues[RTE_MAX_ETHPORTS];    /* To receive on. */
+    uint16_t n_nics;
     uint16_t tso_size;          /* If nonzero, frames are TCP over IPv4. */
+    struct gen_port ports[RTE_MAX_ETHPORTS];
 };
 
 void gen_ports_init(struct gen_ports *, unsigned int mtu,
                     unsigned int n_descriptors, unsigned int n_queues);
-char *gen_ports_connect(const struct gen_ports *);
+char *gen_ports_connect(struct gen_ports *);
 void gen_ports_close(const struct gen_ports *);
+uint16_t gen_ports_receive(const struct gen_ports *, uint16_t port,
+                           uint16_t queue, struct rte_mbuf **, uint16_t max);
+uint16_t gen_ports_send(const struct gen_ports *, uint16_t port,
+                        uint16_t queue, struct rte_mbuf **, uint16_t n,
+                        bool patient);
 
 #define GEN_NO_PORT UINT16_MAX
 

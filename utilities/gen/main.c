@@ -23,7 +23,8 @@ usage(void)
 {
     printf("%s: sends captured frames from DPDK ports at an exact rate\n"
            "usage: %s EAL-OPTIONS -- [--mtu=BYTES] [--descriptors=N] "
-           "[--memif-queues=N] [--tso=MSS]\n\n"
+           "[--memif-queues=N] [--tso=MSS]\n"
+           "       [--nic=PORT:FILE]...\n\n"
            "Each lcore sends on a queue of its own.  Each line of input\n"
            "is a JSON request and gets a line of JSON in reply.  The manual's "
            "page on\nbenchmarking lists the requests.\n",
@@ -107,6 +108,9 @@ do_load(struct request *r)
     } else if (is_valid(r)) {
         fail(r, gen_frames_load(&frames, file, ports.max_len,
                                 router ? &mac : NULL));
+        if (ports.n_nics) {
+            gen_frames_parse(&frames);
+        }
     }
     json_object_put(reply, "frames", json_integer_create(frames.n));
     json_object_put(reply, "skipped", json_integer_create(frames.n_skipped));
@@ -153,6 +157,19 @@ do_send(struct request *r)
     return is_valid(r) ? gen_run(&job) : NULL;
 }
 
+static void
+do_plug(struct request *r)
+{
+    uint64_t port = take_integer(r, "port", 0);
+    bool plugged = take_integer(r, "plugged", true);
+
+    if (port >= ports.n_ports || !ports.ports[port].nic) {
+        fail(r, xasprintf("port %"PRIu64" is no connected model NIC", port));
+    } else if (is_valid(r)) {
+        nic_device_plug(ports.ports[port].nic, plugged);
+    }
+}
+
 static struct json *
 handle(struct request *r, bool *connected)
 {
@@ -167,8 +184,10 @@ handle(struct request *r, bool *connected)
     } else if (nullable_string_is_equal(command, "send")) {
         fail(r, *connected ? NULL : xstrdup("the ports are not connected"));
         reply = do_send(r);
+    } else if (nullable_string_is_equal(command, "plug")) {
+        do_plug(r);
     } else {
-        fail(r, xstrdup("\"command\" must be load, connect or send"));
+        fail(r, xstrdup("\"command\" must be load, connect, send or plug"));
     }
     free(command);
     return reply;
@@ -224,6 +243,21 @@ parse_number(const char *option, unsigned int min, unsigned int max)
     return value;
 }
 
+static void
+parse_nic(void)
+{
+    unsigned int port;
+    int n = 0;
+
+    if (!ovs_scan(optarg, "%u:%n", &port, &n) || !optarg[n]
+        || port >= ARRAY_SIZE(ports.ports) || ports.ports[port].nic_file) {
+        ovs_fatal(0, "--nic must be PORT:FILE, for a new port below %"PRIuSIZE,
+                  ARRAY_SIZE(ports.ports));
+    }
+    ports.ports[port].nic_file = optarg + n;
+    ports.n_nics++;
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -232,6 +266,7 @@ main(int argc, char *argv[])
         { "descriptors", required_argument, NULL, 'd' },
         { "memif-queues", required_argument, NULL, 'q' },
         { "tso", required_argument, NULL, 't' },
+        { "nic", required_argument, NULL, 'n' },
         { NULL, 0, NULL, 0 },
     };
     unsigned int mtu = ETH_PAYLOAD_MAX, n_descriptors = 1024, n_queues = 1;
@@ -256,6 +291,8 @@ main(int argc, char *argv[])
             n_queues = parse_number("memif-queues", 1, 256);
         } else if (c == 't') {
             ports.tso_size = parse_number("tso", 64, 9000);
+        } else if (c == 'n') {
+            parse_nic();
         } else {
             return EXIT_FAILURE;
         }

@@ -56,6 +56,7 @@ struct worker {
     size_t frame;               /* The next to send. */
     uint32_t round;
     uint64_t next_chore;
+    uint64_t sent_at;           /* When a model NIC last took a frame. */
 
     uint64_t n_offered, n_sent, n_reordered;
     uint64_t n_received[RTE_MAX_ETHPORTS];
@@ -97,17 +98,18 @@ read_stamp(struct worker *w, const struct rte_mbuf *m, uint64_t now)
 }
 
 static void
-send_or_free(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs,
+send_or_free(const struct worker *w, uint16_t port, struct rte_mbuf **mbufs,
              uint16_t n)
 {
-    uint16_t n_sent = rte_eth_tx_burst(port, queue, mbufs, n);
+    uint16_t n_sent = gen_ports_send(w->run->job->ports, port, w->queue, mbufs,
+                                     n, false);
 
     rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
 }
 
 #define FOR_EACH_OWN_QUEUE(QUEUE, WORKER, PORTS, PORT)                  \
-    for (uint16_t QUEUE = (WORKER)->queue; (QUEUE) < (PORTS)->n_queues[PORT]; \
-         (QUEUE) += (PORTS)->n_lcores)
+    for (uint16_t QUEUE = (WORKER)->queue;                              \
+         (QUEUE) < (PORTS)->ports[PORT].n_queues; (QUEUE) += (PORTS)->n_lcores)
 
 /* Polls one queue.  Returns the number of the job's frames that it had. */
 static uint16_t
@@ -115,7 +117,8 @@ receive_queue(struct worker *w, uint16_t port, uint16_t queue)
 {
     const struct gen_job *job = w->run->job;
     struct rte_mbuf *mbufs[2 * GEN_BURST];
-    uint16_t n = rte_eth_rx_burst(port, queue, mbufs, ARRAY_SIZE(mbufs));
+    uint16_t n = gen_ports_receive(job->ports, port, queue, mbufs,
+                                   ARRAY_SIZE(mbufs));
     uint64_t now = n ? rte_get_tsc_cycles() : 0;
     uint16_t n_ours = 0;
 
@@ -123,7 +126,7 @@ receive_queue(struct worker *w, uint16_t port, uint16_t queue)
         if (!job->stamp || read_stamp(w, mbufs[i], now)) {
             mbufs[n_ours++] = mbufs[i];
         } else if (port == job->port && job->control_port != GEN_NO_PORT) {
-            send_or_free(job->control_port, w->queue, &mbufs[i], 1);
+            send_or_free(w, job->control_port, &mbufs[i], 1);
         } else {
             rte_pktmbuf_free(mbufs[i]);
         }
@@ -169,9 +172,9 @@ do_chores(struct worker *w, uint64_t now)
         FOR_EACH_OWN_QUEUE (queue, w, job->ports, job->control_port) {
             struct rte_mbuf *mbufs[GEN_BURST];
 
-            send_or_free(job->port, w->queue, mbufs,
-                         rte_eth_rx_burst(job->control_port, queue, mbufs,
-                                          GEN_BURST));
+            send_or_free(w, job->port, mbufs,
+                         gen_ports_receive(job->ports, job->control_port,
+                                           queue, mbufs, GEN_BURST));
         }
     }
     if (!w->queue && !job->count && !job->duration_us) {
@@ -186,6 +189,15 @@ do_chores(struct worker *w, uint64_t now)
     /* Every later call must say so too, or frames would be skipped. */
     w->next_chore = stop ? 0 : w->next_chore;
     return !stop;
+}
+
+static size_t
+frame_after(const struct worker *w, size_t frame)
+{
+    const struct gen_job *job = w->run->job;
+
+    frame += job->ports->n_lcores;
+    return frame < job->frames->n ? frame : w->queue;
 }
 
 static void
@@ -219,11 +231,8 @@ fill(struct worker *w, struct rte_mbuf *m, uint64_t now)
         memcpy(data + len - sizeof stamp, &stamp, sizeof stamp);
     }
 
-    w->frame += job->ports->n_lcores;
-    if (w->frame >= frames->n) {
-        w->frame = w->queue;
-        w->round++;
-    }
+    w->frame = frame_after(w, w->frame);
+    w->round += w->frame == w->queue;
 }
 
 static void
@@ -234,16 +243,42 @@ transmit(struct worker *w, uint16_t port, struct rte_mbuf **mbufs, uint16_t n,
     uint64_t start = now;
     uint16_t n_sent;
 
-    n_sent = rte_eth_tx_burst(port, w->queue, mbufs, n);
+    n_sent = gen_ports_send(job->ports, port, w->queue, mbufs, n,
+                            job->patient);
     while (job->patient && n_sent < n && !w->stalled && do_chores(w, now)) {
         receive(w, now);
-        n_sent += rte_eth_tx_burst(port, w->queue, &mbufs[n_sent], n - n_sent);
+        n_sent += gen_ports_send(job->ports, port, w->queue, &mbufs[n_sent],
+                                 n - n_sent, true);
         now = rte_get_tsc_cycles();
         w->stalled = now > start + us_to_cycles(STALL_US);
     }
     rte_pktmbuf_free_bulk(&mbufs[n_sent], n - n_sent);
     w->n_offered += job->patient ? n_sent : n;
     w->n_sent += n_sent;
+}
+
+/* Like offer(), for unchanged frames and one model NIC, which need no mbufs. */
+static void
+offer_to_nic(struct worker *w, uint16_t n, uint64_t now)
+{
+    const struct gen_job *job = w->run->job;
+    struct nic_frame frames[GEN_BURST];
+    size_t indexes[GEN_BURST + 1];
+
+    indexes[0] = w->frame;
+    for (uint16_t i = 0; i < n; i++) {
+        frames[i].data = job->frames->data + job->frames->offsets[indexes[i]];
+        frames[i].verdict = job->frames->verdicts[indexes[i]];
+        indexes[i + 1] = frame_after(w, indexes[i]);
+    }
+    n = nic_device_deliver(job->ports->ports[job->port].nic, frames, n,
+                           job->patient);
+    w->frame = indexes[n];
+    w->n_offered += n;
+    w->n_sent += n;
+
+    w->sent_at = n || !w->sent_at ? now : w->sent_at;
+    w->stalled = !n && now > w->sent_at + us_to_cycles(STALL_US);
 }
 
 /* Offers the next 'n' frames to their ports. */
@@ -255,7 +290,10 @@ offer(struct worker *w, uint16_t n, uint64_t now)
     bool split = job->odd_port != job->port;
     uint16_t n_odd = 0;
 
-    if (rte_pktmbuf_alloc_bulk(job->ports->mempool, mbufs, n)) {
+    if (job->ports->ports[job->port].nic && !split && !job->stamp) {
+        offer_to_nic(w, n, now);
+        return;
+    } else if (rte_pktmbuf_alloc_bulk(job->ports->mempool, mbufs, n)) {
         return;
     }
     for (uint16_t i = 0; i < n; i++) {

@@ -11,7 +11,8 @@ from .sandbox import Error, Sandbox, log_tail, program
 
 
 class Generator:
-    """Its ports are 'devices', in order: virtual devices or PCI addresses.
+    """Its ports are 'devices', in order: virtual devices, PCI addresses, or
+    the files of model NICs.
 
     A memif port needs as many 'queues' as its peer sends on, which for OVS is
     one more than it has PMDs."""
@@ -26,12 +27,16 @@ class Generator:
         argv = [program("ovs-spillway-gen"),
                 *sandbox.eal_args(256 * len(cpus)), "--lcores",
                 ",".join(f"{i}@{cpu}" for i, cpu in enumerate(cpus))]
+        nics = []
         for i, device in enumerate(devices):
-            argv += ["--vdev" if device.startswith("net_") else "--allow",
-                     device.replace("{n}", str(i))]
+            if device.endswith(".nic"):
+                nics.append(f"--nic={i}:{device}")
+            else:
+                argv += ["--vdev" if device.startswith("net_") else "--allow",
+                         device.replace("{n}", str(i))]
         if "--allow" not in argv:
             argv.append("--no-pci")
-        argv += ["--", f"--mtu={mtu}", f"--memif-queues={queues}",
+        argv += ["--", f"--mtu={mtu}", f"--memif-queues={queues}", *nics,
                  *([f"--tso={tso}"] if tso else [])]
         self.process = sandbox.start(self._dir, argv, log="gen", piped=True,
                                      all_cpus=True)
@@ -62,6 +67,11 @@ class Generator:
         self._request("connect")
         self._reply()
         return self
+
+    def plug(self, port: int, plugged: bool) -> None:
+        """Gives a model NIC its carrier, or takes it away."""
+        self._request("plug", port=port, plugged=plugged)
+        self._reply()
 
     def load_file(self, path: Path, **options: object) -> dict[str, Any]:
         self._request("load", file=str(path.absolute()), **options)

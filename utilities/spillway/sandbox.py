@@ -118,9 +118,11 @@ def _uninterrupted() -> Iterator[None]:
 class Sandbox:
     """A temporary directory and the processes that run in it.
 
-    'pmd_cpu' is for the thread that forwards, and 'cpu' for all else."""
+    'pmd_cpu' is for the thread that forwards, and 'cpu' for all else.  'nic'
+    is the model of NIC that switches have, if any."""
 
-    def __init__(self, hugepages: bool = False) -> None:
+    def __init__(self, hugepages: bool = False, nic: str = "") -> None:
+        self.nic = nic
         self.allowed = sorted(os.sched_getaffinity(0))
         self.cpu = self.allowed[0]
         self.pmd_cpu = self.allowed[min(1, len(self.allowed) - 1)]

@@ -16,6 +16,7 @@ from .sandbox import Error, Sandbox, log_tail, program, wait_until
 Config = Mapping[str, object]
 
 NULL_PORT = "net_null{n},no-rx=1"
+NIC_MODELS = ("mlx5", "ice")
 
 # What these commands set is in no database, and is lost with the daemon.
 VOLATILE = ("fdb/add", "tnl/neigh/aging", "tnl/neigh/set")
@@ -74,8 +75,11 @@ class Switch:
         self.start()
 
     def start(self) -> None:
+        preload = (["env", "LD_PRELOAD=" + program("spillway-nic.so")]
+                   if self.sandbox.nic else [])
         self.process = self.sandbox.start(
-            self.dir, [*self._wrapper, self._binary, f"unix:{self.database}",
+            self.dir, [*self._wrapper, *preload, self._binary,
+                       f"unix:{self.database}",
                        "-vsyslog:off", "-vconsole:info", "--disable-system",
                        *self._args,
                        f"--unixctl={self.dir}/vswitchd.ctl"],
@@ -242,6 +246,17 @@ class Switch:
                         *settings)
         return (f"net_memif{{n}},role=client,{socket},"
                 f"rsize={slots.bit_length() - 1}")
+
+    def add_cable(self, bridge: str, name: str, *settings: str,
+                  slots: int = 1024) -> str:
+        """Like add_memif(), but adds a model NIC if the sandbox has those."""
+        if not self.sandbox.nic:
+            return self.add_memif(bridge, name, *settings, slots=slots)
+        device = f"{self.sandbox.nic}_{name}"
+        self.add_device(bridge, name, f"net_null_{device}",
+                        f"options:n_rxq_desc={slots}",
+                        f"options:n_txq_desc={slots}", *settings)
+        return f"{self.dir}/{device}.nic"
 
     def add_vhost(self, bridge: str, name: str, *settings: str,
                   slots: int = 1024, queues: int = 1) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from .. import packets, sandbox
+from ..switch import NIC_MODELS
 from . import (bursts, connections, deployments, failover, latency, overload,
                report, restart, routes, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
@@ -68,6 +69,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=_positive, default=0.5, help="length of one sample")
     add("--hugepages", action="store_true",
         help="use hugepages, of which 4 GB must be free")
+    add("--nic", choices=NIC_MODELS,
+        help="feed the switch through a model of this NIC, not through memif")
     add("--stock", type=_executable, metavar="PATH",
         help="stock ovs-vswitchd, if not the distribution's")
     add("--baseline", type=_executable, metavar="PATH",
@@ -113,7 +116,7 @@ def main() -> None:
     options = Options(args.rounds and max(int(args.rounds), 1), args.seconds,
                       args.hugepages, args.stock and str(args.stock), args.vpp,
                       args.case, args.contender, args.verbose,
-                      args.baseline and str(args.baseline))
+                      args.baseline and str(args.baseline), args.nic or "")
     if args.plots:
         report.pyplot()
     if args.json:

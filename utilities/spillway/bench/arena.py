@@ -55,6 +55,7 @@ class Options:
     contenders: Sequence[str] = ()
     verbose: bool = False
     baseline: str | None = None
+    nic: str = ""               # A model, in place of memif.
 
     def wants(self, case: str) -> bool:
         return not self.cases or case in self.cases
@@ -94,7 +95,8 @@ class Arena:
 
     def select(self, contenders: Sequence[str]) -> list[str]:
         """Returns those of 'contenders' that are wanted and installed."""
-        absent = {"vpp": not self.options.vpp, "testpmd": not Testpmd.find(),
+        absent = {"vpp": not self.options.vpp or self.options.nic,
+                  "testpmd": not Testpmd.find() or self.options.nic,
                   "baseline": not self.options.baseline}
         return [name for name in contenders if not absent.get(name)
                 and name in (self.options.contenders or contenders)]
@@ -158,5 +160,5 @@ class Arena:
 
 @contextlib.contextmanager
 def arena(options: Options) -> Iterator[Arena]:
-    with Sandbox(options.hugepages) as sandbox:
+    with Sandbox(options.hugepages, options.nic) as sandbox:
         yield Arena(sandbox, options)

@@ -177,7 +177,7 @@ class Ovs(Vswitchd):
         self._egress = [member for members in self._bonds.values()
                         for member in members] or list(ovn.UPLINKS)
         if scenario.slots:
-            devices.insert(0, switch.add_memif("br-in", "in",
+            devices.insert(0, switch.add_cable("br-in", "in",
                                                slots=scenario.slots))
         self.gateway.finish(self._egress[::2 if scenario.bond else 1])
         service.finish(self.gateway)
@@ -192,7 +192,7 @@ class Ovs(Vswitchd):
     def _add_uplink(self, name: str) -> list[str]:
         bridge, bond = f"br-{name}", self.scenario.bond
         if self.scenario.loop:
-            return [self.switch.add_memif(bridge, name, slots=4096)]
+            return [self.switch.add_cable(bridge, name, slots=4096)]
         if bond:
             self._bonds[bridge] = [f"{name}0", f"{name}1"]
             self.switch.add_bond(

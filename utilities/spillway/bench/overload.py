@@ -32,7 +32,7 @@ class Bridge(Forwarder):
         self.switch = switch = Switch(a.sandbox, a.binary(kind))
         self.process = switch.process
         switch.add_bridge("br0")
-        devices = [switch.add_memif("br0", "in")]
+        devices = [switch.add_cable("br0", "in")]
         if egress == "vhost":
             devices.append(switch.add_vhost("br0", "out"))
         else:
