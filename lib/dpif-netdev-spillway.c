@@ -6,10 +6,12 @@
 
 #include <unistd.h>
 
+#include "backlog/memory.h"
 #include "dpdk.h"
 #include "dpif-netdev.h"
 #include "fastpath/cache.h"
 #include "netdev-dpdk-backlog.h"
+#include "netdev-provider.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "ovs/batch.h"
@@ -35,9 +37,6 @@ static unsigned int generation;
 static struct ovs_mutex all_pmds_mutex = OVS_MUTEX_INITIALIZER;
 static struct ovs_list all_pmds OVS_GUARDED_BY(all_pmds_mutex)
     = OVS_LIST_INITIALIZER(&all_pmds);
-
-/* Pools that no PMD draws on any more, but that rings may have chunks of. */
-static struct hmapx old_pools = HMAPX_INITIALIZER(&old_pools);
 
 struct ovs_list *
 spillway_pmds(void)
@@ -167,60 +166,27 @@ spillway_pmd_is_placed(const struct spillway_pmd *s)
     return s->generation == generation;
 }
 
-void
-spillway_pmds_free_unused_pools(void)
-{
-    struct hmapx_node *node;
-
-    HMAPX_FOR_EACH_SAFE (node, &old_pools) {
-        if (backlog_pool_try_destroy(node->data)) {
-            hmapx_delete(&old_pools, node);
-        }
-    }
-}
-
 static void
 give_up_pool(struct backlog_settings *settings)
 {
-    if (settings->pool) {
-        hmapx_add(&old_pools, settings->pool);
-    }
+    backlog_memory_release(settings->pool);
     settings->pool = NULL;
     settings->size = 0;
 }
 
-static size_t
-size_in_mb(uint32_t size)
-{
-    return DIV_ROUND_UP(backlog_chunks_for_size(size) * BACKLOG_CHUNK_SIZE,
-                        1024 * 1024);
-}
-
-/* Gives 'settings' a pool for 'asked' packets, or for what fits. */
+/* Gives 'settings' a pool for the 'size' that 'key' asks for, unless it has
+ * been given one, or has been refused. */
 static void
-allocate_pool(const struct dp_netdev_pmd_thread *pmd, const char *key,
-              uint32_t asked, struct backlog_settings *settings)
+claim_pool(const struct dp_netdev_pmd_thread *pmd, const char *key,
+           uint32_t size, struct backlog_settings *settings)
 {
-    uint32_t size = asked;
-
-    atomic_store_relaxed(&has_had_backlog, true);
-    backlog_clock_init();
-    for (; size; size /= 2) {
-        settings->pool = backlog_pool_create(backlog_chunks_for_size(size),
-                                             pmd->numa_id);
-        if (settings->pool) {
-            break;
-        }
+    if (size && size != settings->size) {
+        atomic_store_relaxed(&has_had_backlog, true);
+        backlog_clock_init();
+        settings->pool = backlog_memory_claim(key, size, pmd->core_id,
+                                              pmd->numa_id);
     }
     settings->size = size;
-
-    if (size != asked) {
-        VLOG_WARN("other_config:%s=%"PRIu32" needs %"PRIuSIZE" MB of DPDK "
-                  "memory on NUMA node %d for the PMD on core %u, which is "
-                  "not available.  %"PRIu32" packets fit, and that size "
-                  "applies.", key, asked, size_in_mb(asked), pmd->numa_id,
-                  pmd->core_id, size);
-    }
 }
 
 /* Returns the size that 'pmd' should try for if 'size' is configured. */
@@ -240,8 +206,8 @@ spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *pmd)
 
     return (s->next.fastpath_mode != config.fastpath_mode
             || s->next.rx.target_us != config.backlog_target_us
-            || s->rx_size_asked != size_for_pmd(pmd, config.backlog_size)
-            || s->tx_size_asked != size_for_pmd(pmd, config.tx_backlog_size));
+            || s->next.rx.size != size_for_pmd(pmd, config.backlog_size)
+            || s->next.tx.size != size_for_pmd(pmd, config.tx_backlog_size));
 }
 
 /* Takes away the pools that have the wrong size, so that their memory can go
@@ -254,11 +220,11 @@ spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = pmd->spillway;
 
     ovs_mutex_lock(&pmd->port_mutex);
-    if (s->next.rx.pool && s->rx_size_asked != config.backlog_size) {
+    if (s->next.rx.pool && s->next.rx.size != config.backlog_size) {
         give_up_pool(&s->next.rx);
         pmd->need_reload = true;
     }
-    if (s->next.tx.pool && s->tx_size_asked != config.tx_backlog_size) {
+    if (s->next.tx.pool && s->next.tx.size != config.tx_backlog_size) {
         give_up_pool(&s->next.tx);
         pmd->need_reload = true;
     }
@@ -281,15 +247,8 @@ spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
         return;
     }
 
-    spillway_pmds_free_unused_pools();
-    if (rx_size && rx_size != s->rx_size_asked) {
-        allocate_pool(pmd, "pmd-backlog-size", rx_size, &next.rx);
-    }
-    if (tx_size && tx_size != s->tx_size_asked) {
-        allocate_pool(pmd, "pmd-tx-backlog-size", tx_size, &next.tx);
-    }
-    s->rx_size_asked = rx_size;
-    s->tx_size_asked = tx_size;
+    claim_pool(pmd, "pmd-backlog-size", rx_size, &next.rx);
+    claim_pool(pmd, "pmd-tx-backlog-size", tx_size, &next.tx);
     next.rx.target_us = next.tx.target_us = config.backlog_target_us;
     next.fastpath_mode = config.fastpath_mode;
 
@@ -297,6 +256,14 @@ spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *pmd)
     s->next = next;
     ovs_mutex_unlock(&pmd->port_mutex);
     pmd->need_reload = true;
+
+    /* The last PMD's claims are in, so each can have its share. */
+    LIST_FOR_EACH (s, node, spillway_pmds()) {
+        if (spillway_pmd_is_outdated(s->pmd)) {
+            return;
+        }
+    }
+    backlog_memory_run();
 }
 
 void
@@ -337,7 +304,7 @@ spillway_pmd_stopped(struct dp_netdev_pmd_thread *pmd)
     ovs_mutex_unlock(&all_pmds_mutex);
 
     /* Once the last datapath has gone, nothing else would. */
-    spillway_pmds_free_unused_pools();
+    backlog_memory_run();
 }
 
 void
@@ -422,7 +389,8 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     int n_more = 0;
 
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
-        bool was_full = spillway_batch_is_full(batch);
+        bool was_full = (spillway_batch_is_full(batch)
+                         || spillway_poll_was_full(&rx->polls));
 
         fp->room.pressed |= was_full;
         if (!fastpath_input(fp, batch, in_port) || !was_full

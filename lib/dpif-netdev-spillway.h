@@ -47,8 +47,6 @@ struct spillway_pmd {
     /* The main thread's alone. */
     struct dp_netdev_pmd_thread *pmd;
     struct ovs_list node;       /* In spillway_pmds(). */
-    uint32_t rx_size_asked;     /* 'next' has less if this did not fit. */
-    uint32_t tx_size_asked;
     unsigned int generation;    /* Of the placement that it follows. */
 };
 
@@ -59,7 +57,6 @@ struct conntrack *spillway_conntrack(void);
 void spillway_stop_intake(void);
 void spillway_start_intake(void);
 void spillway_pmds_configure(const struct spillway_pmd_config *);
-void spillway_pmds_free_unused_pools(void);
 void spillway_pmds_place_again(void);
 bool spillway_pmd_is_placed(const struct spillway_pmd *);
 

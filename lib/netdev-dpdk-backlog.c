@@ -139,6 +139,18 @@ end_window(struct backlog_rxq *rxq, uint64_t now)
     start_window(rxq, now);
 }
 
+static inline uint64_t
+n_since_dry(const struct backlog_rxq *rxq)
+{
+    return rxq->rx->polls.n_since_dry;
+}
+
+static inline bool
+poll_was_full(const struct backlog_rxq *rxq)
+{
+    return spillway_poll_was_full(&rxq->rx->polls);
+}
+
 /* Receives one batch from the device. */
 static inline int
 receive(struct backlog_rxq *rxq, struct dp_packet_batch *batch, int *qfill,
@@ -147,11 +159,12 @@ receive(struct backlog_rxq *rxq, struct dp_packet_batch *batch, int *qfill,
     int error = netdev_rxq_recv(rxq->rx, batch, qfill);
 
     rxq->n_arrived += batch->count;
-    if (spillway_batch_is_full(batch)) {
-        rxq->n_since_dry += NETDEV_MAX_BURST;
-    } else {
+    if (error) {
+        /* The driver of a port that is down is not asked. */
+        rxq->rx->polls = (struct spillway_polls) { .n_last = 0 };
+    }
+    if (!n_since_dry(rxq)) {
         rxq->dry_at = now;
-        rxq->n_since_dry = 0;
     }
     return error;
 }
@@ -159,7 +172,7 @@ receive(struct backlog_rxq *rxq, struct dp_packet_batch *batch, int *qfill,
 static inline bool
 device_may_be_filling(const struct backlog_rxq *rxq, uint64_t now)
 {
-    return now > rxq->dry_at + ((rxq->n_since_dry + DRAIN_THRESHOLD)
+    return now > rxq->dry_at + ((n_since_dry(rxq) + DRAIN_THRESHOLD)
                                 * MIN_NS_PER_PACKET);
 }
 
@@ -313,7 +326,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
             n_shed += n - n_fit;
         }
         now = batch.count ? backlog_now() : now;
-        if (!spillway_batch_is_full(&batch)) {
+        if (!n_since_dry(rxq)) {
             break;
         }
     }
@@ -330,7 +343,7 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     rxq->n_shed += n_shed;
     backlog_queue_count_drops(queue, reason, n_shed);
     backlog_queue_publish(queue);
-    return (n_stored && rxq->n_since_dry && room >= NETDEV_MAX_BURST
+    return (n_stored && n_since_dry(rxq) && room >= NETDEV_MAX_BURST
             && !drain_is_futile(rxq, now));
 }
 
@@ -437,7 +450,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
 
     error = receive(rxq, batch, qfill, now);
     rxq->n_released += batch->count;
-    rxq->calm = !spillway_batch_is_full(batch);
+    rxq->calm = !poll_was_full(rxq);
     rxq->gave_full_batch = !rxq->calm;
     if (!rxq->calm) {
         if (OVS_UNLIKELY(backlog_cost_is_high(&rxq->cost, now))) {
@@ -445,7 +458,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         }
 
         /* After a rest, caches are cold and that can have taken a while. */
-        relieve_device(rxq, (rxq->n_since_dry == NETDEV_MAX_BURST
+        relieve_device(rxq, (n_since_dry(rxq) <= NETDEV_MAX_BURST
                              ? backlog_now() : now));
     }
     return error;
@@ -460,7 +473,7 @@ backlog_recv_again(struct backlog_rxq *rxq, struct dp_packet_batch *batch)
         /* There will be no drain, so save reading the clock. */
         receive(rxq, batch, NULL, rxq->last_poll);
         rxq->n_released += batch->count;
-        rxq->calm = !spillway_batch_is_full(batch);
+        rxq->calm = !poll_was_full(rxq);
         rxq->gave_full_batch = false;
     } else {
         backlog_recv(rxq, batch, NULL, rte_get_tsc_cycles());

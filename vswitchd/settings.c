@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backlog/memory.h"
 #include "backlog/port.h"
 #include "dpif-netdev-spillway.h"
 #include "fatal-signal.h"
@@ -129,7 +130,7 @@ spillway_init(void)
 void
 spillway_run(void)
 {
-    spillway_pmds_free_unused_pools();
+    backlog_memory_run();
     select_links_run();
     placement_run();
 }

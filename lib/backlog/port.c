@@ -8,6 +8,7 @@
 
 #include <rte_mbuf.h>
 
+#include "backlog/memory.h"
 #include "netdev.h"
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
@@ -62,6 +63,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     if (!netdev_dpdk_get_info(netdev, &info)) {
         return;
     }
+    backlog_memory_ports_changed();
     if (!port) {
         port = *portp = xzalloc(sizeof *port);
         port->netdev = netdev;
@@ -103,6 +105,7 @@ backlog_port_destroy(struct backlog_port *port)
         n_dropped += remove_rxq(port, NULL);
     }
     if (n_dropped) {
+        backlog_count_orphans(false, n_dropped);
         VLOG_INFO("%s: dropped %"PRIuSIZE" packets that were in the backlog "
                   "when the port was removed",
                   netdev_get_name(port->netdev), n_dropped);

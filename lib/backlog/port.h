@@ -36,7 +36,6 @@ struct backlog_rxq {
     uint64_t shed_ns_seen;      /* The budget's 'shed_ns' at that time. */
     uint64_t last_poll;
     uint64_t dry_at;            /* When the device last had nothing left. */
-    uint64_t n_since_dry;       /* Packets taken from it since. */
     bool calm;                  /* Nothing waited after the last poll. */
 
     /* Load is judged window by window. */

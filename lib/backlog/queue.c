@@ -14,9 +14,6 @@ COVERAGE_DEFINE(backlog_tx_drop);
 /* Three quarters of this hold a minimum frame and its record. */
 #define BYTES_PER_PACKET 160
 
-/* Lets a small budget take a batch of jumbo frames. */
-#define SPARE_CHUNKS 32
-
 /* The share of a budget that is set aside, in equal parts, for its queues. */
 #define RESERVE_DIVISOR 8
 
@@ -24,6 +21,8 @@ COVERAGE_DEFINE(backlog_tx_drop);
 #define MAX_EXPIRE 1024
 
 uint64_t backlog_ns_per_cycle;
+
+static atomic_uint64_t n_orphans[2];
 
 /* DPDK must be initialized. */
 void
@@ -38,7 +37,23 @@ size_t
 backlog_chunks_for_size(uint32_t size)
 {
     return (DIV_ROUND_UP((size_t) size * BYTES_PER_PACKET, BACKLOG_CHUNK_SIZE)
-            + SPARE_CHUNKS);
+            + BACKLOG_SPARE_CHUNKS);
+}
+
+/* Returns how many of the 'asked' packets 'pool', which may be null, is large
+ * enough for. */
+uint32_t
+backlog_size(const struct backlog_pool *pool, uint32_t asked)
+{
+    size_t n = pool ? backlog_pool_n_chunks(pool) - BACKLOG_SPARE_CHUNKS : 0;
+
+    return MIN(n * BACKLOG_CHUNK_SIZE / BYTES_PER_PACKET, asked);
+}
+
+static size_t
+budget_size(const struct backlog_budget *budget)
+{
+    return backlog_size(budget->settings.pool, budget->settings.size);
 }
 
 /* Returns the delay, in microseconds, that those in 'bucket' are below. */
@@ -64,6 +79,25 @@ backlog_drop_name(enum backlog_drop reason)
     };
 
     return names[reason];
+}
+
+/* Counts 'n' packets that were dropped as their queue, and so its counters,
+ * went away.  Any thread may call this. */
+void
+backlog_count_orphans(bool tx, size_t n)
+{
+    uint64_t old;
+
+    atomic_add_relaxed(&n_orphans[tx], n, &old);
+}
+
+uint64_t
+backlog_n_orphans(bool tx)
+{
+    uint64_t n;
+
+    atomic_read_relaxed(&n_orphans[tx], &n);
+    return n;
 }
 
 /* Puts 'queue', with whatever it already holds, on 'budget'. */
@@ -108,7 +142,7 @@ backlog_budget_clear_stats(struct backlog_budget *budget)
 static size_t
 guarantee(const struct backlog_budget *budget)
 {
-    return (budget->settings.size / RESERVE_DIVISOR
+    return (budget_size(budget) / RESERVE_DIVISOR
             / (budget->n_queues + budget->n_absent));
 }
 
@@ -117,6 +151,7 @@ size_t
 backlog_queue_room(const struct backlog_queue *queue)
 {
     const struct backlog_budget *budget = queue->budget;
+    size_t size = budget_size(budget);
     size_t guaranteed = guarantee(budget);
     size_t claimed = budget->n_absent * guaranteed;
 
@@ -125,7 +160,7 @@ backlog_queue_room(const struct backlog_queue *queue)
 
         claimed += MAX(q->ring.n_packets, q == queue ? 0 : guaranteed);
     }
-    return budget->settings.size - MIN(claimed, budget->settings.size);
+    return size - MIN(claimed, size);
 }
 
 /* Returns true if 'queue' can store one more batch, of any frames. */

@@ -53,7 +53,7 @@ struct backlog_queue {
 /* What the main thread gives a PMD for one direction. */
 struct backlog_settings {
     struct backlog_pool *pool;  /* Null if the backlog is off. */
-    uint32_t size;              /* Packets. */
+    uint32_t size;              /* Packets, if the pool is whole. */
     uint32_t target_us;
 };
 
@@ -71,8 +71,12 @@ struct backlog_budget {
 
 void backlog_clock_init(void);
 size_t backlog_chunks_for_size(uint32_t size);
+uint32_t backlog_size(const struct backlog_pool *, uint32_t asked);
 uint32_t backlog_delay_bound(size_t bucket);
 const char *backlog_drop_name(enum backlog_drop);
+
+void backlog_count_orphans(bool tx, size_t n);
+uint64_t backlog_n_orphans(bool tx);
 
 void backlog_budget_join(struct backlog_budget *, struct backlog_queue *);
 void backlog_budget_dismiss(struct backlog_budget *);

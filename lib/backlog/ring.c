@@ -4,32 +4,13 @@
 #include <config.h>
 #include "backlog/ring.h"
 
-#include <rte_malloc.h>
 #include <rte_mbuf.h>
 
 #include "dp-packet.h"
-#include "openvswitch/thread.h"
-#include "ovs-atomic.h"
 #include "util.h"
 
 /* A chunk in a ring always has at least one record left. */
-struct backlog_chunk {
-    struct backlog_chunk *next;
-    struct backlog_pool *pool;
-    uint32_t start;             /* Offsets in 'data' of the records left. */
-    uint32_t end;
-    uint64_t data[];
-};
 #define CHUNK_CAPACITY (BACKLOG_CHUNK_SIZE - sizeof(struct backlog_chunk))
-
-struct backlog_pool {
-    struct ovs_spin lock;
-    struct backlog_chunk *free OVS_GUARDED; /* A stack, to reuse what is in
-                                             * the CPU's cache. */
-    atomic_size_t n_free;                   /* Written with 'lock'. */
-    size_t n_chunks;
-    void *memory;
-};
 
 /* A record is one of these if 'len' is 0, otherwise a 'struct copy'. */
 struct reference {
@@ -107,102 +88,6 @@ has_spare_mbufs(const struct rte_mempool *mp)
     return rte_mempool_get_ops(mp->ops_index)->get_count(mp) > mp->size / 2;
 }
 
-/* Pools. */
-
-static void
-pool_put(struct backlog_chunk *chunk)
-{
-    struct backlog_pool *pool = chunk->pool;
-
-    ovs_spin_lock(&pool->lock);
-    chunk->next = pool->free;
-    pool->free = chunk;
-    atomic_store_relaxed(&pool->n_free, backlog_pool_n_free(pool) + 1);
-    ovs_spin_unlock(&pool->lock);
-}
-
-static struct backlog_chunk *
-pool_get(struct backlog_pool *pool)
-{
-    struct backlog_chunk *chunk;
-
-    ovs_spin_lock(&pool->lock);
-    chunk = pool->free;
-    ovs_assert(chunk);
-    pool->free = chunk->next;
-    atomic_store_relaxed(&pool->n_free, backlog_pool_n_free(pool) - 1);
-    ovs_spin_unlock(&pool->lock);
-
-    chunk->next = NULL;
-    chunk->start = chunk->end = 0;
-    return chunk;
-}
-
-/* Returns a pool in DPDK's memory on 'numa_id', or null if it does not fit. */
-struct backlog_pool *
-backlog_pool_create(size_t n_chunks, int numa_id)
-{
-    size_t size = n_chunks * BACKLOG_CHUNK_SIZE;
-    struct backlog_pool *pool;
-    char *memory;
-
-    memory = rte_malloc_socket("backlog", size, CACHE_LINE_SIZE, numa_id);
-    if (!memory) {
-        return NULL;
-    }
-
-    /* Without hugepages, the first burst would otherwise take the faults. */
-    memset(memory, 0, size);
-
-    pool = xzalloc_cacheline(sizeof *pool);
-    ovs_spin_init(&pool->lock);
-    pool->n_chunks = n_chunks;
-    pool->memory = memory;
-    while (n_chunks--) {
-        struct backlog_chunk *chunk;
-
-        chunk = ALIGNED_CAST(void *, memory + n_chunks * BACKLOG_CHUNK_SIZE);
-        chunk->pool = pool;
-        pool_put(chunk);
-    }
-    return pool;
-}
-
-/* Frees 'pool' and returns true, unless some ring still has a chunk of it. */
-bool
-backlog_pool_try_destroy(struct backlog_pool *pool)
-{
-    bool whole;
-
-    ovs_spin_lock(&pool->lock);
-    whole = backlog_pool_n_free(pool) == pool->n_chunks;
-    ovs_spin_unlock(&pool->lock);
-
-    if (whole) {
-        ovs_spin_destroy(&pool->lock);
-        rte_free(pool->memory);
-        free_cacheline(pool);
-    }
-    return whole;
-}
-
-size_t
-backlog_pool_n_chunks(const struct backlog_pool *pool)
-{
-    return pool->n_chunks;
-}
-
-size_t
-backlog_pool_n_free(const struct backlog_pool *pool)
-{
-    size_t n;
-
-    atomic_read_relaxed(CONST_CAST(atomic_size_t *, &pool->n_free), &n);
-    return n;
-}
-
-/* Rings. */
-
 static inline void *
 ring_append(struct backlog_ring *ring, struct backlog_pool *pool, size_t size)
 {
@@ -210,7 +95,7 @@ ring_append(struct backlog_ring *ring, struct backlog_pool *pool, size_t size)
     char *record;
 
     if (OVS_UNLIKELY(!chunk || chunk->end + size > CHUNK_CAPACITY)) {
-        chunk = pool_get(pool);
+        chunk = backlog_pool_get(pool);
         *(ring->tail ? &ring->tail->next : &ring->head) = chunk;
         ring->tail = chunk;
     }
@@ -239,7 +124,7 @@ ring_advance(struct backlog_ring *ring, size_t size)
         if (!ring->head) {
             ring->tail = NULL;
         }
-        pool_put(chunk);
+        backlog_pool_put(chunk);
     }
 }
 
@@ -335,7 +220,7 @@ backlog_ring_push(struct backlog_ring *ring, struct backlog_pool *pool,
 {
     /* The last quarter of the chunks is kept for references and for frames
      * that must be copied. */
-    bool plenty = backlog_pool_n_free(pool) > pool->n_chunks / 4;
+    bool plenty = backlog_pool_n_free(pool) > backlog_pool_n_chunks(pool) / 4;
     size_t small = plenty ? BACKLOG_COPY_MAX : 0;
     size_t max_len = max_copy_len(mp);
 

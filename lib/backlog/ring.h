@@ -20,25 +20,15 @@
  *
  * A ring belongs to one thread at a time.  A chunk always returns to the pool
  * that it came from, so a ring can move to another thread, and draw on another
- * pool, without being emptied.  Any thread may return chunks to a pool, but
- * only one may take them. */
+ * pool, without being emptied. */
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "backlog/pool.h"
 
 struct rte_mbuf;
 struct rte_mempool;
 
-#define BACKLOG_CHUNK_SIZE (32 * 1024)
-
 /* Frames up to this size are copied while memory is plentiful. */
 #define BACKLOG_COPY_MAX 256
-
-struct backlog_pool *backlog_pool_create(size_t n_chunks, int numa_id);
-bool backlog_pool_try_destroy(struct backlog_pool *);
-size_t backlog_pool_n_chunks(const struct backlog_pool *);
-size_t backlog_pool_n_free(const struct backlog_pool *);
 
 /* All-zero-bytes is an empty ring. */
 struct backlog_ring {

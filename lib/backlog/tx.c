@@ -32,6 +32,7 @@ struct backlog_txq {
     struct backlog_queue queue;
     uint64_t busy_since;
     size_t n_gained;            /* Since the last retry. */
+    size_t n_stranded;          /* Dropped by the last backlog_tx_stop(). */
 
     /* The first 'queue.n_aside' packets, ready to send, from 'start' on. */
     struct rte_mbuf *ready[NETDEV_MAX_BURST];
@@ -225,6 +226,7 @@ backlog_tx_stop(struct backlog_tx *tx)
     for (size_t i = 0; i < tx->budget.n_queues; i++) {
         struct backlog_queue *queue = tx->budget.queues[i];
 
+        txq_at(tx, i)->n_stranded = backlog_queue_depth(queue);
         txq_drop_ready(txq_at(tx, i), BACKLOG_DROP_RECONFIGURE);
         backlog_queue_count_drops(queue, BACKLOG_DROP_RECONFIGURE,
                                   backlog_ring_clear(&queue->ring));
@@ -245,6 +247,7 @@ prune_queues(struct backlog_tx *tx, const struct hmapx *keep)
         if (keep && hmapx_contains(keep, budget->queues[i]->netdev)) {
             budget->queues[n++] = budget->queues[i];
         } else {
+            backlog_count_orphans(true, txq_at(tx, i)->n_stranded);
             free(txq_at(tx, i));
         }
     }

@@ -13,7 +13,7 @@
 #include "dp-packet.h"
 #include "ovs-features.h"
 
-/* Returns true if 'batch' has as many packets as a device can give. */
+/* Returns true if 'batch' has as many packets as a poll asks for. */
 static inline bool
 spillway_batch_is_full(const struct dp_packet_batch *batch)
 {

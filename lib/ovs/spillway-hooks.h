@@ -15,6 +15,7 @@
 
 #include "openvswitch/meta-flow.h"
 #include "openvswitch/types.h"
+#include "ovs-atomic.h"
 
 struct backlog_port;
 struct backlog_rxq;
@@ -140,9 +141,13 @@ int backlog_tx_hold(struct netdev *, int qid, struct rte_mbuf **, int n);
 struct backlog_netdev_stats {
     uint64_t drops[2];          /* Receive, transmit. */
     bool shown[2];              /* Whether that backlog was ever on. */
+    atomic_count full_rings;    /* See spillway_polls_add(). */
 };
 void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
                                  struct netdev_custom_stats *);
+
+/* From the main thread, when a port has found no memory. */
+bool backlog_memory_yield(void);
 
 /* From ofproto-dpif. */
 struct spillway_select {        /* The last select group of a translation. */
@@ -256,6 +261,7 @@ struct netdev_dpdk_info {
     const char *devargs;            /* Null for vhost.  Main thread only. */
     uint16_t port_id;               /* DPDK's, if 'devargs' is nonnull. */
     uint64_t tx_dropped;            /* Also while vhost has no peer. */
+    unsigned int full_rings;
 };
 bool netdev_dpdk_get_info(const struct netdev *, struct netdev_dpdk_info *);
 void netdev_dpdk_poll_carrier(struct netdev *, bool *carrier);

@@ -9,7 +9,7 @@ from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
 from .common import (BACKLOG, ON, bridge, mbufs_in_use, numbered, openflow_rig,
-                     slowly, wait_until)
+                     slowly, tool, wait_until)
 
 LACP = packets.ethernet(0x8809, b"\1\1" + bytes(108), dst="01:80:c2:00:00:02")
 ARP = packets.ethernet(0x0806, bytes.fromhex("0001080006040001") + bytes(38))
@@ -74,6 +74,29 @@ def around_upcalls(box):
     assert switch.pmd_stats()["backlog peak"] == len(frames) - 32
 
 
+def short_batches(box, cause=""):
+    """Though no batch is full, a device is emptied before its second one."""
+    rig = slow_rig(box, BACKLOG)
+    switch = rig.switch
+    frames = numbered(960, (64,) * 15 + (1500,))
+    rig.generator.play(frames[:1])
+    rig.output()
+    if cause == "policer":
+        # Its bucket refills at once, and is too small for a large frame.
+        switch.vsctl("set", "Interface", "in",
+                     "ingress_policing_rate=1000000000",
+                     "ingress_policing_burst=11")
+
+    switch.ofctl("mod-port", "br0", "in", "down")
+    rig.generator.play(frames)
+    switch.clear_stats()
+    switch.ofctl("mod-port", "br0", "in", "up")
+    output = rig.output()["a"]
+    assert output == [frame for frame in frames if frame in output]
+    assert len(output) + switch.port_stats()["in"]["rx_dropped"] == len(frames)
+    assert switch.pmd_stats()["backlog peak"] >= len(output) - 3 * 32 > 100
+
+
 def drops_are_counted(box):
     switch = slow_sink(box, {"pmd-backlog-size": 8192,
                              "stats-update-interval": 5000})
@@ -104,6 +127,9 @@ def port_removal(box):
     dropped = int(re.search(r"in: dropped (\d+) packets", switch.log())[1])
     assert dropped > 5000 and depth(switch) == 0
     assert mbufs_in_use(switch, "out") == idle
+    assert switch.show("backlog")["removed_port_drops"]["rx"] == dropped
+    assert ('{cause="port_removed",place="backlog"} %d\n' % dropped in tool(
+        box, "metrics", f"--target={switch.dir}/vswitchd.ctl").stdout)
 
     # The pool's memory goes back to DPDK only if no chunk has been lost.
     pool = switch.show("backlog")["pmds"][0]["rx"]["memory_bytes"]
@@ -234,15 +260,6 @@ def mempool_survives(box, per_port):
     switch.set_flows("br0", ["actions=output:out"])
     switch.wait_idle()
     assert switch.port_stats()["out"]["tx"] == sent
-
-
-def size_is_cut_down(box):
-    switch = slow_sink(box, {})
-    switch.configure({"pmd-backlog-size": 16000000})
-    fits = switch.show("backlog")["pmds"][0]["rx"]["size"]
-    assert 100000 < fits < 16000000
-    warnings = re.findall(r"WARN.*pmd-backlog-size=16000000.*", switch.log())
-    assert len(warnings) == 1 and str(fits) in warnings[0]
 
 
 def overload(box):

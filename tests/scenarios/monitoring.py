@@ -147,6 +147,10 @@ def real_losses(box):
     assert (expect("backlog", "full", "in", True)
             == 16000 - switch.port_stats()["null"]["tx"])
 
+    # Like virtio, memif leaves it to the sender to count what finds no room.
+    assert re.search(r"^no descriptor +\? +\?  in +maybe", tool(
+        box, "top", "--once", "--interval=0.01", _target(switch)).stdout, re.M)
+
     switch.set_flows("br0", ["in_port=in,actions=out"])
     send_at_once(1000)
     refused = expect("transmit", "ring_full", "out", True)
@@ -248,16 +252,19 @@ def _stand_in(box, answer):
 
 
 def large_box(box):
-    """Ten PMDs and 40 queues, with the losses that only a NIC has."""
+    """Ten PMDs and 40 queues, with the losses that only a NIC has.  The first
+    two ports are one connector."""
     def answer(command, n):
         stats = {
             "instance": "one", "uptime_ms": 1000 * n,
             "pmds": [{"core": core, "numa": 0, "packets": n * 10 ** 7,
                       "busy_cycles": n * (91 + core),
                       "idle_cycles": n * (9 - core)} for core in range(10)],
-            "ports": [{"port": f"dpdk{i}", "loss": {
-                "before_dma": n * 1000 * i, "no_mbuf": 5,
-                "no_descriptor": n * 7 * (i in (0, 9))}} for i in range(10)]}
+            "ports": [{"port": f"dpdk{i}", "connector": f"c{i or 1}",
+                       "failed_allocations": n * (i == 5), "loss": {
+                           "before_dma": n * 1000 * (i or 1), "no_mbuf": 5,
+                           "no_descriptor": n * 7 * (i in (0, 5, 9))}}
+                      for i in range(10)]}
         backlog = {"pmds": [{"core": core, "rx": {"size": 131072, "queues": [
             {"port": f"dpdk{core}", "queue": i, "peak": core * 10 + i}
             for i in range(4)]}} for core in range(10)]}
@@ -283,9 +290,10 @@ def large_box(box):
 
         # A full ring is no burst if its PMD never rests.
         losses = json.loads(tool(box, *args, "--json").stdout)["losses"]
-        assert {loss["port"]: loss["backlog_cures"] for loss in losses
-                if loss["place"] == "no_descriptor"} == {"dpdk0": True,
-                                                         "dpdk9": False}
+        assert {loss["port"]: (loss["backlog_cures"], loss["advice"][:8])
+                for loss in losses if loss["place"] == "no_descriptor"} == {
+                    "dpdk0": (True, "raise pm"), "dpdk5": (False, "mempool "),
+                    "dpdk9": (False, "overload")}
 
     with _stand_in(box, lambda _, n: {"instance": str(n)}) as target:
         assert "restarted" in tool(box, "top", "--once", "--interval=0.01",
@@ -322,6 +330,9 @@ def metrics(box):
     assert values['spillway_port_rx_packets_total{port="in"}'] == 1000
     assert values['spillway_port_kernel{port="br0"}'] == 1
     assert values[f"spillway_pmd_packets_total{{{core}}}"] == 1000
+    assert (0 < values[f"spillway_pmd_busy_seconds_total{{{core}}}"]
+            < values[f"spillway_pmd_idle_seconds_total{{{core}}}"]
+            < values["spillway_uptime_seconds"])
     assert values[f"spillway_fastpath_hits_total{{{core}}}"] == (
         switch.pmd_stats()["ecmp fastpath hits"])
     assert 0 < values["spillway_backlog_delay_seconds_bucket{%s}" % (

@@ -119,6 +119,52 @@ def bench_remote(box):
     assert "1518-bytes zero-loss" in values
 
 
+def _ports_report(box, *args):
+    """Returns the sections of the report, and its samples by case and unit."""
+    socket = f"socket={box.dir}/cable,socket-abstract=no"
+    _run(box, "ovs-spillway-bench", "--rounds=1", "--seconds=0.02",
+         "--contender=stock", "--contender=both",
+         *(arg.format(socket) for arg in args))
+    _, *parts = re.split(r"^== (.*) ==\n", (
+        box.dir / "spillway-report.txt").read_text(), flags=re.M)
+    sections = dict(zip(parts[::2], parts[1::2]))
+    assert "Spillway" in sections["daemons"]
+    assert "errors: " in sections["ovs-spillway check"]
+    assert "rx backlog: size 131072" in sections["spillway/backlog-show"]
+    return sections, {(series["case"], series["unit"]): series["samples"]
+                      for series in json.loads(sections["samples"])["ports"]}
+
+
+def bench_cabled_ports(box):
+    need_two_cpus(box)
+    sections, samples = _ports_report(
+        box, "--port=net_memif0,role=server,{}", "--max-mpps=0.2",
+        "--peer=net_memif1,role=client,{}")
+    assert "net_memif" in sections["ports"]
+    for size in (64, 512, 1518):
+        latency = samples[f"{size}-bytes 0.1-Mpps p50", "us"]
+        assert latency["stock"][0] > 0 and latency["both"][0] > 0
+        assert f"{size}-bytes zero-loss" in sections["ports: median (range)"]
+
+    for args, status, cause in (
+            (["--peer=net_null0"], 2, "one --port"),
+            (["--port=net_absent0"], 1, "net_absent0"),
+            (["--port=net_null0,no-rx=1", "--peer=net_null0,no-rx=1"], 1,
+             "is --peer cabled")):
+        assert cause in _run(box, "ovs-spillway-bench", *args, status=status)
+
+
+def bench_outside_traffic(box):
+    need_two_cpus(box)
+    capture = packets.write_pcap(box.dir / "outside.pcap", numbered(100))
+    _, samples = _ports_report(
+        box, f"--port=net_pcap0,rx_pcap={capture},infinite_rx=1",
+        "--port=net_null0,no-rx=1")
+    for unit in ("Mpps", "Mpps offered"):
+        assert all(samples["outside", unit][name][0] > 0
+                   for name in ("stock", "both")), samples
+
+
 def generator_queues(box):
     """Each of several queues sends its share, and never beyond the rate."""
     switch = bridge(box, {"pmd-tx-backlog-size": 8192})

@@ -271,6 +271,7 @@ test_policy(void)
     mempool_leave(mp, N_MBUFS);
     CHECK_EQ(n_held(pool, mp, BACKLOG_COPY_MAX), BATCH);
     CHECK(!backlog_pool_try_destroy(pool));
+    CHECK(!backlog_pool_grow(pool));
 
     /* Copies wait for an empty mempool to refill. */
     mempool_leave(mp, 0);
@@ -422,17 +423,58 @@ test_random(void)
     CHECK(seen.strained > 100);
 }
 
+/* A pool keeps the slabs that are in use, and its spare chunks. */
+static void
+test_shrink(void)
+{
+    struct backlog_pool *pool = backlog_pool_create(300, SOCKET_ID_ANY);
+    struct backlog_chunk *chunks[300];
+    size_t n = 0;
+
+    for (int i = 0; i < 3000; i++) {
+        size_t n_free = backlog_pool_n_free(pool);
+
+        if (one_in(4)) {
+            backlog_pool_shrink(pool);
+        } else if (one_in(2)) {
+            backlog_pool_grow(pool);
+        }
+        for (size_t j = MIN(n_free, BACKLOG_SPARE_CHUNKS); j; j--) {
+            chunks[n] = backlog_pool_get(pool);
+            chunks[n++]->data[0] = (uintptr_t) pool;
+        }
+        for (size_t j = random_range(one_in(8) ? n + 1 : MIN(n, 32) + 1); j;
+             j--) {
+            size_t k = random_range(n);
+
+            CHECK_EQ(chunks[k]->data[0], (uintptr_t) pool);
+            backlog_pool_put(chunks[k]);
+            chunks[k] = chunks[--n];
+        }
+        CHECK_EQ(backlog_pool_n_free(pool) + n, backlog_pool_n_chunks(pool));
+    }
+
+    while (n) {
+        backlog_pool_put(chunks[--n]);
+    }
+    backlog_pool_shrink(pool);
+    CHECK_EQ(backlog_pool_n_chunks(pool), BACKLOG_SPARE_CHUNKS);
+    CHECK(backlog_pool_try_destroy(pool));
+}
+
 void
 test_ring(void)
 {
     mbufs_init();
+    test_shrink();
     mempools[MP_SMALL] = mempool_create(N_MBUFS, 0, 512);
     mempools[MP_NORMAL] = mempool_create(N_MBUFS, 32, 2048);
     mempools[MP_JUMBO] = mempool_create(N_MBUFS, 0, MAX_FRAME_LEN);
     pools[POOL_TIGHT] = backlog_pool_create(12, SOCKET_ID_ANY);
     pools[POOL_AMPLE] = backlog_pool_create(64, SOCKET_ID_ANY);
     CHECK(pools[POOL_TIGHT] && pools[POOL_AMPLE]);
-    CHECK(!backlog_pool_create(100000, SOCKET_ID_ANY));
+    CHECK(backlog_pool_grow(pools[POOL_AMPLE]));
+    CHECK(!backlog_pool_grow(pools[POOL_AMPLE]));
 
     test_policy();
     test_lengths(N_MBUFS);

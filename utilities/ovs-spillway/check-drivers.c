@@ -47,7 +47,7 @@ check_mellanox(struct check *c, const struct nic *nic)
         return;
     }
 
-    sysfs_list(&verbs, NIC_DIR "/infiniband_verbs", nic->address);
+    sysfs_list(&verbs, PCI_DIR "/infiniband_verbs", nic->address);
     if (!verbs.n) {
         finding(c, nic->iface ? ERROR : WARNING, "infiniband",
                 "modprobe -a ib_uverbs mlx5_ib", "%s has no verbs device in "
@@ -75,7 +75,7 @@ check_group(struct check *c, const struct nic *nic, const char *group)
 
     sysfs_list(&devices, "sys/kernel/iommu_groups/%s/devices", group);
     SVEC_FOR_EACH (i, address, &devices) {
-        char *driver = sysfs_link_name(NIC_DIR "/driver", address);
+        char *driver = sysfs_link_name(PCI_DIR "/driver", address);
         bool blocks = driver && strcmp(address, nic->address) != 0;
 
         for (size_t j = 0; blocks && j < ARRAY_SIZE(harmless); j++) {
@@ -96,7 +96,7 @@ check_group(struct check *c, const struct nic *nic, const char *group)
 static void
 check_vfio(struct check *c, const struct nic *nic)
 {
-    char *group = sysfs_link_name(NIC_DIR "/iommu_group", nic->address);
+    char *group = sysfs_link_name(PCI_DIR "/iommu_group", nic->address);
     char *unsafe = sysfs_text("sys/module/vfio/parameters/"
                               "enable_unsafe_noiommu_mode");
 

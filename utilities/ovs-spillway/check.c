@@ -202,6 +202,7 @@ check_main(const struct options *options)
         check_links(&c);
         check_cpus(&c);
         check_memory(&c);
+        check_backlog(&c);
         check_state(&c);
         check_traffic(&c);
         status = print_findings(&c);

@@ -50,6 +50,7 @@ void check_drivers(struct check *);
 void check_links(struct check *);
 void check_cpus(struct check *);
 void check_memory(struct check *);
+void check_backlog(struct check *);
 void check_state(struct check *);
 void check_traffic(struct check *);
 void check_next_hops(struct check *, const struct json *report);

@@ -110,6 +110,8 @@ put_stats(struct json *metrics, const struct json *sample)
         { "pmd_upcalls_total", "upcalls", "Packets that had no megaflow." },
         { "pmd_busy_cycles_total", "busy_cycles", "Cycles with packets." },
         { "pmd_idle_cycles_total", "idle_cycles", "Cycles idle or asleep." },
+        { "pmd_busy_seconds_total", "busy_seconds", "Time with packets." },
+        { "pmd_idle_seconds_total", "idle_seconds", "Time idle or asleep." },
     };
     static const struct family port[] = {
         { "port_rx_packets_total", "rx_packets", "Packets received." },
@@ -117,6 +119,12 @@ put_stats(struct json *metrics, const struct json *sample)
         { "port_tx_packets_total", "tx_packets", "Packets sent." },
         { "port_tx_bytes_total", "tx_bytes", "Bytes sent." },
         { "port_kernel", "kernel", "1 if the kernel carries its packets." },
+        { "port_counts_missed", "counts_missed",
+          "0 if its driver does not count the frames that find no room." },
+        { "port_full_rings_total", "full_rings",
+          "Times that a receive ring may have been full." },
+        { "port_failed_allocations_total", "failed_allocations",
+          "Mbufs that its driver asked for in vain." },
     };
     static const struct family connections[] = {
         { "connections", "count", "Entries in the connection table." },

@@ -91,7 +91,7 @@ read_payload(struct nic *nic)
     uint8_t config[PCI_CFG_SPACE_SIZE + PCI_EXP_DEVCTL + 1] = { 0 };
     uint8_t at;
 
-    sysfs_bytes(config, PCI_CFG_SPACE_SIZE, NIC_DIR "/config", nic->address);
+    sysfs_bytes(config, PCI_CFG_SPACE_SIZE, PCI_DIR "/config", nic->address);
     at = config[PCI_CAPABILITY_LIST];
     for (int i = 0; at && i < PCI_CFG_SPACE_SIZE / 4; i++) {
         if (config[at + PCI_CAP_LIST_ID] == PCI_CAP_ID_EXP) {
@@ -110,57 +110,27 @@ read_link(struct nic *nic)
 {
     const char *a = nic->address;
 
-    nic->speed = take_real(sysfs_text(NIC_DIR "/current_link_speed", a));
-    nic->max_speed = take_real(sysfs_text(NIC_DIR "/max_link_speed", a));
-    nic->width = sysfs_number(0, NIC_DIR "/current_link_width", a);
-    nic->max_width = sysfs_number(0, NIC_DIR "/max_link_width", a);
+    nic->speed = take_real(sysfs_text(PCI_DIR "/current_link_speed", a));
+    nic->max_speed = take_real(sysfs_text(PCI_DIR "/max_link_speed", a));
+    nic->width = sysfs_number(0, PCI_DIR "/current_link_width", a);
+    nic->max_width = sysfs_number(0, PCI_DIR "/max_link_width", a);
     read_payload(nic);
-}
-
-/* Returns 'file' of the first entry in the directory 'class' of 'nic'. */
-static char *
-class_text(const struct nic *nic, const char *class, const char *file)
-{
-    struct svec names;
-    char *text = NULL;
-
-    sysfs_list(&names, NIC_DIR "/%s", nic->address, class);
-    if (names.n) {
-        text = sysfs_text(NIC_DIR "/%s/%s/%s", nic->address, class,
-                          names.names[0], file);
-    }
-    svec_destroy(&names);
-    return text;
-}
-
-/* A card that has several PCIe links shows each connector once on each, as
- * the same function number.  All its functions have one system image GUID. */
-static void
-read_connector(struct nic *nic)
-{
-    char *card = class_text(nic, "infiniband", "sys_image_guid");
-
-    nic->connector = (card && !nic->virtual
-                      ? xasprintf("%s%s", card, nic->address
-                                  + strcspn(nic->address, "."))
-                      : xstrdup(nic->address));
-    nic->port_gbps = take_real(class_text(nic, "net", "speed")) / 1000;
-    free(card);
 }
 
 static void
 read_nic(const char *address, struct nic *nic)
 {
-    char *driver = sysfs_link_name(NIC_DIR "/driver", address);
-    int numa = sysfs_number(0, NIC_DIR "/numa_node", address);
+    char *driver = sysfs_link_name(PCI_DIR "/driver", address);
+    int numa = sysfs_number(0, PCI_DIR "/numa_node", address);
 
     ovs_strlcpy(nic->address, address, sizeof nic->address);
     nic->driver = driver ? driver : xstrdup("");
-    nic->mellanox = (sysfs_number(0, NIC_DIR "/vendor", address)
+    nic->mellanox = (sysfs_number(0, PCI_DIR "/vendor", address)
                      == VENDOR_MELLANOX);
-    nic->virtual = sysfs_exists(NIC_DIR "/physfn", address);
+    nic->virtual = sysfs_exists(PCI_DIR "/physfn", address);
     nic->numa = numa >= 0 && numa < MAX_NUMA_NODES ? numa : 0;
-    read_connector(nic);
+    nic->connector = pci_connector(address);
+    nic->port_gbps = take_real(pci_class_text(address, "net", "speed")) / 1000;
     if (!nic->virtual) {
         read_link(nic);
     }
@@ -174,11 +144,11 @@ nics_read(struct nics *nics, const struct setup *setup)
     const char *address;
     size_t i;
 
-    sysfs_list(&addresses, NIC_DIR, "");
+    sysfs_list(&addresses, PCI_DIR, "");
     nics->nics = xcalloc(addresses.n, sizeof *nics->nics);
     nics->n = 0;
     SVEC_FOR_EACH (i, address, &addresses) {
-        if (sysfs_number(0, NIC_DIR "/class", address) >> 16
+        if (sysfs_number(0, PCI_DIR "/class", address) >> 16
             == CLASS_NETWORK) {
             read_nic(address, &nics->nics[nics->n++]);
         }

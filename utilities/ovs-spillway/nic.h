@@ -9,7 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define NIC_DIR "sys/bus/pci/devices/%s"
+#include "cpus/pci.h"
+
 #define NIC_ADDRESS_SIZE 20
 
 struct iface;

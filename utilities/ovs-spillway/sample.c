@@ -8,6 +8,7 @@
 
 #include "client.h"
 #include "ovs/json-access.h"
+#include "sset.h"
 #include "util.h"
 
 const char *const loss_places[N_LOSS_PLACES] = {
@@ -40,24 +41,31 @@ add_loss(struct losses *losses, const char *place, const char *cause,
     free(key);
 }
 
+/* All the functions of a connector report what it discards.  'connectors' has
+ * those that have been counted. */
 static void
-add_port_losses(struct losses *losses, const struct json *port)
+add_port_losses(struct losses *losses, const struct json *port,
+                struct sset *connectors)
 {
     static const struct {
         const char *counter, *place, *cause;
     } kinds[] = {
         { "before_dma", "before_dma", "nic_buffer_full" },
+        { "rx_errors", "before_dma", "receive_error" },
         { "no_descriptor", "no_descriptor", "ring_full" },
         { "no_mbuf", "no_mbuf", "mempool_empty" },
         { "policer", "datapath", "policer" },
         { "tx_ring_full", "transmit", "ring_full" },
         { "tx_other", "transmit", "refused" },
     };
+    const char *connector = member_string(port, "connector");
+    bool repeated = *connector && !sset_add(connectors, connector);
 
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
         add_loss(losses, kinds[i].place, kinds[i].cause,
                  member_string(port, "port"),
-                 member_number(member(port, "loss"), kinds[i].counter));
+                 repeated && !strcmp(kinds[i].counter, "before_dma") ? 0
+                 : member_number(member(port, "loss"), kinds[i].counter));
     }
 }
 
@@ -167,7 +175,8 @@ sample_take(const struct options *options, struct switch_error *error)
         { "cpu", "spillway/cpu-show --json" },
     };
     struct json *sample = json_object_create();
-    const struct json *port;
+    struct sset connectors = SSET_INITIALIZER(&connectors);
+    const struct json *port, *removed;
     struct losses losses;
     struct json *pmd;
     char *coverage;
@@ -194,8 +203,14 @@ sample_take(const struct options *options, struct switch_error *error)
     losses.array = add_array(sample, "losses");
     shash_init(&losses.index);
     FOR_EACH_ELEMENT (port, member(member(sample, "stats"), "ports")) {
-        add_port_losses(&losses, port);
+        add_port_losses(&losses, port, &connectors);
     }
+    sset_destroy(&connectors);
+    removed = member(member(sample, "backlog"), "removed_port_drops");
+    add_loss(&losses, "backlog", "port_removed", NULL,
+             member_number(removed, "rx"));
+    add_loss(&losses, "transmit", "port_removed", NULL,
+             member_number(removed, "tx"));
     FOR_EACH_ELEMENT (pmd, member(member(sample, "backlog"), "pmds")) {
         add_backlog_losses(&losses, member(pmd, "rx"), "backlog");
         add_backlog_losses(&losses, member(pmd, "tx"), "transmit");

@@ -175,7 +175,7 @@ static void
 format_place(const struct json *view, const char *place, const char *title,
              int extra, struct ds *ds)
 {
-    const struct json *loss, *worst = NULL;
+    const struct json *loss, *worst = NULL, *blind = NULL;
     double rate = 0, total = 0;
 
     FOR_EACH_ELEMENT (loss, member(view, "losses")) {
@@ -185,6 +185,18 @@ format_place(const struct json *view, const char *place, const char *title,
             worst = is_worse(loss, worst) ? loss : worst;
         }
     }
+    if (!rate && !strcmp(place, "no_descriptor")) {
+        FOR_EACH_ELEMENT (loss, member(view, "uncounted")) {
+            blind = !blind || is_worse(loss, blind) ? loss : blind;
+        }
+    }
+    if (blind && (!total || member_number(blind, "per_second"))) {
+        ds_put_format(ds, "%-13s %7s %7s  ", title, "?", "?");
+        put_name(ds, member_string(blind, "port"), 17 + extra);
+        ds_put_cstr(ds, " maybe: ring full; see sender");
+        return;
+    }
+
     ds_put_format(ds, "%-13s %7s %7s  ", title, amount(rate).s,
                   amount(total).s);
     if (worst) {

@@ -228,8 +228,21 @@ is_overloaded(const struct json *view, const char *port)
     return false;
 }
 
+/* Returns how much the member 'name' of 'port' has grown. */
+static double
+port_growth(const struct interval *in, const struct json *port,
+            const char *name)
+{
+    const struct json *old = member(member(in->before, "stats"), "ports");
+    const struct json *new = member(member(in->after, "stats"), "ports");
+
+    return growth(find_like(old, port, "port"), find_like(new, port, "port"),
+                  name);
+}
+
 static void
-put_advice(const struct json *view, struct json *loss)
+put_advice(const struct interval *in, const struct json *view,
+           struct json *loss)
 {
     static const struct advice {
         const char *place;
@@ -237,11 +250,13 @@ put_advice(const struct json *view, struct json *loss)
         bool cures;
         const char *text;
     } table[] = {
+        { "before_dma", "receive_error", false, "bad or oversized frames" },
         { "before_dma", NULL, false, "NIC or PCIe limit" },
         { "no_descriptor", NULL, true, "raise pmd-backlog-size" },
         { "no_mbuf", NULL, false, "mempool too small" },
         { "backlog", "full", true, "raise pmd-backlog-size" },
         { "backlog", "reconfigure", false, "the port changed" },
+        { "backlog", "port_removed", false, "a port was removed" },
         { "backlog", NULL, false, "overload; add PMDs" },
         { "datapath", "openflow", false, "flows say to drop" },
         { "datapath", "conntrack_table_full", false, "connection table full" },
@@ -252,10 +267,14 @@ put_advice(const struct json *view, struct json *loss)
         { "transmit", "full", true, "raise pmd-tx-backlog-size" },
         { "transmit", "expired", false, "the consumer is too slow" },
         { "transmit", "reconfigure", false, "the port changed" },
+        { "transmit", "port_removed", false, "a port was removed" },
         { "transmit", NULL, false, "port down, MTU or QoS" },
     };
     static const struct advice overload = {
         .cures = false, .text = "overload; add PMDs",
+    };
+    static const struct advice starved = {
+        .cures = false, .text = "mempool too small",
     };
     const char *place = member_string(loss, "place");
     const char *cause = member_string(loss, "cause");
@@ -265,9 +284,12 @@ put_advice(const struct json *view, struct json *loss)
            || (advice->cause && strcmp(advice->cause, cause) != 0)) {
         advice++;
     }
-    if (advice->cures && strcmp(place, "transmit") != 0
-        && member_number(loss, "per_second") > 0
-        && is_overloaded(view, member_string(loss, "port"))) {
+    if (!strcmp(place, "no_descriptor")
+        && port_growth(in, loss, "failed_allocations") > 0) {
+        advice = &starved;
+    } else if (advice->cures && strcmp(place, "transmit") != 0
+               && member_number(loss, "per_second") > 0
+               && is_overloaded(view, member_string(loss, "port"))) {
         advice = &overload;
     }
     json_object_put(loss, "backlog_cures", json_boolean_create(advice->cures));
@@ -303,13 +325,32 @@ add_losses(const struct interval *in, struct json *view)
                 old = shash_find_data(&earlier, key);
                 put_number(loss, "per_second",
                            growth(old, new, "packets") / in->seconds);
-                put_advice(view, loss);
+                put_advice(in, view, loss);
                 json_array_add(array, loss);
                 free(key);
             }
         }
     }
     shash_destroy(&earlier);
+}
+
+/* Lists the ports that may have missed frames, and cannot tell. */
+static void
+add_uncounted(const struct interval *in, struct json *array)
+{
+    const struct json *port;
+
+    FOR_EACH_ELEMENT (port, member(member(in->after, "stats"), "ports")) {
+        if (member_is(port, "counts_missed", JSON_FALSE)
+            && member_number(port, "full_rings") > 0) {
+            struct json *json = append_object(array);
+
+            copy_member(json, port, "port");
+            copy_member(json, port, "full_rings");
+            put_number(json, "per_second",
+                       port_growth(in, port, "full_rings") / in->seconds);
+        }
+    }
 }
 
 /* Returns null if the samples are from different runs of the daemon. */
@@ -342,5 +383,6 @@ view_create(const struct json *before, const struct json *after)
     add_paths(&in, add_array(view, "paths"));
     copy_member(view, member(after, "ecmp"), "next_hops");
     add_losses(&in, view);
+    add_uncounted(&in, add_array(view, "uncounted"));
     return view;
 }

@@ -45,12 +45,13 @@ class Database:
 class Switch:
     """Runs 'binary', or our build, with one PMD in a network namespace.
 
-    That is a new one, unless 'wrapper' is a command that enters another."""
+    That is a new one, unless 'wrapper' is a command that enters another.  The
+    daemon may use the NICs in 'pci'."""
 
     def __init__(self, sandbox: Sandbox, binary: str | None = None,
                  config: Config | None = None, *, dpdk: bool = True,
                  own_network: bool = True, megabytes: int = 1200,
-                 args: Sequence[str] = (),
+                 args: Sequence[str] = (), pci: Sequence[str] = (),
                  wrapper: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
         self.dir = sandbox.subdir("ovs")
@@ -64,8 +65,8 @@ class Switch:
         self._volatile: list[tuple[str, ...]] = []
         self.server = Database(sandbox, self.dir, "db", program("schema"))
         self.database = self.server.socket
-        eal = " ".join([*sandbox.eal_args(megabytes), "--no-pci",
-                        "-l", str(sandbox.cpu)])
+        eal = " ".join([*sandbox.eal_args(megabytes), "-l", str(sandbox.cpu),
+                        *([f"-a {nic}" for nic in pci] or ["--no-pci"])])
         initial = {"dpdk-init": dpdk, "dpdk-extra": eal,
                    "pmd-cpu-mask": hex(1 << sandbox.pmd_cpu),
                    **(config or {})}

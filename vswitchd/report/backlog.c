@@ -76,7 +76,11 @@ add_budget(struct json *pmd, const char *name,
     struct json *json = add_object(pmd, name);
     const struct backlog_pool *pool = settings->pool;
 
-    put_integer(json, "size", settings->size);
+    put_integer(json, "asked", settings->size);
+    put_integer(json, "size", backlog_size(pool, settings->size));
+    json_object_put(json, "memory_numa",
+                    pool ? json_integer_create(backlog_pool_numa(pool))
+                         : json_null_create());
     put_integer(json, "memory_bytes",
                 pool ? backlog_pool_n_chunks(pool) * BACKLOG_CHUNK_SIZE : 0);
     put_depth(json, &budget->depth);
@@ -114,8 +118,11 @@ backlog_report(void)
 {
     struct json *json = json_object_create();
     struct json *pmds = add_array(json, "pmds");
+    struct json *removed = add_object(json, "removed_port_drops");
     struct spillway_pmd *s;
 
+    put_integer(removed, "rx", backlog_n_orphans(false));
+    put_integer(removed, "tx", backlog_n_orphans(true));
     LIST_FOR_EACH (s, node, spillway_pmds()) {
         if (s->pmd->core_id != NON_PMD_CORE_ID) {
             json_array_add(pmds, pmd_report(s));
@@ -176,7 +183,7 @@ format_budget(const struct json *pmd, const char *name, struct ds *ds)
     const struct json *budget = member(pmd, name);
     const struct json *queue;
 
-    if (!member_integer(budget, "size")) {
+    if (!member_integer(budget, "asked")) {
         ds_put_format(ds, "  %s backlog: off\n", name);
         return;
     }
@@ -187,6 +194,10 @@ format_budget(const struct json *pmd, const char *name, struct ds *ds)
                   member_integer(budget, "depth"),
                   member_integer(budget, "peak"),
                   member_integer(budget, "drops"));
+    if (member_integer(budget, "size") < member_integer(budget, "asked")) {
+        ds_put_format(ds, "    cut down from %"PRId64" for lack of memory\n",
+                      member_integer(budget, "asked"));
+    }
     FOR_EACH_ELEMENT (queue, member(budget, "queues")) {
         format_queue(queue, ds);
     }
@@ -202,4 +213,6 @@ backlog_report_format(const struct json *report, struct ds *ds)
         format_budget(pmd, "rx", ds);
         format_budget(pmd, "tx", ds);
     }
+    report_format_counts(member(report, "removed_port_drops"),
+                         "dropped with their ports:", ds);
 }

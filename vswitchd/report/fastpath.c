@@ -53,6 +53,8 @@ pmd_report(struct fastpath *fp, size_t max_chains)
                 spillway_counter_read(&stats->differences));
     json_object_put(json, "cycles_per_packet",
                     json_real_create(n_timed ? cycles / n_timed : 0));
+    put_number(json, "ns_per_packet",
+               n_timed ? report_seconds(cycles) * 1e9 / n_timed : 0);
 
     json_object_put(json, "miss_reasons", reasons_report(stats->misses));
     put_integer(json, "tracked", spillway_counter_read(&stats->tracked));
@@ -129,9 +131,10 @@ format_pmd(const struct json *pmd, struct ds *ds)
 
     report_pmd_format(pmd, ds);
     ds_put_format(ds, "  hits %"PRId64", misses %"PRId64", "
-                  "%.1f cycles per packet\n",
+                  "%.1f cycles per packet, or %.1f ns\n",
                   member_integer(pmd, "hits"), member_integer(pmd, "misses"),
-                  member_number(pmd, "cycles_per_packet"));
+                  member_number(pmd, "cycles_per_packet"),
+                  member_number(pmd, "ns_per_packet"));
     if (member_integer(pmd, "verified")) {
         ds_put_format(ds, "  verified %"PRId64", differences %"PRId64"\n",
                       member_integer(pmd, "verified"),

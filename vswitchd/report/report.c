@@ -4,6 +4,9 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
+#include <rte_cycles.h>
+
+#include "dpdk.h"
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/datapath.h"
@@ -35,6 +38,15 @@ report_pmd_format(const struct json *pmd, struct ds *ds)
                       member_integer(pmd, "numa"),
                       member_integer(pmd, "core"));
     }
+}
+
+/* On arm64, the cycle counter is a timer that is far slower than the CPU. */
+double
+report_seconds(double cycles)
+{
+    uint64_t hz = dpdk_available() ? rte_get_tsc_hz() : 0;
+
+    return hz ? cycles / hz : 0;
 }
 
 /* Appends a port's name, with escapes for what a terminal would act on. */

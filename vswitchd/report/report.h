@@ -46,6 +46,7 @@ void next_hops_report_format(const struct json *, struct ds *);
 
 struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
 void report_pmd_format(const struct json *, struct ds *);
+double report_seconds(double cycles);
 void report_format_name(const char *, struct ds *);
 void report_format_counts(const struct json *, const char *title, struct ds *);
 char *report_pci_domain(const char *device_name);

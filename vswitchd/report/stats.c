@@ -11,8 +11,10 @@
 #include "vswitchd/report/report.h"
 
 #include <rte_ethdev.h>
+#include <rte_version.h>
 
 #include "conntrack/table.h"
+#include "cpus/pci.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "dpif.h"
@@ -35,6 +37,10 @@ pmd_report(struct dp_netdev_pmd_thread *pmd)
     put_integer(json, "busy_cycles", stats[PMD_CYCLES_ITER_BUSY]);
     put_integer(json, "idle_cycles", (stats[PMD_CYCLES_ITER_IDLE]
                                       + stats[PMD_CYCLES_SLEEP]));
+    put_number(json, "busy_seconds",
+               report_seconds(member_number(json, "busy_cycles")));
+    put_number(json, "idle_seconds",
+               report_seconds(member_number(json, "idle_cycles")));
     return json;
 }
 
@@ -68,31 +74,67 @@ discards_before_dma(uint16_t port_id)
             ? value : 0);
 }
 
-static struct json *
-loss_report(const struct netdev *netdev, const struct netdev_stats *stats)
+/* Adds to 'port' and its 'loss' what DPDK's port 'id' counts. */
+static void
+put_device(struct json *port, struct json *loss, uint16_t id)
 {
-    struct json *json = json_object_create();
-    struct rte_eth_stats device = { .rx_nombuf = 0 };
+    /* These have no count of the frames that find the ring full. */
+    static const char *const blind_drivers[] = {
+        "net_memif", "net_ring", "net_tap", "net_vhost", "net_virtio",
+        "net_virtio_user",
+#if RTE_VERSION < RTE_VERSION_NUM(25, 3, 0, 0)
+        "net_af_packet",
+#endif
+    };
+    char name[RTE_ETH_NAME_MAX_LEN];
+    struct rte_eth_dev_info info;
+    struct rte_eth_stats stats;
+
+    if (rte_eth_stats_get(id, &stats) || rte_eth_dev_info_get(id, &info)
+        || rte_eth_dev_get_name_by_port(id, name)) {
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(blind_drivers); i++) {
+        if (!strcmp(info.driver_name, blind_drivers[i])) {
+            json_object_put(port, "counts_missed", json_boolean_create(false));
+        }
+    }
+    json_object_put(port, "connector",
+                    json_string_create_nocopy(pci_connector(name)));
+    put_integer(loss, "before_dma", discards_before_dma(id));
+
+    /* Other drivers try again, and miss frames only if the ring runs out. */
+    put_integer(port, "failed_allocations", stats.rx_nombuf);
+    put_integer(loss, "no_mbuf",
+                strcmp(info.driver_name, "net_tap") ? 0 : stats.rx_nombuf);
+}
+
+static void
+put_loss(struct json *port, const struct netdev *netdev,
+         const struct netdev_stats *stats)
+{
+    struct json *json = add_object(port, "loss");
     uint64_t tx_dropped = known(stats->tx_dropped);
     struct netdev_custom_stats custom;
     uint64_t tx_full, tx_backlog;
     struct netdev_dpdk_info info;
-    uint64_t before_dma = 0;
 
+    put_integer(json, "before_dma", 0);
+    put_integer(json, "no_mbuf", 0);
     if (netdev_dpdk_get_info(netdev, &info)) {
         tx_dropped = info.tx_dropped;
         if (info.devargs && rte_eth_dev_is_valid_port(info.port_id)) {
-            rte_eth_stats_get(info.port_id, &device);
-            before_dma = discards_before_dma(info.port_id);
+            json_object_put(port, "counts_missed", json_boolean_create(true));
+            put_integer(port, "full_rings", info.full_rings);
+            put_device(port, json, info.port_id);
         }
     }
     netdev_get_custom_stats(netdev, &custom);
     tx_full = custom_stat(&custom, "ovs_tx_failure_drops");
     tx_backlog = custom_stat(&custom, "ovs_tx_backlog_drops");
 
-    put_integer(json, "before_dma", before_dma);
+    put_integer(json, "rx_errors", known(stats->rx_errors));
     put_integer(json, "no_descriptor", known(stats->rx_missed_errors));
-    put_integer(json, "no_mbuf", device.rx_nombuf);
     put_integer(json, "policer", custom_stat(&custom, "ovs_rx_qos_drops"));
     put_integer(json, "tx_ring_full", tx_full);
 
@@ -100,7 +142,6 @@ loss_report(const struct netdev *netdev, const struct netdev_stats *stats)
     put_integer(json, "tx_other",
                 tx_dropped - MIN(tx_dropped, tx_full + tx_backlog));
     netdev_free_custom_stats_counters(&custom);
-    return json;
 }
 
 static struct json *
@@ -117,7 +158,7 @@ port_report(const struct netdev *netdev)
     put_integer(json, "rx_bytes", known(stats.rx_bytes));
     put_integer(json, "tx_packets", known(stats.tx_packets));
     put_integer(json, "tx_bytes", known(stats.tx_bytes));
-    json_object_put(json, "loss", loss_report(netdev, &stats));
+    put_loss(json, netdev, &stats);
     return json;
 }
 
@@ -218,11 +259,14 @@ stats_report_format(const struct json *report, struct ds *ds)
     FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
         report_pmd_format(pmd, ds);
         ds_put_format(ds, "  packets %"PRId64", upcalls %"PRId64", busy "
-                      "cycles %"PRId64", idle cycles %"PRId64"\n",
+                      "cycles %"PRId64", idle cycles %"PRId64"\n"
+                      "  busy for %.3f s, idle for %.3f s\n",
                       member_integer(pmd, "packets"),
                       member_integer(pmd, "upcalls"),
                       member_integer(pmd, "busy_cycles"),
-                      member_integer(pmd, "idle_cycles"));
+                      member_integer(pmd, "idle_cycles"),
+                      member_number(pmd, "busy_seconds"),
+                      member_number(pmd, "idle_seconds"));
     }
     FOR_EACH_ELEMENT (port, member(report, "ports")) {
         ds_put_cstr(ds, "port ");

@@ -7,13 +7,16 @@ import json
 import os
 import platform
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 from typing import Callable, Iterator
 
 from .. import packets, sandbox
 from ..switch import NIC_MODELS
 from . import (bursts, connections, deployments, failover, latency, overload,
-               report, restart, routes, throughput, verify, wire)
+               ports, report, restart, routes, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -78,23 +81,39 @@ def parse_arguments() -> argparse.Namespace:
     add("--vpp", type=_executable, metavar="PATH",
         help="vpp program, with vppctl beside it")
     add("--json", type=Path, metavar="FILE", help="write every sample")
+    add("--report", type=Path, metavar="FILE",
+        help="write the results, and what they were measured on, as text")
     add("--plots", type=Path, metavar="DIR", help="write SVG plots")
     add("--verbose", action="store_true", help="print each sample")
+
+    add = parser.add_argument_group("on this host's NICs").add_argument
+    add("--port", action="append", default=[], metavar="PCI-ADDRESS",
+        help="a port for the switch; give one or two")
+    add("--peer", metavar="PCI-ADDRESS",
+        help="a port cabled to it, unless the traffic comes from outside")
 
     add = parser.add_argument_group("to measure another host").add_argument
     add("--device", action="append", default=[], metavar="PCI-ADDRESS",
         help="a port cabled to it; the first one sends")
-    add("--cpu", action="append", default=[], type=int,
-        help="a CPU that drives one queue of each port")
     add("--router-mac", default=packets.ROUTER_MAC, metavar="MAC")
+
+    add = parser.add_argument_group("with --peer or --device").add_argument
+    add("--cpu", action="append", default=[], type=int,
+        help="a CPU that drives one queue of each of those ports")
     add("--max-mpps", type=_positive, default=150, metavar="MPPS",
         help="where the search for the zero-loss rate starts")
 
     args = parser.parse_args()
     for name in set(args.experiments) - {*EXPERIMENTS, "all"}:
         parser.error(f"unknown experiment {name}")
-    if args.device and args.experiments:
-        parser.error("--device runs a fixed set of experiments")
+    if (args.device or args.port) and args.experiments:
+        parser.error("--device and --port run fixed sets of experiments")
+    if args.device and args.port:
+        parser.error("--device and --port exclude each other")
+    if len(args.port) > 2 or (args.peer and len(args.port) != 1):
+        parser.error("give one --port with --peer, or one or two without")
+    if args.port and not args.report:
+        args.report = Path("spillway-report.txt")
     if "all" in args.experiments:
         args.experiments = list(EXPERIMENTS)
     elif not args.experiments:
@@ -111,24 +130,36 @@ def _machine(options: Options) -> dict[str, object]:
             "hugepages": options.hugepages}
 
 
+def _versions(options: Options) -> str:
+    return "".join(subprocess.run(
+        [daemon, "--version"], text=True, stdout=subprocess.PIPE).stdout
+        for daemon in (sandbox.program("ovs-vswitchd"),
+                       options.stock or sandbox.program("stock")))
+
+
 def main() -> None:
     args = parse_arguments()
+    devices = [*args.device, *args.port, *filter(None, [args.peer])]
     options = Options(args.rounds and max(int(args.rounds), 1), args.seconds,
-                      args.hugepages, args.stock and str(args.stock), args.vpp,
+                      args.hugepages or any(map(ports.is_pci, devices)),
+                      args.stock and str(args.stock), args.vpp,
                       args.case, args.contender, args.verbose,
                       args.baseline and str(args.baseline), args.nic or "")
+    setup = ports.Setup(args.port, args.peer, args.cpu, args.max_mpps)
     if args.plots:
         report.pyplot()
-    if args.json:
-        args.json.touch()
-    if not any(not device.startswith("net_") for device in args.device):
-        sandbox.isolate()       # Some PCI drivers need the host's interfaces.
+    for path in filter(None, (args.json, args.report)):
+        path.touch()
+    if not any(map(ports.needs_host_network, devices)):
+        sandbox.isolate()
 
     if args.device:
         runs = {"remote": wire.run(options, args.device, args.cpu,
                                    args.router_mac, args.max_mpps)}
     elif len(os.sched_getaffinity(0)) < 2:
         raise sandbox.Error("the benchmark needs two CPUs")
+    elif args.port:
+        runs = {"ports": ports.run(options, setup)}
     else:
         runs = {name: EXPERIMENTS[name](options) for name in args.experiments}
 
@@ -145,6 +176,12 @@ def main() -> None:
                     indent=1) + "\n")
     if not results:
         raise sandbox.Error("--case and --contender leave nothing to run")
+    if args.report:
+        args.report.write_text(report.to_text(results, {
+            "command": shlex.join(["ovs-spillway-bench", *sys.argv[1:]]),
+            "machine": json.dumps({**machine, "kernel": platform.release()}),
+            "daemons": _versions(options), **setup.notes}))
+        print(f"The report is in {args.report}.")
     if args.plots:
         report.plot(results, args.plots)
 

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Loss in a burst.  A frame that finds the receive ring full is lost."""
 
-from typing import Iterator
+from dataclasses import replace
+from typing import Iterator, NamedTuple
 
 from .arena import Options, Sample, Series, arena
 from .forwarders import IMIX, Forwarder, Ovs, Scenario
@@ -10,19 +11,31 @@ from .forwarders import IMIX, Forwarder, Ovs, Scenario
 BURST = 100000
 LINE_RATE = 14.88               # Mpps of minimum frames on 10 Gb/s.
 
-# Slots, Mpps, and whether the megaflows are purged first.
+
+class Case(NamedTuple):
+    mpps: float
+    scenario: Scenario
+    cold: bool = False          # The megaflows are purged first.
+
+
+PLAIN = {"": Scenario(), "-policed": Scenario(policed=True)}
 CASES = {
-    "14.88-into-1024": (1024, LINE_RATE, False),
-    "14.88-into-256": (256, LINE_RATE, False),
-    "24-into-1024": (1024, 24, False),
-    "4-into-1024-cold": (1024, 4, True),
+    **{f"{mpps}-into-{slots}{suffix}": Case(mpps, replace(plain, slots=slots))
+       for suffix, plain in PLAIN.items()
+       for mpps, slots in ((LINE_RATE, 1024), (LINE_RATE, 256), (30, 1024))},
+    **{f"14.88-into-1024-snat{suffix}": Case(
+        LINE_RATE, replace(plain, slots=1024, service="snat"))
+       for suffix, plain in PLAIN.items()},
+    "24-into-1024": Case(24, Scenario(slots=1024)),
+    "4-into-1024-cold": Case(4, Scenario(slots=1024), cold=True),
 }
 
 # Frame sizes, and the Mpps to try.
 GRID = {
-    "64": ((64,), (2, 4, 8, LINE_RATE, 20, 24)),
-    "imix": (IMIX, (1, 2, 4, 8, 12)),
-    "1518": ((1518,), (0.8, 2, 4, 6)),
+    "64": ((64,), (2, 4, 8, LINE_RATE, 20, 24, 30)),
+    "imix": (IMIX, (1, 2, 4, 8, 12, 16)),
+    "512": ((512,), (2, 4, 8, 12, 16)),
+    "1518": ((1518,), (0.8, 2, 4, 6, 8)),
 }
 
 
@@ -52,23 +65,25 @@ def burst(forwarder: Forwarder, mpps: float, cold: bool = False,
 
 def bursts(options: Options) -> Iterator[Series]:
     """loss in a burst of 100,000 minimum frames"""
-    for slots in (1024, 256):
-        cases = {case: (mpps, cold) for case, (n, mpps, cold) in CASES.items()
-                 if n == slots and options.wants(case)}
+    for scenario in dict.fromkeys(case.scenario for case in CASES.values()):
+        cases = {name: case for name, case in CASES.items()
+                 if case.scenario == scenario and options.wants(name)}
 
         def measure(forwarder: Forwarder) -> Sample:
             sample = {}
-            for case, (mpps, cold) in cases.items():
-                sample[case, "% lost"], sample[case, "Mpps offered"] = burst(
-                    forwarder, mpps, cold, 12)
-            if isinstance(forwarder, Ovs) and (memory := forwarder.memory()):
-                sample[f"backlog of {slots}-slot case", "MB"] = memory / 1e6
+            for name, case in cases.items():
+                sample[name, "% lost"], sample[name, "Mpps offered"] = burst(
+                    forwarder, case.mpps, case.cold, 12)
+            if (isinstance(forwarder, Ovs) and (memory := forwarder.memory())
+                    and scenario == Scenario(slots=scenario.slots)):
+                sample[f"backlog of {scenario.slots}-slot case", "MB"] = (
+                    memory / 1e6)
             return sample
 
         if cases:
             with arena(options) as a:
-                a.enter_routers(("stock", "backlog", "both", "testpmd"),
-                                Scenario(slots=slots))
+                a.enter_routers(("stock", "backlog", "fastpath", "both",
+                                 "testpmd"), scenario)
                 yield from a.alternate(9, measure)
 
 

@@ -41,11 +41,12 @@ class Scenario:
     # These are for OVS, and some services for VPP too.
     bond: str = ""              # "hash" or "lb_output", behind a VLAN.
     churn: bool = False         # A route changes every 100 ms.
+    policed: bool = False       # At the ingress, with a limit never reached.
     service: str = ""           # One of services.SERVICES.
 
     @property
     def ovs_only(self) -> bool:
-        return bool(self.bond or self.churn)
+        return bool(self.bond or self.churn or self.policed)
 
     @property
     def many_megaflows(self) -> bool:
@@ -183,8 +184,14 @@ class Ovs(Vswitchd):
         service.finish(self.gateway)
         if not scenario.slots:
             switch.add_replay("br-in", "in", self.capture)
+        if scenario.policed:
+            switch.vsctl("set", "Interface", "in",
+                         "ingress_policing_rate=400000000",
+                         "ingress_policing_burst=2000000")
         self.attach_generator(devices)
         if scenario.service:
+            if scenario.slots:
+                self.generator.send(count=3 * scenario.flows, patient=True)
             wait_until("each flow's first packet",
                        lambda: sum(self.sent()) > 2 * scenario.flows)
             services.answer_connections(self.gateway)

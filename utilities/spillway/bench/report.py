@@ -2,12 +2,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Tables, targets and plots."""
 
+import json
 import statistics
 from pathlib import Path
 from typing import Any, Mapping
 
 from ..sandbox import Error
-from . import failover
+from . import bursts, failover
 from .arena import CONTENDERS, Series
 
 Results = Mapping[str, list[Series]]
@@ -76,10 +77,8 @@ FLOOR_TARGETS: dict[Key, tuple[str, float]] = {
 
 # The contender, and its highest median.
 LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
-    ("bursts", "14.88-into-1024", "% lost"): ("backlog", 0),
     ("bursts", "backlog of 1024-slot case", "MB"): ("backlog", 32),
-    **{("bursts", case, "% lost"): ("both", 0)
-       for case in ("14.88-into-256", "24-into-1024", "4-into-1024-cold")},
+    **{("bursts", case, "% lost"): ("both", 0) for case in bursts.CASES},
     **{("overload", case, "us p99 in backlog"): ("both", 2000)
        for case in ("150%", "never-dry")},
     **{("polling", case, "% cost"): ("both", 1)
@@ -98,6 +97,14 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     ("vhost-pause", "vhost-pause", "% lost"): ("both-tx", 0),
     ("verify", "verify", "differences"): ("verify", 0),
 }
+
+# The same, for the backlog in front of the stock path.
+ALONE_TARGETS: dict[Key, tuple[str, float]] = {
+    ("bursts", f"14.88-into-{slots}{suffix}", "% lost"): ("backlog", limit)
+    for suffix in bursts.PLAIN for slots, limit in ((1024, 0), (256, 0.5))}
+
+# Contenders, and what each is without its backlog.
+HARM_PAIRS = (("backlog", "stock"), ("both", "fastpath"))
 
 
 def spread(values: list[float]) -> str:
@@ -139,10 +146,18 @@ def format_series(experiment: str, series: Series) -> str:
         lines.append(f"  {contender} at least {limit}: "
                      + _verdict(series.median(contender) >= limit))
 
-    contender, limit = LIMIT_TARGETS.get(key, ("", 0))
-    if contender in series.samples:
-        lines.append(f"  {contender} at most {limit}: "
-                     + _verdict(series.median(contender) <= limit))
+    for targets in (ALONE_TARGETS, LIMIT_TARGETS):
+        contender, limit = targets.get(key, ("", 0))
+        if contender in series.samples:
+            lines.append(f"  {contender} at most {limit}: "
+                         + _verdict(series.median(contender) <= limit))
+
+    if experiment == "loss" and series.unit == "% lost":
+        lines += [f"  {contender} within the range of {base}, or below: "
+                  + _verdict(series.median(contender)
+                             <= max(series.samples[base]))
+                  for contender, base in HARM_PAIRS
+                  if {contender, base} <= set(series.samples)]
     return "\n".join(lines)
 
 
@@ -153,6 +168,17 @@ def _rank(contender: str) -> int:
 def to_json(results: Results) -> dict[str, Any]:
     return {experiment: [vars(series) for series in all_series]
             for experiment, all_series in results.items()}
+
+
+def to_text(results: Results, notes: Mapping[str, str]) -> str:
+    """Returns a report that can be read before it is sent to anyone."""
+    sections = {
+        **{f"{experiment}: median (range)": "\n".join(
+            format_series(experiment, series) for series in all_series)
+           for experiment, all_series in results.items()},
+        **notes, "samples": json.dumps(to_json(results))}
+    return "\n".join(f"== {title} ==\n{text.strip()}\n"
+                     for title, text in sections.items())
 
 
 def pyplot() -> Any:

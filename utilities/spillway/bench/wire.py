@@ -10,6 +10,8 @@ from ..sandbox import Sandbox
 from . import bursts, latency
 from .arena import Options, Sample, Series
 
+SIZES = (64, 512, 1518)
+
 
 def run(options: Options, devices: Sequence[str], cpus: Sequence[int],
         router_mac: str, limit: float) -> Iterator[Series]:
@@ -18,19 +20,19 @@ def run(options: Options, devices: Sequence[str], cpus: Sequence[int],
     results: dict[tuple[str, str], Series] = {}
     with Sandbox(options.hugepages) as sandbox:
         generator = Generator(sandbox, devices, cpus=cpus).connect()
-        for size in (64, 512, 1518):
+        for size in SIZES:
             generator.load_file(replace(latency.LOOP, sizes=(size,)).write(
                 sandbox.dir / "traffic.pcap"), router=router_mac)
             for _ in range(options.rounds or 3):
-                for (case, unit), value in _measure(generator, options,
-                                                    limit).items():
+                for (case, unit), value in measure(generator, options,
+                                                   limit).items():
                     key = f"{size}-bytes {case}", unit
                     results.setdefault(key, Series(*key)).samples.setdefault(
                         "remote", []).append(value)
     yield from results.values()
 
 
-def _measure(generator: Generator, options: Options, limit: float) -> Sample:
+def measure(generator: Generator, options: Options, limit: float) -> Sample:
     sample = {**latency.percentiles(generator, 0.1, options.seconds),
               **latency.search(generator, options.seconds, limit)}
     result = generator.send(count=bursts.BURST, patient=True, stamp=True,

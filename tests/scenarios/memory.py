@@ -1,0 +1,97 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""How the backlogs and the ports share DPDK's memory."""
+
+import os
+import re
+
+from spillway.generator import Generator
+from spillway.switch import NULL_PORT
+
+from . import hosts
+from .backlog import depth, slow_sink
+from .checks import live_findings
+from .common import BACKLOG, bridge, need_two_cpus, numbered, wait_until
+
+HUGE = 16777216
+
+
+def _budgets(switch):
+    switch.sync()
+    return [pmd[direction] for pmd in switch.show("backlog")["pmds"]
+            for direction in ("rx", "tx")]
+
+
+def _mempool_size(switch, port):
+    return int(re.search(r"size=(\d+)", switch.appctl(
+        "netdev-dpdk/get-mempool-info", port))[1])
+
+
+def size_is_cut_down(box):
+    """Each PMD and direction gets its share."""
+    need_two_cpus(box)
+    switch = slow_sink(box, {"pmd-cpu-mask": hex(1 << box.cpu
+                                                 | 1 << box.pmd_cpu)})
+    switch.configure({"pmd-backlog-size": HUGE, "pmd-tx-backlog-size": HUGE})
+    sizes = [budget["size"] for budget in _budgets(switch)]
+    assert len(sizes) == 4 and HUGE > 2 * min(sizes) > max(sizes), sizes
+    warnings = re.findall(rf"WARN.*backlog-size={HUGE}.* (\d+) packets fit",
+                          switch.log())
+    assert sorted(map(int, warnings)) == sorted(sizes)
+    assert f"cut down from {HUGE}" in switch.appctl("spillway/backlog-show")
+    assert live_findings(box, switch)["backlog-memory"]["severity"] == "warning"
+
+
+def ports_come_first(box):
+    """They get the mempools that they would with no backlog, and that keeps
+    what it holds."""
+    def add_ports():
+        for name in "abc":
+            switch.add_device("br0", name, NULL_PORT)
+        switch.vsctl("set", "Interface", "a", "mtu_request=9000")
+        switch.add_device("br0", "d", NULL_PORT, "mtu_request=9000")
+        assert switch.vsctl("get", "Interface", "a", "mtu").strip() == "9000"
+        return [_mempool_size(switch, name) for name in "abcd"]
+
+    def start(config):
+        switch = slow_sink(box, config, cost=2000)
+        return switch, Generator(box, [switch.add_vhost("br0", "in")]).connect()
+
+    switch, _ = start({})
+    expected = add_ports()
+    switch, generator = start({**BACKLOG, "pmd-backlog-size": HUGE,
+                               "pmd-tx-backlog-size": HUGE})
+    switch.wait_vhost(["in"])
+    before = _budgets(switch)
+    generator.load(numbered(100))
+    generator.send(count=200000, patient=True)
+    assert add_ports() == expected
+    assert depth(switch) and "|ERR|" not in switch.log()
+
+    after = _budgets(switch)
+    for old, new in zip(before, after):
+        assert 0 < new["size"] < old["size"], (old, new)
+        assert f" {new['size']} packets fit" in switch.log()
+    switch.set_flows("br0", ["actions=output:out"])
+    switch.wait_idle()
+    assert switch.port_stats()["out"]["tx"] == 200000
+
+    # Open vSwitch frees idle mempools only as it makes another.
+    switch.vsctl("del-port", "a", "--", "del-port", "d")
+    switch.add_device("br0", "e", NULL_PORT)
+    wait_until("the backlogs to grow", lambda: all(
+        new["size"] > old["size"] for old, new in zip(after, _budgets(switch))))
+
+
+def node_without_memory(box):
+    need_two_cpus(box)
+    nodes = [int(cpu == box.pmd_cpu) * 7 for cpu in range(box.pmd_cpu + 1)]
+    os.environ["SPILLWAY_SYSROOT"] = str(hosts.Host(box, nodes).root)
+    switch = bridge(box, BACKLOG,
+                    args=[f"--dummy-numa={','.join(map(str, nodes))}"])
+    switch.add_device("br0", "out", NULL_PORT)
+    pmd, = switch.show("backlog")["pmds"]
+    assert pmd["numa"] == 7 != pmd["rx"]["memory_numa"]
+    assert pmd["rx"]["size"] == BACKLOG["pmd-backlog-size"]
+    assert re.search("WARN.*no memory on NUMA node 7", switch.log())
+    assert "node7" in live_findings(box, switch)["backlog-remote"]["fix"]
