@@ -36,6 +36,10 @@
 #define MIN_NS_PER_PACKET 32
 #define DRAIN_THRESHOLD 64
 
+/* Batches from the ring are never cut below either of these. */
+#define MIN_STEP 4
+#define MIN_STEP_NS (DRAIN_THRESHOLD * MIN_NS_PER_PACKET)
+
 /* Bounds on one drain, in batches, so that other queues get their turn. */
 #define MAX_STORE_BATCHES 16
 #define MAX_SHED_BATCHES 128
@@ -176,22 +180,25 @@ device_may_be_filling(const struct backlog_rxq *rxq, uint64_t now)
                                 * MIN_NS_PER_PACKET);
 }
 
-static uint32_t
-count_bytes(const struct dp_packet_batch *batch)
+/* Brings 'mean_len' up to date.  One batch of mixed frames says little. */
+static void
+note_lengths(struct backlog_rxq *rxq, const struct dp_packet_batch *batch)
 {
     uint32_t n = 0;
 
     for (size_t i = 0; i < batch->count; i++) {
         n += dp_packet_size(batch->packets[i]);
     }
-    return n;
+    if (batch->count) {
+        rxq->mean_len = (rxq->mean_len + n / (uint32_t) batch->count) / 2;
+    }
 }
 
 /* A protected queue must still find out that it is overloaded. */
 static bool
 drain_is_futile(const struct backlog_rxq *rxq, uint64_t now)
 {
-    return (backlog_cost_is_futile(&rxq->cost, rxq->mean_len, now)
+    return (backlog_cost_choose(&rxq->cost, rxq->mean_len, now) == BACKLOG_LEAVE
             && !(now > rxq->dry_at + BACKLOG_BURST_NS
                  && backlog_rxq_is_protected(rxq, now))
             && !is_overloaded(rxq));
@@ -260,17 +267,19 @@ shed_allowance(const struct backlog_rxq *rxq, uint64_t now)
     return elapsed - MIN(shedding, elapsed);
 }
 
-/* Returns true if the device has more packets, and the ring room for them. */
+/* Returns true if the device has more packets, and the ring room for them.
+ * Unless it is 'urgent', stops if that is not worth it. */
 static bool
-drain(struct backlog_rxq *rxq, uint64_t now)
+drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
 {
     struct backlog_queue *queue = &rxq->queue;
     enum backlog_drop reason = BACKLOG_DROP_FULL;
-    size_t n_stored = 0, n_shed = 0, n_bytes = 0;
+    size_t n_stored = 0, n_shed = 0;
     bool enabled, closed, may_shed;
     uint64_t shed_until;
     uint64_t start = now;
     size_t room;
+    int i;
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
     atomic_read_relaxed(&closing, &closed);
@@ -296,9 +305,11 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 
     shed_until = now + shed_allowance(rxq, now);
 
-    for (int i = 0; i < MAX_SHED_BATCHES; i++) {
+    for (i = 0; i < MAX_SHED_BATCHES; i++) {
         struct dp_packet_batch batch;
         struct rte_mbuf **mbufs;
+        uint64_t before = now;
+        enum backlog_way way;
         size_t n, n_fit;
 
         if (room && !backlog_queue_has_memory(queue)) {
@@ -312,12 +323,15 @@ drain(struct backlog_rxq *rxq, uint64_t now)
 
         dp_packet_batch_init(&batch);
         receive(rxq, &batch, NULL, now);
-        n_bytes += count_bytes(&batch);
+        note_lengths(rxq, &batch);
+        way = (backlog_queue_has_plenty(queue)
+               ? backlog_cost_cheaper(&rxq->cost, rxq->mean_len, now)
+               : BACKLOG_HOLD);
         mbufs = batch_mbufs(&batch);
         n = divert_control(rxq, mbufs, batch.count, room >= batch.count, now);
         n_fit = MIN(n, room);
         if (n_fit) {
-            backlog_queue_push(queue, mbufs, n_fit, now);
+            backlog_queue_push(queue, mbufs, n_fit, way == BACKLOG_COPY, now);
             n_stored += n_fit;
             room -= n_fit;
         }
@@ -326,16 +340,16 @@ drain(struct backlog_rxq *rxq, uint64_t now)
             n_shed += n - n_fit;
         }
         now = batch.count ? backlog_now() : now;
-        if (!n_since_dry(rxq)) {
+        if (n_fit >= SPILLWAY_FULL_POLL) {
+            backlog_cost_stored(&rxq->cost, way,
+                                (uint32_t) (now - before) / (uint32_t) n_fit,
+                                rxq->mean_len, now);
+        }
+        if (!n_since_dry(rxq) || (!urgent && drain_is_futile(rxq, now))) {
             break;
         }
     }
 
-    if (n_stored >= NETDEV_MAX_BURST && !n_shed) {
-        rxq->mean_len = n_bytes / n_stored;
-        backlog_cost_drained(&rxq->cost, (now - MIN(start, now)) / n_stored,
-                             rxq->mean_len, now);
-    }
     queue->budget->drain_ns += now - MIN(start, now);
     queue->budget->shed_ns += n_shed ? now - MIN(start, now) : 0;
     rxq->shed_ns_seen = queue->budget->shed_ns;
@@ -343,36 +357,64 @@ drain(struct backlog_rxq *rxq, uint64_t now)
     rxq->n_shed += n_shed;
     backlog_queue_count_drops(queue, reason, n_shed);
     backlog_queue_publish(queue);
-    return (n_stored && n_since_dry(rxq) && room >= NETDEV_MAX_BURST
+    return (n_since_dry(rxq) && room >= NETDEV_MAX_BURST && i
             && !drain_is_futile(rxq, now));
 }
 
-/* Empties the devices of all of a PMD's queues, within bounds. */
-void
-backlog_drain_all(struct backlog_budget *budget)
+static void
+drain_all(struct backlog_budget *budget, bool urgent)
 {
     bool more = true;
 
     for (int round = 0; more && round < MAX_DRAIN_ROUNDS; round++) {
         more = false;
         for (size_t i = 0; i < budget->n_queues; i++) {
+            uint64_t now = backlog_now();
             struct backlog_rxq *rxq;
 
             rxq = CONTAINER_OF(budget->queues[i], struct backlog_rxq, queue);
-            if (netdev_rxq_enabled(rxq->rx) && drain(rxq, backlog_now())) {
+            if (netdev_rxq_enabled(rxq->rx)
+                && (urgent || !drain_is_futile(rxq, now))
+                && drain(rxq, now, urgent)) {
                 more = true;
             }
         }
     }
 }
 
+/* Empties the devices of all of a PMD's queues, within bounds, because the PMD
+ * is about to be away for long. */
+void
+backlog_drain_all(struct backlog_budget *budget)
+{
+    drain_all(budget, true);
+}
+
+/* Sets the size of the next batch from the ring, after a drain has stored 'n'
+ * packets.  A whole batch can take the stock path longer than a small ring
+ * lasts, but small batches are slower, so they are only for that case. */
+static void
+set_step(struct backlog_rxq *rxq, uint32_t n)
+{
+    uint32_t ns = rxq->step * MAX(rxq->cost.released, rxq->cost.direct);
+
+    if (n_since_dry(rxq) || n < rxq->ring_size / 8 || ns < MIN_STEP_NS / 2) {
+        rxq->step = MIN(2 * rxq->step, NETDEV_MAX_BURST);
+    } else if (n > rxq->ring_size / 8 * 3 && ns > 2 * MIN_STEP_NS) {
+        rxq->step = MAX(rxq->step / 2, MIN_STEP);
+    }
+}
+
 static inline void
 relieve_device(struct backlog_rxq *rxq, uint64_t now)
 {
+    uint32_t before = rxq->queue.ring.n_packets;
+
     if (device_may_be_filling(rxq, now) && !drain_is_futile(rxq, now)
-        && drain(rxq, now)) {
-        backlog_drain_all(rxq->queue.budget);
+        && drain(rxq, now, false)) {
+        drain_all(rxq->queue.budget, false);
     }
+    set_step(rxq, rxq->queue.ring.n_packets - before);
 }
 
 /* Fills 'batch' from the lanes and the ring. */
@@ -397,11 +439,11 @@ release(struct backlog_rxq *rxq, struct dp_packet_batch *batch, uint64_t now)
         queue->n_aside -= n_lane;
         n += n_lane;
     }
-    if (queue->ring.n_packets && n < NETDEV_MAX_BURST) {
+    if (queue->ring.n_packets && n < rxq->step) {
         uint32_t stamp = backlog_ring_first_stamp(&queue->ring);
         size_t n_data;
 
-        n_data = backlog_queue_pop(queue, &mbufs[n], NETDEV_MAX_BURST - n);
+        n_data = backlog_queue_pop(queue, &mbufs[n], rxq->step - n);
         backlog_queue_count_delay(queue, stamp, now, n_data);
         rxq->n_released += n_data;
         n += n_data;
@@ -424,12 +466,14 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     if (rxq->calm) {
         rxq->calm_ns += now - rxq->last_poll;
     }
-    if (rxq->gave_full_batch) {
+    if (rxq->n_given) {
         uint64_t draining = budget->drain_ns - rxq->drain_ns_seen;
         uint64_t elapsed = now - rxq->last_poll;
+        uint32_t ns = MIN(elapsed - MIN(draining, elapsed), UINT32_MAX);
 
-        backlog_cost_forwarded(&rxq->cost, (elapsed - MIN(draining, elapsed))
-                                           / NETDEV_MAX_BURST);
+        backlog_cost_average(rxq->gave_own ? &rxq->cost.released
+                                           : &rxq->cost.direct,
+                             ns / rxq->n_given);
     }
     rxq->drain_ns_seen = budget->drain_ns;
     rxq->last_poll = now;
@@ -441,7 +485,8 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         rxq->calm = false;
         relieve_device(rxq, now);
         release(rxq, batch, now);
-        rxq->gave_full_batch = spillway_batch_is_full(batch);
+        rxq->n_given = batch->count >= rxq->step ? batch->count : 0;
+        rxq->gave_own = true;
         if (batch->count || backlog_queue_depth(&rxq->queue)) {
             /* Only an empty mempool leaves 'batch' empty. */
             return 0;
@@ -451,10 +496,12 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
     error = receive(rxq, batch, qfill, now);
     rxq->n_released += batch->count;
     rxq->calm = !poll_was_full(rxq);
-    rxq->gave_full_batch = !rxq->calm;
+    rxq->n_given = rxq->calm ? 0 : rxq->rx->polls.n_last;
+    rxq->gave_own = false;
+    rxq->cost.released = 0;
     if (!rxq->calm) {
-        if (OVS_UNLIKELY(backlog_cost_is_high(&rxq->cost, now))) {
-            rxq->mean_len = count_bytes(batch) / NETDEV_MAX_BURST;
+        if (OVS_UNLIKELY(rxq->mean_len >= BACKLOG_COST_MIN_LEN)) {
+            note_lengths(rxq, batch);
         }
 
         /* After a rest, caches are cold and that can have taken a while. */
@@ -474,7 +521,7 @@ backlog_recv_again(struct backlog_rxq *rxq, struct dp_packet_batch *batch)
         receive(rxq, batch, NULL, rxq->last_poll);
         rxq->n_released += batch->count;
         rxq->calm = !poll_was_full(rxq);
-        rxq->gave_full_batch = false;
+        rxq->n_given = 0;
     } else {
         backlog_recv(rxq, batch, NULL, rte_get_tsc_cycles());
     }

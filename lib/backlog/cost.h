@@ -4,16 +4,17 @@
 #ifndef BACKLOG_COST_H
 #define BACKLOG_COST_H 1
 
-/* Whether draining a queue is any faster than forwarding its packets.
+/* What to do with large frames when a device is filling.
  *
- * Small frames are copied, which always is.  Large ones keep their mbufs, so
- * the driver must fill others that are in no cache.  That can take longer than
- * the fast path does, and then a drain loses more than it saves.  Which is so
- * depends on the driver and the machine, so each queue measures both.
+ * Small frames are copied, which is always faster than forwarding them.  Large
+ * ones can keep their mbufs, but then the driver must fill others that are in
+ * no cache.  That costs a NIC's driver little, and one that copies more than a
+ * second copy would.  Either way can also be slower than the fast path, and
+ * then a drain loses more than it saves.  All this depends on the driver and
+ * the machine, so each queue measures it.
  *
  * Times are in nanoseconds.  All-zero-bytes is a valid initial value. */
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "util.h"
@@ -21,58 +22,95 @@
 /* A mean length below this has too few large frames to matter. */
 #define BACKLOG_COST_MIN_LEN 160
 
-/* Nothing is measured while there are no drains, so a verdict must lapse. */
-#define BACKLOG_COST_LIFETIME UINT64_C(60000000000)
+/* A way that is not in use is not measured, so its cost must lapse. */
+#define BACKLOG_COST_LIFETIME UINT64_C(10000000000)
+
+enum backlog_way {
+    BACKLOG_HOLD,
+    BACKLOG_COPY,
+    BACKLOG_LEAVE               /* In the device. */
+};
 
 struct backlog_cost {
-    uint32_t forward;           /* For each packet. */
-    uint32_t drain;             /* For each packet, of mean length 'len'. */
-    uint32_t len;
-    uint64_t drained_at;
+    /* For each packet, receiving it and storing it. */
+    struct backlog_way_cost {
+        uint32_t ns;
+        uint32_t len;           /* The mean that 'ns' is for. */
+        uint64_t lapses_at;
+    } ways[BACKLOG_LEAVE];
+
+    /* For each packet, forwarding it. */
+    uint32_t direct;            /* From the device. */
+    uint32_t released;          /* From the ring, or 0 if that is empty. */
 };
 
 /* An interrupt or a cold cache only ever makes a sample too long. */
 static inline void
 backlog_cost_average(uint32_t *mean, uint64_t sample)
 {
-    sample = MIN(sample, *mean ? 2 * *mean + 8 : 100000);
-    *mean = *mean ? (3 * *mean + MIN(sample, 100000)) / 4 : sample;
+    sample = MIN(MAX(sample, 1), 100000);
+    *mean = *mean ? (3 * *mean + MIN(sample, 2 * *mean + 8) + 2) / 4 : sample;
+}
+
+/* Returns what forwarding would cost with no backlog, or less, or 0. */
+static inline uint32_t
+backlog_cost_forward(const struct backlog_cost *cost)
+{
+    return (cost->released && cost->released < cost->direct ? cost->released
+            : cost->direct);
+}
+
+/* Until it is measured, a way is taken to be as cheap as it could be. */
+static inline uint32_t
+backlog_cost_of(const struct backlog_cost *cost, enum backlog_way way,
+                uint32_t len, uint64_t now)
+{
+    const struct backlog_way_cost *known = &cost->ways[way];
+
+    return (now < known->lapses_at && len > known->len / 2
+            && len < known->len * 2 ? known->ns
+            : way == BACKLOG_COPY ? 16 + len / 32 : 8);
 }
 
 static inline void
-backlog_cost_forwarded(struct backlog_cost *cost, uint64_t ns_per_packet)
+backlog_cost_stored(struct backlog_cost *cost, enum backlog_way way,
+                    uint64_t ns_per_packet, uint32_t len, uint64_t now)
 {
-    backlog_cost_average(&cost->forward, ns_per_packet);
-}
+    if (len >= BACKLOG_COST_MIN_LEN) {
+        struct backlog_way_cost *known = &cost->ways[way];
 
-static inline void
-backlog_cost_drained(struct backlog_cost *cost, uint64_t ns_per_packet,
-                     uint32_t mean_len, uint64_t now)
-{
-    if (mean_len >= BACKLOG_COST_MIN_LEN) {
-        /* One sample alone never stops drains. */
-        cost->drain = cost->drain ? cost->drain : cost->forward / 2 + 1;
-        backlog_cost_average(&cost->drain, ns_per_packet);
-        cost->len = mean_len;
-        cost->drained_at = now;
+        known->ns = backlog_cost_of(cost, way, len, now);
+        backlog_cost_average(&known->ns, ns_per_packet);
+        known->len = len;
+        known->lapses_at = now + BACKLOG_COST_LIFETIME;
     }
 }
 
-/* Returns true if some frames are known not to be worth draining.  A drain
- * must win by a margin, because it makes forwarding slower too. */
-static inline bool
-backlog_cost_is_high(const struct backlog_cost *cost, uint64_t now)
+/* Returns the cheaper way to store frames whose mean length is 'len'.  Copies
+ * use the pool up, so they must win by a margin. */
+static inline enum backlog_way
+backlog_cost_cheaper(const struct backlog_cost *cost, uint32_t len,
+                     uint64_t now)
 {
-    return (cost->forward && cost->drain > cost->forward - cost->forward / 4
-            && now < cost->drained_at + BACKLOG_COST_LIFETIME);
+    uint32_t hold = backlog_cost_of(cost, BACKLOG_HOLD, len, now);
+    uint32_t copy = backlog_cost_of(cost, BACKLOG_COPY, len, now);
+
+    return (len >= BACKLOG_COST_MIN_LEN && copy < hold - hold / 4
+            ? BACKLOG_COPY : BACKLOG_HOLD);
 }
 
-static inline bool
-backlog_cost_is_futile(const struct backlog_cost *cost, uint32_t mean_len,
-                       uint64_t now)
+/* Like backlog_cost_cheaper(), but storing must also beat forwarding, and by a
+ * margin, because it makes that slower. */
+static inline enum backlog_way
+backlog_cost_choose(const struct backlog_cost *cost, uint32_t len,
+                    uint64_t now)
 {
-    return (backlog_cost_is_high(cost, now)
-            && mean_len >= MAX(cost->len / 2, BACKLOG_COST_MIN_LEN));
+    enum backlog_way way = backlog_cost_cheaper(cost, len, now);
+    uint32_t forward = backlog_cost_forward(cost);
+
+    return (len >= BACKLOG_COST_MIN_LEN && forward
+            && backlog_cost_of(cost, way, len, now) > forward - forward / 4
+            ? BACKLOG_LEAVE : way);
 }
 
 #endif /* backlog/cost.h */

@@ -6,9 +6,10 @@
 #include <config.h>
 #include "backlog/port.h"
 
-#include <rte_mbuf.h>
+#include <rte_ethdev.h>
 
 #include "backlog/memory.h"
+#include "dp-packet.h"
 #include "netdev.h"
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
@@ -51,6 +52,17 @@ remove_rxq(struct backlog_port *port, struct backlog_rxq *heir)
     return n_dropped;
 }
 
+/* A driver that cannot tell has a ring of its peer's choosing. */
+static uint32_t
+ring_size(uint16_t port_id, uint16_t queue_id)
+{
+    struct rte_eth_rxq_info info;
+
+    return (rte_eth_dev_is_valid_port(port_id)
+            && !rte_eth_rx_queue_info_get(port_id, queue_id, &info)
+            && info.nb_desc ? info.nb_desc : 256);
+}
+
 /* Creates '*portp' or brings it up to date with 'netdev', which no PMD may be
  * polling.  Leaves it null if 'netdev' is not a DPDK port. */
 void
@@ -82,6 +94,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
         struct backlog_rxq *rxq = xzalloc_cacheline(sizeof *rxq);
 
         rxq->port = port;
+        rxq->step = NETDEV_MAX_BURST;
         rxq->queue.netdev = netdev;
         rxq->queue.queue_id = port->n_rxqs;
         atomic_init(&rxq->core_id, UINT_MAX);
@@ -89,6 +102,8 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     }
     for (size_t i = 0; i < n_rxqs; i++) {
         port->rxqs[i]->queue.mp = info.mempool;
+        port->rxqs[i]->ring_size = (port->patient ? UINT32_MAX
+                                    : ring_size(info.port_id, i));
     }
 }
 

@@ -30,7 +30,10 @@ struct backlog_rxq {
 
     struct backlog_cost cost;
     uint32_t mean_len;          /* Of the frames received last. */
-    bool gave_full_batch;       /* In the last poll. */
+    uint32_t ring_size;         /* The device's, or a guess. */
+    uint32_t step;              /* Packets in the next batch from the ring. */
+    uint32_t n_given;           /* In the last poll, if a whole batch. */
+    bool gave_own;              /* That was from the ring. */
     uint64_t drain_ns_seen;     /* The budget's 'drain_ns' at that poll. */
     uint64_t last_drain;        /* When it ended. */
     uint64_t shed_ns_seen;      /* The budget's 'shed_ns' at that time. */

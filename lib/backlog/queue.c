@@ -197,13 +197,20 @@ backlog_queue_has_memory(const struct backlog_queue *queue)
     return backlog_pool_n_free(pool) >= needed;
 }
 
+/* Returns true if 'queue' may copy frames that it could hold. */
+bool
+backlog_queue_has_plenty(const struct backlog_queue *queue)
+{
+    return backlog_ring_may_copy(queue->budget->settings.pool);
+}
+
 /* Requires backlog_queue_has_memory(). */
 void
 backlog_queue_push(struct backlog_queue *queue, struct rte_mbuf **mbufs,
-                   size_t n, uint64_t now)
+                   size_t n, bool copy_large, uint64_t now)
 {
     backlog_ring_push(&queue->ring, queue->budget->settings.pool, queue->mp,
-                      mbufs, n, backlog_stamp(now));
+                      mbufs, n, copy_large, backlog_stamp(now));
 }
 
 size_t

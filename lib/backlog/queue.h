@@ -85,8 +85,9 @@ void backlog_budget_clear_stats(struct backlog_budget *);
 
 size_t backlog_queue_room(const struct backlog_queue *);
 bool backlog_queue_has_memory(const struct backlog_queue *);
+bool backlog_queue_has_plenty(const struct backlog_queue *);
 void backlog_queue_push(struct backlog_queue *, struct rte_mbuf **, size_t n,
-                        uint64_t now);
+                        bool copy_large, uint64_t now);
 size_t backlog_queue_pop(struct backlog_queue *, struct rte_mbuf **,
                          size_t max);
 void backlog_queue_count_delay(struct backlog_queue *, uint32_t stamp,

@@ -210,19 +210,25 @@ backlog_ring_chunks_needed(const struct rte_mempool *mp, size_t n)
                                                       DYNAMIC_FLAGS));
 }
 
+/* The last quarter of the chunks is kept for references and for frames that
+ * must be copied. */
+bool
+backlog_ring_may_copy(const struct backlog_pool *pool)
+{
+    return backlog_pool_n_free(pool) > backlog_pool_n_chunks(pool) / 4;
+}
+
 /* Appends the 'n' frames in 'mbufs', at most a batch, and takes ownership of
  * them.  'pool' must have backlog_ring_chunks_needed() free chunks.  'mp' is
  * the mempool that the caller expects to give to backlog_ring_pop(). */
 void
 backlog_ring_push(struct backlog_ring *ring, struct backlog_pool *pool,
                   const struct rte_mempool *mp, struct rte_mbuf **mbufs,
-                  size_t n, uint32_t stamp)
+                  size_t n, bool copy_large, uint32_t stamp)
 {
-    /* The last quarter of the chunks is kept for references and for frames
-     * that must be copied. */
-    bool plenty = backlog_pool_n_free(pool) > backlog_pool_n_chunks(pool) / 4;
-    size_t small = plenty ? BACKLOG_COPY_MAX : 0;
     size_t max_len = max_copy_len(mp);
+    size_t small = (!backlog_ring_may_copy(pool) ? 0
+                    : copy_large ? max_len : BACKLOG_COPY_MAX);
 
     void *copied[NETDEV_MAX_BURST];
     const struct rte_mempool *checked = NULL;

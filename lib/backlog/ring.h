@@ -9,8 +9,8 @@
  * Small frames are copied, back to back, and their mbufs freed at once.
  * Holding the mbufs instead would make the driver receive into ever new ones
  * that are in no cache, which slows it just when it must be fast.  Large
- * frames cost more to copy than that, so the ring holds a pointer to them, in
- * the same sequence.  It copies those too once their mempool is half empty.
+ * frames can cost more to copy than that, so the ring may hold a pointer to
+ * them, in the same sequence, until their mempool is half empty.
  *
  * The records live in a list of chunks that come from a pool.
  *
@@ -43,9 +43,10 @@ struct backlog_ring {
 };
 
 size_t backlog_ring_chunks_needed(const struct rte_mempool *, size_t n);
+bool backlog_ring_may_copy(const struct backlog_pool *);
 void backlog_ring_push(struct backlog_ring *, struct backlog_pool *,
                        const struct rte_mempool *, struct rte_mbuf **,
-                       size_t n, uint32_t stamp);
+                       size_t n, bool copy_large, uint32_t stamp);
 size_t backlog_ring_pop(struct backlog_ring *, struct rte_mempool *,
                         struct rte_mbuf **, size_t max, size_t *n_too_big);
 uint32_t backlog_ring_first_stamp(const struct backlog_ring *);

@@ -100,7 +100,7 @@ txq_append(struct backlog_txq *txq, struct rte_mbuf **mbufs, size_t n)
     }
     if (backlog_queue_has_memory(queue)) {
         n_fit = MIN(n, backlog_queue_room(queue));
-        backlog_queue_push(queue, mbufs, n_fit, now);
+        backlog_queue_push(queue, mbufs, n_fit, false, now);
         txq->n_gained += n_fit;
     }
     rte_pktmbuf_free_bulk(&mbufs[n_fit], n - n_fit);

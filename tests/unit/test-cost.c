@@ -7,39 +7,57 @@
 #include "backlog/cost.h"
 #include "check.h"
 
-static void
-measure(struct backlog_cost *cost, int n, uint64_t forward, uint64_t drain,
-        uint32_t len)
+/* Returns the way that a queue settles on, given the true costs. */
+static enum backlog_way
+settle(struct backlog_cost *cost, uint32_t len, uint64_t forward,
+       uint64_t hold, uint64_t copy)
 {
-    for (int i = 0; i < n; i++) {
-        backlog_cost_forwarded(cost, forward);
-        backlog_cost_drained(cost, drain, len, 1);
+    for (int i = 0; i < 40; i++) {
+        enum backlog_way way = backlog_cost_choose(cost, len, 1);
+
+        backlog_cost_average(&cost->direct, forward);
+        if (way != BACKLOG_LEAVE) {
+            backlog_cost_stored(cost, way, way == BACKLOG_HOLD ? hold : copy,
+                                len, 1);
+        }
     }
+    return backlog_cost_choose(cost, len, 1);
 }
 
 void
 test_cost(void)
 {
-    struct backlog_cost cost = { .forward = 0 };
+    static const struct {
+        uint32_t len, forward, hold, copy;
+        enum backlog_way way;
+    } cases[] = {
+        { 64, 50, 500, 500, BACKLOG_HOLD },     /* The ring copies these. */
+        { 1518, 300, 25, 150, BACKLOG_HOLD },   /* A NIC. */
+        { 512, 300, 330, 70, BACKLOG_COPY },    /* A driver that copies. */
+        { 512, 300, 100, 95, BACKLOG_HOLD },
+        { 1518, 100, 400, 200, BACKLOG_LEAVE },
+    };
+    struct backlog_cost cost;
 
-    /* Small frames are always drained, and so are any before a slow path. */
-    measure(&cost, 20, 50, 500, 64);
-    CHECK(!backlog_cost_is_futile(&cost, 1518, 1));
-    measure(&cost, 20, 1000, 200, 1518);
-    CHECK(!backlog_cost_is_futile(&cost, 1518, 1));
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        memset(&cost, 0, sizeof cost);
+        CHECK_EQ(settle(&cost, cases[i].len, cases[i].forward, cases[i].hold,
+                        cases[i].copy), cases[i].way);
+    }
 
-    /* Being descheduled once changes nothing. */
-    measure(&cost, 1, 1000, 1000000, 1518);
-    CHECK(!backlog_cost_is_futile(&cost, 1518, 1));
-
-    measure(&cost, 20, 100, 400, 1518);
-    CHECK(backlog_cost_is_futile(&cost, 1518, 1));
-    CHECK(!backlog_cost_is_futile(&cost, 64, 1));
-    CHECK(!backlog_cost_is_futile(&cost, 1518, 1 + BACKLOG_COST_LIFETIME));
+    /* A verdict is for one size of frame, and for a while. */
+    CHECK(backlog_cost_choose(&cost, 400, 1) != BACKLOG_LEAVE);
+    CHECK(backlog_cost_choose(&cost, 1518, 1 + BACKLOG_COST_LIFETIME)
+          != BACKLOG_LEAVE);
 
     /* Drains resume as soon as forwarding slows down. */
-    for (int i = 0; i < 10; i++) {
-        backlog_cost_forwarded(&cost, 2000);
-    }
-    CHECK(!backlog_cost_is_futile(&cost, 1518, 1));
+    CHECK_EQ(settle(&cost, 1518, 1000, 400, 200), BACKLOG_COPY);
+
+    /* Being descheduled once changes nothing. */
+    backlog_cost_stored(&cost, BACKLOG_COPY, 1000000, 1518, 1);
+    CHECK_EQ(backlog_cost_choose(&cost, 1518, 1), BACKLOG_COPY);
+
+    /* The first batches of a burst are slow, and must not keep drains on. */
+    cost.released = 100;
+    CHECK_EQ(backlog_cost_choose(&cost, 1518, 1), BACKLOG_LEAVE);
 }

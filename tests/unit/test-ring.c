@@ -37,6 +37,7 @@ static struct rte_mempool *mempools[N_MEMPOOLS];
 
 enum { POOL_TIGHT, POOL_AMPLE, N_POOLS };
 static struct backlog_pool *pools[N_POOLS];
+static bool copy_large;
 
 static struct queue queues[N_QUEUES];
 static uint64_t now;
@@ -126,7 +127,7 @@ push(struct queue *q, struct backlog_pool *pool, struct rte_mempool *mp,
         }
     }
 
-    backlog_ring_push(&q->ring, pool, mp, mbufs, n_mbufs, now);
+    backlog_ring_push(&q->ring, pool, mp, mbufs, n_mbufs, copy_large, now);
     CHECK(n_free - backlog_pool_n_free(pool)
           <= backlog_ring_chunks_needed(mp, n_mbufs));
     compare(q);
@@ -253,6 +254,9 @@ test_policy(void)
     /* Large frames are held only while their mempool is over half full. */
     CHECK_EQ(n_held(pool, mp, BACKLOG_COPY_MAX), 0);
     CHECK_EQ(n_held(pool, mp, BACKLOG_COPY_MAX + 1), BATCH);
+    copy_large = true;
+    CHECK_EQ(n_held(pool, mp, BACKLOG_COPY_MAX + 1), 0);
+    copy_large = false;
     push_alike(q, pool, spec, 1);
     CHECK(!q->ring.strained);
 
@@ -359,6 +363,7 @@ random_push(struct queue *q, struct rte_mempool *mp)
         specs[i].len = random_len();
         specs[i].dynamic = one_in(4);
     }
+    copy_large = one_in(3);
     seen.no_chunks += !push(q, pools[random_range(N_POOLS)], mp, specs, n);
     seen.strained += q->ring.strained;
 }

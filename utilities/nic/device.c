@@ -161,7 +161,9 @@ nic_device_deliver(struct nic_device *device, const struct nic_frame frames[],
             w->frame = &frames[i];
             w->completion = &ring->completions[slot];
             w->buffer = device->memory + ring->descriptors[slot];
-            OVS_PREFETCH_WRITE(w->buffer);
+            for (size_t at = 0; at < verdict->len; at += CACHE_LINE_SIZE) {
+                OVS_PREFETCH_WRITE(w->buffer + at);
+            }
             OVS_PREFETCH(&ring->descriptors[(slot + 32) & ring->mask]);
             w++;
         } else if (patient) {

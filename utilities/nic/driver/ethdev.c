@@ -154,6 +154,21 @@ rte_eth_rx_queue_setup(uint16_t id, uint16_t index, uint16_t size,
 }
 
 int
+rte_eth_rx_queue_info_get(uint16_t id, uint16_t index,
+                          struct rte_eth_rxq_info *info)
+{
+    struct port *port = find_port(id);
+
+    if (!port || index >= port->n_rxqs) {
+        return REAL(rte_eth_rx_queue_info_get)(id, index, info);
+    }
+    memset(info, 0, sizeof *info);
+    info->mp = port->rx[index].mp;
+    info->nb_desc = port->rx[index].size;
+    return 0;
+}
+
+int
 rte_eth_tx_queue_setup(uint16_t id, uint16_t index, uint16_t size,
                        unsigned int socket, const struct rte_eth_txconf *conf)
 {
