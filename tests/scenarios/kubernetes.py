@@ -13,11 +13,14 @@ from pathlib import Path
 
 from spillway import sandbox
 
+from . import qemu
 from .common import skip
 from .dns import NameServer
 
 K8S = Path(os.environ["SOURCE"]) / "k8s"
 HOST, GUEST = "192.0.2.1", "192.0.2.2"
+LINKS = {"control": f"{HOST}/24", "lan": "10.0.10.2/24",
+         "wan0": "10.0.20.2/24", "wan1": "10.0.22.2/24"}
 
 
 def _ip(*commands):
@@ -145,53 +148,21 @@ def _disks(box, cluster, root, images):
         "cpuManagerPolicy": "static", "reservedSystemCPUs": "0",
         # Emulation is too slow for real limits.
         "cpuCFSQuota": False, "runtimeRequestTimeout": "10m"})
-    for name, source in (("root", root), ("files", files)):
-        subprocess.run(["mke2fs", "-q", "-text4", "-O^has_journal", "-d",
-                        source, box.dir / f"{name}.img", "6G"], check=True)
+    qemu.make_disks(box, root, files)
 
 
-class Guest:
-    """A QEMU guest with an IOMMU.  Its NICs lead to tap devices here."""
-
-    LINKS = {"control": f"{HOST}/24", "lan": "10.0.10.2/24",
-             "wan0": "10.0.20.2/24", "wan1": "10.0.22.2/24"}
-
-    @classmethod
-    def wire(cls):
-        for name, address in cls.LINKS.items():
-            _ip(f"tuntap add {name} mode tap", f"link set {name} up",
-                f"address add {address} dev {name}")
-        _ip("link set lo up", "route add 198.51.100.0/24 via 10.0.10.1")
-
-    def __init__(self, box, root):
-        self.dir = box.subdir("qemu")
-        argv = ["qemu-system-x86_64", "-nodefaults", "-display", "none",
-                "-serial", "stdio", "-no-reboot", "-M", "q35", "-cpu",
-                "Nehalem", "-smp", "4", "-m", "4096", "-device",
-                "intel-iommu,intremap=on,caching-mode=on",
-                "-kernel", f"{root}/vmlinuz", "-initrd", f"{root}/initrd.img",
-                "-append", "console=ttyS0 quiet root=/dev/vda rw panic=1 "
-                "init=/guest-init intel_iommu=on iommu=pt hugepages=400 "
-                "mitigations=off"]
-        for slot, name in enumerate(self.LINKS, 3):
-            argv += ["-netdev", f"tap,id={name},ifname={name},script=no,"
-                     "downscript=no", "-device",
-                     f"virtio-net-pci,netdev={name},addr={slot},romfile=,"
-                     "disable-legacy=on,iommu_platform=on"]
-        for slot, name in enumerate(("root", "files"), 7):
-            argv += ["-drive", f"file={box.dir}/{name}.img,format=raw,if=none,"
-                     f"id={name},cache=unsafe,snapshot=on", "-device",
-                     f"virtio-blk-pci,drive={name},addr={slot}"]
-        self.process = box.start(self.dir, argv, log="qemu", all_cpus=True)
-
-    def wait(self, what, condition):
-        def check():
-            if self.process.poll() is not None:
-                raise ChildProcessError(
-                    sandbox.log_tail(self.dir / "qemu.log"))
-            return condition()
-        print(f"Waiting for {what}", flush=True)
-        return sandbox.wait_until(what, check, 600)
+def _wire():
+    """Makes tap devices, and returns QEMU's options for NICs on them."""
+    nics = []
+    for slot, (name, address) in enumerate(LINKS.items(), 3):
+        _ip(f"tuntap add {name} mode tap", f"link set {name} up",
+            f"address add {address} dev {name}")
+        nics += ["-netdev", f"tap,id={name},ifname={name},script=no,"
+                 "downscript=no", "-device",
+                 f"virtio-net-pci,netdev={name},addr={slot},romfile=,"
+                 "disable-legacy=on,iommu_platform=on"]
+    _ip("link set lo up", "route add 198.51.100.0/24 via 10.0.10.1")
+    return nics
 
 
 def _overlay(box, privileged=True):
@@ -314,7 +285,7 @@ def _exercise(box, cluster, machine, dns):
 
 
 def guest(box, root, images):
-    Guest.wire()
+    nics = _wire()
     dns = NameServer(HOST)
     cluster = Cluster(box, HOST)
     for program in ("kube-controller-manager", "kube-scheduler"):
@@ -329,16 +300,8 @@ def guest(box, root, images):
     _disks(box, cluster, root, images)
 
     try:
-        # QEMU itself now and then aborts during a boot with an IOMMU.
-        for tries_left in (2, 1, 0):
-            machine = Guest(box, root)
-            try:
-                machine.wait("the node", lambda: " Ready " in cluster.kubectl(
-                    "get", "nodes"))
-                break
-            except ChildProcessError as error:
-                if not tries_left or "iotlb_to_section" not in str(error):
-                    raise
+        machine = qemu.boot("the node", lambda _: " Ready " in cluster.kubectl(
+            "get", "nodes"), box, root, nics, (4, 5, 6))
         _exercise(box, cluster, machine, dns)
     except Exception:
         print(cluster.kubectl("describe", "pods", check=False))
