@@ -82,8 +82,8 @@ check-sanitize soak-sanitize:
 	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.
-platform_checks = check-arm64 check-debian13 check-k8s check-package \
-    check-upgrade
+platform_checks = check-arm64 check-debian13 check-igb check-k8s \
+    check-package check-upgrade
 $(platform_checks):
 	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
 
