@@ -14,6 +14,7 @@ LAYERS = (("lib/ovs",),
           ("lib/fastpath",),
           ("lib",),
           ("vswitchd",),
+          ("utilities/nic",),
           ("utilities/gen", "utilities/ovs-spillway"))
 RANKS = {folder: i for i, layer in enumerate(LAYERS) for folder in layer}
 

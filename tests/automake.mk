@@ -41,6 +41,12 @@ soak: all
 scenario: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios $(SCENARIO)
 
+# Those of the suite's tests of next hops that take minutes with 10,000 routes.
+check-large: all
+	@$(in_test_environment) sh -ec 'for n in 2 4 8; do \
+	    $(PYTHON3) -B -m scenarios next_hops link_fails $$n 10000 on; \
+	    $(PYTHON3) -B -m scenarios next_hops edits $$n on 10000; done'
+
 FAULT_ROUNDS = 3
 faults: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios faults table \
@@ -75,7 +81,7 @@ check-sanitize soak-sanitize:
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
-	+@SLOWDOWN=8 \
+	+@SLOWDOWN=8 ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTIONS" \
 	    UBSAN_OPTIONS='print_stacktrace=1:suppressions=$(abs_srcdir)/tests/ubsan.supp' \
 	    TSAN_OPTIONS='suppressions=$(abs_srcdir)/tests/tsan.supp' \
 	    $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \
@@ -92,5 +98,5 @@ soak-debian13:
 	    cd /w; ./quickstart build; \
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
-.PHONY: $(platform_checks) check-ovs check-sanitize faults fuzz scenario \
-    soak soak-debian13 soak-sanitize
+.PHONY: $(platform_checks) check-large check-ovs check-sanitize faults fuzz \
+    scenario soak soak-debian13 soak-sanitize

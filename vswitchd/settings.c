@@ -19,6 +19,7 @@
 #include "select/links.h"
 #include "select/select.h"
 #include "smap.h"
+#include "tunnel-neighbors.h"
 #include "util.h"
 #include "vswitchd/keys.h"
 #include "vswitchd/placement.h"
@@ -132,6 +133,7 @@ spillway_run(void)
 {
     backlog_memory_run();
     select_links_run();
+    tunnel_neighbors_run();
     placement_run();
 }
 

@@ -25,14 +25,6 @@ spillway_conn_remove(struct conntrack *ct, struct conn *conn)
     conn_table_remove(ct->table, conn);
 }
 
-/* Counts a connection that could not be made. */
-void
-spillway_conn_refuse(struct conntrack *ct, enum spillway_conn_refusal reason)
-    OVS_REQUIRES(ct->ct_lock)
-{
-    spillway_counter_add(&ct->table->refusals[reason], 1);
-}
-
 /* Returns true if a connection has 'key'.  Stores that connection or null in
  * '*conn' and, if there is one, the key's direction in '*reply'.  Either
  * pointer may be null. */

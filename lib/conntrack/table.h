@@ -64,6 +64,7 @@ struct conn_table {
     uint64_t secret[6];         /* Keys the hash function. */
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t serial;   /* For writers. */
+    long long int sweep_credit, swept_at;               /* See ports.c. */
     struct spillway_counter refusals[CONN_N_REFUSALS];
     struct spillway_counter n_translated;   /* Connections ever, with NAT. */
 

@@ -6,6 +6,7 @@
 #include <config.h>
 #include "fastpath/dp-hash.h"
 
+#include "conntrack/whole.h"
 #include "flow.h"
 
 /* Returns the hash of the fields that 'alg', from select/fields.h, names. */
@@ -88,7 +89,8 @@ hash_flow(const struct flow *flow, const struct dp_packet *packet,
         && key.f.nw_proto != IPPROTO_SCTP) {
         key.f.tp_src = key.f.tp_dst = 0;
     }
-    if (alg == SPILLWAY_HASH_TUNNEL && fastpath_is_gtpu(&key.f) && packet) {
+    if (alg == SPILLWAY_HASH_TUNNEL && fastpath_is_gtpu(&key.f) && packet
+        && !whole_is_running()) {
         teid = fastpath_gtpu_teid(dp_packet_l4(packet),
                                   dp_packet_l4_size(packet));
     }

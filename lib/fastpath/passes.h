@@ -311,9 +311,10 @@ take_steps(struct walk *w, struct walkers *stepping, struct walkers *looking,
         if (w->fp->cache->n_chores) {
             take_chores(w, stepping, looking, ipv6);
         }
-        if (!stepping->n || OVS_UNLIKELY(!track_open(w))) {
+        if (!stepping->n) {
             break;
         }
+        track_open(w);
         track(w, stepping, looking, ipv6);
     }
 

@@ -199,9 +199,8 @@ repeat_walks(struct walk *w, const struct walkers *family,
     hopeful.n = next - hopeful.at;
     shortcuts->pause -= shortcuts->pause != 0;
 
-    if (hopeful.n && OVS_UNLIKELY(!track_open(w))) {
-        *rest = *family;
-        return;
+    if (hopeful.n) {
+        track_open(w);
     }
 
     next = hopeful.at;

@@ -12,11 +12,8 @@
 
 COVERAGE_DEFINE(conntrack_prefetch);
 
-/* Conntrack sends the fragments that it holds along with the next batch that
- * comes by, so that batch must not skip it. */
 void
-fastpath_tracker_open(struct tracker *tracker, const struct fastpath *fp,
-                      const struct dp_packet *first)
+fastpath_tracker_open(struct tracker *tracker, const struct fastpath *fp)
 {
     struct conntrack *ct = dp_netdev_pmd_conntrack(fp->pmd);
     long long int now = fp->pmd->ctx.now / 1000;
@@ -26,7 +23,6 @@ fastpath_tracker_open(struct tracker *tracker, const struct fastpath *fp,
         .table = ct->table,
         .now = now,
         .thread = ovsthread_id_self(),
-        .usable = !ipf_has_output(ct->ipf, first, now),
         .checks_windows = conntrack_get_tcp_seq_chk(ct),
         .verifies = fp->mode == FASTPATH_VERIFY,
         .policy = UINT32_MAX,

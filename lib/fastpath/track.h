@@ -28,8 +28,7 @@ struct track_marks {
     uint32_t mark;
 };
 
-void fastpath_tracker_open(struct tracker *, const struct fastpath *,
-                           const struct dp_packet *first);
+void fastpath_tracker_open(struct tracker *, const struct fastpath *);
 void fastpath_tracker_close(const struct tracker *);
 bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
 uintptr_t fastpath_track_search(const struct tracker *, const struct walker *);
@@ -372,14 +371,12 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     return true;
 }
 
-/* Returns false if this batch's ct actions must all go to stock. */
-static inline ALWAYS_INLINE bool
+static inline ALWAYS_INLINE void
 track_open(struct walk *w)
 {
     if (!w->tracker.ct) {
-        fastpath_tracker_open(&w->tracker, w->fp, w->packets[0]);
+        fastpath_tracker_open(&w->tracker, w->fp);
     }
-    return w->tracker.usable;
 }
 
 /* Takes 'walkers' through the ct actions that their last actions end in.  Adds

@@ -171,38 +171,24 @@ shadow_execute_cb(void *s_, struct dp_packet_batch *batch,
     dp_packet_delete_batch(batch, should_steal);
 }
 
-/* Runs the ct action that the 'left' bytes at 'a' start with. */
 static void
-shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a,
-          size_t left)
+shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a)
 {
-    const struct flow *flow = &s->flow->flow;
     struct dp_packet_batch batch;
-    struct dp_packet *other;
-    size_t i, n;
 
     require(s, s->n_cts++ < s->expected->n_cts, "number of ct actions");
     if (s->difference) {
         return;
     }
 
-    /* Whether conntrack adds the fragments that it holds depends on this. */
-    packet->source = s->expected->packet->source;
-    dp_packet_batch_init_packet(&batch, packet);
-    dp_netdev_pmd_execute_one(s->pmd, &batch, flow, a);
-    packet->source = DPBUF_MALLOC;
-
-    /* Fragments that another thread has just completed come out with it. */
-    n = dp_packet_batch_size(&batch);
-    DP_PACKET_BATCH_REFILL_FOR_EACH (i, n, other, &batch) {
-        if (other != packet) {
-            dp_packet_batch_refill(&batch, other, i);
-        }
+    /* Conntrack frees what it cannot translate. */
+    dp_packet_batch_init_packet(&batch, dp_packet_clone(packet));
+    dp_netdev_pmd_execute_one(s->pmd, &batch, &s->flow->flow, a);
+    require(s, !dp_packet_batch_is_empty(&batch), "translation");
+    if (!s->difference) {
+        dp_packet_swap(packet, batch.packets[0]);
     }
-    if (!dp_packet_batch_is_empty(&batch)) {
-        dp_netdev_pmd_execute(s->pmd, &batch, flow, s->start + s->n_passes - 1,
-                              nl_attr_next(a), left - NLA_ALIGN(a->nla_len));
-    }
+    dp_packet_delete_batch(&batch, true);
     spillway_batch_destroy(&batch);
 }
 
@@ -276,7 +262,7 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
             a = nl_attr_get(inner);
             continue;
         } else if (type == OVS_ACTION_ATTR_CT) {
-            shadow_ct(s, packet, a, left);
+            shadow_ct(s, packet, a);
         } else if (type == OVS_ACTION_ATTR_METER) {
             /* The fast path has charged it. */
         } else if (left > size && fastpath_action_is_copy(a)) {
@@ -362,7 +348,6 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         .start = context->start,
     };
     struct conntrack *ct = dp_netdev_pmd_conntrack(fp->pmd);
-    unsigned int n_tails_running = fp->n_tails_running;
     long long int now = fp->pmd->ctx.now / 1000;
     struct dp_packet *copy;
 
@@ -371,12 +356,9 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         pkt_metadata_init(&original->md, context->in_port);
     }
 
-    /* Fragments that come out of conntrack must not start another walk. */
-    fp->n_tails_running = 0;
     copy = dp_packet_clone(original);
     shadow_pass(&s, copy);
     dp_packet_delete(copy);
-    fp->n_tails_running = n_tails_running;
 
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");

@@ -68,7 +68,6 @@ struct tracker {
     const struct conn_table *table;
     long long int now;
     uint16_t thread;
-    bool usable;                        /* If not, ct actions go to stock. */
     bool checks_windows;
     bool verifies;
     bool has_touches;

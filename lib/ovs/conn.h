@@ -25,6 +25,14 @@ spillway_conn_key(const struct conn *conn, bool reply)
 #endif
 }
 
+/* Both ends of such a key have the id, where the port would be. */
+static inline bool
+conn_key_is_icmp(const struct conn_key *key)
+{
+    return (key->nw_proto == (key->dl_type == htons(ETH_TYPE_IP)
+                              ? IPPROTO_ICMP : IPPROTO_ICMPV6));
+}
+
 static inline ALWAYS_INLINE long long int
 spillway_conn_expiration(const struct conn *conn)
 {

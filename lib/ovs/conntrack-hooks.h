@@ -21,7 +21,11 @@ struct conn_table;
 struct conntrack;
 struct conntrack_dump;
 struct dp_packet;
+struct dp_packet_batch;
+struct hmap_position;
 struct ipf;
+struct miniflow;
+struct nat_action_info_t;
 
 /* Our part of a connection.  All-zero-bytes is its initial value. */
 struct spillway_conn {
@@ -59,7 +63,11 @@ void spillway_conn_free(struct conn *);
 /* With 'ct_lock'. */
 void spillway_conn_insert(struct conntrack *, struct conn *);
 void spillway_conn_remove(struct conntrack *, struct conn *);
-void spillway_conn_refuse(struct conntrack *, enum spillway_conn_refusal);
+void spillway_conn_refuse(struct conntrack *, enum spillway_conn_refusal,
+                          struct dp_packet *,
+                          const struct nat_action_info_t *);
+bool spillway_conn_find_icmp_id(struct conntrack *, struct conn_key *,
+                                uint16_t min, uint16_t max);
 bool spillway_conn_find_port(struct conntrack *, const struct conn_key *,
                              ovs_be16 *port, uint16_t first, uint16_t min,
                              uint16_t max);
@@ -77,10 +85,33 @@ bool spillway_conn_lookup(struct conntrack *, const struct conn_key *,
 struct conn *spillway_conn_dump(struct conntrack_dump *, long long int now);
 void spillway_conn_flush(struct conntrack *, const uint16_t *zone,
                          void (*clean)(struct conntrack *, struct conn *));
+void spillway_conn_drop_untranslated(struct dp_packet_batch *, bool commit,
+                                     const struct nat_action_info_t *);
+void spillway_conn_set_icmp_id(struct dp_packet *, const struct conn_key *);
+
+/* From ipf and the parser. */
+struct reassembly *reassembly_create(struct ipf *);
+void reassembly_destroy(struct reassembly *);
+void reassembly_expire(struct reassembly *, long long int now);
+char *reassembly_dump(struct reassembly *, struct hmap_position *);
+void spillway_fragment_parsed(struct dp_packet *, struct miniflow *);
+
+/* The counters of dpctl/ipf-get-status, in its order. */
+enum spillway_fragment_event {
+    FRAGMENTS_ACCEPTED,
+    FRAGMENTS_COMPLETED,
+    FRAGMENTS_EXPIRED,
+    FRAGMENTS_TOO_SMALL,
+    FRAGMENTS_OVERLAPPING,
+    FRAGMENTS_PURGED
+};
 
 /* Into conntrack and ipf. */
 void conntrack_adopt(struct conntrack *, struct conn *, uint16_t zone);
-bool ipf_has_output(struct ipf *, const struct dp_packet *, long long int now);
+struct reassembly *ipf_reassembly(const struct ipf *);
+void ipf_count_event(struct ipf *, bool v6, enum spillway_fragment_event,
+                     size_t n);
+void ipf_set_held(struct ipf *, size_t n);
 
 /* Each protocol keeps its state right after 'struct conn', in types that are
  * private to its file.  These are their likes, which those files check. */

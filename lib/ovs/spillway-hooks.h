@@ -132,6 +132,7 @@ void spillway_batch_append(struct dp_packet_batch *dst,
                            struct dp_netdev_rxq *);
 int spillway_batch_run_length(struct dp_netdev_rxq *const rxqs[], int n);
 bool spillway_batch_has_offloads(const struct dp_packet_batch *);
+void spillway_count_unsent(size_t n);
 
 /* From netdev-dpdk, in any thread that sends. */
 int backlog_tx_defer(struct netdev *, int qid, struct rte_mbuf **, int n);
@@ -204,6 +205,16 @@ bool spillway_probe_output(struct xlate_ctx *, const struct xport *,
                            bool check_stp);
 bool spillway_probe_sidetrack(struct xlate_ctx *);
 
+/* From ofproto-dpif-xlate, for a tunnel.  IPv4 addresses are mapped. */
+struct spillway_tunnel_route {
+    struct in6_addr peer;
+    struct in6_addr next_hop;
+    char bridge[16];
+    ofp_port_t port;            /* Where its packets enter 'bridge'. */
+    bool (*send)(const struct spillway_tunnel_route *, struct dp_packet *);
+};
+void spillway_tunnel_unresolved(const struct spillway_tunnel_route *);
+
 /* From ofproto-dpif-upcall. */
 bool spillway_select_is_fast(const char *datapath_type);
 int spillway_inline_xlate(struct xlate_in *, struct xlate_out *,
@@ -223,6 +234,11 @@ void spillway_select_execute(struct dp_netdev_pmd_thread *,
 bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
                            uint32_t basis);
 const char *spillway_hash_name(uint32_t alg);
+void spillway_take_fragments(struct dp_netdev_pmd_thread *,
+                             struct dp_packet_batch *, const struct flow *,
+                             uint32_t depth, const struct nlattr *ct,
+                             const struct nlattr *actions, size_t size);
+bool spillway_await_neighbor(struct dp_packet_batch *, bool should_steal);
 uint32_t spillway_select_extra_depth(void);
 void spillway_copy_executed(const struct dp_packet_batch *,
                             const struct nlattr *actions);

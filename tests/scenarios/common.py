@@ -3,6 +3,7 @@
 """What scenarios share."""
 
 import collections
+import json
 import os
 import re
 import subprocess
@@ -46,6 +47,8 @@ def need_two_cpus(box):
 
 def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
+    if os.environ.get("STOCK"):
+        options["binary"] = sandbox.program("stock")
     return adopt(Switch(box, config={**QUICK, **NO_WAITING, **(config or {})},
                         **options))
 
@@ -283,6 +286,36 @@ def tool(box, *args, status=0):
     assert status in (None, result.returncode), result
     assert not re.search("Sanitizer|runtime error", result.stderr), result
     return result
+
+
+def losses(switch, place="datapath"):
+    """Returns the packets that "metrics" counts as lost there, by cause."""
+    families = json.loads(tool(switch.sandbox, "metrics", "--json",
+                               f"--target={switch.dir}/vswitchd.ctl").stdout)
+    counts = collections.Counter()
+    for sample in families["spillway_lost_packets_total"]["samples"]:
+        if sample["labels"]["place"] == place:
+            counts[sample["labels"]["cause"]] += sample["value"]
+    return +counts
+
+
+def assert_losses(switch, before=None, place="datapath", **expected):
+    """A thread takes a moment to publish its counts."""
+    def new():
+        return losses(switch, place) - (before or collections.Counter())
+    try:
+        sandbox.wait_until("the counts", lambda: new() == expected, 10)
+    except sandbox.Error:
+        assert new() == expected, (new(), expected)
+
+
+def each_mode(switch):
+    """Yields with the fast path in each mode, and with nothing left over."""
+    for mode in ("off", "on", "verify"):
+        print(f"fast path {mode}")
+        switch.configure({"ecmp-fastpath": mode})
+        switch.appctl("dpctl/flush-conntrack")
+        yield mode
 
 
 def assert_plain_text(text):

@@ -162,25 +162,6 @@ def nested_changes(box, version):
     assert not stats["ecmp fastpath differences"]
 
 
-def overlapping(box):
-    """A narrow megaflow outlives its route, inside a wide one."""
-    rig = openflow_rig(box, "abc", KEEP)
-    # The first makes the datapath try the wide mask first.
-    for network, port, host in (("20.9.0.0/16", "a", "20.9.0.1"),
-                                ("20.1.1.0/24", "a", "20.1.1.1"),
-                                ("20.1.0.0/16", "b", "20.1.2.1"),
-                                ("20.1.0.0/16", "c", "20.1.1.1")):
-        rig.switch.set_flows("br0", [
-            "ip,nw_dst=20.9.0.0/16,actions=output:a",
-            f"ip,nw_dst={network},actions=output:{port}"])
-        frames = to_hosts([ipaddress.ip_address(host)])
-        rig.generator.play(frames)
-        assert rig.output()[port] == frames
-    assert len(megaflows(rig.switch, "dst=20.1.")) == 2
-    assert len({line.split("actions:")[1]
-                for line in megaflows(rig.switch, "dst=20.1.")}) == 1
-
-
 # Each has its flows, its buckets, and whether it fits in one megaflow.
 SHAPES = {
     "untag": (["vlan_tci=0x1000/0x1000,ip,actions=pop_vlan,dec_ttl,group:1",

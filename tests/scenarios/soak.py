@@ -129,7 +129,8 @@ def run(box, minutes, seed=""):
     seed = int(seed or random.randrange(1 << 32))
     print(f"seed {seed}", flush=True)
     # ASan would otherwise keep 256 MB of what has been freed.
-    os.environ.setdefault("ASAN_OPTIONS", "quarantine_size_mb=16")
+    os.environ["ASAN_OPTIONS"] = ("quarantine_size_mb=16:"
+                                  + os.environ.get("ASAN_OPTIONS", ""))
     soak = Soak(box, random.Random(seed))
 
     start, memory = time.monotonic(), []

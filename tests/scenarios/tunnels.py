@@ -23,7 +23,7 @@ def _pmd(rig):
     return rig.switch.show("ecmp")["pmds"][0]
 
 
-def _add_underlay(rig, name):
+def add_underlay(rig, name):
     rig.switch.vsctl("set", "Bridge", name,
                      f"other_config:hwaddr={services.TUNNEL_MAC}")
     rig.switch.add_address(name, "192.0.2.1/24")
@@ -46,7 +46,7 @@ def _add_way_out(rig, actions="output:wire"):
     switch = rig.switch
     switch.add_bridge("br1")
     rig.recorders["wire"] = switch.add_recorder("br1", "wire")
-    _add_underlay(rig, "br1")
+    add_underlay(rig, "br1")
     switch.appctl("tnl/neigh/aging", "3600")
     for remote in {remote for _, remote, _ in TUNNELS}:
         switch.appctl("tnl/neigh/set", "br1", remote, services.FAR_MAC)
@@ -107,7 +107,7 @@ def _damage(rng, frame):
 def pop(box):
     rigs = pair(box, "")
     for rig in rigs:
-        _add_underlay(rig, "br0")
+        add_underlay(rig, "br0")
         rig.switch.set_flows("br0", ["actions=LOCAL"])
         rig.switch.add_bridge("br1")
         _add_tunnels(rig, "br1")

@@ -16,7 +16,7 @@ groups:
         # Leaves out what the configuration drops on purpose.
         expr: >-
           sum without (cause) (rate(spillway_lost_packets_total{
-          cause!~"openflow|meter|policer|forwarding_disabled"}[2m])) > 10
+          cause!~"openflow|meter|policer|qos|forwarding_disabled"}[2m])) > 10
         for: 5m
         labels: {severity: warning}
         annotations:

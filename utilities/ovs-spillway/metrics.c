@@ -131,6 +131,10 @@ put_stats(struct json *metrics, const struct json *sample)
         { "connections_limit", "limit", "Entries that the table may have." },
         { "connections_memory_bytes", "memory_bytes", "Memory of the table." },
     };
+    static const struct family refused = {
+        .name = "connections_refused_total",
+        .help = "Packets that could not make a connection.",
+    };
     static const struct family lost = {
         "lost_packets_total", "packets", "Packets lost, by place and cause."
     };
@@ -149,6 +153,7 @@ put_stats(struct json *metrics, const struct json *sample)
 
     const struct json *stats = member(sample, "stats");
     const struct json *cpu = member(sample, "cpu");
+    const struct shash_node *node;
 
     put_sample(metrics, &uptime, "", NULL,
                member_number(stats, "uptime_ms") / 1000);
@@ -157,6 +162,14 @@ put_stats(struct json *metrics, const struct json *sample)
               by_port);
     put_samples(metrics, connections, ARRAY_SIZE(connections), NULL,
                 member(stats, "connections"));
+    SHASH_FOR_EACH (node, members(member(member(stats, "connections"),
+                                         "refused"))) {
+        struct json *labels = json_object_create();
+
+        json_object_put_string(labels, "reason", node->name);
+        put_sample(metrics, &refused, "", labels, as_number(node->data));
+        json_destroy(labels);
+    }
     put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
     put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);
     put_samples(metrics, &repairs, 1, NULL, cpu);

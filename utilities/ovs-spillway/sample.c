@@ -56,7 +56,10 @@ add_port_losses(struct losses *losses, const struct json *port,
         { "no_mbuf", "no_mbuf", "mempool_empty" },
         { "policer", "datapath", "policer" },
         { "tx_ring_full", "transmit", "ring_full" },
-        { "tx_other", "transmit", "refused" },
+        { "tx_mtu", "transmit", "mtu" },
+        { "tx_qos", "transmit", "qos" },
+        { "tx_offload", "transmit", "offload" },
+        { "tx_down", "transmit", "refused" },
     };
     const char *connector = member_string(port, "connector");
     bool repeated = *connector && !sset_add(connectors, connector);
@@ -86,21 +89,6 @@ add_backlog_losses(struct losses *losses, const struct json *budget,
     }
 }
 
-static void
-add_connection_losses(struct losses *losses, const struct json *connections)
-{
-    static const char *const causes[][2] = {
-        { "table full", "conntrack_table_full" },
-        { "zone full", "conntrack_zone_full" },
-        { "nat exhausted", "nat_ports_exhausted" },
-    };
-
-    for (size_t i = 0; connections && i < ARRAY_SIZE(causes); i++) {
-        add_loss(losses, "datapath", causes[i][1], NULL,
-                 member_number(member(connections, "refused"), causes[i][0]));
-    }
-}
-
 static double
 total_of(const char *line)
 {
@@ -116,8 +104,14 @@ add_datapath_losses(struct losses *losses, char *coverage)
 {
     const char *copies = strstr(coverage, "\ndatapath_copy_metered ");
     double n_copies = copies ? total_of(copies) : 0;
+    static const char *const always[] = {
+        "conntrack_table_full", "conntrack_zone_full", "nat_ports_exhausted",
+    };
     char *line;
 
+    for (size_t i = 0; i < ARRAY_SIZE(always); i++) {
+        add_loss(losses, "datapath", always[i], NULL, 0);
+    }
     while ((line = strsep(&coverage, "\n"))) {
         char cause[64];
 
@@ -130,6 +124,10 @@ add_datapath_losses(struct losses *losses, char *coverage)
             add_loss(losses, "datapath",
                      strcmp(cause, "of_pipeline") ? cause : "openflow", NULL,
                      n);
+        } else if (ovs_scan(line, "netdev_%63s", cause)
+                   && string_ends_with(cause, "_drops")) {
+            cause[strlen(cause) - strlen("_drops")] = '\0';
+            add_loss(losses, "datapath", cause, NULL, total_of(line));
         }
     }
 }
@@ -215,8 +213,6 @@ sample_take(const struct options *options, struct switch_error *error)
         add_backlog_losses(&losses, member(pmd, "rx"), "backlog");
         add_backlog_losses(&losses, member(pmd, "tx"), "transmit");
     }
-    add_connection_losses(&losses,
-                          member(member(sample, "stats"), "connections"));
     add_datapath_losses(&losses, coverage);
     shash_destroy(&losses.index);
     free(coverage);

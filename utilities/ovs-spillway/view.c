@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 
+#include "causes.h"
 #include "ovs/json-access.h"
 #include "sample.h"
 #include "util.h"
@@ -244,57 +245,24 @@ static void
 put_advice(const struct interval *in, const struct json *view,
            struct json *loss)
 {
-    static const struct advice {
-        const char *place;
-        const char *cause;      /* Null for any. */
-        bool cures;
-        const char *text;
-    } table[] = {
-        { "before_dma", "receive_error", false, "bad or oversized frames" },
-        { "before_dma", NULL, false, "NIC or PCIe limit" },
-        { "no_descriptor", NULL, true, "raise pmd-backlog-size" },
-        { "no_mbuf", NULL, false, "mempool too small" },
-        { "backlog", "full", true, "raise pmd-backlog-size" },
-        { "backlog", "reconfigure", false, "the port changed" },
-        { "backlog", "port_removed", false, "a port was removed" },
-        { "backlog", NULL, false, "overload; add PMDs" },
-        { "datapath", "openflow", false, "flows say to drop" },
-        { "datapath", "conntrack_table_full", false, "connection table full" },
-        { "datapath", "conntrack_zone_full", false, "a zone is at its limit" },
-        { "datapath", "nat_ports_exhausted", false, "NAT ports exhausted" },
-        { "datapath", NULL, false, NULL },
-        { "transmit", "ring_full", true, "set pmd-tx-backlog-size" },
-        { "transmit", "full", true, "raise pmd-tx-backlog-size" },
-        { "transmit", "expired", false, "the consumer is too slow" },
-        { "transmit", "reconfigure", false, "the port changed" },
-        { "transmit", "port_removed", false, "a port was removed" },
-        { "transmit", NULL, false, "port down, MTU or QoS" },
-    };
-    static const struct advice overload = {
-        .cures = false, .text = "overload; add PMDs",
-    };
-    static const struct advice starved = {
-        .cures = false, .text = "mempool too small",
-    };
+    static const struct cause overload = { .advice = "overload; add PMDs" };
+    static const struct cause starved = { .advice = "mempool too small" };
     const char *place = member_string(loss, "place");
-    const char *cause = member_string(loss, "cause");
-    const struct advice *advice = table;
+    const char *name = member_string(loss, "cause");
+    const struct cause *cause = cause_find(place, name);
 
-    while (strcmp(advice->place, place) != 0
-           || (advice->cause && strcmp(advice->cause, cause) != 0)) {
-        advice++;
-    }
     if (!strcmp(place, "no_descriptor")
         && port_growth(in, loss, "failed_allocations") > 0) {
-        advice = &starved;
-    } else if (advice->cures && strcmp(place, "transmit") != 0
+        cause = &starved;
+    } else if (cause->backlog_cures && strcmp(place, "transmit") != 0
                && member_number(loss, "per_second") > 0
                && is_overloaded(view, member_string(loss, "port"))) {
-        advice = &overload;
+        cause = &overload;
     }
-    json_object_put(loss, "backlog_cures", json_boolean_create(advice->cures));
+    json_object_put(loss, "backlog_cures",
+                    json_boolean_create(cause->backlog_cures));
     json_object_put_string(loss, "advice",
-                           advice->text ? advice->text : cause);
+                           cause->advice ? cause->advice : name);
 }
 
 static char *

@@ -113,6 +113,11 @@ static void
 put_loss(struct json *port, const struct netdev *netdev,
          const struct netdev_stats *stats)
 {
+    static const char *const others[][2] = {
+        { "tx_mtu", "ovs_tx_mtu_exceeded_drops" },
+        { "tx_qos", "ovs_tx_qos_drops" },
+        { "tx_offload", "ovs_tx_invalid_hwol_drops" },
+    };
     struct json *json = add_object(port, "loss");
     uint64_t tx_dropped = known(stats->tx_dropped);
     struct netdev_custom_stats custom;
@@ -139,8 +144,15 @@ put_loss(struct json *port, const struct netdev *netdev,
     put_integer(json, "tx_ring_full", tx_full);
 
     /* The total was read first, so its parts can be ahead of it. */
-    put_integer(json, "tx_other",
-                tx_dropped - MIN(tx_dropped, tx_full + tx_backlog));
+    tx_dropped -= MIN(tx_dropped, tx_full + tx_backlog);
+    put_integer(json, "tx_other", tx_dropped);
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+        uint64_t n = custom_stat(&custom, others[i][1]);
+
+        put_integer(json, others[i][0], n);
+        tx_dropped -= MIN(tx_dropped, n);
+    }
+    put_integer(json, "tx_down", tx_dropped);
     netdev_free_custom_stats_counters(&custom);
 }
 

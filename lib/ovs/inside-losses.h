@@ -1,0 +1,158 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef OVS_INSIDE_LOSSES_H
+#define OVS_INSIDE_LOSSES_H 1
+
+/* What keeps a translation's packets from being lost in silence.  Only Open
+ * vSwitch's ofproto/ofproto-dpif-xlate.c includes this. */
+
+#include "ovs/spillway-hooks.h"
+
+/* The kernel's datapath has its own ways, and Open vSwitch's tests expect the
+ * dummy one's actions to the letter. */
+static bool
+spillway_is_userspace(const struct xlate_ctx *ctx)
+{
+    return !strcmp(ctx->xbridge->ofproto->backer->type, "netdev");
+}
+
+static bool
+spillway_send_encapsulated(const struct spillway_tunnel_route *route,
+                           struct dp_packet *packet)
+{
+    struct ofproto_dpif *ofproto = ofproto_dpif_lookup_by_name(route->bridge);
+    struct ofpact_output output;
+    struct flow flow;
+
+    ofpact_init(&output.ofpact, OFPACT_OUTPUT, sizeof output);
+    output.port = OFPP_TABLE;
+    flow_extract(packet, &flow);
+    flow.in_port.ofp_port = route->port;
+    return ofproto && !ofproto_dpif_execute_actions(
+        ofproto, ofproto_dpif_get_tables_version(ofproto), &flow, NULL,
+        &output.ofpact, sizeof output, packet);
+}
+
+/* Adds the actions for output to 'tunnel' while 'next_hop', beyond 'out_dev',
+ * is unresolved.  lib/tunnel-neighbors.c says what they do. */
+static void
+spillway_hold_for_neighbor(struct xlate_ctx *ctx, const struct xport *tunnel,
+                           odp_port_t tunnel_port, const struct flow *flow,
+                           const struct xport *out_dev, struct eth_addr smac,
+                           const struct in6_addr *source,
+                           const struct in6_addr *next_hop)
+{
+    struct spillway_tunnel_route route = {
+        .peer = flow_tnl_dst(&flow->tunnel),
+        .next_hop = *next_hop,
+        .port = out_dev->ofp_port,
+        .send = spillway_send_encapsulated,
+    };
+    struct netdev_tnl_build_header_params params;
+    struct ovs_action_push_tnl push;
+    size_t offset;
+
+    netdev_init_tnl_build_header_params(&params, flow, source, eth_addr_zero,
+                                        smac);
+    if (!spillway_is_userspace(ctx)
+        || tnl_port_build_header(tunnel->ofport, &push, &params)) {
+        return;
+    }
+    ovs_strzcpy(route.bridge, out_dev->xbridge->name, sizeof route.bridge);
+    spillway_tunnel_unresolved(&route);
+
+    push.tnl_port = tunnel_port;
+    push.out_port = out_dev->odp_port;
+    offset = nl_msg_start_nested(ctx->odp_actions, OVS_ACTION_ATTR_CLONE);
+    odp_put_tnl_push_action(ctx->odp_actions, &push);
+    nl_msg_put_odp_port(ctx->odp_actions, OVS_ACTION_ATTR_OUTPUT, tunnel_port);
+    nl_msg_end_nested(ctx->odp_actions, offset);
+}
+
+/* Returns true if 'a' may send a packet or a copy anywhere, or counts its
+ * drop. */
+static bool
+spillway_action_accounts(const struct nlattr *a)
+{
+    const struct nlattr *b;
+    size_t left;
+
+    switch (nl_attr_type(a)) {
+    case OVS_ACTION_ATTR_CLONE:
+        NL_NESTED_FOR_EACH_UNSAFE (b, left, a) {
+            if (spillway_action_accounts(b)) {
+                return true;
+            }
+        }
+        return false;
+
+    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+    case OVS_ACTION_ATTR_DROP:
+    case OVS_ACTION_ATTR_LB_OUTPUT:
+    case OVS_ACTION_ATTR_OUTPUT:
+    case OVS_ACTION_ATTR_RECIRC:
+    case OVS_ACTION_ATTR_TUNNEL_POP:
+    case OVS_ACTION_ATTR_USERSPACE:
+        return true;
+
+    default:
+        return false;
+    }
+}
+
+/* Appends the 'size' bytes of 'actions' to 'out', with a drop action wherever
+ * a packet would reach their end and have been sent nowhere. */
+static void
+spillway_put_with_drops(struct ofpbuf *out, const struct nlattr *actions,
+                        size_t size)
+{
+    const struct nlattr *a, *b;
+    size_t left, b_left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, size) {
+        if (nl_attr_type(a) == OVS_ACTION_ATTR_CHECK_PKT_LEN
+            && left == NLA_ALIGN(a->nla_len)) {
+            size_t outer = nl_msg_start_nested(out, nl_attr_type(a));
+
+            NL_NESTED_FOR_EACH_UNSAFE (b, b_left, a) {
+                if (nl_attr_type(b) == OVS_CHECK_PKT_LEN_ATTR_PKT_LEN) {
+                    ofpbuf_put(out, b, NLA_ALIGN(b->nla_len));
+                } else {
+                    size_t inner = nl_msg_start_nested(out, nl_attr_type(b));
+
+                    spillway_put_with_drops(out, nl_attr_get(b),
+                                            nl_attr_get_size(b));
+                    nl_msg_end_nested(out, inner);
+                }
+            }
+            nl_msg_end_nested(out, outer);
+            return;
+        } else if (spillway_action_accounts(a)) {
+            ofpbuf_put(out, a, left);
+            return;
+        }
+        ofpbuf_put(out, a, NLA_ALIGN(a->nla_len));
+    }
+    nl_msg_put_u32(out, OVS_ACTION_ATTR_DROP, XLATE_OK);
+}
+
+/* Call this when the translation's actions are final. */
+static void
+spillway_make_drops_explicit(const struct xlate_ctx *ctx)
+{
+    struct ofpbuf *actions = ctx->xin->odp_actions;
+    uint64_t stub[1024 / 8];
+    struct ofpbuf old = OFPBUF_STUB_INITIALIZER(stub);
+
+    if (actions && actions->size && actions->size < UINT16_MAX / 2
+        && !ctx->xout->slow && spillway_is_userspace(ctx)
+        && ovs_explicit_drop_action_supported(ctx->xbridge->ofproto)) {
+        ofpbuf_put(&old, actions->data, actions->size);
+        ofpbuf_clear(actions);
+        spillway_put_with_drops(actions, old.data, old.size);
+        ofpbuf_uninit(&old);
+    }
+}
+
+#endif /* ovs/inside-losses.h */

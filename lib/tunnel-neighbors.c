@@ -1,0 +1,269 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Holds a tunnel's packets while its next hop's address is resolved.
+ *
+ * Translation leaves the outer destination MAC at zero, and outputs to the
+ * tunnel's own port, which cannot send.  The packet waits here under its outer
+ * destination.  Once the neighbor is known, the main thread fills in its MAC
+ * and gives it to the bridge that translation would have.
+ *
+ * Any thread may translate or output. */
+
+#include <config.h>
+#include "tunnel-neighbors.h"
+
+#include "coverage.h"
+#include "dp-packet.h"
+#include "hash.h"
+#include "odp-util.h"
+#include "openvswitch/hmap.h"
+#include "openvswitch/poll-loop.h"
+#include "ovs/offload.h"
+#include "ovs/spillway-hooks.h"
+#include "seq.h"
+#include "timeval.h"
+#include "tnl-neigh-cache.h"
+
+COVERAGE_DEFINE(datapath_drop_tunnel_unresolved);
+
+#define MAX_PEER_PACKETS 32
+#define MAX_PACKETS 1024
+#define MAX_PEERS 4096
+#define MAX_WAIT_MS 3000
+
+/* A megaflow may lead to a peer for as long as it is unresolved, so only a
+ * full table forgets one. */
+struct peer {
+    struct hmap_node node;      /* In 'peers'. */
+    struct ovs_list age_node;   /* In 'by_age'. */
+    struct spillway_tunnel_route route;
+
+    struct ovs_list waiting_node;   /* In 'waiting', if it has packets. */
+    long long int since;
+    size_t n;
+    struct dp_packet *packets[MAX_PEER_PACKETS];
+};
+
+static struct ovs_mutex mutex = OVS_MUTEX_INITIALIZER;
+static struct hmap peers OVS_GUARDED_BY(mutex) = HMAP_INITIALIZER(&peers);
+static struct ovs_list by_age OVS_GUARDED_BY(mutex)
+    = OVS_LIST_INITIALIZER(&by_age);
+static struct ovs_list waiting OVS_GUARDED_BY(mutex)
+    = OVS_LIST_INITIALIZER(&waiting);
+static size_t n_packets OVS_GUARDED_BY(mutex);
+
+/* Changes when a peer starts to wait. */
+static struct seq *
+waiting_seq(void)
+{
+    static struct ovsthread_once once = OVSTHREAD_ONCE_INITIALIZER;
+    static struct seq *seq;
+
+    if (ovsthread_once_start(&once)) {
+        seq = seq_create();
+        ovsthread_once_done(&once);
+    }
+    return seq;
+}
+
+static uint32_t
+hash_address(const struct in6_addr *address)
+{
+    return hash_bytes(address, sizeof *address, 0);
+}
+
+static struct peer *
+find_peer(const struct in6_addr *address)
+    OVS_REQUIRES(mutex)
+{
+    struct peer *peer;
+
+    HMAP_FOR_EACH_WITH_HASH (peer, node, hash_address(address), &peers) {
+        if (ipv6_addr_equals(&peer->route.peer, address)) {
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+/* Leaves the packets of 'peer' to the caller, and returns their number. */
+static size_t
+take_packets(struct peer *peer)
+    OVS_REQUIRES(mutex)
+{
+    size_t n = peer->n;
+
+    if (n) {
+        ovs_list_remove(&peer->waiting_node);
+        n_packets -= n;
+        peer->n = 0;
+    }
+    return n;
+}
+
+static void
+drop_packets(struct peer *peer)
+    OVS_REQUIRES(mutex)
+{
+    size_t n = take_packets(peer);
+
+    COVERAGE_ADD(datapath_drop_tunnel_unresolved, n);
+    while (n--) {
+        dp_packet_delete(peer->packets[n]);
+    }
+}
+
+/* Call this when translation finds the next hop of 'route' unresolved. */
+void
+spillway_tunnel_unresolved(const struct spillway_tunnel_route *route)
+{
+    struct peer *peer;
+
+    ovs_mutex_lock(&mutex);
+    peer = find_peer(&route->peer);
+    if (!peer && hmap_count(&peers) >= MAX_PEERS) {
+        peer = CONTAINER_OF(ovs_list_front(&by_age), struct peer, age_node);
+        drop_packets(peer);
+    }
+    if (peer) {
+        hmap_remove(&peers, &peer->node);
+        ovs_list_remove(&peer->age_node);
+    } else {
+        peer = xzalloc(sizeof *peer);
+    }
+    peer->route = *route;
+    hmap_insert(&peers, &peer->node, hash_address(&route->peer));
+    ovs_list_push_back(&by_age, &peer->age_node);
+    ovs_mutex_unlock(&mutex);
+}
+
+/* Returns true if 'packet' is as translation leaves it for want of a neighbor,
+ * and stores its outer destination. */
+static bool
+awaits_neighbor(const struct dp_packet *packet, struct in6_addr *peer)
+{
+    const struct eth_header *eth = dp_packet_at(
+        packet, 0, ETH_HEADER_LEN + IP_HEADER_LEN);
+
+    if (!eth || !eth_addr_is_zero(eth->eth_dst)) {
+        return false;
+    } else if (eth->eth_type == htons(ETH_TYPE_IP)) {
+        const struct ip_header *ip = (const void *) (eth + 1);
+
+        *peer = in6_addr_mapped_ipv4(get_16aligned_be32(&ip->ip_dst));
+        return true;
+    } else if (eth->eth_type == htons(ETH_TYPE_IPV6)
+               && dp_packet_size(packet) >= ETH_HEADER_LEN + IPV6_HEADER_LEN) {
+        const struct ovs_16aligned_ip6_hdr *ip = (const void *) (eth + 1);
+
+        memcpy(peer, &ip->ip6_dst, sizeof *peer);
+        return true;
+    }
+    return false;
+}
+
+/* Call this for output to a tunnel's port.  Takes care of 'batch' and returns
+ * true if it is of packets that wait for a neighbor. */
+bool
+spillway_await_neighbor(struct dp_packet_batch *batch, bool should_steal)
+{
+    struct dp_packet *packet;
+    struct in6_addr address;
+    bool wake = false;
+
+    if (dp_packet_batch_is_empty(batch)
+        || !awaits_neighbor(batch->packets[0], &address)) {
+        return false;
+    }
+
+    ovs_mutex_lock(&mutex);
+    DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
+        struct peer *peer = (awaits_neighbor(packet, &address)
+                             ? find_peer(&address) : NULL);
+
+        if (!peer || peer->n == MAX_PEER_PACKETS || n_packets == MAX_PACKETS) {
+            COVERAGE_INC(datapath_drop_tunnel_unresolved);
+            continue;
+        } else if (!peer->n) {
+            peer->since = time_msec();
+            ovs_list_push_back(&waiting, &peer->waiting_node);
+            wake = true;
+        }
+        peer->packets[peer->n++] = dp_packet_clone(packet);
+        n_packets++;
+    }
+    ovs_mutex_unlock(&mutex);
+
+    if (wake) {
+        seq_change(waiting_seq());
+    }
+    dp_packet_delete_batch(batch, should_steal);
+    return true;
+}
+
+static void
+send_packets(const struct peer *peer, struct eth_addr mac)
+{
+    for (size_t i = 0; i < peer->n; i++) {
+        struct dp_packet *packet = peer->packets[i];
+        struct eth_header *eth = dp_packet_data(packet);
+        struct pkt_metadata md = packet->md;
+
+        eth->eth_dst = mac;
+        spillway_packet_complete(packet);
+        pkt_metadata_init(&packet->md, ODPP_NONE);
+        packet->md.pkt_mark = md.pkt_mark;
+        packet->md.skb_priority = md.skb_priority;
+        if (!peer->route.send(&peer->route, packet)) {
+            COVERAGE_INC(datapath_drop_tunnel_unresolved);
+        }
+        dp_packet_delete(packet);
+    }
+}
+
+/* Moves the packets of one resolved peer to '*ready', and returns true.  Drops
+ * those on the way that have waited too long. */
+static bool
+take_resolved(struct peer *ready, struct eth_addr *mac)
+    OVS_EXCLUDED(mutex)
+{
+    bool found = false;
+    struct peer *peer;
+
+    ovs_mutex_lock(&mutex);
+    LIST_FOR_EACH_SAFE (peer, waiting_node, &waiting) {
+        if (!tnl_neigh_lookup(peer->route.bridge, &peer->route.next_hop,
+                              mac)) {
+            *ready = *peer;
+            take_packets(peer);
+            found = true;
+            break;
+        } else if (time_msec() >= peer->since + MAX_WAIT_MS) {
+            drop_packets(peer);
+        } else {
+            poll_timer_wait_until(peer->since + MAX_WAIT_MS);
+        }
+    }
+    ovs_mutex_unlock(&mutex);
+    return found;
+}
+
+/* For the main thread, which a new neighbor wakes. */
+void
+tunnel_neighbors_run(void)
+{
+    struct eth_addr mac;
+    struct peer ready;
+
+    seq_wait(waiting_seq(), seq_read(waiting_seq()));
+
+    /* Traffic may go on arriving until the megaflows are revalidated. */
+    for (int i = 0; take_resolved(&ready, &mac); i++) {
+        send_packets(&ready, mac);
+        if (i == MAX_PACKETS / MAX_PEER_PACKETS) {
+            poll_immediate_wake();
+            break;
+        }
+    }
+}

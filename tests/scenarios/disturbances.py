@@ -1,0 +1,148 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Changes that stock misses, and non-changes that it acts on."""
+
+import re
+import struct
+
+from spillway import packets
+from spillway.generator import Generator
+from spillway.switch import NULL_PORT
+
+from . import datagrams
+from .common import bridge, each_mode, gateway_rig, openflow_rig, wait_until
+
+KEEP = {"max-idle": 3600000}
+ENDS = (("10.0.0.2", "20.0.0.1"), ("fd00::2", "2001:db8:1::1"))
+FRAMES = [datagrams.udp(*ends, port, 2).frames()[0]
+          for ends in ENDS for port in range(1000, 1200)]
+
+
+def overlap(box):
+    """A narrow megaflow outlives its route, inside a wide one."""
+    rig = openflow_rig(box, "abc", KEEP)
+    switch = rig.switch
+    switch.vsctl("--", "--id=@t", "create", "Flow_Table",
+                 "prefixes=ip_dst,ipv6_dst", "--", "set", "Bridge", "br0",
+                 "flow_tables:0=@t")
+    for _ in each_mode(switch):
+        for src, match, net, wide, narrow in (
+                ("10.0.0.2", "ip,nw_dst", "10.{}.{}.{}", 16, 24),
+                ("fd00::2", "ipv6,ipv6_dst", "2001:{}:{}::{}", 32, 48)):
+            switch.appctl("revalidator/purge")
+            # The first makes the datapath try the wide mask first.
+            other = f"{match}={net.format(9, 0, 0)}/{wide},actions=a"
+            for network, length, port, host in (
+                    ((9, 0), wide, "a", (9, 0)), ((1, 1), narrow, "a", (1, 1)),
+                    ((1, 0), wide, "b", (1, 2)), ((1, 0), wide, "c", (1, 1))):
+                switch.set_flows("br0", [
+                    other, f"{match}={net.format(*network, 0)}/{length},"
+                    f"actions={port}"])
+                frames = datagrams.udp(src, net.format(*host, 1), 1, 2).frames()
+                rig.generator.play(frames)
+                assert rig.output()[port] == frames
+            actions = re.findall(r"dst=(?:10\.1\.|2001:1:).* actions:(.*)",
+                                 switch.appctl("dpctl/dump-flows"))
+            assert len(actions) == 2 and len(set(actions)) == 1, actions
+
+
+def mirror(box):
+    """It starts, changes and ends under a megaflow."""
+    rig = openflow_rig(box, "abc", KEEP)
+    switch = rig.switch
+    switch.set_flows("br0", ["actions=output:a"])
+
+    def expect(*ports):
+        switch.settle()
+        rig.generator.play(FRAMES)
+        assert {port: len(frames) for port, frames in rig.output().items()
+                if frames} == dict.fromkeys(ports, len(FRAMES))
+
+    for _ in each_mode(switch):
+        expect("a")
+        switch.vsctl(*"""--id=@p get Port b -- --id=@m create Mirror name=m
+            select-all=true output-port=@p -- set Bridge br0 mirrors=@m
+            """.split())
+        expect("a", "b")
+        switch.vsctl(*"--id=@p get Port c -- set Mirror m output-port=@p"
+                     .split())
+        expect("a", "c")
+        switch.vsctl("clear", "Bridge", "br0", "mirrors")
+        expect("a")
+
+
+def _every_protocol():
+    frames = [packets.ethernet(kind, bytes.fromhex("0001080006040001")
+                               + bytes([1] * 38))
+              for kind in (0x0806, 0x8035, 0x8847, 0x88cc, 0x894f, 0x9000)]
+    for ends in ENDS:
+        frames += [packets.ip(*ends, protocol, struct.pack("!BB", kind, 0)
+                              + packets.tcp(1, 2)[2:])
+                   for protocol in (0, 1, 2, 4, 6, 17, 33, 41, 47, 50, 58, 59,
+                                    89, 112, 132, 136, 253)
+                   for kind in (8, 17, 128, 135)]
+        frames += datagrams.udp(*ends, 1, 2, bytes(2000)).frames(1280, 1)
+    return frames
+
+
+def quiet_revalidation(box):
+    """Through OVN's router, ACLs and NAT, and through plain bridges."""
+    rig = gateway_rig(box, ["20.0.0.0/16", "2001:db8:1::/48"], KEEP)
+    switch, north = rig.switch, rig.gateway.ovn
+    north.nbctl("acl-add", "ls-in", "from-lport", "2", "udp.dst == 7 || "
+                "tcp.flags == 1 || icmp4.type == 9", "allow-related")
+    north.sync()
+    north.pause()
+
+    def megaflows():
+        return dict(re.findall(r"(ufid:\S+) (.*?), packets", switch.appctl(
+            "dpctl/dump-flows", "-m")))
+
+    for _ in each_mode(switch):
+        switch.settle()
+        switch.appctl("revalidator/purge")
+        for _ in range(2):
+            rig.generator.play(_every_protocol())
+            rig.output()
+            switch.settle()
+        rig.generator.play(_every_protocol())
+        rig.output()
+        before = megaflows()
+        for cookie in (1, 2):
+            switch.ofctl("add-flow", "br-b",
+                         f"table=99,cookie={cookie},actions=drop")
+            switch.settle()
+        gone = [before[ufid] for ufid in before.keys() - megaflows().keys()]
+        assert len(before) > 20 and not gone, (len(gone), gone[:3])
+
+
+def bond_basis(box):
+    switch = bridge(box, KEEP)
+    members = ["m0", "m1"]
+    device = switch.add_cable("br0", "in", slots=4096)
+    switch.add_bond("br0", "bond", dict.fromkeys(members, NULL_PORT))
+    generator = Generator(box, [device]).connect()
+    generator.load(FRAMES)
+    switch.appctl("fdb/add", "br0", "m0", "0", packets.ROUTER_MAC)
+
+    def sent():
+        return sum(switch.port_stats()[name]["tx"] for name in members)
+
+    for lb_output in ("true", "false"):
+        switch.vsctl("set", "Port", "bond",
+                     f"other_config:lb-output-action={lb_output}")
+        for _ in each_mode(switch):
+            switch.answer_lacp("br0", members)
+            switch.settle()
+            before = sent()
+            generator.start(rate=100000, patient=True)
+            wait_until("traffic", lambda: sent() > before + 1000)
+            for basis in range(5):
+                switch.vsctl("set", "Port", "bond",
+                             f"other_config:bond-hash-basis={basis}")
+                switch.settle()
+            offered = generator.stop()["sent"]
+            switch.wait_idle()
+            # The members also send LACP.
+            assert 0 <= sent() - before - offered < 20, (sent() - before,
+                                                         offered)

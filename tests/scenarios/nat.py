@@ -1,0 +1,225 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""NAT at its limits, through an OVN gateway.  Stock fails each of these."""
+
+import random
+import re
+from ipaddress import ip_address, ip_network
+
+from spillway import ovn, packets, sandbox
+from spillway.packets import ACK, SYN
+
+from . import datagrams
+from .common import (assert_losses, each_mode, gateway_rig, losses,
+                     openflow_rig)
+from .datagrams import ping, receive, source_of, tcp, udp
+
+INSIDE = {4: ip_network("100.64.0.0/10"), 6: ip_network("fd64::/32")}
+PUBLIC = {4: ip_address("10.0.1.1"), 6: ip_address("fd00:1::1")}
+OUTSIDE = {4: ip_network("20.0.0.0/16"), 6: ip_network("2001:db8:1::/48")}
+FROM_OUTSIDE = {"dst_mac": ovn.uplink_mac(0), "src_mac": ovn.next_hop_mac(0)}
+
+
+class Site:
+    """A router with a network inside, and an ECMP route to one outside."""
+
+    def __init__(self, box, snat=True, ports=None, **options):
+        self.rig = rig = gateway_rig(
+            box, map(str, OUTSIDE.values()), {"max-idle": 3600000},
+            two_way=True, **options)
+        self.switch = switch = rig.switch
+        self.ovn = north = rig.gateway.ovn
+        rig.recorders["back"] = switch.add_recorder("br-in", "back")
+        rig.counted_ports.append("back")
+        for version, hop in ((4, "10.0.0.2"), (6, "fd00::2")):
+            north.nbctl("lr-route-add", "gw", str(INSIDE[version]), hop, "--",
+                        "static-mac-binding-add", "lrp-in", hop,
+                        packets.HOST_MAC)
+            if snat:
+                north.nbctl(*["--portrange"][:bool(ports)], "lr-nat-add", "gw",
+                            "snat", str(PUBLIC[version]), str(INSIDE[version]),
+                            *[ports][:bool(ports)])
+        switch.appctl("fdb/add", "br-in", "back", "0", packets.HOST_MAC)
+        switch.appctl("fdb/add", "br-a", "patch-ln-a-to-br-int", "0",
+                      ovn.uplink_mac(0))
+        north.sync()
+
+    def limit_zone(self, limit):
+        router = self.ovn.sbctl("--bare", "--columns=_uuid", "find",
+                                "Datapath_Binding", "external_ids:name=gw")
+        zone = re.search(
+            rf'(?:{router.strip()}|gw)_snat"?="(\d+)"',
+            self.switch.vsctl("get", "Bridge", "br-int", "external_ids"))
+        self.switch.appctl("dpctl/ct-set-limits",
+                           f"zone={zone[1]},limit={limit}")
+
+    def send(self, frames):
+        """Returns the IP frames that leave by the uplinks."""
+        self.rig.generator.play(frames)
+        output = self.rig.output()
+        return list(filter(source_of, output["a"] + output["b"]))
+
+    def translate(self, frames):
+        """Like send(), and no frame may have an address from inside."""
+        output = self.send(frames)
+        leaked = [frame for frame in output
+                  if source_of(frame) not in PUBLIC.values()]
+        assert not leaked, (len(leaked), leaked[0].hex())
+        return output
+
+    def answer(self, datagram, mtu=1500):
+        """Returns the datagrams that reach the inside."""
+        self.rig.generator.play(datagram.frames(mtu, **FROM_OUTSIDE), port=1)
+        return receive(self.rig.output()["back"])
+
+
+def syns(version, first, count):
+    return [tcp(INSIDE[version][first + i], OUTSIDE[version][1], 40000,
+                80).frames()[0] for i in range(count)]
+
+
+def table_full(box):
+    site = Site(box)
+    switch = site.switch
+    switch.appctl("dpctl/ct-set-maxconns", "1000")
+    dropped = 0
+    for _ in each_mode(switch):
+        for version in (4, 6):
+            switch.appctl("dpctl/flush-conntrack")
+            old = syns(version, 1, 1000)
+            admitted = site.translate(old)
+            assert switch.appctl("dpctl/ct-get-nconns").strip() == "1000"
+            assert not site.translate(syns(version, 2000, 1000))
+            assert len(site.translate(old)) == len(admitted) >= 450
+            dropped += 3000 - 2 * len(admitted)
+    assert_losses(switch, conntrack_table_full=dropped)
+
+
+def zone_full(box):
+    site = Site(box)
+    site.limit_zone(100)
+    for _ in each_mode(site.switch):
+        assert len(site.translate(syns(4, 1, 70) + syns(6, 1, 70))) == 100
+    assert_losses(site.switch, conntrack_zone_full=3 * 40)
+
+
+def ports_run_out(box):
+    site = Site(box, ports="2000-2999")
+    for _ in each_mode(site.switch):
+        for version in (4, 6):
+            output = receive(site.translate(syns(version, 1, 1200)))
+            assert sorted(each.ports[0] for each in output) == [
+                *range(2000, 3000)]
+    assert_losses(site.switch, nat_ports_exhausted=6 * 200)
+
+
+def same_ping(box):
+    """Both hosts get their replies, and the errors about their own pings."""
+    site = Site(box)
+    for _ in each_mode(site.switch):
+        for version in (4, 6):
+            server = OUTSIDE[version][1]
+            pings = [ping(INSIDE[version][i], server, 500) for i in (1, 2)]
+            sent = [receive(site.translate(each.frames()))[0]
+                    for each in pings * 2]
+            assert [each.ident for each in sent] == [500, 501] * 2
+            assert all(each.intact for each in sent)
+            for own, seen in zip(pings, sent):
+                assert site.answer(ping(server, seen.src, seen.ident, True)) == [
+                    ping(server, own.src, 500, True)]
+                error, = site.answer(datagrams.unreachable(server, seen))
+                assert error.dst == own.src and error.intact
+                assert error.l4.endswith(own.l4)
+
+
+def invalid_packets(box):
+    """They do not leave, but a host that is reached directly still answers."""
+    site = Site(box)
+    for _ in each_mode(site.switch):
+        for version in (4, 6):
+            host, server = INSIDE[version][1], OUTSIDE[version][1]
+            good = udp(host, server, 1, 2)
+            assert not site.translate([frame for each in (
+                tcp(host, server, 1, 2, SYN | ACK), ping(host, server, 7, True),
+                good._replace(l4=good.l4[:-1] + b"!"),
+                datagrams.unreachable(host, udp(server, host, 3, 4)))
+                for frame in each.frames()])
+
+            assert site.answer(ping(server, host, 9))
+            reply = ping(host, server, 9, True)
+            assert receive(site.send(reply.frames())) == [reply]
+    assert_losses(site.switch, nat_invalid=6 * 4)
+
+
+def limit_is_lowered(box):
+    """A table that is over its limit is still swept."""
+    rig = openflow_rig(box, "a", args=["--enable-dummy"])
+    switch = rig.switch
+    switch.set_flows("br0", ["ip,actions=ct(commit)", "ipv6,actions=ct(commit)"])
+    rig.generator.play(syns(4, 1, 15000) + syns(6, 1, 15000))
+    switch.wait_idle()
+    assert switch.appctl("dpctl/ct-get-nconns").strip() == "30000"
+    switch.appctl("dpctl/ct-set-maxconns", "15000")
+    for _ in range(400):
+        switch.appctl("time/warp", "20000")
+        if switch.appctl("dpctl/ct-get-nconns").strip() == "0":
+            return
+        switch.wait_idle()
+    assert False, switch.appctl("dpctl/ct-get-nconns")
+
+
+def _anything(rng, ident):
+    """Returns the frames of one datagram, or of what is left of it."""
+    version = rng.choice((4, 6))
+    host = INSIDE[version][rng.randrange(1, 200)]
+    server = OUTSIDE[version][rng.choice((1, 1, 1, rng.randrange(2, 99)))]
+    port = rng.randrange(1, 4)
+    payload = rng.randbytes(rng.choice((0, 18, 18, 1400, 3000)))
+    datagram = rng.choice((
+        lambda: udp(host, server, port, 53, payload),
+        lambda: tcp(host, server, port, 80, rng.choice(
+            (SYN, SYN, ACK, rng.randrange(64))), payload),
+        lambda: ping(host, server, port, rng.random() < 0.1, payload),
+        lambda: datagrams.Datagram(host, server, 47, bytes(8) + payload),
+        lambda: datagrams.unreachable(host, udp(server, host, 53, port))))()
+    if rng.random() < 0.05:
+        datagram = datagram._replace(l4=datagram.l4[:-1] + b"!")
+
+    frames = datagram.frames(rng.choice((576, 1280, 1500)), ident)
+    rng.shuffle(frames)
+    damage = rng.random() if len(frames) > 1 else 1
+    return (frames[1:] if damage < 0.3
+            else frames + frames[:1] if damage < 0.4 else frames)
+
+
+def past_each_limit(box, seed):
+    """No inside address leaves, and offered equals delivered plus counted."""
+    rng = random.Random(int(seed))
+    site = Site(box, ports="2000-2039")
+    switch = site.switch
+    switch.appctl("dpctl/ipf-set-max-nfrags", "60")
+    offered = delivered = 0
+    for _ in each_mode(switch):
+        for table, zone in ((9999, 9999), (150, 9999), (9999, 60)):
+            switch.appctl("dpctl/flush-conntrack")
+            switch.appctl("dpctl/ct-set-maxconns", str(table))
+            site.limit_zone(zone)
+            frames = []
+            for _ in range(600):
+                for frame in _anything(rng, rng.randrange(65536)):
+                    frames.insert(len(frames) - rng.randrange(8), frame)
+            offered += len(frames)
+            delivered += len(site.translate(frames))
+
+    def missing():
+        held = switch.appctl("dpctl/ipf-get-status").split("num frag:")[1]
+        return (offered - delivered - int(held.split()[0])
+                - losses(switch).total())
+
+    try:
+        sandbox.wait_until("the counts to add up", lambda: not missing(), 10)
+    finally:
+        print(offered, delivered, losses(switch), missing())
+    assert delivered > offered / 20 and set(losses(switch)) >= {
+        "conntrack_table_full", "conntrack_zone_full", "nat_ports_exhausted",
+        "nat_invalid", "fragment_evicted"}
