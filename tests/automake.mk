@@ -47,6 +47,11 @@ check-large: all
 	    $(PYTHON3) -B -m scenarios next_hops link_fails $$n 10000 on; \
 	    $(PYTHON3) -B -m scenarios next_hops edits $$n on 10000; done'
 
+# Each test of a correction must fail on a stock daemon that has the fault.
+check-stock: all $(B)/testsuite
+	@$(in_test_environment) STOCK=yes $(SHELL) ./testsuite -j3 -k fix \
+	    2> /dev/null | grep ' fix - ' | sed 's/FAILED.*/fails on stock/'
+
 FAULT_ROUNDS = 3
 faults: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios faults table \
@@ -98,5 +103,5 @@ soak-debian13:
 	    cd /w; ./quickstart build; \
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
-.PHONY: $(platform_checks) check-large check-ovs check-sanitize faults fuzz \
-    scenario soak soak-debian13 soak-sanitize
+.PHONY: $(platform_checks) check-large check-ovs check-sanitize check-stock \
+    faults fuzz scenario soak soak-debian13 soak-sanitize

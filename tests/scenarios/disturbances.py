@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Changes that stock misses, and non-changes that it acts on."""
 
+import itertools
 import re
 import struct
 
@@ -10,7 +11,7 @@ from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
 from . import datagrams
-from .common import bridge, each_mode, gateway_rig, openflow_rig, wait_until
+from .common import bridge, each_mode, openflow_rig, wait_until
 
 KEEP = {"max-idle": 3600000}
 ENDS = (("10.0.0.2", "20.0.0.1"), ("fd00::2", "2001:db8:1::1"))
@@ -85,35 +86,46 @@ def _every_protocol():
     return frames
 
 
+PIPELINES = (
+    ["actions=group:1"],
+    ["actions=multipath(symmetric_l4,50,modulo_n,2,0,reg0[]),a"],
+    [*(f"{match},actions=a" for match in (
+        "tcp,tp_dst=80", "udp6,tp_dst=80", "sctp,tp_dst=80", "icmp,icmp_type=3",
+        "icmp6,icmp_type=135,nd_target=::1", "tcp,tcp_flags=+syn")),
+     "priority=1,actions=b"],
+    ["ip,actions=ct(commit,table=1)", "ipv6,actions=ct(commit,table=1)",
+     "table=1,ct_state=+new+trk,ip,ct_nw_proto=17,ct_tp_dst=5,actions=a",
+     "table=1,priority=1,actions=b"],
+    ["ip,actions=dec_ttl,mod_nw_dst:30.0.0.1,a", "ipv6,actions=dec_ttl,a"],
+    ["actions=normal"])
+
+
 def quiet_revalidation(box):
-    """Through OVN's router, ACLs and NAT, and through plain bridges."""
-    rig = gateway_rig(box, ["20.0.0.0/16", "2001:db8:1::/48"], KEEP)
-    switch, north = rig.switch, rig.gateway.ovn
-    north.nbctl("acl-add", "ls-in", "from-lport", "2", "udp.dst == 7 || "
-                "tcp.flags == 1 || icmp4.type == 9", "allow-related")
-    north.sync()
-    north.pause()
+    rig = openflow_rig(box, "ab", KEEP)
+    switch = rig.switch
+    switch.ofctl("add-group", "br0", "group_id=1,type=select,selection_method="
+                 "hash,bucket=actions=a,bucket=actions=b")
+    frames, cookies = _every_protocol(), itertools.count(1)
 
     def megaflows():
         return dict(re.findall(r"(ufid:\S+) (.*?), packets", switch.appctl(
             "dpctl/dump-flows", "-m")))
 
-    for _ in each_mode(switch):
-        switch.settle()
-        switch.appctl("revalidator/purge")
-        for _ in range(2):
-            rig.generator.play(_every_protocol())
-            rig.output()
+    for mode in ("off", "on"):
+        switch.configure({"ecmp-fastpath": mode})
+        for flows in PIPELINES:
+            switch.set_flows("br0", flows)
+            switch.appctl("revalidator/purge")
+            for _ in range(2):      # A bridge learns, and conntrack too.
+                switch.settle()
+                rig.generator.play(frames)
+                rig.output()
+            before = megaflows()
+            switch.ofctl("add-flow", "br0",
+                         f"table=99,cookie={next(cookies)},actions=drop")
             switch.settle()
-        rig.generator.play(_every_protocol())
-        rig.output()
-        before = megaflows()
-        for cookie in (1, 2):
-            switch.ofctl("add-flow", "br-b",
-                         f"table=99,cookie={cookie},actions=drop")
-            switch.settle()
-        gone = [before[ufid] for ufid in before.keys() - megaflows().keys()]
-        assert len(before) > 20 and not gone, (len(gone), gone[:3])
+            gone = [before[ufid] for ufid in before.keys() - megaflows().keys()]
+            assert before and not gone, (flows, len(gone), gone[:3])
 
 
 def bond_basis(box):

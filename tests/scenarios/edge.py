@@ -119,7 +119,6 @@ class Edge:
         self.web.net.probe("echo", "10.1.0.10")
         self.ovn.sync()
         self._probes, self._lost = [], []
-        self.tolerance = 0
 
     def _build_outside(self):
         """A switch, the upstream routers, and hosts behind them."""
@@ -184,9 +183,9 @@ class Edge:
             process.communicate()
 
     def wait_healthy(self, calm=1.5, keep=False):
-        """Waits until at most 'self.tolerance' of the probes have been lost
-        for 'calm' seconds.  Returns the times of those that have been lost
-        since the last call without 'keep'."""
+        """Waits until no probe has been lost for 'calm' seconds.  Returns the
+        times of those that have been lost since the last call without
+        'keep'."""
         lost, start = self._lost, time.monotonic()
         self._lost = lost if keep else []
         recent = collections.Counter()      # By source port.
@@ -200,8 +199,7 @@ class Edge:
                 lost.extend(json.loads(process.stdout.readline()))
             recent.clear()
             recent.update(port for when, port in lost if when > since)
-            return since > start and recent.total() <= (
-                self.tolerance * calm * PROBE_RATE * len(self._probes))
+            return since > start and not recent
 
         try:
             sandbox.wait_until("the probes to get through", healthy, 120)

@@ -13,6 +13,7 @@ from . import datagrams
 from .common import (assert_losses, each_mode, gateway_rig, losses,
                      openflow_rig)
 from .datagrams import ping, receive, source_of, tcp, udp
+from .trio import set_timeouts
 
 INSIDE = {4: ip_network("100.64.0.0/10"), 6: ip_network("fd64::/32")}
 PUBLIC = {4: ip_address("10.0.1.1"), 6: ip_address("fd00:1::1")}
@@ -152,20 +153,25 @@ def invalid_packets(box):
 
 
 def limit_is_lowered(box):
-    """A table that is over its limit is still swept."""
+    """Connections that time out go, even while others over the limit stay."""
     rig = openflow_rig(box, "a", args=["--enable-dummy"])
     switch = rig.switch
-    switch.set_flows("br0", ["ip,actions=ct(commit)", "ipv6,actions=ct(commit)"])
-    rig.generator.play(syns(4, 1, 15000) + syns(6, 1, 15000))
-    switch.wait_idle()
-    assert switch.appctl("dpctl/ct-get-nconns").strip() == "30000"
-    switch.appctl("dpctl/ct-set-maxconns", "15000")
-    for _ in range(400):
-        switch.appctl("time/warp", "20000")
-        if switch.appctl("dpctl/ct-get-nconns").strip() == "0":
-            return
+    set_timeouts(switch, [1], {"tcp_syn_sent": 100000})
+    frames = syns(4, 1, 15000) + syns(6, 1, 15000)
+    for zone in (1, 2):
+        switch.set_flows("br0", [f"{ip},actions=ct(commit,zone={zone})"
+                                 for ip in ("ip", "ipv6")])
+        rig.generator.play(frames)
         switch.wait_idle()
-    assert False, switch.appctl("dpctl/ct-get-nconns")
+
+    def count_after(seconds):
+        switch.appctl("time/warp", str(1000 * seconds))
+        return int(switch.appctl("dpctl/ct-get-nconns"))
+
+    assert count_after(1) == 60000
+    switch.appctl("dpctl/ct-set-maxconns", "15000")
+    sandbox.wait_until("the short ones", lambda: count_after(60) == 30000, 20)
+    sandbox.wait_until("the rest", lambda: not count_after(100000), 20)
 
 
 def _anything(rng, ident):

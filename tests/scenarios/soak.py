@@ -9,6 +9,7 @@ import time
 
 from spillway import packets, traffic
 
+from .audit import Audit
 from .common import VERIFY, mbufs_in_use, wait_until
 from .edge import (OUTSIDE, PUBLIC, UPLINK_MAC, Edge, anonymous_kb,
                    wait_listening)
@@ -32,9 +33,9 @@ SETTINGS = {
 class Soak:
     def __init__(self, box, rng):
         self.box, self.rng = box, rng
+        box.nic = box.nic or "mlx5"
         self.edge = edge = Edge(box)
-        # The peer switch drops a few beside TCP.  One dead flow would be 3%.
-        edge.tolerance = 0.01
+        self.audit = Audit(edge.gateway, rng)
         self.faults = Faults(edge)
         self.totals = dict.fromkeys(("verified", "differences"), 0)
         for switch in edge.chassis.values():
@@ -99,7 +100,11 @@ class Soak:
         print(name, end=" ", flush=True)
         processes = self.start_tcp()
         self.collect()
-        getattr(self if hasattr(self, name) else self.faults, name)()
+        step = getattr(self if hasattr(self, name) else self.faults, name)
+        if name in ENDS_DAEMON:
+            step()      # The counters end with it.
+        else:
+            self.audit.during(step)
         time.sleep(0.5)
         for process in processes:
             process.kill()
@@ -118,6 +123,7 @@ class Soak:
 
     def check_mbufs(self):
         self.edge.stop_probes()
+        self.edge.gateway.vsctl("del-br", "br-audit")
         for switch in self.edge.chassis.values():
             for port in set(re.findall(r"port: (\S+)", switch.appctl(
                     "dpif-netdev/pmd-rxq-show"))):
@@ -143,6 +149,7 @@ def run(box, minutes, seed=""):
 
     soak.collect()
     print(soak.totals, "RCU stalls:", soak.edge.rcu_stalls())
+    print("audit:", dict(soak.audit.totals))
     assert soak.totals["verified"] and not soak.totals["differences"]
     soak.check_mbufs()
 

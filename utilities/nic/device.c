@@ -144,6 +144,7 @@ nic_device_deliver(struct nic_device *device, const struct nic_frame frames[],
     size_t i;
 
     if (!enter(device) || registers->unplugged) {
+        registers->imissed += patient || registers->unplugged ? 0 : n;
         nic_unlock(registers);
         return patient ? 0 : n;
     }

@@ -79,6 +79,8 @@ struct nic_registers {
     int memory_fd;
     uint64_t memory_size;
 
+    /* Unlike a real NIC's, this also has the frames that a stop loses, so that
+     * tests can account for all. */
     uint64_t imissed;
     uint64_t ierrors;
     bool unplugged;

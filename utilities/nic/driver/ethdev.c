@@ -246,7 +246,10 @@ rte_eth_dev_stop(uint16_t id)
 
         nic_lock(registers);
         while (registers->n_rxqs) {
-            nic_queue_stop(&port->rx[--registers->n_rxqs]);
+            struct nic_queue *q = &port->rx[--registers->n_rxqs];
+
+            registers->imissed += nic_acquire(&q->ring->used) - q->reaped;
+            nic_queue_stop(q);
         }
         while (registers->n_txqs) {
             nic_queue_stop(&port->tx[--registers->n_txqs]);
