@@ -230,6 +230,7 @@ divert_control(struct backlog_rxq *rxq, struct rte_mbuf **mbufs, size_t n,
 
     for (size_t i = 0; i < n; i++) {
         OVS_PREFETCH(rte_pktmbuf_mtod(mbufs[i], void *));
+        OVS_PREFETCH(&mbufs[i]->tx_offload);
     }
     for (size_t i = 0; i < n; i++) {
         struct rte_mbuf *m = mbufs[i];
@@ -401,7 +402,7 @@ set_step(struct backlog_rxq *rxq, uint32_t n)
     if (n_since_dry(rxq) || n < rxq->ring_size / 8 || ns < MIN_STEP_NS / 2) {
         rxq->step = MIN(2 * rxq->step, NETDEV_MAX_BURST);
     } else if (n > rxq->ring_size / 8 * 3 && ns > 2 * MIN_STEP_NS) {
-        rxq->step = MAX(rxq->step / 2, MIN_STEP);
+        rxq->step = MAX(rxq->step * (rxq->ring_size / 4) / n, MIN_STEP);
     }
 }
 
@@ -461,6 +462,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
 {
     uint64_t now = MAX(backlog_time(cycles), rxq->last_poll);
     const struct backlog_budget *budget = rxq->queue.budget;
+    bool was_slow = false;
     int error;
 
     if (rxq->calm) {
@@ -474,6 +476,9 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         backlog_cost_average(rxq->gave_own ? &rxq->cost.released
                                            : &rxq->cost.direct,
                              ns / rxq->n_given);
+
+        /* Another whole batch like that could overflow the device. */
+        was_slow = ns / MIN_NS_PER_PACKET > rxq->ring_size;
     }
     rxq->drain_ns_seen = budget->drain_ns;
     rxq->last_poll = now;
@@ -481,7 +486,7 @@ backlog_recv(struct backlog_rxq *rxq, struct dp_packet_batch *batch,
         end_window(rxq, now);
     }
 
-    if (OVS_UNLIKELY(backlog_queue_depth(&rxq->queue))) {
+    if (OVS_UNLIKELY(backlog_queue_depth(&rxq->queue) || was_slow)) {
         rxq->calm = false;
         relieve_device(rxq, now);
         release(rxq, batch, now);

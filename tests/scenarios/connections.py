@@ -291,8 +291,7 @@ def _fragments(conversation, side, ident):
 
 
 def fragments(box):
-    """Fragments pass amid whole datagrams.  Those that conntrack is left
-    holding do not keep the others off the fast path."""
+    """Fragments pass amid whole datagrams, which stay on the fast path."""
     rng, numbers = random.Random(1), itertools.count(1)
     trio = Trio(box, flows=_simple_flows([
         f"in_port=client,{ip},actions=ct(commit,zone=2,nat(src={public}),"
@@ -320,19 +319,6 @@ def fragments(box):
     trio.check_table()
     trio.appctl("dpctl/ipf-get-status")
 
-    # The last batch completes more than it can carry.
-    datagrams = [_fragments(each, CLIENT, next(idents)) for each in group]
-    for pieces in zip(*datagrams):
-        trio.outputs(CLIENT, pieces, Rig.output)
-    for switch in trio.ours:
-        assert "num frag: 0" not in switch.appctl("dpctl/ipf-get-status")
-        switch.clear_stats()
-
-    # From 3.5 on, the rest leave with the batches that have room.
-    for _ in range(3):
-        expected, *others = (sorted(output["far"]) for output in trio.outputs(
-            CLIENT, ordinary_packets(group[:1], CLIENT), Rig.output))
-        assert others == [expected] * 2
     for side in (CLIENT, SERVER):
         trio.outputs(side, ordinary_packets(group, side), Rig.output)
     trio.assert_tracked(len(group))

@@ -190,7 +190,8 @@ def refused_connections(box):
 
     def expect(nat, cause, finding, advice):
         switch.appctl("dpctl/flush-conntrack")
-        switch.set_flows("br0", [f"ip,actions=ct(commit,zone=1{nat})"])
+        switch.set_flows("br0", [
+            f"ip,actions=ct(commit,zone=1,nat(src={nat}))"])
         generator.start(rate=2000)
         loss = wait_until(cause, lambda: _losses(box, switch).get(
             ("datapath", cause, None)))
@@ -201,16 +202,16 @@ def refused_connections(box):
         switch.wait_idle()
         return found[finding]
 
-    expect(",nat(src=30.0.0.1:2000-2009)", "nat_ports_exhausted",
+    expect("30.0.0.1:2000-2009", "nat_ports_exhausted",
            "nat-exhausted", "NAT ports exhausted")
     switch.appctl("dpctl/ct-set-limits", "zone=1,limit=20")
-    expect("", "conntrack_zone_full", "conntrack-zone",
+    expect("30.0.0.1", "conntrack_zone_full", "conntrack-zone",
            "a zone is at its limit")
     switch.appctl("dpctl/ct-del-limits", "zone=1")
     assert not ids & set(live_findings(box, switch))
 
     switch.appctl("dpctl/ct-set-maxconns", "30")
-    finding = expect("", "conntrack_table_full", "conntrack-full",
+    finding = expect("30.0.0.1", "conntrack_table_full", "conntrack-full",
                      "connection table full")
     assert (finding["severity"], finding["fix"]) == (
         "error", "ovs-appctl dpctl/ct-set-maxconns 60")
@@ -220,9 +221,9 @@ def refused_connections(box):
         box, "top", "--once", "--interval=0.05", _target(switch)).stdout
     lines = tool(box, "metrics", _target(switch)).stdout.splitlines()
     assert {"spillway_connections 30", "spillway_connections_limit 30",
-            'spillway_lost_packets_total{cause="conntrack_table_full",place='
-            '"datapath"} %d' % switch.show("stats")["connections"]["refused"][
-                "table full"]} <= set(lines), lines
+            'spillway_connections_refused_total{reason="table full"} %d'
+            % switch.show("stats")["connections"]["refused"]["table full"]
+            } <= set(lines), lines
 
 
 @contextlib.contextmanager

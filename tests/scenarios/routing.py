@@ -143,7 +143,7 @@ def bond(box, lb_output):
                                   for name, tail in recorders.items()},
                     f"other_config:lb-output-action={lb_output}")
     recorders["b"] = switch.add_recorder("br-b", "b")
-    device = switch.add_memif("br-in", "in")
+    device = switch.add_cable("br-in", "in")
     gateway.finish(["a0", "b"])
 
     rig = Rig(switch, Generator(box, [device]).connect(), recorders,

@@ -29,7 +29,7 @@ def service(box, name):
     gateway.add_routes(ovn.prefixes(1))
     kind = services.SERVICES[name]
     kind.install(gateway)
-    device = switch.add_memif("br-in", "in")
+    device = switch.add_cable("br-in", "in")
     recorders = {port: switch.add_recorder(f"br-{port}", port)
                  for port in ovn.UPLINKS}
     gateway.finish()

@@ -67,7 +67,7 @@ def two_pmds(box):
 def add_input(switch, name, port, side):
     """Each side has a PMD of its own."""
     cpu = (switch.sandbox.pmd_cpu, switch.sandbox.cpu)[side]
-    return switch.add_memif(name, port,
+    return switch.add_cable(name, port,
                             f'other_config:pmd-rxq-affinity="0:{cpu}"')
 
 
