@@ -198,7 +198,9 @@ note_lengths(struct backlog_rxq *rxq, const struct dp_packet_batch *batch)
 static bool
 drain_is_futile(const struct backlog_rxq *rxq, uint64_t now)
 {
-    return (backlog_cost_choose(&rxq->cost, rxq->mean_len, now) == BACKLOG_LEAVE
+    enum backlog_way way = backlog_cost_choose(&rxq->cost, rxq->mean_len, now);
+
+    return (way == BACKLOG_LEAVE
             && !(now > rxq->dry_at + BACKLOG_BURST_NS
                  && backlog_rxq_is_protected(rxq, now))
             && !is_overloaded(rxq));

@@ -164,6 +164,20 @@ make_up_for_cut(const struct stand_in *s, uint32_t sum)
     *word = ~csum_finish(csum_add16(sum, *word));
 }
 
+/* Returns the bytes without which the parser finds no ports in 's'. */
+static size_t
+l4_header_len(const struct stand_in *s)
+{
+    const struct tcp_header *tcp = dp_packet_l4(s->packet);
+
+    if (s->flow->nw_proto != IPPROTO_TCP) {
+        return (s->flow->nw_proto == IPPROTO_SCTP ? SCTP_HEADER_LEN
+                : UDP_HEADER_LEN);
+    }
+    return (dp_packet_l4_size(s->packet) < TCP_HEADER_LEN ? TCP_HEADER_LEN
+            : MAX(TCP_OFFSET(tcp->tcp_ctl) * 4, TCP_HEADER_LEN));
+}
+
 /* Makes a packet of 'fragments', which are a whole datagram, and parses it
  * into 's->flow'.  Returns false if the datagram is not legal. */
 bool
@@ -218,8 +232,7 @@ stand_in_create(struct stand_in *s, const struct ovs_list *fragments,
      * a fragment hide within a datagram. */
     l4_ofs = s->packet->l4_ofs;
     if (s->flow->nw_frag || l4_ofs == UINT16_MAX
-        || (l4_ofs + (s->flow->nw_proto == IPPROTO_TCP ? TCP_HEADER_LEN
-                      : UDP_HEADER_LEN) > s->payload_ofs + first->end)) {
+        || l4_ofs + l4_header_len(s) > s->payload_ofs + first->end) {
         dp_packet_delete(s->packet);
         return false;
     }

@@ -9,6 +9,25 @@
 #include "conntrack/table.h"
 #include "ovs-thread.h"
 
+static uint32_t limit = SPILLWAY_DEFAULT_CONN_LIMIT;
+
+uint32_t
+spillway_conn_limit(void)
+{
+    return limit;
+}
+
+/* 'ct' may be null.  What dpctl/ct-set-maxconns has set stands until 'n'
+ * changes. */
+void
+spillway_conn_set_limit(struct conntrack *ct, uint32_t n)
+{
+    if (ct && n != limit) {
+        conntrack_set_maxconns(ct, n);
+    }
+    limit = n;
+}
+
 void
 spillway_conn_insert(struct conntrack *ct, struct conn *conn)
     OVS_REQUIRES(ct->ct_lock)

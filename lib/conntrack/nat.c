@@ -10,6 +10,7 @@
 #include "coverage.h"
 #include "csum.h"
 #include "dp-packet.h"
+#include "netlink.h"
 #include "ovs-thread.h"
 
 COVERAGE_DEFINE(datapath_drop_conntrack_table_full);
@@ -101,6 +102,19 @@ spillway_conn_drop_untranslated(struct dp_packet_batch *batch, bool commit,
             dp_packet_batch_refill(batch, packet, i);
         }
     }
+}
+
+bool
+spillway_ends_in_ct(const struct nlattr *actions, size_t size)
+{
+    const struct nlattr *a;
+    bool is_ct = false;
+    size_t left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, size) {
+        is_ct = nl_attr_type(a) == OVS_ACTION_ATTR_CT;
+    }
+    return is_ct;
 }
 
 /* Gives 'packet', if it is ICMP, the id that 'key' has. */

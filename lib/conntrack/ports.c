@@ -113,6 +113,9 @@ search(struct conn_table *table, struct search *s, uint16_t first)
     }
 
     s->now = time_msec();
+    if ((first < s->min || first > s->max) && try_ports(s, zone, &next, 1)) {
+        return true;
+    }
     for (size_t run = MIN(range, FIRST_RUN); ; run /= 2) {
         for (size_t left = run, n; left; left -= n) {
             n = MIN(left, step);

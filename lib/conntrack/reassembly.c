@@ -9,7 +9,7 @@
  * The fragments of a datagram may come by different ports, or different ways
  * through the tables, so neither is in its key.  But one datagram may also be
  * copied onto several ways through one zone.  Each copy then gets an entry of
- * its own, which its recirculation id tells from the others. */
+ * its own, which its recirculation id and actions tell from the others. */
 
 #include <config.h>
 #include "conntrack/reassembly.h"
@@ -168,6 +168,15 @@ find_place(struct datagram *d, const struct fragment *f)
     return after;
 }
 
+static bool
+goes_the_same_way(const struct datagram *d, const struct fragment *f)
+{
+    const struct fragment *held = fragment_at(ovs_list_front(&d->fragments));
+
+    return (d->recirc_id == f->packet->md.recirc_id && held->size == f->size
+            && !memcmp(held->actions, f->actions, f->size));
+}
+
 static struct datagram *
 get_datagram(struct reassembly *r, const struct datagram_key *key,
              const struct fragment *f)
@@ -180,7 +189,7 @@ get_datagram(struct reassembly *r, const struct datagram_key *key,
     HMAP_FOR_EACH_WITH_HASH (d, node, hash, &r->datagrams) {
         if (memcmp(&d->key, key, sizeof *key) != 0) {
             continue;
-        } else if (d->recirc_id == md->recirc_id) {
+        } else if (goes_the_same_way(d, f)) {
             return d;
         } else if (!fitting && find_place(d, f)) {
             fitting = d;

@@ -9,6 +9,7 @@
 #include "odp-util.h"
 #include "ovs-thread.h"
 #include "ovs/conntrack-hooks.h"
+#include "ovs/offload.h"
 #include "tnl-ports.h"
 
 DEFINE_STATIC_PER_THREAD_DATA(struct whole *, current, NULL)
@@ -77,6 +78,7 @@ spillway_fragment_parsed(struct dp_packet *packet, struct miniflow *key)
     struct flow flow;
     bool later;
 
+    spillway_packet_forget_l4_checksum(packet);
     if (!whole || !whole->applies) {
         return;
     }
@@ -96,7 +98,8 @@ spillway_fragment_parsed(struct dp_packet *packet, struct miniflow *key)
         }
 
         /* An action that sets a port must not find a header here. */
-        packet->l4_ofs = UINT16_MAX;
+        packet->l4_ofs = (dp_packet_size(packet)
+                          - dp_packet_l2_pad_size(packet));
     } else if (ports || whole->n < ARRAY_SIZE(whole->passes)) {
         *(ports ? ports : &whole->passes[whole->n++]) = ports_of(&flow);
     }

@@ -26,6 +26,7 @@ struct hmap_position;
 struct ipf;
 struct miniflow;
 struct nat_action_info_t;
+struct nlattr;
 
 /* Our part of a connection.  All-zero-bytes is its initial value. */
 struct spillway_conn {
@@ -56,6 +57,13 @@ enum spillway_conn_refusal {
 
 struct conn_table *spillway_conn_table_create(void);
 void spillway_conn_table_destroy(struct conn_table *);
+
+/* The limit that a table starts with.  Main thread only. */
+#define SPILLWAY_DEFAULT_CONN_LIMIT 3000000
+uint32_t spillway_conn_limit(void);
+void spillway_conn_set_limit(struct conntrack *, uint32_t);
+
+bool spillway_ends_in_ct(const struct nlattr *actions, size_t size);
 
 void *spillway_conn_alloc(size_t size);
 void spillway_conn_free(struct conn *);

@@ -192,6 +192,17 @@ spillway_packet_same_offloads(const struct dp_packet *a,
              & SPILLWAY_TX_OFFLOADS);
 }
 
+/* Takes back a device's word for the L4 checksum.  With that, stock's actions
+ * would leave the checksum to be computed from this packet alone. */
+static inline void
+spillway_packet_forget_l4_checksum(struct dp_packet *packet)
+{
+    if (!spillway_packet_lacks_l4_checksum(packet)) {
+        *dp_packet_ol_flags_ptr(packet) &= ~(DP_PACKET_OL_RX_L4_CKSUM_MASK
+                                             | DP_PACKET_OL_TX_L4_MASK);
+    }
+}
+
 static inline void
 spillway_packet_forget_rss(struct dp_packet *packet)
 {

@@ -249,7 +249,7 @@ def mempool_survives(box, per_port):
     switch = slow_sink(box, {**BACKLOG, "pmd-backlog-size": 1000000,
                              "per-port-memory": per_port}, cost=1000,
                        megabytes=1600)
-    generator = Generator(box, [switch.add_vhost("br0", "in")]).connect()
+    generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     size = int(re.search(r"size=(\d+)", switch.appctl(
         "netdev-dpdk/get-mempool-info", "in"))[1])
     generator.load(numbered(100, [400]))

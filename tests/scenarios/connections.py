@@ -14,8 +14,8 @@ from spillway.packets import TCP, UDP
 from spillway.switch import NULL_PORT
 
 from . import pipelines
-from .common import (ON, Rig, assert_same_output, bridge, openflow_rig,
-                     wait_until)
+from .common import (ON, Rig, assert_losses, assert_same_output, bridge,
+                     openflow_rig, wait_until)
 from .conversations import CLIENT, SERVER, Tcp, Tuple, interleave
 from .pipelines import INPUTS, OUTPUTS, PIPELINES
 from .trio import (LONG_TIMEOUTS, Trio, add_input, clients_of, dump_table,
@@ -93,6 +93,9 @@ def differential(box, seed, rounds=36):
     trio.check_counters()
     assert min(trio.n_output.values()) > 300, trio.n_output
     trio.assert_tracked(min(trio.n_sent) // 2)
+    assert trio.n_untranslated
+    for switch in trio.ours:
+        assert_losses(switch, nat_invalid=trio.n_untranslated)
     for switch in trio.ours:
         shortcuts = tracked_by_pmd(switch, "shortcuts")
         assert min(shortcuts) > min(trio.n_sent) / 10, shortcuts
@@ -422,7 +425,7 @@ def stress(box, mode, rounds=60):
     switch = bridge(box, {**two_pmds(box), "ecmp-fastpath": mode})
     devices = [add_input(switch, "br0", port, side)
                for side, port in enumerate(INPUTS)]
-    for port in OUTPUTS:
+    for port in (*OUTPUTS, pipelines.UNTRANSLATED):
         switch.add_device("br0", port, NULL_PORT)
     install_pipelines(switch, LONG_TIMEOUTS)
 

@@ -39,7 +39,8 @@ def overlap(box):
                 switch.set_flows("br0", [
                     other, f"{match}={net.format(*network, 0)}/{length},"
                     f"actions={port}"])
-                frames = datagrams.udp(src, net.format(*host, 1), 1, 2).frames()
+                dst = net.format(*host, 1)
+                frames = datagrams.udp(src, dst, 1, 2).frames()
                 rig.generator.play(frames)
                 assert rig.output()[port] == frames
             actions = re.findall(r"dst=(?:10\.1\.|2001:1:).* actions:(.*)",
@@ -90,8 +91,9 @@ PIPELINES = (
     ["actions=group:1"],
     ["actions=multipath(symmetric_l4,50,modulo_n,2,0,reg0[]),a"],
     [*(f"{match},actions=a" for match in (
-        "tcp,tp_dst=80", "udp6,tp_dst=80", "sctp,tp_dst=80", "icmp,icmp_type=3",
-        "icmp6,icmp_type=135,nd_target=::1", "tcp,tcp_flags=+syn")),
+        "tcp,tp_dst=80", "udp6,tp_dst=80", "sctp,tp_dst=80",
+        "icmp,icmp_type=3", "icmp6,icmp_type=135,nd_target=::1",
+        "tcp,tcp_flags=+syn")),
      "priority=1,actions=b"],
     ["ip,actions=ct(commit,table=1)", "ipv6,actions=ct(commit,table=1)",
      "table=1,ct_state=+new+trk,ip,ct_nw_proto=17,ct_tp_dst=5,actions=a",
@@ -124,7 +126,7 @@ def quiet_revalidation(box):
             switch.ofctl("add-flow", "br0",
                          f"table=99,cookie={next(cookies)},actions=drop")
             switch.settle()
-            gone = [before[ufid] for ufid in before.keys() - megaflows().keys()]
+            gone = [before[ufid] for ufid in before.keys() - megaflows()]
             assert before and not gone, (flows, len(gone), gone[:3])
 
 

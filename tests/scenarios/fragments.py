@@ -23,15 +23,17 @@ def _shuffled(rng, frames):
 
 
 def _endpoint(address, port):
-    return f"[{address}]:{port}" if ":" in str(address) else f"{address}:{port}"
+    host = f"[{address}]" if ":" in str(address) else address
+    return f"{host}:{port}"
 
 
 def load_balancer(box):
     rng = random.Random(1)
     site = Site(box, snat=False)
     for version, vip in VIPS.items():
-        site.ovn.nbctl("lb-add", f"lb{version}", _endpoint(vip, 5000), ",".join(
-            _endpoint(OUTSIDE[version][i], 6000) for i in (1, 2)), "udp",
+        site.ovn.nbctl(
+            "lb-add", f"lb{version}", _endpoint(vip, 5000), ",".join(
+                _endpoint(OUTSIDE[version][i], 6000) for i in (1, 2)), "udp",
             "--", "lr-lb-add", "gw", f"lb{version}")
     site.ovn.sync()
 
@@ -77,7 +79,8 @@ def acl(box):
                 data = rng.randbytes(3992)
                 for sent in (udp(*ends, dport, data),
                              tcp(*ends, dport, payload=data)):
-                    rig.generator.play(_shuffled(rng, sent.frames(1500, ident)))
+                    rig.generator.play(
+                        _shuffled(rng, sent.frames(1500, ident)))
                     output = rig.output()["out"]
                     assert (receive(output) == [sent] if dport == 5000
                             else not output), (sent[:3], ident, len(output))
@@ -98,7 +101,8 @@ def snat(box):
                     (65000, 1280)), 2000):
                 data = rng.randbytes(size - 20)
                 for make in (
-                        lambda src: udp(src, server, ident, 53, data + bytes(12)),
+                        lambda src: udp(src, server, ident, 53,
+                                        data + bytes(12)),
                         lambda src: tcp(src, server, ident, 80, payload=data),
                         lambda src: ping(src, server, ident,
                                          payload=data + bytes(12))):
@@ -120,7 +124,8 @@ def stateless_nat(box):
     rig.switch.set_flows("br0", [
         "ip,nw_dst=20.0.0.1,actions=mod_nw_dst:30.0.0.1,output:a",
         "ip,nw_dst=20.0.0.2,actions=ct(table=1)", "ipv6,actions=ct(table=1)",
-        *(f"table={i},{protocol},tp_dst={i},actions=set_field:{i + 1}->udp_dst,"
+        *(f"table={i},{protocol},tp_dst={i},"
+          f"actions=set_field:{i + 1}->udp_dst,"
           + ("ct(table=2)" if i == 1 else "output:a")
           for i in (1, 2) for protocol in ("udp", "udp6"))])
     data = random.Random(1).randbytes(60000)
@@ -130,6 +135,49 @@ def stateless_nat(box):
                                     ("fd00::2", "fd00::3", "fd00::3", 3)):
             rig.generator.play(udp(src, dst, 9, 1, data).frames(1500, 1))
             assert receive(rig.output()["a"]) == [udp(src, new, 9, port, data)]
+
+
+def odd_headers(box):
+    """A first fragment that lacks part of its header hides no port from a
+    rule, and a later one's payload is not taken for headers."""
+    rig = openflow_rig(box, "a")
+    rig.switch.set_flows("br0", [
+        "ip,actions=ct(table=1)", "ipv6,actions=ct(table=1)",
+        "table=1,ct_state=+inv,actions=drop",
+        *(f"table=1,{protocol},tp_dst=22,actions=drop"
+          for protocol in ("tcp", "tcp6", "sctp", "sctp6")),
+        "table=1,priority=1,ip,actions=a",
+        "table=1,priority=1,ipv6,actions=dec_ttl,a"])
+    for _ in each_mode(rig.switch):
+        for ends in (("10.0.0.2", "20.0.0.1"), ("fd00::2", "fd00::3")):
+            syn = tcp(*ends, 1, 22, payload=b"\1" * 20 + bytes(100))
+            syn = syn._replace(l4=syn.l4[:12] + b"\xa0" + syn.l4[13:]).summed()
+            for datagram, cut in ((syn, 24), (syn._replace(protocol=132), 8)):
+                rig.generator.play([datagram.fragment(0, cut, 1),
+                                    datagram.fragment(cut, 200, 1)])
+                assert not rig.output()["a"]
+
+        # Each pair of bytes would lead 2,048 further on.
+        sent = udp("fd00::2", "fd00::3", 1, 2, b"\x3c\xff" * 1000)
+        first, later = sent.frames(1500, 2)
+        later = later[:54] + b"\x3c" + later[55:]
+        rig.generator.play([first, later])
+        assert [frame[22:] for frame in rig.output()["a"]] == [first[22:],
+                                                               later[22:]]
+
+
+def copies(box):
+    """Two copies go through one zone in one pass."""
+    rig = openflow_rig(box, "ab")
+    rig.switch.set_flows("br0", [
+        "ip,actions=clone(ct(table=1)),clone(ct(table=2))",
+        "table=1,ct_state=-inv,actions=a", "table=2,ct_state=-inv,actions=b"])
+    frames = udp("10.0.0.2", "20.0.0.1", 1, 2, bytes(4000)).frames(1500, 1)
+    for _ in each_mode(rig.switch):
+        for frame in frames:
+            rig.generator.play([frame])
+            rig.switch.wait_idle()
+        assert rig.output() == {"a": frames, "b": frames}
 
 
 def _two_tenants(box, **options):

@@ -123,7 +123,8 @@ def each_has_a_name(box):
     build = Path(os.environ["SPILLWAY_BIN"]).parent
     counters = {
         "".join(names).replace("of_pipeline", "openflow")
-        for path in (*build.glob("ovs-source/lib/*.c"), *SOURCE.glob("lib/**/*.c"))
+        for path in (*build.glob("ovs-source/lib/*.c"),
+                     *SOURCE.glob("lib/**/*.c"))
         for names in re.findall(
             r"COVERAGE_DEFINE\((?:datapath_drop_(\w+)|drop_action_(\w+)"
             r"|netdev_(\w+)_drops)\)", path.read_text(errors="replace"))}

@@ -39,7 +39,8 @@ def size_is_cut_down(box):
                           switch.log())
     assert sorted(map(int, warnings)) == sorted(sizes)
     assert f"cut down from {HUGE}" in switch.appctl("spillway/backlog-show")
-    assert live_findings(box, switch)["backlog-memory"]["severity"] == "warning"
+    finding = live_findings(box, switch)["backlog-memory"]
+    assert finding["severity"] == "warning"
 
 
 def ports_come_first(box):
@@ -55,7 +56,8 @@ def ports_come_first(box):
 
     def start(config):
         switch = slow_sink(box, config, cost=2000)
-        return switch, Generator(box, [switch.add_vhost("br0", "in")]).connect()
+        port = switch.add_vhost("br0", "in")
+        return switch, Generator(box, [port]).connect()
 
     switch, _ = start({})
     expected = add_ports()
@@ -80,7 +82,8 @@ def ports_come_first(box):
     switch.vsctl("del-port", "a", "--", "del-port", "d")
     switch.add_device("br0", "e", NULL_PORT)
     wait_until("the backlogs to grow", lambda: all(
-        new["size"] > old["size"] for old, new in zip(after, _budgets(switch))))
+        new["size"] > old["size"]
+        for old, new in zip(after, _budgets(switch))))
 
 
 def node_without_memory(box):

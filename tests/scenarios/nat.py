@@ -126,8 +126,8 @@ def same_ping(box):
             assert [each.ident for each in sent] == [500, 501] * 2
             assert all(each.intact for each in sent)
             for own, seen in zip(pings, sent):
-                assert site.answer(ping(server, seen.src, seen.ident, True)) == [
-                    ping(server, own.src, 500, True)]
+                reply = ping(server, seen.src, seen.ident, True)
+                assert site.answer(reply) == [ping(server, own.src, 500, True)]
                 error, = site.answer(datagrams.unreachable(server, seen))
                 assert error.dst == own.src and error.intact
                 assert error.l4.endswith(own.l4)
@@ -141,7 +141,8 @@ def invalid_packets(box):
             host, server = INSIDE[version][1], OUTSIDE[version][1]
             good = udp(host, server, 1, 2)
             assert not site.translate([frame for each in (
-                tcp(host, server, 1, 2, SYN | ACK), ping(host, server, 7, True),
+                tcp(host, server, 1, 2, SYN | ACK),
+                ping(host, server, 7, True),
                 good._replace(l4=good.l4[:-1] + b"!"),
                 datagrams.unreachable(host, udp(server, host, 3, 4)))
                 for frame in each.frames()])
@@ -150,6 +151,21 @@ def invalid_packets(box):
             reply = ping(host, server, 9, True)
             assert receive(site.send(reply.frames())) == [reply]
     assert_losses(site.switch, nat_invalid=6 * 4)
+
+
+def slow_path(box):
+    """Setting an ICMP field makes a packet-out run action by action.  The
+    range has one id, which the second ping gets and the third cannot."""
+    rig = openflow_rig(box, "a")
+    for host in (1, 2, 3):
+        frame, = ping(INSIDE[4][host], OUTSIDE[4][1], 500).frames()
+        rig.switch.ofctl(
+            "packet-out", "br0", f"in_port=controller packet={frame.hex()} "
+            f"actions=ct(commit,nat(src={PUBLIC[4]}:5000)),"
+            "set_field:1->icmp_code,output:a")
+    assert [(each.src, each.ident) for each in receive(rig.output()["a"])] == [
+        (PUBLIC[4], 500), (PUBLIC[4], 5000)]
+    assert_losses(rig.switch, nat_ports_exhausted=1)
 
 
 def limit_is_lowered(box):

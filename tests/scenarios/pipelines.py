@@ -4,7 +4,9 @@
 
 A frame's source MAC picks its pipeline, and its input port the direction.
 Each table copies ct_state into a byte of the destination MAC, so a frame shows
-every verdict on it.  Every frame leaves by exactly one of OUTPUTS.
+every verdict on it.  Every frame leaves by exactly one of OUTPUTS,
+but for those that source NAT cannot translate.  Stock sends these to
+UNTRANSLATED, and we drop them.
 
 NAT has one address to choose from, and either keeps the port or has one to
 choose from, because any other choice depends on a random hash basis."""
@@ -18,6 +20,7 @@ from .conversations import TAKE_OVER, Tcp, Tuple, Udp
 
 INPUTS = "client", "server"
 OUTPUTS = "near", "far", "far2", "invalid", "denied"
+UNTRANSLATED = "untranslated"
 GROUP = ("group_id=1,type=select,bucket=actions=dec_ttl,output:far,"
          "bucket=actions=mod_nw_ecn:1,output:far2")
 METER = "meter=1,pktps,burst,band=type=drop,rate=100000000,burst_size=1000000"
@@ -141,11 +144,14 @@ PIPELINES = {
 ZONES = [zone for pipeline in PIPELINES.values() for zone in pipeline.zones]
 
 
-def _table(table, depth, rules):
+def _table(table, depth, rules, previous):
     stamp = (f"move:ct_state[0..7]->eth_dst[{depth * 8 - 8}..{depth * 8 - 1}],"
              if 0 < depth < 6 else "")
     rules = {"ct_state=+trk+inv": "output:invalid",
              **({"": rules} if isinstance(rules, str) else rules)}
+    if "commit,nat(src" in str(previous):
+        rules = {"ct_state=+trk+inv-snat-dnat": f"output:{UNTRANSLATED}",
+                 **rules}
     rules.setdefault("", "")
     for i, (match, actions) in enumerate(rules.items()):
         if not any(word in actions for word in ("table=", "output", "group")):
@@ -175,9 +181,9 @@ def flows(edition=0):
                                          [*pipeline.back, "output:near"])):
             result.append(f"in_port={port},dl_src=02:00:00:00:00:{index:02x},"
                           f"actions=resubmit(,{table})")
-            for depth, rules in enumerate(tables):
+            for depth, pair in enumerate(zip(tables, ["", *tables])):
                 result += [rule.format(next=table + 1, **family)
-                           for rule in _table(table, depth, rules)
+                           for rule in _table(table, depth, *pair)
                            for family in families]
                 table += 1
     return result

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Daemons that get the same traffic, and their connection tables."""
 
+import collections
 import re
 import time
 
@@ -12,7 +13,7 @@ from . import pipelines
 from .common import (ON, VERIFY, Rig, assert_same_output, bridge,
                      need_two_cpus, wait_until)
 from .conversations import CLIENT, SERVER, interleave
-from .pipelines import INPUTS, OUTPUTS
+from .pipelines import INPUTS, OUTPUTS, UNTRANSLATED
 
 # No connection expires by accident, and a timeout tells which state set it.
 LONG_TIMEOUTS = {name: 2000 * i for i, name in enumerate((
@@ -103,7 +104,7 @@ class Trio:
             devices = [add_input(switch, "br0", port, side)
                        for side, port in enumerate(INPUTS)]
             recorders = {port: switch.add_recorder("br0", port)
-                         for port in OUTPUTS}
+                         for port in (*OUTPUTS, UNTRANSLATED)}
             install_pipelines(switch, timeouts, flows)
             rig = Rig(switch, Generator(box, devices, queues=3).connect(),
                       recorders, ["br0"])
@@ -113,19 +114,34 @@ class Trio:
         self.ours = self.switches[1:]
         self.n_sent = [0, 0]
         self.n_output = dict.fromkeys(OUTPUTS, 0)
+        self.n_untranslated = 0
         self._skew = 0      # The longest that the three took over one step.
 
-    @staticmethod
-    def _collect(rig, count):
-        output = {port: [] for port in OUTPUTS}
+    def _collect(self, side, frames):
+        """Stock goes first, and shows how many frames the others drop."""
+        n_dropped = 0
 
-        def done():
-            rig.switch.check_alive()
-            for port, recorder in rig.recorders.items():
-                output[port] += recorder.read()
-            return sum(map(len, output.values())) >= count
-        wait_until(f"{count} frames", done)
-        return output
+        def collect(rig):
+            nonlocal n_dropped
+            output = {port: [] for port in rig.recorders}
+
+            def done():
+                rig.switch.check_alive()
+                for port, recorder in rig.recorders.items():
+                    output[port] += recorder.read()
+                return sum(map(len, output.values())) >= (
+                    len(frames) - n_dropped)
+            wait_until(f"{len(frames)} frames", done)
+
+            if rig is self.rigs[0]:
+                n_dropped = len(output[UNTRANSLATED])
+                self.n_untranslated += n_dropped
+                output[UNTRANSLATED] = []
+            elif n_dropped:
+                rig.switch.wait_idle()
+            assert not output.pop(UNTRANSLATED)
+            return output
+        return self.outputs(side, frames, collect)
 
     def outputs(self, side, frames, collect):
         start = time.monotonic()
@@ -140,8 +156,7 @@ class Trio:
         """Returns the output, which must be the same from each."""
         if not frames:
             return {port: [] for port in OUTPUTS}
-        expected, *others = self.outputs(
-            side, frames, lambda rig: self._collect(rig, len(frames)))
+        expected, *others = self._collect(side, frames)
         for mode, output in zip(("on", "verify"), others):
             if output != expected:
                 print(f"comparing mode {mode}, from the {INPUTS[side]}")
@@ -171,7 +186,9 @@ class Trio:
         return expected
 
     def check_counters(self):
-        expected, *others = (rig.counters() for rig in self.rigs)
+        expected, *others = (collections.Counter({
+            key: n for key, n in rig.counters().items()
+            if "+inv+trk-snat-dnat" not in str(key)}) for rig in self.rigs)
         for counts in others:
             assert counts == expected, (counts - expected, expected - counts)
         for switch in self.ours:

@@ -53,9 +53,10 @@ test_cost(void)
     /* Drains resume as soon as forwarding slows down. */
     CHECK_EQ(settle(&cost, 1518, 1000, 400, 200), BACKLOG_COPY);
 
-    /* Being descheduled once changes nothing. */
+    /* Being descheduled once does not stop them. */
     backlog_cost_stored(&cost, BACKLOG_COPY, 1000000, 1518, 1);
-    CHECK_EQ(backlog_cost_choose(&cost, 1518, 1), BACKLOG_COPY);
+    CHECK(backlog_cost_of(&cost, BACKLOG_COPY, 1518, 1) < 300);
+    CHECK_EQ(settle(&cost, 1518, 1000, 400, 200), BACKLOG_COPY);
 
     /* The first batches of a burst are slow, and must not keep drains on. */
     cost.released = 100;

@@ -257,7 +257,7 @@ transmit(struct worker *w, uint16_t port, struct rte_mbuf **mbufs, uint16_t n,
     w->n_sent += n_sent;
 }
 
-/* Like offer(), for unchanged frames and one model NIC, which need no mbufs. */
+/* Like offer(), for unchanged frames and one model NIC: needs no mbufs. */
 static void
 offer_to_nic(struct worker *w, uint16_t n, uint64_t now)
 {

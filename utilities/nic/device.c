@@ -79,7 +79,7 @@ enter(struct nic_device *device)
     nic_lock(registers);
     if (OVS_UNLIKELY(device->n_starts != registers->n_starts)
         && registers->n_rxqs) {
-        char *name = xasprintf("/proc/%ld/fd/%d", (long int) registers->pid,
+        char *name = xasprintf(NIC_FD_PATH, (long int) registers->pid,
                                registers->memory_fd);
 
         unmap_memory(device);

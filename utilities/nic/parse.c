@@ -66,7 +66,8 @@ nic_parse(const void *frame, uint16_t len)
 
     l3 = (const uint8_t *) frame + lens.l2_len;
     l4 = l3 + lens.l3_len;
-    l3_size = ipv4 ? l3[2] << 8 | l3[3] : IPV6_HEADER_LEN + (l3[4] << 8 | l3[5]);
+    l3_size = (ipv4 ? l3[2] << 8 | l3[3]
+               : IPV6_HEADER_LEN + (l3[4] << 8 | l3[5]));
     if (l3_size < lens.l3_len || lens.l2_len + l3_size > len) {
         return verdict;
     }

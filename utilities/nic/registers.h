@@ -32,6 +32,9 @@
 #define NIC_MAX_QUEUES 16
 #define NIC_MAX_DESCRIPTORS 4096
 
+/* Reaches another process's memory file, given its pid and descriptor. */
+#define NIC_FD_PATH "/proc/%ld/fd/%d"
+
 /* A descriptor has an offset in the switch's memory and, to send, a length. */
 #define NIC_LEN_SHIFT 48
 

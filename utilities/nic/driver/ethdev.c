@@ -33,7 +33,7 @@ struct port {
 };
 
 /* Only the thread that configures a port changes its element. */
-static struct port *ports[RTE_MAX_ETHPORTS];
+static struct port ports[RTE_MAX_ETHPORTS];
 
 /* The file is a link to memory, which no write-back can stall. */
 static struct nic_registers *
@@ -59,7 +59,7 @@ create_registers(const char *name)
     pthread_mutex_init(&registers->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
 
-    snprintf(target, sizeof target, "/proc/%ld/fd/%d", (long int) getpid(), fd);
+    snprintf(target, sizeof target, NIC_FD_PATH, (long int) getpid(), fd);
     snprintf(temporary, sizeof temporary, "%s.new", name);
     snprintf(final, sizeof final, "%s.nic", name);
     if (symlink(target, temporary) || rename(temporary, final)) {
@@ -76,7 +76,8 @@ find_port(uint16_t id)
     const struct nic_model *model;
     struct port *port;
 
-    if (!rte_eth_dev_is_valid_port(id) || rte_eth_dev_get_name_by_port(id, name)
+    if (!rte_eth_dev_is_valid_port(id)
+        || rte_eth_dev_get_name_by_port(id, name)
         || strncmp(name, PREFIX, strlen(PREFIX))) {
         return NULL;
     }
@@ -85,10 +86,8 @@ find_port(uint16_t id)
         return NULL;
     }
 
-    port = ports[id] = ports[id] ? ports[id] : calloc(1, sizeof *port);
-    if (!port) {
-        rte_panic("out of memory\n");
-    } else if (strcmp(port->name, name)) {
+    port = &ports[id];
+    if (strcmp(port->name, name)) {
         memset(port, 0, sizeof *port);
         memcpy(port->name, name, sizeof name);
         port->model = model;

@@ -148,8 +148,9 @@ def main() -> None:
     setup = ports.Setup(args.port, args.peer, args.cpu, args.max_mpps)
     if args.plots:
         report.pyplot()
-    for path in filter(None, (args.json, args.report)):
-        path.touch()
+    for path in args.json, args.report:
+        if path:
+            path.touch()
     if not any(map(ports.needs_host_network, devices)):
         sandbox.isolate()
 
