@@ -12,6 +12,15 @@ RUN apt-get update -q && apt-get build-dep -y -q --no-install-recommends ./
 COPY . /src
 RUN DEB_BUILD_OPTIONS=noautodbgsym dpkg-buildpackage -b -us -uc
 
+# An Intel E810 does not start without its package of parsers.
+FROM ${BASE} AS firmware
+RUN find /etc/apt -name '*.list' -o -name '*.sources' \
+       | xargs sed -i 's/ main$/ main non-free-firmware/' \
+    && apt-get update -q && apt-get download firmware-intel-misc \
+    && dpkg-deb -x firmware-intel-misc_*.deb /all \
+    && mkdir /wanted && cd /all && cp -a --parents -t /wanted \
+        usr/lib/firmware/intel/ice/ddp usr/share/doc/*/copyright
+
 # The root is read-only in a pod, so the agent that each probe starts is
 # compiled here.
 FROM ${BASE}
@@ -29,5 +38,6 @@ RUN --mount=type=bind,from=build,target=/build \
     && python3 -m compileall -q --invalidation-mode checked-hash \
         /usr/share/spillway \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
+COPY --from=firmware /wanted /
 ENV OVS_DBDIR=/var/lib/openvswitch
 ENTRYPOINT ["ovs-spillway-node"]

@@ -8,6 +8,7 @@
 
 #include "fastpath/fastpath.h"
 #include "openvswitch/dynamic-string.h"
+#include "ovs/conntrack-hooks.h"
 #include "select/links.h"
 #include "select/select.h"
 #include "util.h"
@@ -40,6 +41,8 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
                            .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
+    [KEY_CONNTRACK_LIMIT] = { "conntrack-limit", SPILLWAY_DEFAULT_CONN_LIMIT,
+                              .min = 1, .max = UINT32_MAX },
     [KEY_STATE_CHECKPOINT_MS] = { "state-checkpoint-ms",
                                   SPILLWAY_DEFAULT_CHECKPOINT_MS,
                                   .max = 3600 * 1000 },

@@ -14,6 +14,7 @@
 #include "netdev.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
+#include "ovs/conntrack-hooks.h"
 #include "ovs/prefix.h"
 #include "ovs/spillway-hooks.h"
 #include "select/links.h"
@@ -36,12 +37,14 @@ static struct {
     uint32_t hold_down_ms;
     uint32_t upcall_share;
     uint32_t n_auto_pmds;
+    uint32_t conn_limit;
     uint32_t checkpoint_ms;
     uint32_t max_age;
 } config = {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
     .hold_down_ms = SELECT_DEFAULT_HOLD_DOWN_MS,
     .upcall_share = WAITING_DEFAULT_SHARE,
+    .conn_limit = SPILLWAY_DEFAULT_CONN_LIMIT,
     .checkpoint_ms = SPILLWAY_DEFAULT_CHECKPOINT_MS,
     .max_age = SPILLWAY_DEFAULT_MAX_AGE,
 };
@@ -66,6 +69,7 @@ static struct setting {
     [KEY_ECMP_HOLD_DOWN_MS] = { .value = &config.hold_down_ms },
     [KEY_UPCALL_SHARE] = { .value = &config.upcall_share },
     [KEY_PMD_CPU_AUTO] = { .value = &config.n_auto_pmds },
+    [KEY_CONNTRACK_LIMIT] = { .value = &config.conn_limit },
     [KEY_STATE_CHECKPOINT_MS] = { .value = &config.checkpoint_ms },
     [KEY_STATE_MAX_AGE] = { .value = &config.max_age },
 };
@@ -172,6 +176,7 @@ spillway_config_update(const struct smap *other_config)
         .fast = config.pmd.fastpath_mode != FASTPATH_OFF,
     });
     select_links_configure(config.reroute, config.hold_down_ms);
+    spillway_conn_set_limit(spillway_conntrack(), config.conn_limit);
     waiting_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,

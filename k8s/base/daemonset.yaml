@@ -44,6 +44,12 @@ spec:
               valueFrom:
                 resourceFieldRef:
                   {containerName: vswitchd, resource: limits.cpu}
+            - name: MEMORY_MB
+              valueFrom:
+                resourceFieldRef:
+                  containerName: vswitchd
+                  resource: limits.memory
+                  divisor: 1Mi
             - name: HUGEPAGES_MB
               valueFrom:
                 resourceFieldRef:
@@ -93,10 +99,6 @@ spec:
             capabilities:
               drop: [ALL]
               add: [IPC_LOCK, NET_ADMIN, NET_RAW, SYS_NICE]
-          readinessProbe:
-            exec: {command: [ovs-spillway-node, ready]}
-            periodSeconds: 10
-            timeoutSeconds: 30
           volumeMounts:
             - {name: database, mountPath: /var/lib/openvswitch}
             - {name: run, mountPath: /run}
@@ -114,6 +116,11 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           resources:
             limits: {cpu: 500m, memory: 512Mi}
+          # In vswitchd's container, this could run on a PMD's CPU.
+          readinessProbe:
+            exec: {command: [ovs-spillway-node, ready]}
+            periodSeconds: 10
+            timeoutSeconds: 30
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

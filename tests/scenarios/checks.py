@@ -232,6 +232,14 @@ def cpus(box):
     plan.expect("pmd-little", "warning", "pmd-cpu-auto=10", True)
     plan.configure(pmd_cpu_mask="0x3e")
     plan.expect("pmd-little", "warning", "CPUs 1-4", True)
+    plan.configure(pmd_cpu_auto=1)
+    plan.host.cpuset("1-2")
+    assert "reservedSystemCPUs: 0-4,10-14" in subprocess.run(
+        [sandbox.program("ovs-spillway"), "check", f"--db=unix:{plan.db}",
+         f"--sysroot={plan.host.root}"], stdout=subprocess.PIPE, text=True,
+        env={**box.environment(plan.dir),
+             "KUBERNETES_SERVICE_HOST": "192.0.2.1"}).stdout
+    plan.host.cpuset("0-19")
     plan.configure(pmd_cpu_mask="5,6")
     assert "pmd-mask" in [fault["id"] for fault in plan.faults()]
     plan.configure(pmd_cpu_mask="0")

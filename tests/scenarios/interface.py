@@ -73,6 +73,7 @@ def bad_values(box):
              "ecmp-hold-down-ms": ("2s", "600000"),
              "pmd-upcall-share": ("0", "100"),
              "state-checkpoint-ms": ("-1", "3600000"),
+             "conntrack-limit": ("1M", "4294967295"),
              "state-max-age": ("0", "86400"),
              "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():

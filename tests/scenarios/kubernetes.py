@@ -112,6 +112,8 @@ def dry_run(box):
                       + pod["spec"]["initContainers"]}
         limits = containers["vswitchd"]["resources"]["limits"]
         assert limits["cpu"].isdigit() and limits["hugepages-2Mi"]
+        assert [(key, probe) for key, c in containers.items() for probe in c
+                if "Probe" in probe] == [("ovn-controller", "readinessProbe")]
         privileged = [key for key, c in containers.items()
                       if c["securityContext"].get("privileged")]
         assert privileged == (["vswitchd"] if device else [])

@@ -14,8 +14,10 @@ from spillway.generator import Generator
 from spillway.node import keys, parser
 
 from . import hosts
+from .checks import live_findings
 from .common import HOSTILE, need_two_cpus, start_switch, wait_until
 from .dns import NameServer
+from .scans import FIRST, FLOWS, scan_rig
 
 OVN = ("ovn-northbound tcp:central.example:6641\n"
        "ovn-southbound tcp:central.example:6642\n")
@@ -330,9 +332,60 @@ def resources(box):
         text.replace(hosts.INTEL, hosts.INTEL.upper())
         + "nic b 0000:01:00.0\nnetwork b")
 
+    host.hugepages(1, 2, kb=1048576)
+    pod.configure(text)
+    assert "dpdk-socket-mem" not in pod.keys()
+    assert pod.keys()["dpdk-socket-limit"] == "0,2050"
+
+    for megabytes, extra, limits in (
+            (1120, "", ("535210", "100352")), (64, "", ("1000", "1000")),
+            (5120, "", ("3000000", "200000")),
+            (1120, "set flow-limit 7", ("535210", "7"))):
+        pod.environment["MEMORY_MB"] = str(megabytes)
+        pod.configure(text + extra)
+        assert limits == (pod.keys()["conntrack-limit"],
+                          pod.keys()["flow-limit"])
+
+    host.hugepages(1, 0, kb=1048576)
     host.hugepages(0, 100)
     assert "[hugepages]" in pod.configure(
         text + "nic b 0000:01:00.0\nnetwork b", status=1)
+
+
+def flood(box, megabytes="300"):
+    """It fills both tables, and the daemon stays within the pod's memory."""
+    pod = Pod(box, MEMORY_MB=megabytes)
+    pod.configure(OVN + pod.eal + "nic a net_null0\nnetwork a")
+    limits = {key: int(pod.keys()[key])
+              for key in ("conntrack-limit", "flow-limit")}
+    state = box.dir / "state"
+    rig = scan_rig(box, {**limits, "state-file": state})
+    switch = rig.switch
+    switch.set_flows("br0", [*FLOWS, "priority=3,ip,ct_state=-trk,"
+                             "actions=ct(commit,table=0)"])
+    frames = [packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2))
+              for i in range(limits["conntrack-limit"] + 1000)]
+    rig.generator.load(frames)
+
+    def are_full():
+        rig.generator.send(count=len(frames), patient=True)
+        switch.wait_idle()
+        return {"conntrack-full", "flow-limit"} <= set(
+            live_findings(box, switch))
+    wait_until("full tables", are_full)
+    switch.appctl("spillway/state-save")
+    assert int(switch.appctl("dpctl/ct-get-nconns")) == (
+        limits["conntrack-limit"])
+
+    # DPDK's memory is shared.  A save has two files for a moment.
+    kb = re.search(r"RssAnon:\s*(\d+)", Path(
+        f"/proc/{switch.process.pid}/status").read_text())[1]
+    used = (int(kb) * 1024 + 2 * state.stat().st_size) / 2**20
+    print(f"{used:.0f} MB of {megabytes}")
+    assert used < int(megabytes)
+
+    switch.configure({"conntrack-limit": None})
+    assert switch.appctl("dpctl/ct-get-maxconns").strip() == "3000000"
 
 
 class Site:

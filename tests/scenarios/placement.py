@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from . import hosts
+from .checks import live_findings
 from .common import (bridge, need_two_cpus, numbered, openflow_rig, skip,
                      start_switch, wait_until)
 
@@ -35,6 +36,30 @@ def _cores(switch):
 def _place(switch, n):
     switch.configure({"pmd-cpu-auto": n})
     return _cores(switch)
+
+
+def throttling(box):
+    host = hosts.server(box)
+    switch = _imaginary(box, host, 0)
+    for version, group in ((2, "kubepods/pod1/vswitchd"),
+                           (1, "cpu,cpuacct/a")):
+        host.cpuset("0-15", version)
+        for n in (7, 0):
+            host.write(f"sys/fs/cgroup/{group}/cpu.stat",
+                       f"nr_periods 90\nnr_throttled {n}\nthrottled_usec 5")
+            assert switch.show("cpu")["throttled"] == n
+            assert ("cpu-throttled" in live_findings(box, switch)) == bool(n)
+
+
+def main_lcore(box):
+    """Its number is not its CPU's, so any CPU will do."""
+    need_two_cpus(box)
+    switch = start_switch(
+        box, {"dpdk-extra": " ".join([*box.eal_args(256), "--no-pci"])},
+        wrapper=["unshare", "--net", "taskset", "-c", str(box.pmd_cpu)])
+    switch.add_bridge("br0")
+    assert re.match(rf"lcore 0, .* cpuset {box.pmd_cpu}\b",
+                    switch.appctl("dpdk/lcore-list"))
 
 
 def spark(box):

@@ -6,6 +6,8 @@
 #include <config.h>
 #include "check.h"
 
+#include <stdlib.h>
+
 #include "ovs/json-access.h"
 #include "util.h"
 
@@ -21,6 +23,12 @@ static const char *
 list(struct check *c, const cpu_set_t *set)
 {
     return check_keep(c, cpus_to_list(set));
+}
+
+static bool
+in_pod(void)
+{
+    return getenv("KUBERNETES_SERVICE_HOST") != NULL;
 }
 
 /* Returns true if there is any. */
@@ -91,7 +99,15 @@ report_flaws(struct check *c, const struct cpu_demand *demand, const char *fix)
     }
     find_flaws(c, demand, &c->pmds, &flaws);
 
-    if (CPU_COUNT(&flaws.little)) {
+    if (CPU_COUNT(&flaws.little) && in_pod()) {
+        const char *little = list(c, &c->topology.little);
+
+        finding(c, WARNING, "pmd-little",
+                check_format(c, "# In the kubelet's configuration: "
+                             "reservedSystemCPUs: %s", little),
+                "the pod has been given little cores, and the PMDs on CPUs %s "
+                "are on them.", list(c, &flaws.little));
+    } else if (CPU_COUNT(&flaws.little)) {
         finding(c, WARNING, "pmd-little", fix, "the PMDs on CPUs %s are on "
                 "little cores.", list(c, &flaws.little));
     }
@@ -148,6 +164,21 @@ check_pins(struct check *c, const char *fix)
                     member_number(pmd, "core"),
                     member_string(pmd, "affinity"));
         }
+    }
+}
+
+static void
+check_quota(struct check *c)
+{
+    double n = member_number(c->cpu_report, "throttled");
+
+    if (n > 0) {
+        finding(c, WARNING, "cpu-throttled",
+                in_pod() ? "# Give vswitchd whole CPUs, one more than its "
+                "PMDs, and the kubelet cpuManagerPolicy: static"
+                : "systemctl set-property ovs-vswitchd.service CPUQuota=",
+                "the daemon's control group has been stopped %.0f times for "
+                "its CPU quota, and the PMDs with it.", n);
     }
 }
 
@@ -210,4 +241,5 @@ check_cpus(struct check *c)
     report_flaws(c, &demand, fix);
     check_nodes(c, &demand, fix);
     check_pins(c, fix);
+    check_quota(c);
 }

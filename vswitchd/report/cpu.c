@@ -6,6 +6,7 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
+#include "cpus/sysfs.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "openvswitch/dynamic-string.h"
@@ -48,6 +49,21 @@ pmd_report(const struct placement *p, const struct spillway_pmd *s,
     return json;
 }
 
+/* Returns how often the control group has been stopped for its quota. */
+static unsigned long long int
+count_throttles(void)
+{
+    char *stat = sysfs_cgroup_text("cpu", "cpu.stat", "cpu.stat");
+    const char *line = stat ? strstr(stat, "nr_throttled ") : NULL;
+    unsigned long long int n = 0;
+
+    if (line) {
+        ovs_scan(line, "nr_throttled %llu", &n);
+    }
+    free(stat);
+    return n;
+}
+
 struct json *
 cpu_report(void)
 {
@@ -80,6 +96,7 @@ cpu_report(void)
     put_list(json, "refused", &p->refused);
     put_list(json, "other_threads", &others);
     put_integer(json, "repairs", p->n_repairs);
+    put_integer(json, "throttled", count_throttles());
     return json;
 }
 
@@ -99,6 +116,10 @@ cpu_report_format(const struct json *report, struct ds *ds)
     ds_put_format(ds, "other threads: %s\nrepairs: %"PRId64"\n",
                   member_string(report, "other_threads"),
                   member_integer(report, "repairs"));
+    if (member_integer(report, "throttled")) {
+        ds_put_format(ds, "stopped for its CPU quota: %"PRId64" times\n",
+                      member_integer(report, "throttled"));
+    }
 
     FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
         report_pmd_format(pmd, ds);

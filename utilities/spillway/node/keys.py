@@ -26,6 +26,7 @@ KEYS: dict[str, range | list[str] | None] = {
     "ecmp-hold-down-ms": range(600_000 + 1),
     "pmd-upcall-share": range(1, 100 + 1),
     "pmd-cpu-auto": range(1024 + 1),
+    "conntrack-limit": range(1, 2**32),
     "state-checkpoint-ms": range(3_600_000 + 1),
     "state-max-age": range(1, 86_400 + 1),
     "state-file": None,
