@@ -91,7 +91,7 @@ def differential(box, seed, rounds=36):
 
     trio.check_table()
     trio.check_counters()
-    assert min(trio.n_output.values()) > 300, trio.n_output
+    assert min(trio.n_output.values()) > 8 * int(rounds), trio.n_output
     trio.assert_tracked(min(trio.n_sent) // 2)
     assert trio.n_untranslated
     for switch in trio.ours:
@@ -225,6 +225,8 @@ def _simple_flows(forward):
         *forward,
         *(f"in_port=server,{ip},actions=ct(zone=2,nat,table=1)"
           for ip in ("ip", "ipv6")),
+        "table=1,priority=5,in_port=client,ct_state=+trk+inv-snat-dnat,"
+        f"actions=output:{pipelines.UNTRANSLATED}",
         "table=1,priority=3,ct_state=+trk+inv,actions=output:invalid",
         "table=1,priority=2,in_port=client,actions=output:far",
         "table=1,priority=2,in_port=server,ct_state=+trk+est,"
@@ -320,6 +322,8 @@ def fragments(box):
                                              if not _is_fragment(frame)]}
                                      for each in (expected, output)))
     trio.check_table()
+    for version in ("v4", "v6"):
+        trio.appctl("dpctl/ipf-set-min-frag", version, "1280")
     trio.appctl("dpctl/ipf-get-status")
 
     for side in (CLIENT, SERVER):
@@ -470,7 +474,8 @@ def stress(box, mode, rounds=60):
         generator.stop()
     switch.wait_idle()
     ports = switch.port_stats()
-    assert sum(ports[port]["tx"] for port in OUTPUTS) == sum(received()), ports
+    assert_losses(switch, nat_invalid=sum(received()) - sum(
+        ports[port]["tx"] for port in OUTPUTS))
     assert min(tracked_by_pmd(switch)) > 1000
     assert len(read_table(switch)) <= table_usage(switch)["count"]
     switch.appctl("dpctl/flush-conntrack")

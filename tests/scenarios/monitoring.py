@@ -365,9 +365,9 @@ def alike_paths(box):
     """Ends that have one name make one series, and one row of top."""
     switch = bridge(box, {**ON, "max-idle": 3600000})
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
-    # The second has no drop action.
+    # The second is dropped for another reason.
     switch.set_flows("br0", ["ip,nw_dst=20.0.0.1,actions=drop",
-                             "ip,nw_dst=20.0.0.2,actions=ct(commit)"])
+                             "ip,nw_dst=20.0.0.2,actions=resubmit(,0)"])
     generator.play(numbered(100) + numbered(300, dst="20.0.0.2"))
     switch.wait_idle()
     paths = switch.show("ecmp")["pmds"][0]["paths"]
