@@ -69,8 +69,8 @@ def settings(description: Description) -> dict[str, str]:
         memory = result.get("dpdk-socket-mem", _share_memory(
             megabytes, _numa_nodes(description)))
         result.setdefault("dpdk-socket-limit", memory)
-        # DPDK reserves from the largest pages that are free, which the pod's
-        # control group refuses.  On demand, it takes the smallest.
+        # DPDK tries the largest free pages, which the pod's control group
+        # refuses.  That is fatal to a reservation, but not on demand.
         if not _has_larger_pages():
             result["dpdk-socket-mem"] = memory
     return result
