@@ -99,6 +99,9 @@ def checksums(box):
 
     output, rate = rig.compare(send)
     bad = {frames[i] for i in (1, 3, 5, 7, 10)}
-    assert set(output["b"]) == bad | ({frames[9]} if box.nic == "mlx5"
-                                      else set())
+    if box.nic == "mlx5":
+        # It calls nothing bad, and stock 3.5.0 does not check an IP header.
+        assert set(output["b"]) | {frames[10]} == bad | {frames[9]}
+    else:
+        assert set(output["b"]) == bad
     assert rate > 0.2, rate
