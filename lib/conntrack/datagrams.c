@@ -40,9 +40,10 @@ bytes_left(const struct nlattr *a, const struct nlattr *actions, size_t size)
 }
 
 static bool
-same_actions(const struct fragment *a, const struct fragment *b)
+same_way(const struct fragment *a, const struct fragment *b)
 {
-    return a->size == b->size && !memcmp(a->actions, b->actions, a->size);
+    return (a->packet->md.in_port.odp_port == b->packet->md.in_port.odp_port
+            && a->size == b->size && !memcmp(a->actions, b->actions, a->size));
 }
 
 /* Runs the actions after ct, on as many fragments at a time as have the same
@@ -51,15 +52,15 @@ static void
 send_on(struct dp_netdev_pmd_thread *pmd, struct ovs_list *fragments,
         const struct flow *flow, uint32_t depth)
 {
-    struct fragment *f, *next;
     struct dp_packet_batch batch;
+    struct fragment *f;
 
     dp_packet_batch_init(&batch);
-    LIST_FOR_EACH_SAFE (f, next, node, fragments) {
+    LIST_FOR_EACH (f, node, fragments) {
         dp_packet_batch_add(&batch, f->packet);
-        if (!next || spillway_batch_is_full(&batch) || !same_actions(f, next)
-            || (next->packet->md.in_port.odp_port
-                != f->packet->md.in_port.odp_port)) {
+        if (f->node.next == fragments || spillway_batch_is_full(&batch)
+            || !same_way(f, CONTAINER_OF(f->node.next, struct fragment,
+                                         node))) {
             dp_netdev_pmd_execute(pmd, &batch, flow, depth,
                                   nl_attr_next(f->actions),
                                   f->size - NLA_ALIGN(f->actions->nla_len));

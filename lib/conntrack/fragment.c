@@ -117,11 +117,12 @@ fragments_drop(struct ovs_list *fragments)
 {
     struct fragment *f;
 
-    LIST_FOR_EACH_POP (f, node, fragments) {
+    LIST_FOR_EACH_SAFE (f, node, fragments) {
         dp_packet_delete(f->packet);
         free(f->actions);
         free(f);
     }
+    ovs_list_init(fragments);
 }
 
 static uint8_t *

@@ -78,7 +78,7 @@ find_port(uint16_t id)
 
     if (!rte_eth_dev_is_valid_port(id)
         || rte_eth_dev_get_name_by_port(id, name)
-        || strncmp(name, PREFIX, strlen(PREFIX))) {
+        || strncmp(name, PREFIX, strlen(PREFIX)) != 0) {
         return NULL;
     }
     model = nic_model_find(name + strlen(PREFIX));
@@ -87,7 +87,7 @@ find_port(uint16_t id)
     }
 
     port = &ports[id];
-    if (strcmp(port->name, name)) {
+    if (strcmp(port->name, name) != 0) {
         memset(port, 0, sizeof *port);
         memcpy(port->name, name, sizeof name);
         port->model = model;
