@@ -43,16 +43,16 @@ spillway_prefix_set_tracking(bool enable)
     atomic_store_relaxed(&tracking, enable);
 }
 
-/* Takes the 'settings' that the bridge is about to give a table that has no
- * 'prefixes' of its own, and sees to it that they track IPv6 destinations as
- * spillway_prefix_set_tracking() last asked.
+/* Takes the 'settings' that the bridge is about to give a table, and sees to
+ * it that they track IPv6 destinations as spillway_prefix_set_tracking() last
+ * asked.  A table's own 'prefixes', such as OVN sets, get no field added.
  *
  * 'configure' is ofproto_configure_table(), which not every program that has
  * this file links with. */
 void
-spillway_prefix_adjust_defaults(
+spillway_prefix_adjust(
     struct ofproto *ofproto, int table_id,
-    struct ofproto_table_settings *settings,
+    struct ofproto_table_settings *settings, bool is_default,
     void (*configure)(struct ofproto *, int table_id,
                       const struct ofproto_table_settings *))
 {
@@ -64,14 +64,15 @@ spillway_prefix_adjust_defaults(
     }
 
     if (i == settings->n_prefix_fields) {
-        if (is_tracking() && i < ARRAY_SIZE(settings->prefix_fields)) {
+        if (is_default && is_tracking()
+            && i < ARRAY_SIZE(settings->prefix_fields)) {
             settings->prefix_fields[settings->n_prefix_fields++]
                 = MFF_IPV6_DST;
         }
     } else if (changed
                && !classifier_is_empty(&ofproto->tables[table_id].cls)) {
-        /* Stock has the trie already.  Drop it, so that the bridge builds it
-         * again.  That can wait for RCU, so empty tables are spared. */
+        /* The table has the trie already.  Drop it, so that the bridge builds
+         * it again.  That can wait for RCU, so empty tables are spared. */
         struct ofproto_table_settings without = *settings;
 
         without.n_prefix_fields = i;

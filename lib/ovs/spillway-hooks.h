@@ -62,8 +62,9 @@ void spillway_init(void);
 void spillway_flush(void);
 int spillway_count_cpus(void);
 void spillway_config_update(const struct smap *other_config);
-void spillway_prefix_adjust_defaults(
+void spillway_prefix_adjust(
     struct ofproto *, int table_id, struct ofproto_table_settings *,
+    bool is_default,
     void (*configure)(struct ofproto *, int table_id,
                       const struct ofproto_table_settings *));
 

@@ -348,6 +348,25 @@ def actions_swapped(box):
     assert stats["ecmp fastpath hits"] > 700, stats
 
 
+def own_prefixes(box):
+    """OVN 25.03 sets these.  Their trie follows the fast path's key."""
+    rig = openflow_rig(box, "ab")
+    switch = rig.switch
+    switch.vsctl(*"""set Bridge br0 flow_tables:0=@t -- --id=@t create
+        Flow_Table prefixes=ip_dst,ipv6_dst""".split())
+    switch.set_flows("br0", [
+        "priority=2,ipv6,ipv6_dst=ff00::/fff0:ffff::ffff,actions=output:a",
+        "priority=1,ipv6,ipv6_dst=3000::/8,actions=output:b"])
+    frames = [packets.ip("fd00::2", f"3000::{i}", packets.UDP,
+                         packets.udp(1, 2, bytes(20))) for i in range(10)]
+    for mode, n_megaflows in (("off", 10), ("on", 1), ("off", 10)):
+        switch.configure({"ecmp-fastpath": mode})
+        switch.appctl("revalidator/purge")
+        rig.generator.play(frames)
+        assert rig.output()["b"] == frames
+        assert switch.appctl("dpctl/dump-flows").count("dst=30") == n_megaflows
+
+
 def ipv6_masks(box):
     """Tracking a mask by its leading ones changes no packet's way."""
     rig = openflow_rig(box, "abc")
