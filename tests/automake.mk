@@ -41,8 +41,10 @@ soak: all
 scenario: all
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios $(SCENARIO)
 
-# Those of the suite's tests of next hops that take minutes with 10,000 routes.
+# Some of the suite's tests, at sizes that take minutes.
 check-large: all
+	@$(in_test_environment) $(PYTHON3) -B -m scenarios reconfigure \
+	    random_changes 500
 	@$(in_test_environment) sh -ec 'for n in 2 4 8; do \
 	    $(PYTHON3) -B -m scenarios next_hops link_fails $$n 10000 on; \
 	    $(PYTHON3) -B -m scenarios next_hops edits $$n on 10000; done'
