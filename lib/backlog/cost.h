@@ -100,17 +100,18 @@ backlog_cost_cheaper(const struct backlog_cost *cost, uint32_t len,
 }
 
 /* Like backlog_cost_cheaper(), but storing must also beat forwarding, and by a
- * margin, because it makes that slower. */
+ * margin, because it makes that slower.  A copy must also be copied back. */
 static inline enum backlog_way
 backlog_cost_choose(const struct backlog_cost *cost, uint32_t len,
                     uint64_t now)
 {
     enum backlog_way way = backlog_cost_cheaper(cost, len, now);
     uint32_t forward = backlog_cost_forward(cost);
+    uint32_t store = (backlog_cost_of(cost, way, len, now)
+                      * (way == BACKLOG_COPY ? 2 : 1));
 
     return (len >= BACKLOG_COST_MIN_LEN && forward
-            && backlog_cost_of(cost, way, len, now) > forward - forward / 4
-            ? BACKLOG_LEAVE : way);
+            && store > forward - forward / 4 ? BACKLOG_LEAVE : way);
 }
 
 #endif /* backlog/cost.h */

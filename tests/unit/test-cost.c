@@ -35,6 +35,7 @@ test_cost(void)
         { 1518, 300, 25, 150, BACKLOG_HOLD },   /* A NIC. */
         { 512, 300, 330, 70, BACKLOG_COPY },    /* A driver that copies. */
         { 512, 300, 100, 95, BACKLOG_HOLD },
+        { 1518, 300, 400, 150, BACKLOG_LEAVE }, /* Copied in, and out. */
         { 1518, 100, 400, 200, BACKLOG_LEAVE },
     };
     struct backlog_cost cost;
