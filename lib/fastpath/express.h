@@ -127,6 +127,8 @@ express_finish(struct walk *w, struct walkers *walkers,
         }
         fastpath_action_apply(action, &f);
         if (OVS_LIKELY(choice)) {
+            /* Where a node has a choice there is a hasher, and so a hash.
+             * NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage) */
             size_t way = fastpath_choice_pick(choice, hashes.words[i]);
 
             stops[i].way_tally = &node->next.tallies[way];
