@@ -43,7 +43,7 @@ static bool
 same_way(const struct fragment *a, const struct fragment *b)
 {
     return (a->packet->md.in_port.odp_port == b->packet->md.in_port.odp_port
-            && a->size == b->size && !memcmp(a->actions, b->actions, a->size));
+            && fragments_share_actions(a, b));
 }
 
 /* Runs the actions after ct, on as many fragments at a time as have the same
@@ -59,8 +59,7 @@ send_on(struct dp_netdev_pmd_thread *pmd, struct ovs_list *fragments,
     LIST_FOR_EACH (f, node, fragments) {
         dp_packet_batch_add(&batch, f->packet);
         if (f->node.next == fragments || spillway_batch_is_full(&batch)
-            || !same_way(f, CONTAINER_OF(f->node.next, struct fragment,
-                                         node))) {
+            || !same_way(f, fragment_at(f->node.next))) {
             dp_netdev_pmd_execute(pmd, &batch, flow, depth,
                                   nl_attr_next(f->actions),
                                   f->size - NLA_ALIGN(f->actions->nla_len));
@@ -87,7 +86,7 @@ complete(struct dp_netdev_pmd_thread *pmd, struct ovs_list *fragments,
         return;
     }
 
-    first = CONTAINER_OF(ovs_list_front(fragments), struct fragment, node);
+    first = fragment_at(ovs_list_front(fragments));
     dp_packet_batch_init_packet(&batch, s.packet);
     dp_netdev_pmd_execute_one(pmd, &batch, &flow, first->actions);
     if (dp_packet_batch_is_empty(&batch)) {

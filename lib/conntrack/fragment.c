@@ -190,8 +190,8 @@ stand_in_create(struct stand_in *s, const struct ovs_list *fragments,
     uint32_t sum = 0;
     uint8_t *frame;
 
-    first = CONTAINER_OF(ovs_list_front(fragments), struct fragment, node);
-    last = CONTAINER_OF(ovs_list_back(fragments), struct fragment, node);
+    first = fragment_at(ovs_list_front(fragments));
+    last = fragment_at(ovs_list_back(fragments));
     l3_ofs = first->packet->l3_ofs;
     s->payload_ofs = first->payload_ofs - (ipv6 ? FRAG_HEADER_LEN : 0);
     if (s->payload_ofs > MAX_STAND_IN / 2

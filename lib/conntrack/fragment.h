@@ -35,6 +35,18 @@ struct fragment {
     size_t size;
 };
 
+static inline struct fragment *
+fragment_at(const struct ovs_list *node)
+{
+    return CONTAINER_OF(node, struct fragment, node);
+}
+
+static inline bool
+fragments_share_actions(const struct fragment *a, const struct fragment *b)
+{
+    return a->size == b->size && !memcmp(a->actions, b->actions, a->size);
+}
+
 bool fragment_parse(const struct dp_packet *, bool ipv6, struct fragment *,
                     struct datagram_key *);
 void fragments_drop(struct ovs_list *);

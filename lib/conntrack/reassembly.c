@@ -60,12 +60,6 @@ struct reassembly {
     size_t n_fragments OVS_GUARDED;
 };
 
-static struct fragment *
-fragment_at(const struct ovs_list *node)
-{
-    return CONTAINER_OF(node, struct fragment, node);
-}
-
 static struct datagram *
 oldest_of(const struct source *source)
 {
@@ -173,8 +167,8 @@ goes_the_same_way(const struct datagram *d, const struct fragment *f)
 {
     const struct fragment *held = fragment_at(ovs_list_front(&d->fragments));
 
-    return (d->recirc_id == f->packet->md.recirc_id && held->size == f->size
-            && !memcmp(held->actions, f->actions, f->size));
+    return (d->recirc_id == f->packet->md.recirc_id
+            && fragments_share_actions(held, f));
 }
 
 static struct datagram *
