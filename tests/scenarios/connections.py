@@ -91,12 +91,11 @@ def differential(box, seed, rounds=36):
 
     trio.check_table()
     trio.check_counters()
-    assert min(trio.n_output.values()) > 8 * int(rounds), trio.n_output
+    assert min(trio.n_output.values()) > 300 * int(rounds) / 36, trio.n_output
     trio.assert_tracked(min(trio.n_sent) // 2)
     assert trio.n_untranslated
     for switch in trio.ours:
         assert_losses(switch, nat_invalid=trio.n_untranslated)
-    for switch in trio.ours:
         shortcuts = tracked_by_pmd(switch, "shortcuts")
         assert min(shortcuts) > min(trio.n_sent) / 10, shortcuts
 
