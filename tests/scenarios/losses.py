@@ -89,6 +89,39 @@ def unresolved_peer(box):
                lambda: losses(switch)["tunnel_unresolved"] == n_lost + 5)
 
 
+def unresolved_sources(box):
+    """Two tunnels to one peer each wait for the next hop of their source."""
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.add_bridge("br1")
+    rig.recorders["wire"] = switch.add_recorder("br1", "wire")
+    add_underlay(rig, "br1")
+    switch.add_address("br1", "192.0.2.9/24")
+    gateways = {"192.0.2.1": "192.0.2.2", "192.0.2.9": "192.0.2.2"}
+    switch.appctl("ovs/route/add", "203.0.113.0/24", "br1", "192.0.2.2")
+    if base_version() >= (3, 7):
+        gateways["192.0.2.9"] = "192.0.2.3"
+        switch.appctl("ovs/route/add", "203.0.113.0/24", "br1", "192.0.2.3",
+                      "table=10")
+        switch.appctl("ovs/route/rule/add", "from=192.0.2.9/32", "table=10")
+    for i, source in enumerate(gateways):
+        switch.add_port("br0", f"t{i}", "type=geneve",
+                        "options:remote_ip=203.0.113.1",
+                        f"options:local_ip={source}")
+    switch.set_flows("br0", ["actions=t0,t1"])
+    macs = {"192.0.2.2": "02:00:00:00:0f:02", "192.0.2.3": "02:00:00:00:0f:03"}
+
+    rig.generator.play(numbered(1))
+    switch.wait_idle()
+    for gateway, mac in macs.items():
+        switch.appctl("tnl/neigh/set", "br1", gateway, mac)
+    switch.settle()
+    assert sorted((str(ip_address(frame[26:30])), frame[:6].hex(":"))
+                  for frame in rig.output()["wire"]
+                  if frame[12:14] == b"\x08\x00") == [
+        (source, macs[gateway]) for source, gateway in gateways.items()]
+
+
 def unresolved_tso(box):
     """A packet that is yet to be segmented cannot wait, and is counted."""
     switch = bridge(box, {"userspace-tso-enable": True})
