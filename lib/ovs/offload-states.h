@@ -69,7 +69,7 @@ static inline ALWAYS_INLINE bool
 spillway_packet_defers_l4(const struct dp_packet *packet,
                           uint8_t proto OVS_UNUSED)
 {
-    return dp_packet_l4_checksum_partial(packet);
+    return spillway_packet_lacks_l4_checksum(packet);
 }
 
 /* The states may differ: stock's conntrack notes what it has verified, and its

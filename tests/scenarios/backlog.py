@@ -8,8 +8,8 @@ from spillway import packets
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
-from .common import (BACKLOG, ON, bridge, mbufs_in_use, numbered, openflow_rig,
-                     slowly, tool, wait_until)
+from .common import (BACKLOG, ON, bridge, mbufs_in_use, mempool_size, numbered,
+                     openflow_rig, slowly, tool, wait_until)
 
 LACP = packets.ethernet(0x8809, b"\1\1" + bytes(108), dst="01:80:c2:00:00:02")
 ARP = packets.ethernet(0x0806, bytes.fromhex("0001080006040001") + bytes(38))
@@ -250,8 +250,7 @@ def mempool_survives(box, per_port):
                              "per-port-memory": per_port}, cost=1000,
                        megabytes=1600)
     generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
-    size = int(re.search(r"size=(\d+)", switch.appctl(
-        "netdev-dpdk/get-mempool-info", "in"))[1])
+    size = mempool_size(switch, "in")
     generator.load(numbered(100, [400]))
     sent = generator.send(count=size + 20000, patient=True)["sent"]
     assert size * 0.4 < mbufs_in_use(switch, "in") < size * 0.6

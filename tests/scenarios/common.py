@@ -105,6 +105,11 @@ def numbered(count, sizes=(64,), dst="20.0.0.1"):
         for i in range(count)]
 
 
+def mempool_size(switch, port):
+    text = switch.appctl("netdev-dpdk/get-mempool-info", port)
+    return int(re.search(r"size=(\d+)", text)[1])
+
+
 def mbufs_in_use(switch, port):
     text = switch.appctl("netdev-dpdk/get-mempool-info", port)
     return int(re.search(r"in use \((\d+)\)", text)[1])

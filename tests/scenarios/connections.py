@@ -4,7 +4,6 @@
 
 import itertools
 import random
-import struct
 import time
 from ipaddress import ip_address
 
@@ -17,6 +16,7 @@ from . import pipelines
 from .common import (ON, Rig, assert_losses, assert_same_output, bridge,
                      openflow_rig, wait_until)
 from .conversations import CLIENT, SERVER, Tcp, Tuple, interleave
+from .datagrams import Datagram
 from .pipelines import INPUTS, OUTPUTS, PIPELINES
 from .trio import (LONG_TIMEOUTS, Trio, add_input, clients_of, dump_table,
                    install_pipelines, ordinary_packets, read_table,
@@ -280,18 +280,10 @@ def ftp(box):
 
 def _fragments(conversation, side, ident):
     """Returns a datagram of the conversation's in three pieces."""
-    ends, size = conversation.tuples[side], 1280
+    ends = conversation.tuples[side]
     l4 = conversation.datagram(side, conversation.rng.randbytes(3000))
-    frames = []
-    for offset in range(0, len(l4), size):
-        piece, more = l4[offset:offset + size], offset + size < len(l4)
-        frames.append(
-            packets.ip(ends.src, ends.dst, UDP, piece, ident=ident,
-                       fragment=more << 13 | offset // 8)
-            if conversation.version == 4 else
-            packets.ip(ends.src, ends.dst, 44, struct.pack(
-                "!BxHI", UDP, offset | more, ident) + piece))
-    return frames
+    return Datagram(ip_address(ends.src), ip_address(ends.dst), UDP,
+                    l4).frames(1400, ident)
 
 
 def fragments(box):

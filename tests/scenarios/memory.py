@@ -11,7 +11,8 @@ from spillway.switch import NULL_PORT
 from . import hosts
 from .backlog import depth, slow_sink
 from .checks import live_findings
-from .common import BACKLOG, bridge, need_two_cpus, numbered, wait_until
+from .common import (BACKLOG, bridge, mempool_size, need_two_cpus, numbered,
+                     wait_until)
 
 HUGE = 16777216
 
@@ -20,11 +21,6 @@ def _budgets(switch):
     switch.sync()
     return [pmd[direction] for pmd in switch.show("backlog")["pmds"]
             for direction in ("rx", "tx")]
-
-
-def _mempool_size(switch, port):
-    return int(re.search(r"size=(\d+)", switch.appctl(
-        "netdev-dpdk/get-mempool-info", port))[1])
 
 
 def size_is_cut_down(box):
@@ -52,7 +48,7 @@ def ports_come_first(box):
         switch.vsctl("set", "Interface", "a", "mtu_request=9000")
         switch.add_device("br0", "d", NULL_PORT, "mtu_request=9000")
         assert switch.vsctl("get", "Interface", "a", "mtu").strip() == "9000"
-        return [_mempool_size(switch, name) for name in "abcd"]
+        return [mempool_size(switch, name) for name in "abcd"]
 
     def start(config):
         switch = slow_sink(box, config, cost=2000)
