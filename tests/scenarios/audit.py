@@ -4,14 +4,18 @@
 
 import collections
 import itertools
+import random
 import threading
 import time
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
-from spillway.switch import NULL_PORT
 
-from .common import losses, wait_until
+from .common import (BACKLOG, ON, losses, need_two_cpus, start_switch,
+                     wait_until)
+
+# net_null forgets the counts of a queue that goes with its PMD.
+SINK = "net_pcap{n},tx_pcap=/dev/null"
 
 # The datapath counts these for all ports together.
 SHARED = ("invalid_port", "lock_error", "upcall_error", "upcall_shed")
@@ -27,7 +31,7 @@ class Audit:
         self.generator = Generator(switch.sandbox, [switch.add_cable(
             "br-audit", "audit", "options:n_rxq=2")])
         for name in ("audit-a", "audit-b"):
-            switch.add_device("br-audit", name, NULL_PORT)
+            switch.add_device("br-audit", name, SINK)
         self.generator.load(packets.udp_flows(
             200, ovn.destinations(["20.0.0.0/24"], 20), [64, 64, 600, 1500]))
         self.totals = collections.Counter()
@@ -96,3 +100,16 @@ class Audit:
         except sandbox.Error:
             assert adds_up(), balance()
         self.totals.update(balance())
+
+
+def pmds_come_and_go(box):
+    """Each change stops the ports, and one takes a PMD's backlog away."""
+    need_two_cpus(box)
+    box.nic = box.nic or "mlx5"
+    switch = start_switch(box, {**BACKLOG, **ON})
+    audit = Audit(switch, random.Random(1))
+    for cpus in (1 << box.cpu, 0) * 2:
+        audit.during(lambda: switch.configure(
+            {"pmd-cpu-mask": hex(1 << box.pmd_cpu | cpus)}))
+        audit.during(switch.settle)
+    assert audit.totals["delivered"]
