@@ -8,7 +8,7 @@ import re
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
-from .common import (BACKLOG, ON, bridge, mbufs_in_use, need_two_cpus,
+from .common import (BACKLOG, ON, bridge, losses, mbufs_in_use, need_two_cpus,
                      numbered, openflow_rig, slowly, wait_until)
 
 
@@ -16,7 +16,8 @@ def _holding(box, config):
     """Returns a rig that has taken in many frames, and those frames."""
     rig = openflow_rig(box, "a", config)
     rig.switch.set_flows("br0", [f"ip,actions={slowly('output:a', 1000)}"])
-    frames = numbered(100000, (64, 64, 64, 700))
+    # They fit even if the PMD forwards none, and copies every one.
+    frames = numbered(100000, (64,) * 7 + (700,))
     rig.generator.play(frames)
     return rig, frames
 
@@ -25,9 +26,12 @@ def _finish(rig, frames):
     """Checks that the changes met a backlog, and that all of it comes out."""
     assert rig.switch.port_stats()["a"]["tx"] < len(frames) - 2000
     rig.switch.set_flows("br0", ["ip,actions=output:a"])
-    wait_until("the backlog to empty",
-               lambda: rig.switch.port_stats()["a"]["tx"] == len(frames))
-    assert rig.output()["a"] == frames
+    rig.switch.wait_idle()
+    output = rig.output()["a"]
+    assert len(output) == len(frames), (
+        len(output), rig.switch.backlog_queue("in")["drops"],
+        losses(rig.switch))
+    assert output == frames
 
 
 def queue_moves(box):
