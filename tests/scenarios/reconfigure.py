@@ -26,12 +26,12 @@ def _finish(rig, frames):
     """Checks that the changes met a backlog, and that all of it comes out."""
     assert rig.switch.port_stats()["a"]["tx"] < len(frames) - 2000
     rig.switch.set_flows("br0", ["ip,actions=output:a"])
-    rig.switch.wait_idle()
     output = rig.output()["a"]
     assert len(output) == len(frames), (
         len(output), rig.switch.backlog_queue("in")["drops"],
         losses(rig.switch))
     assert output == frames
+    assert rig.switch.port_stats()["a"]["tx"] == len(frames)
 
 
 def queue_moves(box):
