@@ -9,6 +9,7 @@
 #include <config.h>
 #include "backlog/memory.h"
 
+#include <errno.h>
 #include <rte_lcore.h>
 #include <rte_malloc.h>
 
@@ -55,7 +56,7 @@ free_old_pools(void)
 
 /* Frees all the memory that holds no packets.  Returns true if there was any.
  * This waits for no PMD, so the caller may hold a port's locks. */
-bool
+static bool
 backlog_memory_yield(void)
 {
     const struct claim *claim;
@@ -66,6 +67,14 @@ backlog_memory_yield(void)
     }
     must_fit |= freed;
     return freed;
+}
+
+/* Returns true if 'error' is a lack of memory, and there is more now.  DPDK
+ * says ENOBUFS if the last scrap of its memory holds no mbuf. */
+bool
+backlog_memory_should_retry(int error)
+{
+    return (error == ENOMEM || error == ENOBUFS) && backlog_memory_yield();
 }
 
 static struct backlog_pool *

@@ -154,8 +154,8 @@ struct backlog_netdev_stats {
 void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
                                  struct netdev_custom_stats *);
 
-/* From the main thread, when a port has found no memory. */
-bool backlog_memory_yield(void);
+/* From the main thread, with the outcome of setting a port up. */
+bool backlog_memory_should_retry(int error);
 
 /* From ofproto-dpif. */
 struct spillway_select {        /* The last select group of a translation. */
