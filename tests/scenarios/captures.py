@@ -5,10 +5,13 @@
 import os
 import random
 import struct
+from ipaddress import ip_address
 from pathlib import Path
 
 from spillway import packets
 from spillway.packets import ACK, SCTP, SYN, TCP, UDP
+
+from .datagrams import Datagram
 
 FIN, PSH = 0x01, 0x08
 
@@ -43,17 +46,8 @@ def _download(rng, version):
 
 
 def _fragments(rng, version, datagram):
-    hosts, ident = _hosts(rng, version), rng.getrandbits(16)
-    frames = []
-    for offset in range(0, len(datagram), 1232):
-        part = datagram[offset:offset + 1232]
-        more = offset + len(part) < len(datagram)
-        frames.append(
-            packets.ip(*hosts, UDP, part, ident=ident,
-                       fragment=more << 13 | offset // 8) if version == 4 else
-            packets.ip(*hosts, 44, struct.pack("!BxHI", UDP, offset | more,
-                                               ident) + part))
-    return frames
+    hosts = map(ip_address, _hosts(rng, version))
+    return Datagram(*hosts, UDP, datagram).frames(1280, rng.getrandbits(16))
 
 
 def _association(rng):
