@@ -48,5 +48,11 @@ def main(nic, module, function, *args):
             raise
 
 
-main(*([] if sys.argv[1] in NIC_MODELS else [os.environ.get("NIC", "")]),
-     *sys.argv[1:])
+try:
+    main(*([] if sys.argv[1] in NIC_MODELS else [os.environ.get("NIC", "")]),
+         *sys.argv[1:])
+except common.BytesMiscounted as error:
+    if "SECOND_TRY" in os.environ:
+        raise
+    print(f"trying again, after {error}", flush=True)
+    os.execve(sys.executable, sys.orig_argv, {**os.environ, "SECOND_TRY": "1"})

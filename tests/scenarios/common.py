@@ -161,6 +161,21 @@ def assert_same_output(expected, actual):
                  for by_flow, other in (flows, flows[::-1])])
 
 
+class BytesMiscounted(AssertionError):
+    """Counters agree on the packets, but not on their bytes.
+
+    That happens to any daemon, though rarely: a revalidator can read the two
+    on either side of a PMD's update, and credits no bytes that come without a
+    packet.  So it fails a test only if it happens again."""
+
+
+def assert_same_counts(expected, actual):
+    more, fewer = actual - expected, expected - actual
+    if kinds := {key[-1] for key in more + fewer}:
+        raise (BytesMiscounted if kinds == {"bytes"} else AssertionError)(
+            sorted(kinds), more, fewer)
+
+
 class Rig:
     """A switch with a generator in front of it and recorders behind it."""
 
@@ -189,9 +204,9 @@ class Rig:
             for group, rest in re.findall(
                     r"group_id=(\d+),(.*)",
                     self.switch.ofctl("dump-group-stats", name)):
-                for i, n in enumerate(re.findall(
-                        r"(?:packet|byte)_count=(\d+)", rest)):
-                    counts[name, "group", group, i] = int(n)
+                for i, (kind, n) in enumerate(re.findall(
+                        r"(packet|byte)_count=(\d+)", rest)):
+                    counts[name, "group", group, i // 2, kind + "s"] = int(n)
         ports = self.switch.port_stats()
         for port in self.counted_ports:
             for kind, n in ports[port].items():
@@ -242,8 +257,7 @@ class Rig:
         def check(view=lambda output: output):
             output, counts = self.run(send)
             assert_same_output(view(expected), view(output))
-            assert counts == expected_counts, (counts - expected_counts,
-                                               expected_counts - counts)
+            assert_same_counts(expected_counts, counts)
             return output
 
         if stock:

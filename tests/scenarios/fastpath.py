@@ -11,8 +11,8 @@ from spillway import packets, sandbox, traffic
 
 from . import captures
 from .checks import live_findings
-from .common import (BACKLOG, ON, VERIFY, WAITING, assert_same_output,
-                     numbered, openflow_rig, wait_until)
+from .common import (BACKLOG, ON, VERIFY, WAITING, assert_same_counts,
+                     assert_same_output, numbered, openflow_rig, wait_until)
 
 NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
 GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
@@ -140,8 +140,7 @@ def random_tables(box, seed, isa):
             rig.switch.appctl("revalidator/purge")
             results.append(rig.run(lambda: rig.generator.play(frames * 2)))
         assert_same_output(results[0][0], results[1][0])
-        assert results[0][1] == results[1][1], (
-            step, results[0][1] - results[1][1], results[1][1] - results[0][1])
+        assert_same_counts(results[0][1], results[1][1])
 
     stats = ours.switch.pmd_stats()
     assert stats["ecmp fastpath hits"] > 5000, stats

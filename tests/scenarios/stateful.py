@@ -9,7 +9,7 @@ from spillway import ovn, packets, sandbox, services, traffic
 from spillway.generator import Generator
 from spillway.packets import ACK, RST, SYN
 
-from .common import (BACKLOG, ON, Rig, assert_same_output,
+from .common import (BACKLOG, ON, Rig, assert_same_counts, assert_same_output,
                      openflow_rig, start_switch)
 
 
@@ -126,7 +126,8 @@ def compare(rigs, frames, count=True):
     (output, counts), ours = (rig.run(lambda: rig.generator.play(frames))
                               for rig in rigs)
     assert_same_output(output, ours[0])
-    assert not count or counts == ours[1], (counts - ours[1], ours[1] - counts)
+    if count:
+        assert_same_counts(counts, ours[1])
     assert connections(rigs[0].switch) == connections(rigs[1].switch)
     return output
 

@@ -10,8 +10,8 @@ from spillway import sandbox
 from spillway.generator import Generator
 
 from . import pipelines
-from .common import (ON, VERIFY, Rig, assert_same_output, bridge,
-                     need_two_cpus, wait_until)
+from .common import (ON, VERIFY, Rig, assert_same_counts, assert_same_output,
+                     bridge, need_two_cpus, wait_until)
 from .conversations import CLIENT, SERVER, interleave
 from .pipelines import INPUTS, OUTPUTS, UNTRANSLATED
 
@@ -190,7 +190,7 @@ class Trio:
             key: n for key, n in rig.counters().items()
             if "+inv+trk-snat-dnat" not in str(key)}) for rig in self.rigs)
         for counts in others:
-            assert counts == expected, (counts - expected, expected - counts)
+            assert_same_counts(expected, counts)
         for switch in self.ours:
             assert not switch.pmd_stats().get("ecmp fastpath differences")
 
