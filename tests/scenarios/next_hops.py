@@ -267,7 +267,9 @@ def flaps(box):
     before = rig.placement(frames)
 
     def footprint():
+        # A megaflow that revalidation changes is compiled by its next packet.
         rig.switch.settle()
+        assert rig.placement(frames) == before
         report = rig.switch.show("ecmp")
         return (len(report["next_hops"]), report["n_next_hop_sets"],
                 [pmd["memory_bytes"] for pmd in report["pmds"]],
