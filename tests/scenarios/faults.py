@@ -36,7 +36,7 @@ class Faults:
             dst_mac=UPLINK_MAC) for i in range(count)])
 
     def set_cable(self, up):
-        """The driver reports no loss of carrier, so LACP must time out."""
+        """If the driver reports no loss of carrier, LACP must time out."""
         self.edge.outside.shell(f"ip link set g0 {'up' if up else 'down'}")
         common.wait_until("the member", lambda: up == (
             "nic0: enabled" in self.switch.appctl("bond/show")))
@@ -44,6 +44,8 @@ class Faults:
     def bond_member(self):
         self.set_cable(False)
         self.edge.wait_healthy(4, keep=True)
+        self.had_carrier = self.switch.vsctl(
+            "get", "Interface", "nic0", "link_state").strip() == "up"
         self.set_cable(True)
 
     @staticmethod
@@ -148,7 +150,8 @@ def recovers(box, *names):
         n_lost, seconds = faults.inflict(name)
         print(f"{name}: {n_lost} probes lost in {seconds:.1f} s")
         assert n_lost <= CEILINGS[name] * common.SLOWDOWN, (name, n_lost)
-        if name in (*ENDS_DAEMON, "bond_member", "vhost_peer"):
+        if name in (*ENDS_DAEMON, "vhost_peer") or (
+                name == "bond_member" and faults.had_carrier):
             assert n_lost, name
         if name in ENDS_DAEMON:
             assert faults.held > 10000, faults.held

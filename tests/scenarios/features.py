@@ -126,10 +126,11 @@ def copies(box):
     rig.generator.start(rate=5000)
     view = json.loads(tool(box, "top", "--json", "--interval=0.3",
                            f"--target={switch.dir}/vswitchd.ctl").stdout)
-    assert [(pmd["whole_rate"], pmd["cause"]) for pmd in view["pmds"]] == [
-        (0, "trunc")], view
+    # A sample can fall between two counts of one batch.
+    pmd, = view["pmds"]
+    assert pmd["whole_rate"] < 0.05 and pmd["cause"] == "trunc", view
     message = live_findings(box, switch)["fastpath-share"]["message"]
-    assert " 0% " in message and "trunc" in message, message
+    assert re.search(r" [0-4]% .*trunc", message), message
     rig.generator.stop()
 
 
