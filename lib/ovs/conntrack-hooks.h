@@ -93,7 +93,8 @@ bool spillway_conn_lookup(struct conntrack *, const struct conn_key *,
 struct conn *spillway_conn_dump(struct conntrack_dump *, long long int now);
 void spillway_conn_flush(struct conntrack *, const uint16_t *zone,
                          void (*clean)(struct conntrack *, struct conn *));
-void spillway_conn_drop_untranslated(struct dp_packet_batch *, bool commit,
+void spillway_conn_drop_untranslated(struct conntrack *,
+                                     struct dp_packet_batch *, bool commit,
                                      const struct nat_action_info_t *);
 void spillway_conn_set_icmp_id(struct dp_packet *, const struct conn_key *);
 
