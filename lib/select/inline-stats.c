@@ -85,13 +85,15 @@ push_bucket(const struct dpif_backer *backer, struct select_inline *group,
     struct select_inline_bucket *bucket = &group->buckets[i];
     struct dpif_flow_stats stats = { .n_packets = 0 };
 
-    /* The packet of the upcall is passed on before it is in the tally. */
+    /* The packet of the upcall is passed on before it is in the tally.  And
+     * the PMD may be between its updates of the two counts, so that bytes come
+     * without their packets. */
     spillway_tally_read(&group->tallies[i], &stats);
-    if (stats.n_packets <= bucket->n_packets) {
+    stats.n_packets -= MIN(stats.n_packets, bucket->n_packets);
+    stats.n_bytes -= MIN(stats.n_bytes, bucket->n_bytes);
+    if (!stats.n_packets && !stats.n_bytes) {
         return;
     }
-    stats.n_packets -= bucket->n_packets;
-    stats.n_bytes -= MIN(stats.n_bytes, bucket->n_bytes);
     bucket->n_packets += stats.n_packets;
     bucket->n_bytes += stats.n_bytes;
 
