@@ -34,11 +34,12 @@ COVERAGE_DEFINE(datapath_drop_tunnel_unresolved);
 #define MAX_WAIT_MS 3000
 
 /* A megaflow may lead to a peer for as long as it is unresolved, so only a
- * full table forgets one. */
+ * full table or the removal of a port forgets one. */
 struct peer {
     struct hmap_node node;      /* In 'peers'. */
     struct ovs_list age_node;   /* In 'by_age'. */
     struct spillway_tunnel_route route;
+    bool is_shared;             /* By tunnels besides that of 'route'. */
 
     struct ovs_list waiting_node;   /* In 'waiting', if it has packets. */
     long long int since;
@@ -116,6 +117,16 @@ drop_packets(struct peer *peer)
     }
 }
 
+static void
+forget_peer(struct peer *peer)
+    OVS_REQUIRES(mutex)
+{
+    drop_packets(peer);
+    hmap_remove(&peers, &peer->node);
+    ovs_list_remove(&peer->age_node);
+    free(peer);
+}
+
 /* Call this when translation finds the next hop of 'route' unresolved. */
 void
 spillway_tunnel_unresolved(const struct spillway_tunnel_route *route)
@@ -124,19 +135,37 @@ spillway_tunnel_unresolved(const struct spillway_tunnel_route *route)
 
     ovs_mutex_lock(&mutex);
     peer = find_peer(&route->ends);
-    if (!peer && hmap_count(&peers) >= MAX_PEERS) {
-        peer = CONTAINER_OF(ovs_list_front(&by_age), struct peer, age_node);
-        drop_packets(peer);
-    }
     if (peer) {
-        hmap_remove(&peers, &peer->node);
+        peer->is_shared |= peer->route.tunnel != route->tunnel;
         ovs_list_remove(&peer->age_node);
     } else {
+        if (hmap_count(&peers) >= MAX_PEERS) {
+            forget_peer(CONTAINER_OF(ovs_list_front(&by_age), struct peer,
+                                     age_node));
+        }
         peer = xzalloc(sizeof *peer);
+        hmap_insert(&peers, &peer->node, hash_ends(&route->ends));
     }
     peer->route = *route;
-    hmap_insert(&peers, &peer->node, hash_ends(&route->ends));
     ovs_list_push_back(&by_age, &peer->age_node);
+    ovs_mutex_unlock(&mutex);
+}
+
+/* Call this once no translation can see 'port' any more.  A packet does not
+ * say which tunnel it took, so a peer that tunnels share goes with any of
+ * them.  The revalidation that follows brings back a peer that is in use. */
+void
+spillway_tunnel_port_removed(const struct ofport_dpif *port, bool is_tunnel)
+{
+    struct peer *peer;
+
+    ovs_mutex_lock(&mutex);
+    HMAP_FOR_EACH_SAFE (peer, node, &peers) {
+        if (peer->route.tunnel == port || peer->route.underlay == port
+            || (peer->is_shared && is_tunnel)) {
+            forget_peer(peer);
+        }
+    }
     ovs_mutex_unlock(&mutex);
 }
 

@@ -182,3 +182,12 @@ spillway_take_fragments(struct dp_netdev_pmd_thread *pmd,
         dp_packet_batch_add(batch, packet);
     }
 }
+
+/* Call this once no PMD has datapath port 'port' any more, and again before
+ * its number is reused: until they are revalidated, megaflows can still have
+ * fragments held for it. */
+void
+spillway_drop_fragments_of_port(struct conntrack *ct, odp_port_t port)
+{
+    reassembly_forget_port(ipf_reassembly(ct->ipf), port);
+}

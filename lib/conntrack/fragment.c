@@ -10,6 +10,7 @@
 #include "csum.h"
 #include "dp-packet.h"
 #include "flow.h"
+#include "netlink.h"
 #include "ovs/offload.h"
 
 /* With DPDK a packet cannot be as long as the longest datagram, and a helper
@@ -109,6 +110,68 @@ fragment_parse(const struct dp_packet *packet, bool ipv6, struct fragment *f,
 {
     return (dp_packet_eth(packet) && dp_packet_l3(packet)
             && (ipv6 ? parse_ipv6 : parse_ipv4)(packet, f, key));
+}
+
+static bool nested_actions_name_port(const struct nlattr *, odp_port_t);
+
+static bool
+action_names_port(const struct nlattr *a, odp_port_t port)
+{
+    const struct ovs_action_push_tnl *push = nl_attr_get(a);
+
+    switch (nl_attr_type(a)) {
+    case OVS_ACTION_ATTR_OUTPUT:
+    case OVS_ACTION_ATTR_TUNNEL_POP:
+        return nl_attr_get_odp_port(a) == port;
+
+    case OVS_ACTION_ATTR_TUNNEL_PUSH:
+        return push->tnl_port == port || push->out_port == port;
+
+    case OVS_ACTION_ATTR_CLONE:
+        return nested_actions_name_port(a, port);
+
+    case OVS_ACTION_ATTR_SAMPLE:
+        return nested_actions_name_port(
+            nl_attr_find_nested(a, OVS_SAMPLE_ATTR_ACTIONS), port);
+
+    case OVS_ACTION_ATTR_CHECK_PKT_LEN:
+        return (nested_actions_name_port(nl_attr_find_nested(
+                    a, OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_GREATER), port)
+                || nested_actions_name_port(nl_attr_find_nested(
+                    a, OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL), port));
+
+    default:
+        return false;
+    }
+}
+
+static bool
+actions_name_port(const struct nlattr *actions, size_t size, odp_port_t port)
+{
+    const struct nlattr *a;
+    size_t left;
+
+    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, size) {
+        if (action_names_port(a, port)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* 'a' may be null. */
+static bool
+nested_actions_name_port(const struct nlattr *a, odp_port_t port)
+{
+    return a && actions_name_port(nl_attr_get(a), nl_attr_get_size(a), port);
+}
+
+/* Returns true if 'f' came from datapath port 'port', or is to go there. */
+bool
+fragment_names_port(const struct fragment *f, odp_port_t port)
+{
+    return (f->packet->md.in_port.odp_port == port
+            || actions_name_port(f->actions, f->size, port));
 }
 
 /* Frees 'fragments', and the packets that they still have. */

@@ -26,6 +26,7 @@
 
 COVERAGE_DEFINE(datapath_drop_fragment_evicted);
 COVERAGE_DEFINE(datapath_drop_fragment_expired);
+COVERAGE_DEFINE(datapath_drop_fragment_port_removed);
 
 #define LIFETIME_MS 15000
 
@@ -247,6 +248,36 @@ reassembly_expire(struct reassembly *r, long long int now)
             size_t n = drop_datagram(r, d, FRAGMENTS_EXPIRED);
 
             COVERAGE_ADD(datapath_drop_fragment_expired, n);
+        }
+    }
+    ovs_mutex_unlock(&r->mutex);
+}
+
+static bool
+datagram_names_port(const struct datagram *d, odp_port_t port)
+{
+    const struct fragment *f;
+
+    LIST_FOR_EACH (f, node, &d->fragments) {
+        if (fragment_names_port(f, port)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Drops the datagrams with a fragment that names datapath port 'port'. */
+void
+reassembly_forget_port(struct reassembly *r, odp_port_t port)
+{
+    struct datagram *d;
+
+    ovs_mutex_lock(&r->mutex);
+    HMAP_FOR_EACH_SAFE (d, node, &r->datagrams) {
+        if (datagram_names_port(d, port)) {
+            size_t n = drop_datagram(r, d, FRAGMENTS_PURGED);
+
+            COVERAGE_ADD(datapath_drop_fragment_port_removed, n);
         }
     }
     ovs_mutex_unlock(&r->mutex);

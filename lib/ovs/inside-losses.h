@@ -49,6 +49,8 @@ spillway_hold_for_neighbor(struct xlate_ctx *ctx, const struct xport *tunnel,
         .next_hop = *next_hop,
         .port = out_dev->ofp_port,
         .send = spillway_send_encapsulated,
+        .tunnel = tunnel->ofport,
+        .underlay = out_dev->ofport,
     };
     struct netdev_tnl_build_header_params params;
     struct ovs_action_push_tnl push;

@@ -42,6 +42,7 @@ struct netdev_flow_key;
 struct netdev_rxq;
 struct nlattr;
 struct ofpact;
+struct ofport_dpif;
 struct ofproto;
 struct ofproto_table_settings;
 struct ofputil_bucket;
@@ -81,6 +82,8 @@ void spillway_run(void);
 void spillway_pmd_create(struct dp_netdev_pmd_thread *);
 bool spillway_pmd_is_outdated(const struct dp_netdev_pmd_thread *);
 void spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *);
+bool spillway_pmds_give_up_memory(struct dp_netdev *, int error,
+                                  void (*reload)(struct dp_netdev *));
 void spillway_pmd_end_reconfigure(struct dp_netdev_pmd_thread *);
 void spillway_pmd_stopped(struct dp_netdev_pmd_thread *);
 void spillway_pmd_format_stats(const struct dp_netdev_pmd_thread *,
@@ -221,8 +224,12 @@ struct spillway_tunnel_route {
     char bridge[16];
     ofp_port_t port;            /* Where its packets enter 'bridge'. */
     bool (*send)(const struct spillway_tunnel_route *, struct dp_packet *);
+
+    /* The tunnel's port, and 'port'.  These are only compared. */
+    const struct ofport_dpif *tunnel, *underlay;
 };
 void spillway_tunnel_unresolved(const struct spillway_tunnel_route *);
+void spillway_tunnel_port_removed(const struct ofport_dpif *, bool is_tunnel);
 
 /* From ofproto-dpif-upcall. */
 bool spillway_select_is_fast(const char *datapath_type);
@@ -243,6 +250,7 @@ void spillway_select_execute(struct dp_netdev_pmd_thread *,
 bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
                            uint32_t basis);
 const char *spillway_hash_name(uint32_t alg);
+void spillway_drop_fragments_of_port(struct conntrack *, odp_port_t);
 void spillway_take_fragments(struct dp_netdev_pmd_thread *,
                              struct dp_packet_batch *, const struct flow *,
                              uint32_t depth, const struct nlattr *ct,
