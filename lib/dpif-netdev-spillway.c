@@ -231,6 +231,36 @@ spillway_pmd_begin_reconfigure(struct dp_netdev_pmd_thread *pmd)
     ovs_mutex_unlock(&pmd->port_mutex);
 }
 
+/* Call this when a port has failed with 'error', between the two steps of a
+ * reconfiguration.  If it lacked memory, takes their pools from all the PMDs
+ * of 'dp', has 'reload' reload them, and returns true.  They claim new pools
+ * from what the port leaves. */
+bool
+spillway_pmds_give_up_memory(struct dp_netdev *dp, int error,
+                             void (*reload)(struct dp_netdev *))
+{
+    struct spillway_pmd *s;
+    bool any = false;
+
+    if (!backlog_memory_is_shortage(error)) {
+        return false;
+    }
+    LIST_FOR_EACH (s, node, spillway_pmds()) {
+        if (s->pmd->dp == dp && (s->next.rx.pool || s->next.tx.pool)) {
+            ovs_mutex_lock(&s->pmd->port_mutex);
+            give_up_pool(&s->next.rx);
+            give_up_pool(&s->next.tx);
+            ovs_mutex_unlock(&s->pmd->port_mutex);
+            s->pmd->need_reload = any = true;
+        }
+    }
+    if (any) {
+        reload(dp);
+        backlog_memory_collect();
+    }
+    return any;
+}
+
 /* Prepares the settings that 'pmd' should have.  This comes after the ports
  * are reconfigured, so that their mempools have first call on memory. */
 void
@@ -342,6 +372,7 @@ spillway_pmd_add_rxq(struct dp_netdev_pmd_thread *pmd,
 {
     struct spillway_pmd *s = pmd->spillway;
 
+    rx->is_lossless = port && port->patient && !port->endless;
     s->rx.settings = s->next.rx;
     return backlog_attach(&s->rx, port, rx, pmd->core_id);
 }
@@ -388,6 +419,7 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     struct fastpath *fp = &pmd->spillway->fp;
     int n_more = 0;
 
+    fp->room.may_shed = !rx->is_lossless;
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = (spillway_batch_is_full(batch)
                          || spillway_poll_was_full(&rx->polls));

@@ -9,12 +9,13 @@
  * into the ring.  While the ring holds anything, batches come from the ring.
  *
  * A burst ends and overload does not.  A queue that is still receiving about
- * as fast as it releases after BACKLOG_BURST_NS, and that misses the delay
- * target, is overloaded.  It stops draining, since the device drops packets
- * for free, and then expires whatever is too old.  A queue on which LACP or
- * BFD is running is "protected": their frames can only be found by receiving
- * everything, so it keeps draining and sheds the data that would wait too
- * long.  Overload ends once the queue is calm for half of a window.
+ * as fast as it releases after BACKLOG_BURST_NS, that misses the delay target,
+ * and that holds more than stock could have left in the device, is overloaded.
+ * It stops draining, since the device drops packets for free, and then expires
+ * whatever is too old.  A queue on which LACP or BFD is running is
+ * "protected": their frames can only be found by receiving everything, so it
+ * keeps draining and sheds the data that would wait too long.  Overload ends
+ * once the queue is calm for half of a window.
  *
  * A "patient" source waits for room where a device would drop, so nothing that
  * comes from one is shed or expired. */
@@ -110,6 +111,16 @@ is_late(const struct backlog_rxq *rxq, uint64_t now)
     return age > (int32_t) queue->budget->settings.target_us;
 }
 
+/* Returns true if no device's ring could take what 'queue' holds, or if that
+ * can hold no more. */
+static bool
+exceeds_device(const struct backlog_queue *queue)
+{
+    return (queue->ring.n_packets >= MAX_RX_RING
+            || backlog_queue_room(queue) < (size_t) 2 * NETDEV_MAX_BURST
+            || !backlog_queue_has_memory(queue));
+}
+
 static void
 end_window(struct backlog_rxq *rxq, uint64_t now)
 {
@@ -132,7 +143,7 @@ end_window(struct backlog_rxq *rxq, uint64_t now)
     } else if (queue->ring.n_packets
                && ++rxq->n_busy_windows >= BACKLOG_BURST_NS / WINDOW_NS
                && rxq->n_arrived >= rxq->n_released - rxq->n_released / 8
-               && is_late(rxq, now)) {
+               && is_late(rxq, now) && exceeds_device(queue)) {
         rxq->n_overloaded_windows = 1;
         queue->spell_lossy = true;
     }

@@ -25,17 +25,25 @@ static const char *const hashes[] = {
     [SELECT_HASH_TUNNEL] = "tunnel", NULL
 };
 
+BUILD_ASSERT_DECL(FASTPATH_OFF == 0 && SELECT_HASH_STOCK == 0);
+
 const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
-    [KEY_BACKLOG_SIZE] = { "pmd-backlog-size", .max = MAX_BACKLOG_SIZE },
+    [KEY_BACKLOG_SIZE] = { "pmd-backlog-size", 131072, .needs_dpdk = true,
+                           .max = MAX_BACKLOG_SIZE },
     [KEY_BACKLOG_TARGET_US] = { "pmd-backlog-target-us",
                                 SPILLWAY_DEFAULT_TARGET_US,
                                 .min = 10, .max = 10 * 1000 * 1000 },
-    [KEY_TX_BACKLOG_SIZE] = { "pmd-tx-backlog-size", .max = MAX_BACKLOG_SIZE },
-    [KEY_ECMP_FASTPATH] = { "ecmp-fastpath", FASTPATH_OFF, .words = modes },
-    [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_STOCK, .words = hashes },
+    [KEY_TX_BACKLOG_SIZE] = { "pmd-tx-backlog-size", 32768, .needs_dpdk = true,
+                              .max = MAX_BACKLOG_SIZE },
+    [KEY_ECMP_FASTPATH] = { "ecmp-fastpath", FASTPATH_ON, .needs_dpdk = true,
+                            .words = modes },
+    [KEY_ECMP_HASH] = { "ecmp-hash", SELECT_HASH_5TUPLE, .needs_dpdk = true,
+                        .words = hashes },
     [KEY_ECMP_HASH_SEED] = { "ecmp-hash-seed", .max = UINT32_MAX },
-    [KEY_ECMP_RESILIENT] = { "ecmp-resilient", false, .words = booleans },
-    [KEY_ECMP_REROUTE] = { "ecmp-reroute", false, .words = booleans },
+    [KEY_ECMP_RESILIENT] = { "ecmp-resilient", true, .needs_dpdk = true,
+                             .words = booleans },
+    [KEY_ECMP_REROUTE] = { "ecmp-reroute", true, .needs_dpdk = true,
+                           .words = booleans },
     [KEY_ECMP_HOLD_DOWN_MS] = { "ecmp-hold-down-ms",
                                 SELECT_DEFAULT_HOLD_DOWN_MS, .max = 600000 },
     [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
@@ -57,11 +65,11 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
  * bad.  Returns false if it is bad. */
 bool
 spillway_key_parse(const struct spillway_key *key, const char *text,
-                   uint32_t *value)
+                   bool has_dpdk, uint32_t *value)
 {
     long long int number;
 
-    *value = key->fallback;
+    *value = has_dpdk || !key->needs_dpdk ? key->fallback : 0;
     if (!text || key->is_text) {
         return true;
     }

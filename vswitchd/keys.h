@@ -38,6 +38,7 @@ enum spillway_key_id {
 struct spillway_key {
     const char *name;
     uint32_t fallback;
+    bool needs_dpdk;            /* Without DPDK, the default is 0. */
     bool per_interface;         /* Otherwise, in the Open_vSwitch table. */
     bool is_text;               /* Any will do, and it has no value. */
 
@@ -50,7 +51,7 @@ struct spillway_key {
 extern const struct spillway_key spillway_keys[N_SPILLWAY_KEYS];
 
 bool spillway_key_parse(const struct spillway_key *, const char *text,
-                        uint32_t *value);
+                        bool has_dpdk, uint32_t *value);
 void spillway_key_format_value(const struct spillway_key *, uint32_t value,
                                struct ds *);
 void spillway_key_format_range(const struct spillway_key *, struct ds *);

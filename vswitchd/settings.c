@@ -9,6 +9,7 @@
 
 #include "backlog/memory.h"
 #include "backlog/port.h"
+#include "dpdk.h"
 #include "dpif-netdev-spillway.h"
 #include "fatal-signal.h"
 #include "netdev.h"
@@ -76,7 +77,7 @@ static struct setting {
 
 static void
 warn_of_value(const struct spillway_key *key, const char *text,
-              const char *interface)
+              uint32_t fallback, const char *interface)
 {
     struct ds ds = DS_EMPTY_INITIALIZER;
 
@@ -86,7 +87,7 @@ warn_of_value(const struct spillway_key *key, const char *text,
     ds_put_format(&ds, "other_config:%s=\"%s\" is not ", key->name, text);
     spillway_key_format_range(key, &ds);
     ds_put_cstr(&ds, "; using ");
-    spillway_key_format_value(key, key->fallback, &ds);
+    spillway_key_format_value(key, fallback, &ds);
 
     VLOG_WARN("%s", ds_cstr(&ds));
     ds_destroy(&ds);
@@ -99,10 +100,10 @@ get_value(const struct spillway_key *key, const char *text,
           const char *interface, char **last_bad)
 {
     uint32_t value;
-    bool bad = !spillway_key_parse(key, text, &value);
+    bool bad = !spillway_key_parse(key, text, dpdk_available(), &value);
 
     if (bad && !nullable_string_is_equal(text, *last_bad)) {
-        warn_of_value(key, text, interface);
+        warn_of_value(key, text, value, interface);
     }
     free(*last_bad);
     *last_bad = bad ? xstrdup(text) : NULL;

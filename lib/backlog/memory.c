@@ -4,7 +4,9 @@
 /* Ports come first.  The backlogs take what the ports leave, less a reserve
  * for the small things that a port allocates at any time.  When a port finds
  * no room all the same, they give up every idle slab, and afterwards grow back
- * as far as they can, each by a slab in turn. */
+ * as far as they can, each by a slab in turn.  A running PMD needs its pools'
+ * spare chunks, so those go last, with a reload: see
+ * spillway_pmds_give_up_memory(). */
 
 #include <config.h>
 #include "backlog/memory.h"
@@ -41,8 +43,9 @@ static struct hmapx old_pools = HMAPX_INITIALIZER(&old_pools);
 static bool must_fit;           /* The free memory may have changed. */
 static bool must_share;         /* There is a new claim. */
 
-static void
-free_old_pools(void)
+/* Frees what it can of the pools that have been released. */
+void
+backlog_memory_collect(void)
 {
     struct hmapx_node *node;
 
@@ -69,12 +72,36 @@ backlog_memory_yield(void)
     return freed;
 }
 
-/* Returns true if 'error' is a lack of memory, and there is more now.  DPDK
- * says ENOBUFS if the last scrap of its memory holds no mbuf. */
+/* DPDK says ENOBUFS if the last scrap of its memory holds no mbuf. */
+bool
+backlog_memory_is_shortage(int error)
+{
+    return error == ENOMEM || error == ENOBUFS;
+}
+
+/* Returns true if 'error' is a lack of memory, and there is more now. */
 bool
 backlog_memory_should_retry(int error)
 {
-    return (error == ENOMEM || error == ENOBUFS) && backlog_memory_yield();
+    return backlog_memory_is_shortage(error) && backlog_memory_yield();
+}
+
+static void *
+take_reserve(int numa_id)
+{
+    return rte_malloc_socket("reserve", RESERVE_BYTES, 0, numa_id);
+}
+
+/* Like backlog_pool_create(), but leaves the reserve. */
+static struct backlog_pool *
+create_pool_on(size_t n_chunks, int numa_id)
+{
+    void *reserve = take_reserve(numa_id);
+    struct backlog_pool *pool;
+
+    pool = reserve ? backlog_pool_create(n_chunks, numa_id) : NULL;
+    rte_free(reserve);
+    return pool;
 }
 
 static struct backlog_pool *
@@ -85,13 +112,13 @@ create_pool(size_t n_chunks, int numa_id)
 
     /* DPDK need not know of the node at all. */
     if (!rte_malloc_get_socket_stats(numa_id, &heap)) {
-        pool = backlog_pool_create(n_chunks, numa_id);
+        pool = create_pool_on(n_chunks, numa_id);
         if (!pool && backlog_memory_yield()) {
-            pool = backlog_pool_create(n_chunks, numa_id);
+            pool = create_pool_on(n_chunks, numa_id);
         }
     }
     for (unsigned int i = 0; !pool && i < rte_socket_count(); i++) {
-        pool = backlog_pool_create(n_chunks, rte_socket_id_by_idx(i));
+        pool = create_pool_on(n_chunks, rte_socket_id_by_idx(i));
     }
     return pool;
 }
@@ -105,11 +132,12 @@ backlog_memory_claim(const char *key, uint32_t size, unsigned int core_id,
     struct backlog_pool *pool;
     struct claim *claim;
 
-    free_old_pools();
+    backlog_memory_collect();
     pool = create_pool(backlog_chunks_for_size(size), numa_id);
     if (!pool) {
-        VLOG_ERR("other_config:%s=%"PRIu32": DPDK has no memory left, so the "
-                 "PMD on core %u has no such backlog.", key, size, core_id);
+        VLOG_WARN("other_config:%s=%"PRIu32": DPDK has no memory to spare, so "
+                  "the PMD on core %u has no such backlog.", key, size,
+                  core_id);
         return NULL;
     } else if (backlog_pool_numa(pool) != numa_id) {
         VLOG_WARN("other_config:%s: DPDK has no memory on NUMA node %d, so "
@@ -160,8 +188,7 @@ take_reserves(void *reserves[])
         int numa_id = backlog_pool_numa(claim->pool);
 
         if (!reserves[numa_id]) {
-            reserves[numa_id] = rte_malloc_socket("reserve", RESERVE_BYTES, 0,
-                                                  numa_id);
+            reserves[numa_id] = take_reserve(numa_id);
             complete = complete && reserves[numa_id];
         }
     }
@@ -215,7 +242,7 @@ backlog_memory_run(void)
     void *reserves[RTE_MAX_NUMA_NODES] = { NULL };
     struct claim *claim;
 
-    free_old_pools();
+    backlog_memory_collect();
     if (!must_fit) {
         return;
     }

@@ -63,6 +63,12 @@ ring_size(uint16_t port_id, uint16_t queue_id)
             && info.nb_desc ? info.nb_desc : 256);
 }
 
+static bool
+has_word(const struct netdev_dpdk_info *info, const char *word)
+{
+    return info->devargs && strstr(info->devargs, word);
+}
+
 /* Creates '*portp' or brings it up to date with 'netdev', which no PMD may be
  * polling.  Leaves it null if 'netdev' is not a DPDK port. */
 void
@@ -71,6 +77,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     size_t n_rxqs = netdev_n_rxq(netdev);
     struct backlog_port *port = *portp;
     struct netdev_dpdk_info info;
+    bool is_vhost_or_file;
 
     if (!netdev_dpdk_get_info(netdev, &info)) {
         return;
@@ -83,8 +90,13 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
         ovs_list_push_back(&all_ports, &port->node);
     }
 
-    /* A guest sees its ring fill up, and a capture file does not go away. */
-    port->patient = !info.devargs || strstr(info.devargs, "rx_pcap=");
+    /* A peer that shares its ring with us sees that fill up, and a capture
+     * file does not go away. */
+    is_vhost_or_file = !info.devargs || has_word(&info, "rx_pcap=");
+    port->patient = (is_vhost_or_file || has_word(&info, "net_memif")
+                     || has_word(&info, "virtio_user")
+                     || has_word(&info, "_vhost"));
+    port->endless = has_word(&info, "infinite_rx=1");
 
     while (port->n_rxqs > n_rxqs) {
         remove_rxq(port, n_rxqs ? port->rxqs[0] : NULL);
@@ -102,7 +114,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     }
     for (size_t i = 0; i < n_rxqs; i++) {
         port->rxqs[i]->queue.mp = info.mempool;
-        port->rxqs[i]->ring_size = (port->patient ? UINT32_MAX
+        port->rxqs[i]->ring_size = (is_vhost_or_file ? UINT32_MAX
                                     : ring_size(info.port_id, i));
     }
 }

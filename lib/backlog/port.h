@@ -63,6 +63,7 @@ struct backlog_port {
     struct backlog_rxq **rxqs;
     size_t n_rxqs;
     bool patient;               /* The source waits, instead of dropping. */
+    bool endless;               /* It replays a capture for ever. */
     atomic_bool enabled;
     char *bad_enable;           /* Value of backlog-enable last warned of. */
 };

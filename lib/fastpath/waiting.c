@@ -228,11 +228,14 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
         flow->recurs = true;
     }
     if (is_full(room) && !can_borrow(room)) {
-        count_shed(room, depth);
-    } else {
-        add_packet(room, flow ? flow : add_flow(room, hash), packet, &key,
-                   in_port, depth);
+        if (room->may_shed) {
+            count_shed(room, depth);
+            return true;
+        }
+        room->overfull = true;
     }
+    add_packet(room, flow ? flow : add_flow(room, hash), packet, &key, in_port,
+               depth);
     return true;
 }
 
@@ -288,6 +291,9 @@ serve_flow(struct waiting_room *room)
     struct waiting_packet *p, last = { .packet = NULL };
     struct dp_packet_batch batch;
     int n_sent = 0;
+
+    /* Out of a tunnel, these may come back to wait again. */
+    room->may_shed = false;
 
     dp_packet_batch_init(&batch);
     LIST_FOR_EACH_SAFE (p, node, &flow->packets) {
@@ -355,7 +361,7 @@ waiting_take_turn(struct waiting_room *room)
     is_due = !room->pressed || (room->credit > 0 && now >= room->next_turn);
     while (!waiting_is_empty(room)
            && ((is_due && now - start < TURN_US)
-               || (is_full(room) && can_borrow(room)))) {
+               || (is_full(room) && (room->overfull || can_borrow(room))))) {
         long long int before = now;
 
         n_sent += serve_flow(room);
@@ -368,5 +374,6 @@ waiting_take_turn(struct waiting_room *room)
         /* Even saved time is not spent at once, while receive queues fill. */
         room->next_turn = now + (now - start) * (100 - most) / most;
     }
+    room->overfull = false;
     return n_sent;
 }

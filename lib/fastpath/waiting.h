@@ -12,7 +12,8 @@
  * longest, if it has time to spare or upcalls have not had their share of it.
  *
  * A full room borrows against that share, so that a passing surge loses no
- * packet that stock would forward.  Beyond that, it sheds new arrivals.
+ * packet that stock would forward.  Beyond that, it sheds new arrivals, unless
+ * their sender would have waited on stock.  Then it makes their upcalls.
  *
  * A packet that the fast path cannot parse, such as a fragment, never waits.
  * Its flow is not known, and holding back all flows between its hosts would
@@ -46,6 +47,8 @@ struct waiting_room {
     uint64_t n_hits, n_cold;
     uint32_t repeats;           /* A bit for each flow served: did it recur? */
     bool pressed;               /* A queue had a full batch in this turn. */
+    bool may_shed;              /* The packets now arriving. */
+    bool overfull;              /* It has taken some that it may not shed. */
 
     struct spillway_gauge depth;
     struct spillway_counter n_waited;

@@ -24,6 +24,11 @@
 #include "ovs/spillway-hooks.h"
 #include "select/fields.h"
 
+/* Stock hashes once for any number of groups in series, and not at all for one
+ * that hashes on fields.  Ours can each take a recirculation.  This many make
+ * up for that: a load balancer and a route on each of three routers. */
+#define EXTRA_DEPTH 6
+
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;
 static atomic_bool resilient;
@@ -73,7 +78,13 @@ spillway_select_configure(const struct select_settings *new)
 void
 select_allow_extra_depth(void)
 {
-    atomic_store_relaxed(&adds_depth, true);
+    bool adds;
+
+    /* Every PMD reads the flag, so leave its cache line clean. */
+    atomic_read_relaxed(&adds_depth, &adds);
+    if (!adds) {
+        atomic_store_relaxed(&adds_depth, true);
+    }
 }
 
 /* Returns how many recirculations a packet gets beyond stock's limit. */
@@ -88,7 +99,8 @@ spillway_select_extra_depth(void)
         return 0;
     }
     s = select_settings("netdev");
-    return s.fast || s.resilient || s.reroute;
+    return (s.fast || s.resilient || s.reroute || s.hash != SELECT_HASH_STOCK
+            ? EXTRA_DEPTH : 0);
 }
 
 /* Returns true if 'datapath_type' has the fast path on. */
@@ -138,6 +150,7 @@ spillway_select_choose_hash(const struct spillway_select *history,
         *basis = s.seed ? mhash_finish(hash) : *basis;
         return;
     }
+    select_allow_extra_depth();
 
     /* In OVN, 'metadata' names the logical router.  The group's own id would
      * not do, because OVN gives a route a new one when it likes. */

@@ -21,7 +21,7 @@ check_budget(struct check *c, const struct json *pmd, const char *direction,
     double numa = member_number(pmd, "numa");
 
     if (size < asked) {
-        finding(c, size ? WARNING : ERROR, "backlog-memory",
+        finding(c, WARNING, "backlog-memory",
                 check_format(c, SET_ROOT "%s=%.0f", key, size),
                 "on core %.0f, the ports leave memory for %.0f of the %.0f "
                 "packets of %s.  Add hugepages, or ask for less.",

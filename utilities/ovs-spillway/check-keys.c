@@ -97,7 +97,7 @@ check_value(struct check *c, const struct column *column,
     struct ds range = DS_EMPTY_INITIALIZER;
     uint32_t value;
 
-    if (!spillway_key_parse(key, text, &value)) {
+    if (!spillway_key_parse(key, text, check_uses_dpdk(c), &value)) {
         spillway_key_format_range(key, &range);
         finding(c, WARNING, "key-value",
                 check_format(c, "ovs-vsctl remove %s other_config %s",

@@ -76,7 +76,7 @@ check_key(const struct check *c, enum spillway_key_id id)
     uint32_t value;
 
     spillway_key_parse(key, smap_get(&c->setup.other_config, key->name),
-                       &value);
+                       check_uses_dpdk(c), &value);
     return value;
 }
 

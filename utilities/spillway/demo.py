@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import ovn, packets, sandbox
 from .bench import bursts, failover, throughput
-from .bench.arena import CONTENDERS, Options, Sample, Series, arena
+from .bench.arena import Options, Sample, Series, arena
 from .bench.forwarders import Forwarder, Scenario
 from .generator import Generator
 from .switch import Switch
@@ -34,14 +34,14 @@ def compare() -> None:
             ("the loss in a burst", Scenario(slots=1024), _measure_loss)):
         print(f"Starting OVN and measuring {title}", flush=True)
         with arena(Options()) as a:
-            a.enter_routers(("off", "both"), scenario)
+            a.enter_routers(("off", "default"), scenario)
             results += a.alternate(5, measure)
 
     print("\nOne PMD, an OVN router with an ECMP route, 4,096 flows; "
           "medians of 5\n")
     print(f"{'features':<10}{'Mpps':>6}{'port a / port b':>20}"
           f"{'lost of 100,000 at 14.88 Mpps':>33}")
-    for label, name in (("off", "off"), ("on", "both")):
+    for label, name in (("off", "off"), ("on", "default")):
         rate, split, lost = (statistics.median(series.samples[name])
                              for series in results)
         print(f"{label:<10}{rate:>6.1f}"
@@ -51,12 +51,12 @@ def compare() -> None:
 def unplug() -> None:
     print("\nStarting OVN and unplugging one of two uplinks", flush=True)
     with arena(Options()) as a:
-        results = failover.run(a, "2-hops", ("stock", "reroute"), 3)
+        results = failover.run(a, "2-hops", ("stock", "default"), 3)
 
     print(f"\nThe link stays down for {failover.OUTAGE:.0f} s; "
           "medians of 3\n")
     print(f"{'daemon':<22}{'its flows are lost for':>24}{'packets lost':>15}")
-    for label, name in (("stock", "stock"), ("with ecmp-reroute", "reroute")):
+    for label, name in (("stock", "stock"), ("Spillway", "default")):
         ms, lost, _ = (series.median(name) for series in results)
         how_long = ("all that time" if ms > 950 * failover.OUTAGE
                     else f"{ms:.0f} ms")
@@ -83,9 +83,7 @@ def route(capture: Path, output: Path) -> None:
                                     "another directory with --output")
 
         print("Starting OVN", flush=True)
-        # A file can wait, so never shed its packets to meet a delay target.
-        switch = Switch(box, config={**CONTENDERS["both"][1],
-                                     "pmd-backlog-target-us": 10000000})
+        switch = Switch(box)
         gateway = ovn.Gateway(switch)
         # Longer prefixes win over the router's own subnets, where it would
         # look for a capture's hosts in vain.

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import struct
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -17,6 +18,15 @@ Config = Mapping[str, object]
 
 NULL_PORT = "net_null{n},no-rx=1"
 NIC_MODELS = ("mlx5", "ice")
+
+# The keys that place flows as stock does, and those that turn all off.
+STOCK_PLACEMENT: Config = {"ecmp-hash": "stock", "ecmp-resilient": False,
+                           "ecmp-reroute": False}
+OFF: Config = {**STOCK_PLACEMENT, "ecmp-fastpath": "off",
+               "pmd-backlog-size": 0, "pmd-tx-backlog-size": 0}
+
+# With these, revalidators read the megaflows only after a change.
+NO_PERIODIC_DUMPS: Config = {"max-idle": 3600000, "max-revalidator": 3600000}
 
 # What these commands set is in no database, and is lost with the daemon.
 VOLATILE = ("fdb/add", "tnl/neigh/aging", "tnl/neigh/set")
@@ -75,6 +85,7 @@ class Switch:
         initial = {"dpdk-init": dpdk, "dpdk-extra": eal,
                    "pmd-cpu-mask": hex(1 << sandbox.pmd_cpu),
                    **(config or {})}
+        self._config = initial
         sandbox.run(self.dir, "ovs-vsctl", f"--db=unix:{self.database}",
                     "--no-wait", "init", "--", "set", "Open_vSwitch", ".",
                     *self._pairs(initial))
@@ -185,6 +196,7 @@ class Switch:
                          ["--", "set", "Open_vSwitch", ".",
                           *self._pairs({key: value})])
         self.vsctl(*commands)
+        self._config.update(config)
         self.sync()
 
     def sync(self) -> None:
@@ -195,9 +207,13 @@ class Switch:
 
     def replace_config(self, config: Config) -> None:
         """Like configure(), but also undoes the last call to this."""
-        if config != self._replaced:
-            self.configure({**dict.fromkeys(self._replaced), **config})
-        self._replaced = dict(config)
+        old = {**self._config, **self._replaced}
+        changes = {key: value for key, value
+                   in {**self._replaced, **config}.items()
+                   if value != self._config.get(key)}
+        if changes:
+            self.configure(changes)
+        self._replaced = {key: old.get(key) for key in config}
 
     def add_bridge(self, name: str) -> None:
         self.vsctl("add-br", name, "--", "set", "Bridge", name,
@@ -317,9 +333,26 @@ class Switch:
         self.settle()
 
     def settle(self) -> None:
-        """Waits until the megaflows follow the OpenFlow tables."""
-        self.appctl("revalidator/wait")
-        self.appctl("revalidator/wait")
+        """Waits until the megaflows follow the OpenFlow tables, and their
+        packets are counted there."""
+        if NO_PERIODIC_DUMPS.items() <= self._config.items():
+            self._dump_megaflows()
+            self._dump_megaflows()
+        else:
+            self.appctl("revalidator/wait")
+            self.appctl("revalidator/wait")
+
+    def _dump_megaflows(self) -> None:
+        """Starts dumps, by a change that leaves no trace, until one ends."""
+        bridge = self.vsctl("list-br").split()[0]
+        with ThreadPoolExecutor(1) as executor:
+            dump = executor.submit(self.appctl, "revalidator/wait")
+            while not dump.done():
+                self.ofctl("bundle", bridge, "-",
+                           stdin="flow add table=253,actions=drop\n"
+                                 "flow delete table=253\n")
+                wait([dump], 0.5)
+            dump.result()
 
     def port_stats(self) -> dict[str, dict[str, int]]:
         """Returns rx, rx_dropped, tx and tx_dropped for each port."""

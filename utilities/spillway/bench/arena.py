@@ -11,25 +11,26 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, Sequence
 
 from ..sandbox import Sandbox, program
-from ..switch import Config
+from ..switch import OFF, Config
 from .forwarders import Forwarder, Ovs, Scenario
 from .peers import Testpmd
 from .tunnels import VPP_ROUTERS
 
 BACKLOG: Config = {"pmd-backlog-size": 131072}
-FASTPATH: Config = {"ecmp-fastpath": "on"}
+FASTPATH: Config = {**OFF, "ecmp-fastpath": "on"}
 SMC: Config = {"smc-enable": True, "emc-insert-inv-prob": 0}
 
 # Each contender's program and other_config.
 CONTENDERS: dict[str, tuple[str, Config]] = {
     "stock": ("stock", {}),
     "stock-smc": ("stock", SMC),
-    "off": ("spillway", {}),
-    "backlog": ("spillway", BACKLOG),
+    "default": ("spillway", {}),
+    "off": ("spillway", OFF),
+    "backlog": ("spillway", {**OFF, **BACKLOG}),
     "fastpath": ("spillway", FASTPATH),
     "fastpath-smc": ("spillway", {**FASTPATH, **SMC}),
-    "both": ("spillway", {**BACKLOG, **FASTPATH}),
-    "both-tx": ("spillway", {**BACKLOG, **FASTPATH,
+    "both": ("spillway", {**FASTPATH, **BACKLOG}),
+    "both-tx": ("spillway", {**FASTPATH, **BACKLOG,
                              "pmd-tx-backlog-size": 131072}),
     "5-tuple": ("spillway", {**FASTPATH, "ecmp-hash": "5-tuple"}),
     "tunnel": ("spillway", {**FASTPATH, "ecmp-hash": "tunnel"}),
@@ -39,6 +40,7 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "one-rule": ("spillway-one-rule", FASTPATH),
     "plain": ("spillway-plain", FASTPATH),
     "baseline": ("baseline", FASTPATH),
+    "baseline-both": ("baseline", {**FASTPATH, **BACKLOG}),
     "vpp": ("vpp", {}),
     "testpmd": ("testpmd", {}),
 }
@@ -98,7 +100,8 @@ class Arena:
         absent = {"vpp": not self.options.vpp or self.options.nic,
                   "testpmd": not Testpmd.find() or self.options.nic,
                   "baseline": not self.options.baseline}
-        return [name for name in contenders if not absent.get(name)
+        return [name for name in contenders
+                if not absent.get(CONTENDERS[name][0])
                 and name in (self.options.contenders or contenders)]
 
     def binary(self, kind: str) -> str | None:

@@ -83,7 +83,8 @@ def bursts(options: Options) -> Iterator[Series]:
         if cases:
             with arena(options) as a:
                 a.enter_routers(("stock", "backlog", "fastpath", "both",
-                                 "testpmd"), scenario)
+                                 "default", "baseline-both", "testpmd"),
+                                scenario)
                 yield from a.alternate(9, measure)
 
 

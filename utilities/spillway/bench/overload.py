@@ -4,10 +4,11 @@
 
 import re
 import time
+from dataclasses import replace
 from typing import Any, Iterator
 
 from ..sandbox import Sandbox, wait_until
-from ..switch import NULL_PORT, Config, Switch
+from ..switch import NULL_PORT, OFF, Config, Switch
 from .arena import Arena, Options, Sample, Series, arena
 from .forwarders import Forwarder, Ovs, Scenario
 from .throughput import port_rates
@@ -22,7 +23,7 @@ BFD = ["bfd:enable=true", "bfd:min_tx=100", "bfd:min_rx=100"]
 
 
 class Bridge(Forwarder):
-    """A plain bridge from the generator's memif port to 'egress'."""
+    """A plain bridge from the generator's port to 'egress'."""
 
     def __init__(self, a: Arena, kind: str, flows: list[str],
                  egress: str = "null", peer: bool = False) -> None:
@@ -51,9 +52,14 @@ class Bridge(Forwarder):
         return [self.switch.port_stats()["out"]["tx"]]
 
 
+def _on_a_nic(options: Options) -> Options:
+    """A memif peer can wait for room, so nothing of its is ever shed."""
+    return replace(options, nic=options.nic or "mlx5")
+
+
 def _capacity(forwarder: Forwarder, **job: int) -> float:
     """Returns the Mpps that 'forwarder' sustains without Spillway's help."""
-    forwarder.resume({})
+    forwarder.resume(OFF)
     forwarder.generator.start(patient=True, **job)
     time.sleep(0.2)
     mpps = max(sum(port_rates(forwarder, 0.3)) for _ in range(3))
@@ -88,7 +94,7 @@ def _goodput(case: str, forwarder: Ovs | Bridge, seconds: float) -> Sample:
 def overload(options: Options) -> Iterator[Series]:
     """goodput and queueing delay under lasting overload"""
     if options.wants("150%"):
-        with arena(options) as a:
+        with arena(_on_a_nic(options)) as a:
             a.enter(("fastpath", "both"),
                     lambda kind: Bridge(a, kind, SLOW_FLOWS))
             rate = round(1.5e6 * _capacity(a.forwarders["spillway"]))
@@ -153,7 +159,7 @@ class Partner:
 def keepalive(options: Options) -> Iterator[Series]:
     """LACP and BFD through 60 s at 150% of capacity"""
     job = {"stamp": True, "control_port": 1}
-    with arena(options) as a:
+    with arena(_on_a_nic(options)) as a:
         a.enter(("stock", "both"),
                 lambda kind: Bridge(a, kind, SLOW_FLOWS, peer=True))
         kinds = {forwarder: kind for kind, forwarder in a.forwarders.items()}

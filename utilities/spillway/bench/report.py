@@ -78,7 +78,7 @@ FLOOR_TARGETS: dict[Key, tuple[str, float]] = {
 # The contender, and its highest median.
 LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     ("bursts", "backlog of 1024-slot case", "MB"): ("backlog", 32),
-    **{("bursts", case, "% lost"): ("both", 0) for case in bursts.CASES},
+    **{("bursts", case, "% lost"): ("default", 0) for case in bursts.CASES},
     **{("overload", case, "us p99 in backlog"): ("both", 2000)
        for case in ("150%", "never-dry")},
     **{("polling", case, "% cost"): ("both", 1)

@@ -30,7 +30,7 @@ CASES = {
     # A port backs off when under an eighth of its packets hit.
     "most-miss": Scenario(ip_options=0.85),
 }
-CONTENDERS = ("stock", "stock-smc", "fastpath", "vpp", "testpmd")
+CONTENDERS = ("stock", "stock-smc", "fastpath", "default", "vpp", "testpmd")
 OTHER_CONTENDERS: dict[str, tuple[str, ...]] = {
     **{case: ("stock", "stock-smc", "fastpath", "plain")
        for case in ("metered", "mirrored", "stateless-nat")},

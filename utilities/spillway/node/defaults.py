@@ -55,9 +55,6 @@ def settings(description: Description) -> dict[str, str]:
     n_pmds = max(environment.number("CPUS", 2) - 1, 1)
     result = {
         "dpdk-init": "true",
-        "ecmp-fastpath": "on",
-        "pmd-backlog-size": "131072",
-        "pmd-tx-backlog-size": "32768",
         "pmd-cpu-auto": str(n_pmds),
         **description.settings}
     if megabytes := environment.number("MEMORY_MB", 0):
