@@ -48,11 +48,5 @@ def main(nic, module, function, *args):
             raise
 
 
-try:
-    main(*([] if sys.argv[1] in NIC_MODELS else [os.environ.get("NIC", "")]),
-         *sys.argv[1:])
-except common.BytesMiscounted as error:
-    if "SECOND_TRY" in os.environ:
-        raise
-    print(f"trying again, after {error}", flush=True)
-    os.execve(sys.executable, sys.orig_argv, {**os.environ, "SECOND_TRY": "1"})
+main(*([] if sys.argv[1] in NIC_MODELS else [os.environ.get("NIC", "")]),
+     *sys.argv[1:])

@@ -11,7 +11,7 @@ import time
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
 
-from .common import (BACKLOG, ON, losses, need_two_cpus, start_switch,
+from .common import (NO_SHEDDING, losses, need_two_cpus, start_switch,
                      wait_until)
 
 # net_null forgets the counts of a queue that goes with its PMD.
@@ -106,7 +106,7 @@ def pmds_come_and_go(box):
     """Each change stops the ports, and one takes a PMD's backlog away."""
     need_two_cpus(box)
     box.nic = box.nic or "mlx5"
-    switch = start_switch(box, {**BACKLOG, **ON})
+    switch = start_switch(box, NO_SHEDDING)
     audit = Audit(switch, random.Random(1))
     for cpus in (1 << box.cpu, 0) * 2:
         audit.during(lambda: switch.configure(

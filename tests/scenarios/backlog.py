@@ -3,12 +3,13 @@
 """The receive backlog."""
 
 import re
+import time
 
 from spillway import packets
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
-from .common import (BACKLOG, ON, bridge, mbufs_in_use, mempool_size, numbered,
+from .common import (NO_SHEDDING, bridge, mbufs_in_use, mempool_size, numbered,
                      openflow_rig, slowly, tool, wait_until)
 
 LACP = packets.ethernet(0x8809, b"\1\1" + bytes(108), dst="01:80:c2:00:00:02")
@@ -42,7 +43,7 @@ def dpdk_bytes(switch):
 
 
 def every_size_in_order(box):
-    rig = slow_rig(box, BACKLOG)
+    rig = slow_rig(box, NO_SHEDDING)
     frames = numbered(20000, range(64, 1519))
     rig.generator.play(frames)
     assert rig.output()["a"] == frames
@@ -62,7 +63,7 @@ def every_size_in_order(box):
 
 def around_upcalls(box):
     """One batch of cold flows is enough to empty the device."""
-    rig = openflow_rig(box, "a", BACKLOG)
+    rig = openflow_rig(box, "a", NO_SHEDDING)
     switch = rig.switch
     switch.set_flows("br0", ["ip,actions=move:ip_dst->reg0,output:a"])
     switch.ofctl("mod-port", "br0", "in", "down")
@@ -76,7 +77,7 @@ def around_upcalls(box):
 
 def short_batches(box, cause=""):
     """Though no batch is full, a device is emptied before its second one."""
-    rig = slow_rig(box, BACKLOG)
+    rig = slow_rig(box, NO_SHEDDING)
     switch = rig.switch
     frames = numbered(960, (64,) * 15 + (1500,))
     rig.generator.play(frames[:1])
@@ -117,7 +118,8 @@ def drops_are_counted(box):
 
 
 def port_removal(box):
-    switch = slow_sink(box, {**BACKLOG, "per-port-memory": False}, cost=1000)
+    switch = slow_sink(box, {**NO_SHEDDING, "per-port-memory": False},
+                       cost=1000)
     idle = mbufs_in_use(switch, "out")
     generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     generator.play(numbered(60000, (64, 1000)))
@@ -141,7 +143,7 @@ def port_removal(box):
 
 
 def control_overtakes(box):
-    rig = slow_rig(box, BACKLOG, cost=400)
+    rig = slow_rig(box, NO_SHEDDING, cost=400)
     bfd = packets.ip("10.0.0.2", "10.0.0.1", packets.UDP,
                      packets.udp(49152, 3784, bytes(24)))
     control = [
@@ -170,7 +172,7 @@ def control_survives_full_ring(box):
 
 def control_flood(box):
     """Control frames beyond the lane's rate wait their turn, in order."""
-    rig = slow_rig(box, BACKLOG, cost=400)
+    rig = slow_rig(box, NO_SHEDDING, cost=400)
     data = numbered(10000)
     flood = [ARP + i.to_bytes(2, "big") for i in range(20000)]
     rig.generator.play([frame for i in range(10000) for frame in (
@@ -182,10 +184,11 @@ def control_flood(box):
     assert output.index(data[1000]) < 4000 and output.index(LACP) < 25000
 
 
-def vhost_waits(box):
+def guest_waits(box, kind):
     """Overload makes a guest wait, even one that runs BFD."""
-    switch = slow_sink(box, {"pmd-backlog-size": 65536})
-    generator = Generator(box, [switch.add_vhost("br0", "in")]).connect()
+    switch = slow_sink(box, {})
+    generator = Generator(box, [getattr(switch, f"add_{kind}")("br0", "in")])
+    generator.connect()
     generator.load([*numbered(999), LACP])
     generator.start(patient=True)
     wait_until("overload", lambda: switch.backlog_queue("in")["overloaded"])
@@ -197,7 +200,7 @@ def vhost_waits(box):
 
 def sharing(box):
     size = 16384
-    switch = slow_sink(box, {**BACKLOG, "pmd-backlog-size": size})
+    switch = slow_sink(box, {**NO_SHEDDING, "pmd-backlog-size": size})
     busy, quiet = (Generator(box, [switch.add_cable("br0", name)]).connect()
                    for name in ("busy", "quiet"))
     busy.load(numbered(100))
@@ -215,7 +218,7 @@ def sharing(box):
 
 
 def exempt_port(box):
-    rig = slow_rig(box, BACKLOG)
+    rig = slow_rig(box, NO_SHEDDING)
     frames = numbered(10000)
     for value, used in (("false", False), ("true", True)):
         rig.switch.vsctl("set", "Interface", "in",
@@ -229,7 +232,7 @@ def exempt_port(box):
 
 def vhost_tso(box):
     """Frames of 9,000 bytes pass an MTU of 1,500 only with their TSO flag."""
-    switch = bridge(box, {**BACKLOG, **ON, "userspace-tso-enable": True,
+    switch = bridge(box, {**NO_SHEDDING, "userspace-tso-enable": True,
                           "pmd-tx-backlog-size": 65536})
     devices = [switch.add_vhost("br0", name) for name in ("in", "out")]
     switch.set_flows("br0", [f"ip,actions={slowly('output:out', 400)}"])
@@ -246,7 +249,7 @@ def vhost_tso(box):
 
 def mempool_survives(box, per_port):
     """The budget is larger than the mempool, and the frames are large."""
-    switch = slow_sink(box, {**BACKLOG, "pmd-backlog-size": 1000000,
+    switch = slow_sink(box, {**NO_SHEDDING, "pmd-backlog-size": 1000000,
                              "per-port-memory": per_port}, cost=1000,
                        megabytes=1600)
     generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
@@ -262,7 +265,7 @@ def mempool_survives(box, per_port):
 
 
 def overload(box):
-    switch = slow_sink(box, {"pmd-backlog-size": 131072})
+    switch = slow_sink(box, {})
     generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     generator.load(numbered(100))
     generator.start(patient=True)
@@ -280,8 +283,29 @@ def overload(box):
     assert queue["peak"] > 2048 and not any(queue["drops"].values())
 
 
+def slow_surge(box):
+    """What a NIC's ring would hold for stock is not lost to the delay target,
+    however long it keeps the PMD busy."""
+    switch = slow_sink(box, {}, cost=2000)
+    device = switch.add_cable("br0", "in", slots=4096)
+    generator = Generator(box, [device]).connect()
+    generator.load([*numbered(99), LACP])
+
+    def n_sent():
+        return switch.port_stats()["out"]["tx"]
+
+    # Each round tops the queue up to 3,000 frames.
+    offered, end = 0, time.monotonic() + 1
+    while time.monotonic() < end:
+        if room := 3000 - (offered - n_sent()):
+            offered += generator.send(count=room, patient=True)["sent"]
+    switch.wait_idle()
+    queue = switch.backlog_queue("in")
+    assert n_sent() == offered and queue["peak"] > 1000, queue
+
+
 def no_sleep_while_holding(box):
-    switch = slow_sink(box, {**BACKLOG, "pmd-maxsleep": 10000}, cost=1000)
+    switch = slow_sink(box, {**NO_SHEDDING, "pmd-maxsleep": 10000}, cost=1000)
     generator = Generator(box, [switch.add_cable("br0", "in")]).connect()
     iterations = switch.pmd_iterations
 

@@ -103,6 +103,7 @@ def hugepages(box):
     plan.expect_none()
 
     # Open vSwitch's manual gives 788,529,152 bytes for a shared mempool.
+    plan.configure(pmd_backlog_size=0, pmd_tx_backlog_size=0)
     plan.host.hugepages(1, 400)
     plan.expect("hugepages", "warning", "node 1 has 800 MB")
     plan.shell(plan.faults()[0]["fix"])

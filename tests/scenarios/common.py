@@ -12,19 +12,23 @@ from pathlib import Path
 
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
-from spillway.switch import Switch
+from spillway.switch import NO_PERIODIC_DUMPS, OFF, STOCK_PLACEMENT, Switch
 
-# With this target a stalled machine cannot make the backlog shed packets.
-BACKLOG = {"pmd-backlog-size": 131072, "pmd-backlog-target-us": 10000000}
+# A generator that waits for room overloads any NIC.  With this target, that
+# does not make the backlog shed its packets.
+NO_SHEDDING = {"pmd-backlog-target-us": 10000000}
 ON = {"ecmp-fastpath": "on"}
 VERIFY = {"ecmp-fastpath": "verify"}
+
+# All features are off, but flows go where they do by default.
+ONLY_PLACEMENT = {**OFF, "ecmp-hash": None, "ecmp-resilient": None}
 
 # These make a switch start and settle sooner, and share a CPU with another.
 QUICK = {"per-port-memory": True, "max-revalidator": 100, "pmd-maxsleep": 100}
 
 # Packets that wait for an upcall keep only the order of their own flows, and
-# how many do is down to timing.  So in tests they wait only on request.
-NO_WAITING, WAITING = {"pmd-upcall-share": 100}, {"pmd-upcall-share": 5}
+# how many do is down to timing.  This is for a test that depends on either.
+NO_WAITING = {"pmd-upcall-share": 100}
 
 # A name that a shell, a terminal or a parser could act on.
 HOSTILE = "a\"b'c $(false)\\d\x1b[2J\x7f\x9b\n\u00e9"
@@ -63,8 +67,7 @@ def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
     if os.environ.get("STOCK"):
         options["binary"] = sandbox.program("stock")
-    return adopt(Switch(box, config={**QUICK, **NO_WAITING, **(config or {})},
-                        **options))
+    return adopt(Switch(box, config={**QUICK, **(config or {})}, **options))
 
 
 def adopt(switch):
@@ -161,19 +164,10 @@ def assert_same_output(expected, actual):
                  for by_flow, other in (flows, flows[::-1])])
 
 
-class BytesMiscounted(AssertionError):
-    """Counters agree on the packets, but not on their bytes.
-
-    That happens to any daemon, though rarely: a revalidator can read the two
-    on either side of a PMD's update, and credits no bytes that come without a
-    packet.  So it fails a test only if it happens again."""
-
-
 def assert_same_counts(expected, actual):
-    more, fewer = actual - expected, expected - actual
-    if kinds := {key[-1] for key in more + fewer}:
-        raise (BytesMiscounted if kinds == {"bytes"} else AssertionError)(
-            sorted(kinds), more, fewer)
+    """Stock forgets the bytes of a batch if a revalidator reads its megaflow
+    just then.  So 'expected' must be counted with NO_PERIODIC_DUMPS."""
+    assert actual == expected, (actual - expected, expected - actual)
 
 
 class Rig:
@@ -236,55 +230,65 @@ class Rig:
         for port, recorder in self.recorders.items():
             self.recorders[port] = packets.PcapTail(recorder.path)
 
-    def compare(self, frames, configs=(ON, {**VERIFY, **BACKLOG}), base=None,
-                stock=True, across_daemons=lambda output: output):
-        """Checks that our daemon forwards as the distribution's does, with no
-        features and with each of 'configs'.  'frames' may be a function that
-        sends.  Returns the output, and the lowest hit rate.
+    def compare(self, frames, configs=({}, VERIFY), base=None, stock=True,
+                across_daemons=lambda output: output):
+        """Checks that our daemon forwards as the distribution's does, with its
+        features off and with each of 'configs'.  'frames' may be a function
+        that sends.  Returns the output, and the lowest hit rate.
 
         The daemons take turns on one database, since OVN orders next hops
         differently in each.  'across_daemons' picks from an output what they
         must agree on.  If 'base' makes ours differ on purpose, 'stock' is
-        false and ours with only 'base' is the reference."""
+        false and ours with its features off is the reference.  So it is too
+        where a select group places flows by our defaults."""
         send = frames if callable(frames) else (
             lambda: self.generator.play(frames))
+        switch = self.switch
         if self.gateway:
             self.gateway.ovn.pause()    # It sends ARP when it likes.
         # OVS can miscount the last packets of a megaflow that expires.
         base = {"max-idle": 3600000, **(base or {})}
-        self.switch.replace_config(base)
 
-        def check(view=lambda output: output):
+        def learn():
+            self.run(send)      # Bridges learn addresses.
+            return self.run(send)
+
+        def check(expected, view=lambda output: output):
             output, counts = self.run(send)
-            assert_same_output(view(expected), view(output))
-            assert_same_counts(expected_counts, counts)
-            return output
+            assert_same_output(view(expected[0]), view(output))
+            assert_same_counts(expected[1], counts)
+            return output, counts
 
-        if stock:
-            self.replace_daemon("stock")
-            assert "spillway/" not in self.switch.appctl("list-commands")
-        self.run(send)          # Bridges learn addresses.
-        expected, expected_counts = self.run(send)
-        if stock:
-            self.replace_daemon("ovs-vswitchd")
-            self.run(send)
-            expected = check(across_daemons)
-
-        rates = []
-        for config in configs:
-            # Callers look at the last one's counters.
-            waiting = NO_WAITING if config is configs[-1] else WAITING
-            self.switch.replace_config({**waiting, **base, **config})
-            self.switch.appctl("revalidator/purge")
+        def hit_rate(expected, config):
+            switch.replace_config({**base, **config})
+            switch.appctl("revalidator/purge")
             for caches in ("cold", "warm"):
                 print(f"comparing {config}, {caches}")
-                self.switch.clear_stats()
-                check()
-                stats = self.switch.pmd_stats()
+                switch.clear_stats()
+                check(expected)
+                stats = switch.pmd_stats()
                 assert not stats.get("ecmp fastpath differences")
-            rates.append(stats["ecmp fastpath hits"]
-                         / stats["packets received"])
-        return expected, min(rates)
+            return stats["ecmp fastpath hits"] / stats["packets received"]
+
+        rates = []
+        if stock:
+            switch.replace_config({**base, **NO_PERIODIC_DUMPS})
+            self.replace_daemon("stock")
+            assert "spillway/" not in switch.appctl("list-commands")
+            expected = learn()
+            switch.replace_config({**OFF, **base})
+            self.replace_daemon("ovs-vswitchd")
+            self.run(send)
+            expected = check(expected, across_daemons)
+        selects = any("type=select" in switch.ofctl("dump-groups", name)
+                      for name in self.bridges)
+        if stock and selects:
+            rates.append(hit_rate(expected, {**configs[0], **STOCK_PLACEMENT}))
+        if selects or not stock:
+            switch.replace_config({**ONLY_PLACEMENT, **base})
+            expected = learn()
+        rates += [hit_rate(expected, config) for config in configs]
+        return expected[0], min(rates)
 
 
 def openflow_rig(box, ports="ab", config=None, **options):
@@ -293,6 +297,12 @@ def openflow_rig(box, ports="ab", config=None, **options):
     recorders = {port: switch.add_recorder("br0", port, f"ofport_request={i}")
                  for i, port in enumerate(ports, 1)}
     return Rig(switch, Generator(box, [device]).connect(), recorders, ["br0"])
+
+
+def stock_rig(box, ports):
+    """Returns a rig on the distribution's daemon, to compare counters with."""
+    return openflow_rig(box, ports, NO_PERIODIC_DUMPS,
+                        binary=sandbox.program("stock"))
 
 
 def gateway_rig(box, networks, config=None, two_way=False, **options):

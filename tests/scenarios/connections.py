@@ -13,7 +13,7 @@ from spillway.packets import TCP, UDP
 from spillway.switch import NULL_PORT
 
 from . import pipelines
-from .common import (ON, Rig, assert_losses, assert_same_output, bridge,
+from .common import (Rig, assert_losses, assert_same_output, bridge,
                      openflow_rig, wait_until)
 from .conversations import CLIENT, SERVER, Tcp, Tuple, interleave
 from .datagrams import Datagram
@@ -335,7 +335,7 @@ def _datagram(ends, **options):
 def large_table(box):
     """Two zones have the same 30,000 tuples, and one of them translates."""
     count, public = 30000, pipelines.PUBLIC[4]
-    rig = openflow_rig(box, "ab", ON)
+    rig = openflow_rig(box, "ab")
     switch = rig.switch
     set_timeouts(switch, (1, 2), LONG_TIMEOUTS)
     switch.set_flows("br0", [
@@ -362,9 +362,9 @@ def large_table(box):
         assert table_usage(switch)["count"] == count * len(zones)
         for zone in (1, 2):
             rig.generator.play(replies[zone])
-            assert rig.output() == (
-                {"a": delivered, "b": []} if zone in zones
-                else {"a": [], "b": replies[zone]})
+            assert_same_output({"a": delivered, "b": []} if zone in zones
+                               else {"a": [], "b": replies[zone]},
+                               rig.output())
 
     empty = table_usage(switch)["memory_bytes"]
     rig.generator.play(requests)
@@ -466,7 +466,7 @@ def stress(box, mode, rounds=60):
     switch.wait_idle()
     ports = switch.port_stats()
     assert_losses(switch, nat_invalid=sum(received()) - sum(
-        ports[port]["tx"] for port in OUTPUTS))
+        ports[port]["tx"] for port in (*OUTPUTS, pipelines.UNTRANSLATED)))
     assert min(tracked_by_pmd(switch)) > 1000
     assert len(read_table(switch)) <= table_usage(switch)["count"]
     switch.appctl("dpctl/flush-conntrack")

@@ -330,6 +330,10 @@ class Tcp(Conversation):
         usual = self._next_segment(side)._replace(length=self._length())
         beyond = self.rng.choice((-1, 0, 0, 1, 1, self.rng.randrange(99999)))
         oldest = us.next - (peer.max_window << peer.scale)
+
+        # Where a reset has a megaflow of its own, stock may move it within its
+        # batch.  It must then be as wrong before its neighbors as after them.
+        reset_at = us.next + (2**30 if self.by_flags else 2)
         return self.rng.choice((
             usual._replace(seq=us.limit - usual.length + beyond),
             usual._replace(seq=oldest - beyond),
@@ -341,7 +345,7 @@ class Tcp(Conversation):
             usual._replace(length=0, window=self.rng.choice((0, 65535))),
             usual._replace(flags=self.rng.choice((0, PSH))),
             usual._replace(flags=RST | ACK if self.checked else ACK,
-                           seq=us.next + 2, length=0)))
+                           seq=reset_at, length=0)))
 
     def ordinary(self, side):
         segment = self._next_segment(side)

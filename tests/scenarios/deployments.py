@@ -3,6 +3,8 @@
 """The benchmark's deployments, made small, against the distribution's daemon.
 """
 
+import itertools
+
 from spillway.bench.dialogue import Dialogue, play
 from spillway.bench.kubernetes import Kubernetes
 from spillway.bench.layout import PORTS
@@ -10,7 +12,7 @@ from spillway.bench.openstack import OpenStack
 from spillway.bench.site import Site
 from spillway.generator import Generator
 
-from .common import ON, Rig, start_switch
+from .common import Rig, start_switch
 from .stateful import connections
 
 N_CONNECTIONS = 160
@@ -43,9 +45,11 @@ def _compare(box, deployment):
     output, _ = rig.compare(send)
     assert sum(map(len, output.values())) == 8 * N_CONNECTIONS
     assert len(tables[0]) > N_CONNECTIONS
-    assert all(table == tables[0] for table in tables)
 
-    switch.replace_config({"max-idle": 3600000, **ON})
+    # Our own hash, in the later runs, may pick other backends.
+    assert len([*itertools.groupby(tables)]) <= 2
+
+    switch.replace_config({"max-idle": 3600000})
     repeat()
     switch.clear_stats()
     repeat()

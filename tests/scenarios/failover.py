@@ -10,11 +10,10 @@ import time
 from spillway import ovn, packets, sandbox
 from spillway.generator import Generator
 from spillway.packets import ACK, SYN
+from spillway.switch import STOCK_PLACEMENT
 
-from .common import (BACKLOG, ON, gateway_rig, howto_blocks, start_switch,
-                     wait_until)
+from .common import gateway_rig, howto_blocks, start_switch, wait_until
 
-CONFIG = {**ON, **BACKLOG, "ecmp-hash": "5-tuple"}
 NETWORK = "20.0.0.0/16"
 
 
@@ -38,7 +37,7 @@ def port_at(frame, offset):
 
 
 def two_way_rig(box, networks):
-    rig = gateway_rig(box, networks, CONFIG, two_way=True)
+    rig = gateway_rig(box, networks, two_way=True)
     rig.gateway.ovn.nbctl("static-mac-binding-add", "lrp-in", "10.0.0.2",
                           packets.HOST_MAC)
     return rig
@@ -53,7 +52,8 @@ def load_balancer(box):
 
     for first_port, kind in ((1000, "stock"), (2000, "5-tuple"),
                              (3000, "tunnel")):
-        rig.switch.configure({"ecmp-hash": kind})
+        rig.switch.replace_config(STOCK_PLACEMENT if kind == "stock"
+                                  else {"ecmp-hash": kind})
         rig.switch.appctl("revalidator/purge")
 
         def client(flags, **numbers):
@@ -127,7 +127,7 @@ def start_traffic(rig, rate=2000):
 
 
 def bfd_withdraws(box):
-    rig = gateway_rig(box, [], CONFIG)
+    rig = gateway_rig(box, [])
     nb, switch = rig.gateway.ovn, rig.switch
     for hop in (0, 1):
         port = f"lrp-{ovn.UPLINKS[hop]}"
@@ -185,7 +185,7 @@ def bfd_withdraws(box):
 
 
 def port_disappears(box):
-    rig = gateway_rig(box, [NETWORK], {**CONFIG, "pmd-tx-backlog-size": 4096})
+    rig = gateway_rig(box, [NETWORK])
     switch = rig.switch
     rig.generator.play(packets.udp_flows(
         200, ovn.destinations([NETWORK], 200), [64]))

@@ -7,12 +7,13 @@ import random
 import re
 import time
 
-from spillway import packets, sandbox, traffic
+from spillway import packets, traffic
+from spillway.switch import STOCK_PLACEMENT
 
 from . import captures
 from .checks import live_findings
-from .common import (BACKLOG, ON, VERIFY, WAITING, assert_same_counts,
-                     assert_same_output, numbered, openflow_rig, wait_until)
+from .common import (VERIFY, assert_same_counts, assert_same_output, numbered,
+                     openflow_rig, stock_rig, wait_until)
 
 NETWORKS = ["20.0.0.0/22", "2001:db8:1::/120"]
 GROUP = ("group_id=1,type=select,selection_method=dp_hash,"
@@ -39,7 +40,7 @@ def raw_captures(box):
             rig.generator.send(count=rig.generator.load_file(path)["frames"],
                                patient=True)
 
-    output, hit_rate = rig.compare(send, ({**ON, **BACKLOG}, VERIFY))
+    output, hit_rate = rig.compare(send)
     assert output["a"] and output["b"] and hit_rate > 0.3, hit_rate
 
 
@@ -108,8 +109,8 @@ def random_tables(box, seed, isa):
     """Our daemon against the stock one, as tables change between bursts."""
     os.environ["SPILLWAY_ECMP_ISA"] = isa
     rng = random.Random(int(seed))
-    stock = openflow_rig(box, "abc", binary=sandbox.program("stock"))
-    ours = openflow_rig(box, "abc", {**ON, **BACKLOG, **WAITING})
+    stock = stock_rig(box, "abc")
+    ours = openflow_rig(box, "abc", STOCK_PLACEMENT)
     flows = {}
     for step in range(10):
         # Each flow has its own priority, so that no two overlap.
@@ -176,7 +177,7 @@ def changes_in_flight(box):
 
 def no_overtaking(box):
     """Packets with IP options miss, amid hits of the same flow."""
-    rig = openflow_rig(box, "a", ON)
+    rig = openflow_rig(box, "a")
     rig.switch.set_flows("br0", ["actions=output:a"])
     frames = numbered(5000)
     for i in range(0, len(frames), 23):
@@ -190,7 +191,7 @@ def no_overtaking(box):
 
 def own_flow_only(box):
     """A miss holds back no other flow between the same two hosts."""
-    rig = openflow_rig(box, "a", ON)
+    rig = openflow_rig(box, "a")
     rig.switch.set_flows("br0", ["priority=2,udp,tp_dst=7,actions=controller",
                                  "priority=1,actions=output:a"])
     data, other, error = (
@@ -206,7 +207,7 @@ def own_flow_only(box):
 
 
 def busy_flows_stay(box):
-    rig = select_rig(box, {**ON, "max-idle": 1500})
+    rig = select_rig(box, {"max-idle": 1500})
     switch = rig.switch
     rig.generator.load([packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
                                    packets.tcp(1, 2, flags))
@@ -224,7 +225,7 @@ def busy_flows_stay(box):
 
 
 def explains(box):
-    rig = select_rig(box, ON)
+    rig = select_rig(box)
     switch = rig.switch
     switch.ofctl("add-flow", "br0",
                  "priority=40000,ip,nw_dst=30.0.0.0/8,actions=push_mpls:"
@@ -268,12 +269,13 @@ def explains(box):
 
 def backs_off(box):
     """A port whose traffic cannot be compiled stops trying, then recovers."""
-    rig = openflow_rig(box, "", ON)
+    rig = openflow_rig(box, "")
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
     switch.set_flows("br0", ["udp,actions=ct(commit,alg=tftp),output:out"])
     rig.generator.load(numbered(100))
     rig.generator.send(count=200000, patient=True)
+    switch.wait_idle()
     pmd = switch.show("ecmp")["pmds"][0]
     reasons = pmd["miss_reasons"]
     assert reasons["backoff"] > 10 * reasons["action"] > 0, reasons
@@ -282,11 +284,12 @@ def backs_off(box):
 
     switch.set_flows("br0", ["ip,actions=output:out"])
     rig.generator.send(count=200000, patient=True)
+    switch.wait_idle()
     assert switch.pmd_stats()["ecmp fastpath hits"] > 150000
 
 
 def hw_offload(box):
-    rig = openflow_rig(box, "a", {**ON, "hw-offload": True})
+    rig = openflow_rig(box, "a", {"hw-offload": True})
     rig.switch.set_flows("br0", ["actions=output:a"])
     rig.generator.play(numbered(500))
     assert len(rig.output()["a"]) == 500
@@ -297,7 +300,7 @@ def hw_offload(box):
 def memory_bound(box):
     """More megaflows than the cache holds: the rest take the stock path, until
     some in the cache are idle."""
-    rig = openflow_rig(box, "", {**ON, "flow-limit": 1000000,
+    rig = openflow_rig(box, "", {"flow-limit": 1000000,
                                  "max-idle": 3600000})
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
@@ -343,7 +346,7 @@ def memory_bound(box):
 
 def actions_swapped(box):
     """A megaflow that gets new actions is followed from the next packet."""
-    rig = openflow_rig(box, config={**ON, "max-idle": 3600000})
+    rig = openflow_rig(box, config={"max-idle": 3600000})
     frames = numbered(200)
     for port in "abab":
         rig.switch.set_flows("br0", [f"ip,actions=output:{port}"])

@@ -11,7 +11,7 @@ from ipaddress import ip_address
 from spillway import ovn, packets, services
 
 from .checks import live_findings
-from .common import BACKLOG, ON, gateway_rig, openflow_rig, tool, wait_until
+from .common import ON, gateway_rig, openflow_rig, tool, wait_until
 from .conversations import CLIENT, Tuple, Udp
 from .stateful import meter_counts
 
@@ -137,7 +137,7 @@ def copies(box):
 def copies_keep_order(box):
     """Some segments of a connection reach a port as copies, and the others as
     themselves."""
-    rig = openflow_rig(box, config={**ON, **BACKLOG})
+    rig = openflow_rig(box)
     rig.switch.set_flows("br0", [
         "priority=2,tcp,tcp_flags=+psh,actions=output:a,output:b",
         "priority=1,tcp,actions=output:a"])

@@ -9,6 +9,8 @@ import re
 import sys
 import time
 
+from spillway.switch import OFF
+
 from .checks import live_findings
 from .common import VERIFY, wait_until
 from .edge import OUTSIDE, PUBLIC, SERVICE, Edge, wait_listening
@@ -111,6 +113,10 @@ def seven_passes(box):
 
     assert not fetch() and "recirculation" not in live_findings(box, switch)
     switch.vsctl("remove", "Port", "bond0", "other_config", "lb-output-action")
+    assert not fetch()
+
+    # This brings stock's limit back.
+    switch.configure(OFF)
     if not re.search(r"\) 3\.1\.", switch.appctl("version")):
         assert not fetch()      # Later versions allow eight.
         return

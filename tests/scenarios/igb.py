@@ -14,10 +14,11 @@ import tty
 from pathlib import Path
 
 from spillway import packets, sandbox
+from spillway.switch import OFF, STOCK_PLACEMENT
 
 from . import qemu
-from .common import (BACKLOG, ON, VERIFY, assert_same_output, bridge,
-                     flipped, slowly, wait_until)
+from .common import (NO_SHEDDING, VERIFY, assert_same_output, bridge, flipped,
+                     slowly, wait_until)
 
 # In adjacent PCI slots, the NICs' virtual functions would collide.
 SLOTS = {"in": 2, "a": 4, "b": 6}
@@ -208,8 +209,8 @@ def _same_as_stock(rig):
 
     switch.replace_daemon(sandbox.program("ovs-vswitchd"))
     warm_up()
-    for config in ({}, {**ON, **BACKLOG}, {**VERIFY, **BACKLOG}):
-        switch.replace_config(config)
+    for config in (OFF, {}, VERIFY):
+        switch.replace_config({**STOCK_PLACEMENT, **NO_SHEDDING, **config})
         switch.appctl("dpctl/flush-conntrack")
         switch.appctl("revalidator/purge")
         for caches in ("cold", "warm"):
@@ -218,12 +219,12 @@ def _same_as_stock(rig):
             hits = stats.get("ecmp fastpath hits", 0)
             print(f"{config}, {caches}: as stock, with {hits} hits")
             assert not stats.get("ecmp fastpath differences")
-        assert hits > len(frames) / 2 if config else not hits
+        assert not hits if config is OFF else hits > len(frames) / 2
 
 
 def _reroute(rig):
     switch = rig.switch
-    switch.replace_config({**ON, "ecmp-reroute": True, "ecmp-hold-down-ms": 0})
+    switch.replace_config({"ecmp-hold-down-ms": 0})
     frames = [_frame(flow, packets.UDP, bytes(18)) for flow in range(FLOWS)]
     before = rig.run(frames)
     assert before["a"] and before["b"]
@@ -243,7 +244,7 @@ def _reroute(rig):
 def _burst(rig, count, queues, size, kbps=0):
     """Sends 'count' frames into a slow pipeline.  Returns the drops."""
     switch = rig.switch
-    switch.replace_config({**BACKLOG, "pmd-backlog-size": size})
+    switch.replace_config({**NO_SHEDDING, "pmd-backlog-size": size})
     switch.vsctl("set", "Interface", "in", f"options:n_rxq={queues}",
                  f"ingress_policing_rate={kbps}",
                  f"ingress_policing_burst={kbps // 10}")

@@ -5,8 +5,9 @@
 import re
 
 from spillway import sandbox
+from spillway.switch import NULL_PORT, OFF
 
-from .common import base_version, numbered, openflow_rig, wait_until
+from .common import base_version, bridge, numbered, openflow_rig, wait_until
 
 # What stock prints up to 3.7, and Spillway on every base.
 STOCK_STATS = """\
@@ -31,11 +32,40 @@ pmd thread numa_id N core_id N:
 """
 
 
-def stock_by_default(box):
-    """With no key set, commands print what the stock daemon's do."""
+def defaults(box):
+    """Each feature comes on with DPDK, and its key turns it off.  The tests of
+    spreading show that of resilient groups."""
+    def features():
+        report = switch.show("ecmp")
+        trace = switch.appctl("ofproto/trace", "br0", "in_port=1,udp")
+        return {"ecmp-fastpath": report["mode"] == "on",
+                "ecmp-reroute": report["reroute"],
+                "ecmp-hash": "hash(5-tuple(" in trace,
+                "pmd-backlog-size": sizes("rx") == [131072],
+                "pmd-tx-backlog-size": sizes("tx") == [32768]}
+
+    def sizes(way):
+        return [pmd[way]["size"] for pmd in switch.show("backlog")["pmds"]]
+
+    switch = bridge(box, dpdk=False)
+    switch.ofctl("add-group", "br0", "group_id=1,type=select," + ",".join(
+        f"bucket=actions=mod_nw_dst:20.0.0.{i},LOCAL" for i in (1, 2)))
+    switch.set_flows("br0", ["udp,actions=group:1"])
+    assert not any(features().values()), features()
+
+    switch.configure({"dpdk-init": True})
+    switch.add_device("br0", "a", NULL_PORT)
+    assert all(features().values()), features()
+    for key in features():
+        switch.replace_config({key: OFF[key]})
+        assert [name for name, on in features().items() if not on] == [key]
+
+
+def stock_when_off(box):
+    """With each feature off, commands print what the stock daemon's do."""
     outputs = []
     for binary in (sandbox.program("stock"), None):
-        rig = openflow_rig(box, "a", binary=binary)
+        rig = openflow_rig(box, "a", OFF, binary=binary)
         switch = rig.switch
         switch.set_flows("br0", ["ipv6,ipv6_dst=2001::/16,actions=drop",
                                  "ip,actions=output:a"])
@@ -61,7 +91,6 @@ def stats_lines(box):
     rig = openflow_rig(box, "a")
     switch = rig.switch
     switch.set_flows("br0", ["ip,actions=output:a"])
-    switch.configure({"pmd-backlog-size": 1000, "ecmp-fastpath": "on"})
     rig.generator.play(numbered(500))
     switch.wait_idle()
 
@@ -70,7 +99,9 @@ def stats_lines(box):
     assert len(blocks) == 2
     for block in blocks:
         assert re.search(r"  backlog depth: 0\n  backlog peak: \d+\n"
-                         r"  backlog drops: 0\n  ecmp fastpath hits: \d+\n"
+                         r"  backlog drops: 0\n  tx backlog depth: 0\n"
+                         r"  tx backlog peak: 0\n  tx backlog drops: 0\n"
+                         r"  ecmp fastpath hits: \d+\n"
                          r"  ecmp fastpath misses: \d+\n\Z", block), block
     stats = switch.pmd_stats()
     assert stats["packets received"] == 500
@@ -79,7 +110,7 @@ def stats_lines(box):
 
     switch.clear_stats()
     assert not switch.pmd_stats()["ecmp fastpath hits"]
-    switch.configure({"pmd-backlog-size": None, "ecmp-fastpath": None})
+    switch.configure(OFF)
     assert not re.search("backlog|ecmp",
                          switch.appctl("dpif-netdev/pmd-stats-show"))
     rig.generator.play(numbered(1))
@@ -91,7 +122,7 @@ def stats_lines(box):
 
 def bad_values(box):
     switch = openflow_rig(box, "a", {"pmd-backlog-size": 1000,
-                                     "ecmp-fastpath": "on"}).switch
+                                     "ecmp-fastpath": "off"}).switch
     cases = {"pmd-backlog-size": ("-1", "16777216"),
              "pmd-tx-backlog-size": ("64k", "16777216"),
              "pmd-backlog-target-us": ("0", "10000000"),
@@ -116,8 +147,8 @@ def bad_values(box):
         warnings = re.findall(rf"\|WARN\|.*{key}=.*", switch.log())
         assert len(warnings) == 1, (key, warnings)
         assert f'"{value}"' in warnings[0] and limit in warnings[0]
-    assert switch.show("ecmp")["mode"] == "off"
-    assert switch.show("backlog")["pmds"][0]["rx"]["size"] == 0
+    assert switch.show("ecmp")["mode"] == "on"
+    assert switch.show("backlog")["pmds"][0]["rx"]["size"] == 131072
     assert switch.backlog_queue("in")["enabled"]
 
     for args in (["spillway/backlog-show", "--jsn"],

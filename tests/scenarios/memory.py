@@ -6,13 +6,13 @@ import os
 import re
 
 from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway.switch import NULL_PORT, OFF
 
 from . import hosts
-from .backlog import depth, slow_sink
+from .backlog import depth, dpdk_bytes, slow_sink
 from .checks import live_findings
-from .common import (BACKLOG, bridge, mempool_size, need_two_cpus, numbered,
-                     wait_until)
+from .common import (NO_SHEDDING, bridge, mempool_size, need_two_cpus,
+                     numbered, stop_all, wait_until)
 
 HUGE = 16777216
 
@@ -55,9 +55,9 @@ def ports_come_first(box):
         port = switch.add_vhost("br0", "in")
         return switch, Generator(box, [port]).connect()
 
-    switch, _ = start({})
+    switch, _ = start(OFF)
     expected = add_ports()
-    switch, generator = start({**BACKLOG, "pmd-backlog-size": HUGE,
+    switch, generator = start({**NO_SHEDDING, "pmd-backlog-size": HUGE,
                                "pmd-tx-backlog-size": HUGE})
     switch.wait_vhost(["in"])
     before = _budgets(switch)
@@ -82,15 +82,44 @@ def ports_come_first(box):
         for old, new in zip(after, _budgets(switch))))
 
 
+def last_port(box):
+    """With no key set and ten PMDs, a port starts in memory that it would just
+    fit into with the backlogs off."""
+    def start(config, megabytes):
+        switch = bridge(box, {"pmd-cpu-mask": "0x3ff", **config},
+                        megabytes=megabytes,
+                        args=["--dummy-numa=" + ",".join("0" * 10)])
+        switch.add_device("br0", "a", NULL_PORT, "options:n_rxq_desc=32",
+                          "options:n_txq_desc=32")
+        return switch
+
+    def add_port(switch):
+        switch.add_device("br0", "b", NULL_PORT, "options:n_rxq_desc=32",
+                          "options:n_txq_desc=32")
+        return mempool_size(switch, "b")
+
+    switch = start(OFF, 400)
+    expected = add_port(switch)
+    needed = dpdk_bytes(switch) // 2**20 + 5
+    stop_all()
+
+    switch = start({}, needed)
+    assert sum(budget["size"] for budget in _budgets(switch))
+    assert add_port(switch) == expected
+    assert not sum(budget["size"] for budget in _budgets(switch))
+    finding = live_findings(box, switch)["backlog-memory"]
+    assert finding["severity"] == "warning"
+
+
 def node_without_memory(box):
     need_two_cpus(box)
     nodes = [int(cpu == box.pmd_cpu) * 7 for cpu in range(box.pmd_cpu + 1)]
     os.environ["SPILLWAY_SYSROOT"] = str(hosts.Host(box, nodes).root)
-    switch = bridge(box, BACKLOG,
+    switch = bridge(box, NO_SHEDDING,
                     args=[f"--dummy-numa={','.join(map(str, nodes))}"])
     switch.add_device("br0", "out", NULL_PORT)
     pmd, = switch.show("backlog")["pmds"]
     assert pmd["numa"] == 7 != pmd["rx"]["memory_numa"]
-    assert pmd["rx"]["size"] == BACKLOG["pmd-backlog-size"]
+    assert pmd["rx"]["size"] == pmd["rx"]["asked"] > 0
     assert re.search("WARN.*no memory on NUMA node 7", switch.log())
     assert "node7" in live_findings(box, switch)["backlog-remote"]["fix"]

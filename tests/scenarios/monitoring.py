@@ -20,7 +20,7 @@ from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
 from .checks import live_findings
-from .common import (BACKLOG, HOSTILE, ON, assert_plain_text, bridge, numbered,
+from .common import (HOSTILE, NO_SHEDDING, assert_plain_text, bridge, numbered,
                      slowly, tool, wait_until)
 
 SOURCE = Path(os.environ["SOURCE"]) / "utilities" / "ovs-spillway"
@@ -34,7 +34,7 @@ def _target(switch):
 
 def _router(box):
     """Returns a switch that spreads a generator's flows over two ports."""
-    switch = bridge(box, {**BACKLOG, **ON, "pmd-tx-backlog-size": 1024})
+    switch = bridge(box, {**NO_SHEDDING, "pmd-tx-backlog-size": 1024})
     device = switch.add_memif("br0", "in")
     for number, name in enumerate(("left", HOSTILE), 10):
         switch.add_device("br0", name, NULL_PORT, f"ofport_request={number}")
@@ -121,10 +121,11 @@ def _losses(box, switch):
 
 def real_losses(box):
     """Each kind that virtual ports can have is counted in its place."""
-    switch = bridge(box, {**BACKLOG, "pmd-backlog-size": 8192},
-                    own_network=False)
+    switch = bridge(box, {**NO_SHEDDING, "pmd-backlog-size": 8192,
+                          "pmd-tx-backlog-size": 0}, own_network=False)
     devices = [switch.add_memif("br0", "in", slots=16384),
-               switch.add_memif("br0", "out", slots=64)]
+               switch.add_memif("br0", "out", slots=64),
+               switch.add_cable("br0", "model")]
     switch.add_device("br0", "null", NULL_PORT)
     generator = Generator(box, devices).connect()
     generator.load(numbered(100))
@@ -143,11 +144,13 @@ def real_losses(box):
         switch.process.send_signal(signal.SIGCONT)
 
     switch.set_flows("br0", ["ip,actions=" + slowly("null")])
-    send_at_once(16000)
-    assert (expect("backlog", "full", "in", True)
-            == 16000 - switch.port_stats()["null"]["tx"])
+    generator.send(count=50000, patient=True, port=2)
+    assert (expect("backlog", "full", "model", True)
+            == 50000 - switch.port_stats()["null"]["tx"])
 
     # Like virtio, memif leaves it to the sender to count what finds no room.
+    send_at_once(16000)
+    switch.wait_idle()
     assert re.search(r"^no descriptor +\? +\?  in +maybe", tool(
         box, "top", "--once", "--interval=0.01", _target(switch)).stdout, re.M)
 
@@ -181,7 +184,7 @@ def real_losses(box):
 
 def refused_connections(box):
     """top, metrics and check each name what has run out."""
-    switch = bridge(box, ON)
+    switch = bridge(box)
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
     generator.load([packets.ip(ip_address("10.0.0.1") + i,
                                ip_address("20.0.0.1"), packets.UDP,
@@ -363,7 +366,7 @@ def metrics(box):
 
 def alike_paths(box):
     """Ends that have one name make one series, and one row of top."""
-    switch = bridge(box, {**ON, "max-idle": 3600000})
+    switch = bridge(box, {"max-idle": 3600000})
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
     # The second is dropped for another reason.
     switch.set_flows("br0", ["ip,nw_dst=20.0.0.1,actions=drop",

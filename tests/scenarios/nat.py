@@ -1,19 +1,20 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
-"""NAT at its limits, through an OVN gateway.  Stock fails each of these."""
+"""NAT at its limits, mostly through an OVN gateway."""
 
 import random
 import re
 from ipaddress import ip_address, ip_network
 
 from spillway import ovn, packets, sandbox
-from spillway.packets import ACK, SYN
+from spillway.packets import ACK, RST, SYN
 
 from . import datagrams
 from .common import (assert_losses, base_version, each_mode, gateway_rig,
                      losses, openflow_rig)
+from .conversations import FIN
 from .datagrams import ICMP6, Datagram, ping, receive, source_of, tcp, udp
-from .trio import set_timeouts
+from .trio import dump_table, set_timeouts
 
 INSIDE = {4: ip_network("100.64.0.0/10"), 6: ip_network("fd64::/32")}
 PUBLIC = {4: ip_address("10.0.1.1"), 6: ip_address("fd00:1::1")}
@@ -134,23 +135,107 @@ def same_ping(box):
 
 
 def invalid_packets(box):
-    """They do not leave, but a host that is reached directly still answers."""
+    """Those that no receiver could use do not leave."""
     site = Site(box)
     for _ in each_mode(site.switch):
         for version in (4, 6):
             host, server = INSIDE[version][1], OUTSIDE[version][1]
             good = udp(host, server, 1, 2)
             assert not site.translate([frame for each in (
-                tcp(host, server, 1, 2, SYN | ACK),
-                ping(host, server, 7, True),
-                good._replace(l4=good.l4[:-1] + b"!"),
-                datagrams.unreachable(host, udp(server, host, 3, 4)))
+                tcp(host, server, 1, 2, FIN),
+                tcp(host, server, 1, 2, RST | FIN),
+                tcp(host, server, 1, 2, RST | SYN | ACK),
+                good._replace(l4=good.l4[:-1] + b"!"))
                 for frame in each.frames()])
-
-            assert site.answer(ping(server, host, 9))
-            reply = ping(host, server, 9, True)
-            assert receive(site.send(reply.frames())) == [reply]
     assert_losses(site.switch, nat_invalid=6 * 4)
+
+
+def usable_packets(box):
+    """Invalid packets that an exchange can need leave as they do on stock."""
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.set_flows("br0", [
+        flow for ip, public in (("ip", PUBLIC[4]), ("ipv6", PUBLIC[6]))
+        for flow in (
+            f"{ip},dl_src={ovn.next_hop_mac(0)},actions=ct(commit)",
+            f"priority=1,{ip},actions=ct(commit,nat(src={public})),a")])
+
+    def assert_unchanged(*frames):
+        rig.generator.play(frames)
+        assert rig.output()["a"] == list(frames)
+
+    for _ in each_mode(switch):
+        for version in (4, 6):
+            host, server = INSIDE[version][1], OUTSIDE[version][1]
+            for each in (tcp(host, server, 1, 2, SYN | ACK),
+                         ping(host, server, 7, True),
+                         datagrams.unreachable(host, udp(server, host, 3, 4)),
+                         udp(host, server, 0, 2),
+                         tcp(PUBLIC[version], server, 1, 2, FIN)):
+                assert_unchanged(*each.frames())
+
+            # This connection came in without NAT.
+            rig.generator.play(tcp(server, host, 5, 6).frames(**FROM_OUTSIDE))
+            assert_unchanged(*tcp(host, server, 6, 5, FIN).frames())
+
+            switch.appctl("dpctl/ipf-set-disabled", f"v{version}")
+            assert_unchanged(*udp(host, server, 1, 2, bytes(999)).frames(576))
+            switch.appctl("dpctl/ipf-set-enabled", f"v{version}")
+
+        # The checksum is for the last address in the routing header.
+        sent = udp(INSIDE[6][1], OUTSIDE[6][2], 1, 2)
+        header = bytes([packets.UDP, 2, 2, 1, 0, 0, 0, 0]) + sent.dst.packed
+        assert_unchanged(*Datagram(sent.src, OUTSIDE[6][1], 43,
+                                   header + sent.l4).frames())
+
+        # A router's BFD goes on while the table is full.
+        switch.appctl("dpctl/ct-set-maxconns", "1")
+        for version in (4, 6):
+            assert_unchanged(*udp(PUBLIC[version], OUTSIDE[version][1], 49152,
+                                  3784).frames())
+        switch.appctl("dpctl/ct-set-maxconns", "1000")
+
+
+def flush_pings(box):
+    """A flush finds a ping by part of its tuple, and refuses an ICMP type that
+    no connection can have."""
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.set_flows("br0", [f"{ip},actions=ct(commit)"
+                             for ip in ("ip", "ipv6")])
+    for version, field, protocol in ((6, "ct_ipv6", ICMP6), (4, "ct_nw", 1)):
+        host, servers = INSIDE[version][1], OUTSIDE[version]
+        rig.generator.play([ping(host, servers[i], 7).frames()[0]
+                            for i in (1, 2)])
+        switch.wait_idle()
+        ends = f"{field}_src={host},{field}_dst={servers[1]}"
+        try:
+            switch.appctl("dpctl/flush-conntrack", f"{ends},ct_nw_proto="
+                          f"{protocol},icmp_type=3,icmp_code=0,icmp_id=7")
+            assert False
+        except sandbox.Error as error:
+            assert "No such file" in str(error), error
+
+        switch.appctl("dpctl/flush-conntrack", ends)
+        left, = dump_table(switch)
+        assert f"dst={servers[2]}," in left
+        switch.appctl("dpctl/flush-conntrack")
+
+
+def flush_by_ovn(box):
+    """A backend leaves a load balancer that is being pinged."""
+    site = Site(box, snat=False)
+    vip, backends = "2001:db8:30::1", [str(OUTSIDE[6][i]) for i in (1, 2)]
+    site.ovn.nbctl("lb-add", "lb", vip, backends[0], "--", "lr-lb-add", "gw",
+                   "lb", "--", "set", "Load_Balancer", "lb",
+                   "options:ct_flush=true", "--", "ls-lb-add", "ls-in", "lb")
+    site.ovn.sync()
+    request = ping(INSIDE[6][1], vip, 7)
+    for backend, other in (backends, backends[::-1]):
+        seen, = receive(site.send(request.frames()))
+        assert str(seen.dst) == backend
+        site.ovn.nbctl("--may-exist", "lb-add", "lb", vip, other)
+        site.ovn.sync()
 
 
 def slow_path(box):
@@ -214,7 +299,8 @@ def limit_is_lowered(box):
 
 
 def _anything(rng, ident):
-    """Returns the frames of one datagram, or of what is left of it."""
+    """Returns the frames of one datagram that needs translating, or of what is
+    left of it."""
     version = rng.choice((4, 6))
     host = INSIDE[version][rng.randrange(1, 200)]
     server = OUTSIDE[version][rng.choice((1, 1, 1, rng.randrange(2, 99)))]
@@ -223,11 +309,10 @@ def _anything(rng, ident):
     datagram = rng.choice((
         lambda: udp(host, server, port, 53, payload),
         lambda: tcp(host, server, port, 80, rng.choice(
-            (SYN, SYN, ACK, rng.randrange(64))), payload),
-        lambda: ping(host, server, port, rng.random() < 0.1, payload),
-        lambda: datagrams.Datagram(host, server, 47, bytes(8) + payload),
-        lambda: datagrams.unreachable(host, udp(server, host, 53, port))))()
-    if rng.random() < 0.05:
+            (SYN, SYN, ACK, rng.randrange(64) & ~SYN)), payload),
+        lambda: ping(host, server, port, False, payload),
+        lambda: datagrams.Datagram(host, server, 47, bytes(8) + payload)))()
+    if datagram.protocol in (packets.TCP, packets.UDP) and rng.random() < 0.05:
         datagram = datagram._replace(l4=datagram.l4[:-1] + b"!")
 
     frames = datagram.frames(rng.choice((576, 1280, 1500)), ident)

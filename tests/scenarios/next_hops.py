@@ -15,18 +15,18 @@ from spillway import cables, ovn, packets
 from spillway.cables import port
 from spillway.generator import Generator
 from spillway.sandbox import program
+from spillway.switch import OFF, STOCK_PLACEMENT
 
-from .common import ON, VERIFY, start_switch, stop_all, tool, wait_until
+from .common import VERIFY, start_switch, stop_all, tool, wait_until
 
-REROUTE = {"ecmp-reroute": True, "ecmp-hold-down-ms": 0}
-BOTH = {**REROUTE, "ecmp-resilient": True}
+NO_REROUTE = {"ecmp-reroute": False}
 NETWORKS = ["20.0.0.0/16", "2001:db8:1::/48"]
 
 
 def gateway(box, n_hops, config, taps=None):
     """Returns a gateway that has yet to be given routes and finished."""
-    switch = start_switch(box, {"max-idle": 3600000, **config},
-                          own_network=False)
+    switch = start_switch(box, {"max-idle": 3600000, "ecmp-hold-down-ms": 0,
+                                **config}, own_network=False)
     rig = cables.Cables(switch, n_hops)
     rig.add_taps(range(n_hops) if taps is None else taps)
     return rig
@@ -153,8 +153,9 @@ def table(n_routes):
 
 def link_fails(box, n_hops, n_routes, mode, keys="both"):
     n_hops, networks = int(n_hops), table(int(n_routes))
-    rig = routed(box, n_hops, {**(BOTH if keys == "both" else REROUTE),
-                               "ecmp-fastpath": mode}, networks)
+    config = {} if keys == "both" else {**STOCK_PLACEMENT,
+                                        "ecmp-reroute": True}
+    rig = routed(box, n_hops, {**config, "ecmp-fastpath": mode}, networks)
     frames = (cables.flows(networks, 5000) if keys == "both"
               else flows_to_one_host(networks, 5000))
     ports = [port(hop) for hop in range(n_hops)]
@@ -173,8 +174,7 @@ def link_fails(box, n_hops, n_routes, mode, keys="both"):
 def edits(box, n_hops, mode, n_routes=1):
     """Removes and adds next hops, in any order."""
     n_hops, networks = int(n_hops), table(int(n_routes))
-    rig = gateway(box, n_hops + 1, {"ecmp-resilient": True,
-                                    "ecmp-fastpath": mode})
+    rig = gateway(box, n_hops + 1, {"ecmp-fastpath": mode})
     hops = list(range(n_hops))
     rig.add_routes(networks, hops)
     rig.finish()
@@ -205,8 +205,8 @@ def edits(box, n_hops, mode, n_routes=1):
 def gateways_agree(box):
     """Two with other histories do, and one with itself after a restart."""
     frames = cables.flows(NETWORKS, 1000)
-    config = {**BOTH, "ecmp-hash": "5-tuple", "ecmp-hash-seed": 7}
-    first = routed(box, 4, {**config, **ON})
+    config = {"ecmp-hash-seed": 7}
+    first = routed(box, 4, config)
     placement = first.placement(frames)
     first.ovn.pause()           # It would race to restore the tables.
     first.switch.replace_daemon(program("ovs-vswitchd"))
@@ -218,7 +218,8 @@ def gateways_agree(box):
     first.ovn.pause()
     stop_all()
 
-    second = gateway(box, 5, config, taps=[3, 1, 4, 0, 2])
+    second = gateway(box, 5, {**config, "ecmp-fastpath": "off"},
+                     taps=[3, 1, 4, 0, 2])
     second.ovn.nbctl("set", "Logical_Router", "gw",
                      "options:requested-tnl-key=99")
     second.add_routes(NETWORKS, [4, 2, 3])
@@ -240,7 +241,7 @@ def gateways_agree(box):
 def edits_under_traffic(box):
     """OVN renumbers its buckets, and no packet of the others notices."""
     networks = ovn.prefixes(50)
-    rig = gateway(box, 4, {**BOTH, **VERIFY})
+    rig = gateway(box, 4, VERIFY)
     rig.add_routes(networks, range(4))
     rig.finish()
     frames = cables.flows(networks, 1000)
@@ -262,7 +263,7 @@ def edits_under_traffic(box):
 
 
 def flaps(box):
-    rig = routed(box, 4, {**BOTH, **VERIFY, "ecmp-hold-down-ms": 20})
+    rig = routed(box, 4, {**VERIFY, "ecmp-hold-down-ms": 20})
     frames = cables.flows(NETWORKS, 500)
     before = rig.placement(frames)
 
@@ -292,7 +293,7 @@ def flaps(box):
 
 def hold_down(box):
     """Also with no next hop left, and with the key off."""
-    rig = routed(box, 3, {**ON, "ecmp-hold-down-ms": 600000})
+    rig = routed(box, 3, {**STOCK_PLACEMENT, "ecmp-hold-down-ms": 600000})
     frames = cables.flows(NETWORKS, 500)
     stock = rig.placement(frames)
     rig.switch.configure({"ecmp-reroute": True})
@@ -341,7 +342,7 @@ def trace(rig, frame):
 
 def paths_agree(box, kind):
     """The fast path, the stock path and ofproto/trace."""
-    rig = routed(box, 4, {**BOTH, **ON, "ecmp-hash": kind})
+    rig = routed(box, 4, {"ecmp-hash": kind})
     frames = cables.flows(NETWORKS, 100) + [
         packets.ip("10.0.0.2", f"20.0.9.{i}", packets.UDP, packets.gtpu(i))
         for i in range(50)]
@@ -365,7 +366,7 @@ def paths_agree(box, kind):
 
 def snat(box, mode):
     """The port is only known after conntrack."""
-    rig = gateway(box, 3, {**BOTH, "ecmp-fastpath": mode})
+    rig = gateway(box, 3, {"ecmp-fastpath": mode})
     rig.add_routes(NETWORKS[:1], range(3))
     rig.ovn.nbctl("lr-nat-add", "gw", "snat", "192.0.2.9", "100.64.0.0/10",
                   "--", "acl-add", "ls-up1", "to-lport", "1",
@@ -394,7 +395,7 @@ def snat(box, mode):
 
 def load_balancer(box):
     """Its backends keep their connections, whichever links they are on."""
-    rig = gateway(box, 2, {**BOTH, **VERIFY})
+    rig = gateway(box, 2, VERIFY)
     rig.ovn.nbctl("lb-add", "lb", "20.0.0.1:5001", ",".join(
         f"{cables.address(hop)}:5001" for hop in (0, 1)), "udp",
         "--", "lr-lb-add", "gw", "lb")
@@ -413,7 +414,7 @@ def load_balancer(box):
 
 def unresolved(box):
     """ARP is sent on a live link, and the answer moves no flow."""
-    rig = routed(box, 3, {**BOTH, **VERIFY}, NETWORKS[:1])
+    rig = routed(box, 3, VERIFY, NETWORKS[:1])
     frames = cables.flows(NETWORKS[:1], 300)
     before = rig.placement(frames)
     rig.ovn.nbctl("static-mac-binding-del", "lrp-up1", cables.address(1))
@@ -432,7 +433,7 @@ def unresolved(box):
 
 def flooded_and_mirrored(box):
     """Neither the bridge's own port nor a mirror's is a way out."""
-    rig = routed(box, 2, {**BOTH, **VERIFY})
+    rig = routed(box, 2, VERIFY)
     frames = cables.flows(NETWORKS, 200)
     before = rig.placement(frames)
     rig.plug("br-up1", True)
@@ -448,7 +449,7 @@ def flooded_and_mirrored(box):
 
 
 def vhost(box):
-    rig = gateway(box, 2, ON, taps=[0])
+    rig = gateway(box, 2, NO_REROUTE, taps=[0])
     device = rig.switch.add_vhost("br-up1", port(1))
     rig.add_routes(NETWORKS, range(2))
     rig.finish()
@@ -458,7 +459,7 @@ def vhost(box):
     assert [loss["packets"] >= lost > 100 for loss in view["losses"]
             if loss["port"] == port(1)] == [True], view
 
-    rig.switch.configure(REROUTE)
+    rig.switch.configure({"ecmp-reroute": None})
     rig.switch.settle()
     assert len(rig.placement(frames)) == len(frames)
     guest = Generator(box, [device]).connect()
@@ -471,7 +472,7 @@ def vhost(box):
 
 def bond(box, mode, fastpath):
     """A member fails, and then the last."""
-    rig = gateway(box, 2, {**BOTH, "ecmp-fastpath": fastpath}, taps=[0])
+    rig = gateway(box, 2, {"ecmp-fastpath": fastpath}, taps=[0])
     hashes = mode in ("balance-tcp", "lb_output")
     members = rig.add_bond(1, 3, *(
         [f"bond_mode={mode}"] if not hashes else
@@ -500,7 +501,7 @@ def bond(box, mode, fastpath):
 
 def openflow(box, kind, mode):
     """Groups that are not OVN's keep their buckets while all links are up."""
-    rig = gateway(box, 3, {"ecmp-fastpath": mode}, taps=[])
+    rig = gateway(box, 3, {**STOCK_PLACEMENT, "ecmp-fastpath": mode}, taps=[])
     rig.finish()
     rig.ovn.pause()
     switch = rig.switch
@@ -520,7 +521,7 @@ def openflow(box, kind, mode):
                                "group:1" for protocol in ("ip", "ipv6")])
     frames = cables.flows(NETWORKS, 2000)
     stock = rig.placement(frames)
-    switch.configure(REROUTE)
+    switch.configure({"ecmp-reroute": None})
     switch.settle()
 
     before, during = fail_under_traffic(rig, frames, port(1))
@@ -535,7 +536,7 @@ def openflow(box, kind, mode):
 
 def watched(box):
     """A bucket stays dead once its own group has given up on the port."""
-    rig = gateway(box, 2, {**REROUTE, **VERIFY}, taps=[])
+    rig = gateway(box, 2, VERIFY, taps=[])
     rig.finish()
     rig.ovn.pause()
     switch = rig.switch
@@ -560,7 +561,7 @@ def watched(box):
 
 def in_series(box):
     """The first router's next hop dies with the last link of the second's."""
-    rig = gateway(box, 3, {**BOTH, **VERIFY})
+    rig = gateway(box, 3, VERIFY)
     rig.ovn.add_router("far")
     rig.ovn.nbctl(*"""lrp-add gw near 02:00:00:00:09:01 10.9.0.1/24 peer=beyond
         -- lrp-add far beyond 02:00:00:00:09:02 10.9.0.2/24 peer=near
@@ -593,7 +594,7 @@ def in_series(box):
 
 def tunnel(box):
     """A tunnel is as live as the port that it leaves by."""
-    rig = gateway(box, 2, {**REROUTE, **VERIFY})
+    rig = gateway(box, 2, VERIFY)
     rig.finish()
     rig.ovn.pause()
     switch = rig.switch
@@ -636,8 +637,8 @@ def reports(box):
                     rig, "check", "--json", status=None).stdout)["findings"]
                 if finding["id"] == "dead-next-hop"]
 
-    for config, severity in (({}, "error"), (ON, "error"),
-                             (REROUTE, "warning")):
+    for config, severity in ((OFF, "error"), (NO_REROUTE, "error"),
+                             ({}, "warning")):
         rig.switch.replace_config(config)
         rig.switch.settle()
         set_link(rig, port(1), "up")

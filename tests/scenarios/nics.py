@@ -8,8 +8,8 @@ import signal
 from spillway import ovn, packets
 from spillway.generator import Generator
 
-from .common import (ON, base_version, bridge, each_mode, flipped,
-                     openflow_rig, slowly, tool, wait_until)
+from .common import (base_version, bridge, each_mode, flipped, openflow_rig,
+                     slowly, tool, wait_until)
 
 # Examples of the RSS specification: source, destination, ports and hash.
 HASHES = [("66.9.149.187", "161.142.100.80", 2794, 1766, 0x51ccc178),
@@ -21,7 +21,7 @@ HASHES = [("66.9.149.187", "161.142.100.80", 2794, 1766, 0x51ccc178),
 
 
 def behaviour(box):
-    switch = bridge(box, {**ON, "pmd-backlog-size": 4096, "ecmp-reroute": True,
+    switch = bridge(box, {"pmd-backlog-size": 4096, "ecmp-reroute": True,
                           "ecmp-hold-down-ms": 0})
     devices = [switch.add_cable("br0", "in", "options:n_rxq=16", slots=256),
                *(switch.add_cable("br0", name) for name in "ab")]

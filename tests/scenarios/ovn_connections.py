@@ -12,7 +12,7 @@ from spillway import ovn
 from spillway.generator import Generator
 from spillway.packets import TCP, UDP
 
-from .common import ON, VERIFY, Rig, start_switch
+from .common import Rig, start_switch
 from .conversations import CLIENT, SERVER, Tcp, Tuple, Udp, interleave
 from .trio import (add_input, assert_same_table, ordinary_packets, read_table,
                    tracked_by_pmd, two_pmds)
@@ -127,13 +127,13 @@ def through_ovn(box):
         if switch.pmd_stats().get("ecmp fastpath hits"):
             tracked.append(tracked_by_pmd(switch))
 
-    output, _ = rig.compare(send, (ON, VERIFY))
+    output, _ = rig.compare(send)
     for table, seconds in tables:
         assert_same_table(tables[0][0], table, 2 + max(seconds, tables[0][1]))
     n_sent = sum(len(frames) for turn in script for frames in turn)
     print(f"sent {n_sent}, tracked {tracked}")
     assert sum(map(len, output.values())) > n_sent * 0.8
-    assert len(tracked) == 4 and min(map(min, tracked)) > n_sent / 4, tracked
+    assert len(tracked) == 6 and min(map(min, tracked)) > n_sent / 4, tracked
 
     for each, ports in conversations:
         for side, ends in enumerate(each.tuples):
@@ -148,10 +148,10 @@ def through_ovn(box):
     rig.gateway.ovn.resume()
     rig.gateway.ovn.sync()
     replies = []
-    for i, config in enumerate(({}, ON, VERIFY), 3):
-        switch.replace_config(config)
+    for i, mode in enumerate(("off", "on", "verify"), 3):
+        switch.replace_config({"ecmp-fastpath": mode})
         replies.append(_deny_open_connections(rig, play, rng, i * 1000))
-        assert bool(config) <= (sum(tracked_by_pmd(switch)) > 0)
+        assert mode == "off" or sum(tracked_by_pmd(switch)) > 0
     assert replies[1:] == replies[:1] * 2, replies
 
 

@@ -6,7 +6,7 @@ A frame's source MAC picks its pipeline, and its input port the direction.
 Each table copies ct_state into a byte of the destination MAC, so a frame shows
 every verdict on it.  Every frame leaves by exactly one of OUTPUTS,
 but for those that source NAT cannot translate.  Stock sends these to
-UNTRANSLATED, and we drop them.
+UNTRANSLATED, and we drop those that no receiver could use.
 
 NAT has one address to choose from, and either keeps the port or has one to
 choose from, because any other choice depends on a random hash basis."""

@@ -8,7 +8,7 @@ import re
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
-from .common import (BACKLOG, ON, bridge, losses, mbufs_in_use, need_two_cpus,
+from .common import (NO_SHEDDING, bridge, losses, mbufs_in_use, need_two_cpus,
                      numbered, openflow_rig, slowly, wait_until)
 
 
@@ -38,7 +38,7 @@ def queue_moves(box):
     need_two_cpus(box)
     cpus = box.pmd_cpu, box.cpu
     rig, frames = _holding(box, {
-        **BACKLOG, "pmd-cpu-mask": hex(sum(1 << cpu for cpu in cpus))})
+        **NO_SHEDDING, "pmd-cpu-mask": hex(sum(1 << cpu for cpu in cpus))})
     for cpu in cpus * 3:
         rig.switch.vsctl("set", "Interface", "in",
                          f'other_config:pmd-rxq-affinity="0:{cpu}"')
@@ -50,7 +50,7 @@ def queue_moves(box):
 
 
 def resize_and_off(box):
-    rig, frames = _holding(box, BACKLOG)
+    rig, frames = _holding(box, NO_SHEDDING)
     for size in (200000, 1024, 0):
         rig.switch.configure({"pmd-backlog-size": size})
     _finish(rig, frames)
@@ -62,7 +62,7 @@ def datapath_goes(box):
         return int(re.search(r"Alloc_size:(\d+)", rig.switch.appctl(
             "dpdk/get-malloc-stats"))[1])
 
-    rig, _ = _holding(box, {**BACKLOG, "pmd-backlog-size": 1000000})
+    rig, _ = _holding(box, {**NO_SHEDDING, "pmd-backlog-size": 1000000})
     pool = rig.switch.show("backlog")["pmds"][0]["rx"]["memory_bytes"]
     before = allocated()
     rig.switch.vsctl("del-br", "br0")
@@ -72,7 +72,7 @@ def datapath_goes(box):
 
 def mtu_shrinks(box):
     """Frames that are held by reference keep their old mempool."""
-    switch = bridge(box, BACKLOG, megabytes=2000)
+    switch = bridge(box, NO_SHEDDING, megabytes=2000)
     device = switch.add_vhost("br0", "in", "mtu_request=9000")
     switch.add_device("br0", "out", NULL_PORT, "mtu_request=9000")
     switch.set_flows("br0", [f"ip,actions={slowly('output:out', 1000)}"])
@@ -98,7 +98,7 @@ def random_changes(box, count):
     cpus = box.cpu, box.pmd_cpu
     # Stock forgets a vhost port's drops when it is reconfigured.  Its own are
     # rare with a transmit backlog, and can be collected in time.
-    switch = bridge(box, {**BACKLOG, **ON, "per-port-memory": False,
+    switch = bridge(box, {**NO_SHEDDING, "per-port-memory": False,
                           "pmd-tx-backlog-size": 64,
                           "pmd-rxq-assign": "group", "pmd-rxq-isolate": False,
                           "shared-mempool-config": "2500"}, megabytes=1600)
@@ -171,7 +171,7 @@ def random_changes(box, count):
 
 def queues_go(box):
     """What the removed queues of a port hold still comes out."""
-    switch = bridge(box, BACKLOG)
+    switch = bridge(box, NO_SHEDDING)
     switch.add_device("br0", "out", NULL_PORT)
     switch.set_flows("br0", [f"ip,actions={slowly('output:out', 1000)}"])
     device = switch.add_vhost("br0", "in", queues=2)
@@ -193,7 +193,7 @@ def queues_go(box):
 
 
 def ending(box, how):
-    rig = openflow_rig(box, "a", BACKLOG)
+    rig = openflow_rig(box, "a", NO_SHEDDING)
     switch = rig.switch
     switch.set_flows("br0", [f"ip,actions={slowly('output:a', 400)}"])
     frames = numbered(20000)

@@ -19,7 +19,7 @@ from spillway import ovn, packets, rpc, sandbox, veths
 from spillway.sandbox import in_network_of
 from spillway.switch import Switch
 
-from .common import BACKLOG, QUICK, VERIFY, adopt, bridge, tool, wait_until
+from .common import QUICK, VERIFY, adopt, bridge, tool, wait_until
 
 STATE = {"state-file": "state", "state-checkpoint-ms": 100}
 SERVER, SERVICE = ("20.0.0.1", 80), ("30.0.0.1", 80)
@@ -96,7 +96,7 @@ class Transfers:
 
     def __init__(self, box, config=STATE):
         self.gateway = gateway = veths.Gateway(
-            box, {**QUICK, **VERIFY, **BACKLOG, **config}, ["20.0.0.0/16"],
+            box, {**QUICK, **VERIFY, **config}, ["20.0.0.0/16"],
             "10.0.0.0/24", workload="vm")
         self.switch = adopt(gateway.switch)
         gateway.ovn.nbctl(*"""lb-add lb 30.0.0.1:80 20.0.0.2:80,20.0.0.3:80

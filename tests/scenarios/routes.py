@@ -7,6 +7,7 @@ import random
 import re
 
 from spillway import internet, ovn, packets
+from spillway.switch import STOCK_PLACEMENT
 
 from .common import (NO_WAITING, ON, VERIFY, gateway_rig, openflow_rig,
                      wait_until)
@@ -38,7 +39,7 @@ def megaflows(switch, text=""):
 def one_megaflow_each(box, resilient):
     networks = [*ovn.prefixes(20), *ovn.prefixes(20, 6)]
     rig = gateway_rig(box, networks, {
-        **ON, **KEEP, "ecmp-resilient": resilient}, n_next_hops=3)
+        **KEEP, "ecmp-resilient": resilient}, n_next_hops=3)
     rig.gateway.ovn.pause()
     switch = rig.switch
     frames = [packets.ip("10.0.0.2" if host.version == 4 else "fd00::2", host,
@@ -85,7 +86,7 @@ def internet_table(box):
 def changes_stay_local(box):
     """OVN renumbers its routes with each change, and no other is disturbed."""
     networks = ovn.prefixes(100)
-    rig = gateway_rig(box, networks, {**ON, **KEEP})
+    rig = gateway_rig(box, networks, KEEP)
     switch, nbctl = rig.switch, rig.gateway.ovn.nbctl
     frames = to_hosts(ovn.destinations(networks, 1000))
     for _ in range(2):
@@ -202,7 +203,9 @@ def group_shapes(box):
                      f"group_id=1,type=select,{buckets}")
         switch.set_flows("br0", ["table=1,priority=0,actions=output:b",
                                  *flows])
-        output, _ = rig.compare(frames, (VERIFY, ON), stock=False)
+        output, _ = rig.compare(
+            frames, (VERIFY, ON), stock=False,
+            base=STOCK_PLACEMENT if name == "second group" else {})
         assert any(output.values())
         assert bool(megaflows(switch, "select(")) == fits
 
@@ -210,7 +213,7 @@ def group_shapes(box):
 def first_packet(box):
     """A bucket's first packet teaches a bridge, and a megaflow's is counted,
     before any revalidator runs."""
-    rig = openflow_rig(box, "", ON)
+    rig = openflow_rig(box, "")
     switch = rig.switch
     for i, name in enumerate("ab", 1):
         switch.add_bridge(name)
@@ -271,7 +274,7 @@ def after_a_tunnel(box):
 def counts_through_changes(box):
     """A rule behind a group counts each packet once, however the group and the
     megaflow change under traffic."""
-    rig = openflow_rig(box, "a", {**ON, **KEEP})
+    rig = openflow_rig(box, "a", KEEP)
     switch = rig.switch
 
     def set_group(n):

@@ -8,7 +8,7 @@ from spillway import ovn, packets, traffic
 from spillway.generator import Generator
 
 from . import captures
-from .common import (BACKLOG, ON, VERIFY, Rig, gateway_rig, need_two_cpus,
+from .common import (NO_SHEDDING, VERIFY, Rig, gateway_rig, need_two_cpus,
                      start_switch, wait_until)
 
 NETWORKS = ["20.0.0.0/16", "20.1.0.0/24", "2001:db8:1::/48"]
@@ -31,7 +31,7 @@ def routed_captures(box):
             loaded = rig.generator.load_file(path, router=packets.ROUTER_MAC)
             rig.generator.send(count=loaded["frames"], patient=True)
 
-    output, hit_rate = rig.compare(send, ({**ON, **BACKLOG}, VERIFY))
+    output, hit_rate = rig.compare(send)
     assert output["a"] and output["b"] and hit_rate > 0.3, hit_rate
 
 
@@ -86,7 +86,7 @@ def policies(box):
 
 def too_big(box):
     """Packets over gateway_mtu must not be forwarded."""
-    rig = gateway_rig(box, NETWORKS, ON)
+    rig = gateway_rig(box, NETWORKS)
     rig.gateway.ovn.nbctl(*(word for port in ovn.UPLINKS for word in (
         "--", "set", "Logical_Router_Port", f"lrp-{port}",
         "options:gateway_mtu=1300")))
@@ -168,8 +168,7 @@ def bond(box, lb_output):
 def jumbo_vhost_two_pmds(box):
     need_two_cpus(box)
     switch = start_switch(box, {
-        **VERIFY, "pmd-tx-backlog-size": 65536,
-        "pmd-backlog-target-us": 10000000,
+        **VERIFY, **NO_SHEDDING,
         "pmd-cpu-mask": hex(1 << box.cpu | 1 << box.pmd_cpu)}, megabytes=2400)
     gateway = ovn.Gateway(switch)
     gateway.add_routes(NETWORKS)
@@ -196,7 +195,7 @@ def jumbo_vhost_two_pmds(box):
 
 def route_changes(box):
     networks = ["20.0.0.0/16"]
-    rig = gateway_rig(box, networks, {**ON, **BACKLOG})
+    rig = gateway_rig(box, networks)
     switch, nbctl = rig.switch, rig.gateway.ovn.nbctl
     rig.generator.load(packets.udp_flows(512, ovn.destinations(networks, 512),
                                          [64]))
@@ -234,7 +233,7 @@ def route_changes(box):
 def ipv6_megaflows(box):
     """One route needs few megaflows, however many its destinations."""
     networks = ovn.prefixes(1, 6)
-    rig = gateway_rig(box, networks, ON)
+    rig = gateway_rig(box, networks)
     rig.generator.play(packets.udp_flows(
         2000, ovn.destinations(networks, 2000), [64]))
     assert sum(frame[12:14] == b"\x86\xdd" for frames in rig.output().values()

@@ -6,9 +6,10 @@ import collections
 import ipaddress
 
 from spillway import packets
+from spillway.generator import Generator
 
 from .checks import live_findings
-from .common import (NO_WAITING, ON, WAITING, bridge, numbered, openflow_rig,
+from .common import (NO_SHEDDING, NO_WAITING, bridge, numbered, openflow_rig,
                      tool, wait_until)
 from .trio import two_pmds
 
@@ -22,7 +23,7 @@ FIRST = ipaddress.ip_address("30.0.0.0")
 
 
 def scan_rig(box, config=None, stateful=False):
-    rig = openflow_rig(box, config={**ON, **WAITING, "max-idle": 3600000,
+    rig = openflow_rig(box, config={"max-idle": 3600000,
                                     **(config or {})})
     rig.switch.set_flows("br0", FLOWS + [
         "priority=3,ip,ct_state=-trk,actions=ct(table=0)"] * stateful)
@@ -45,7 +46,7 @@ def mixed(n_probes):
 
 def endless_scan(box, config):
     """Returns a switch that is scanned for 60,000 hosts, over and over."""
-    switch = bridge(box, {**ON, **WAITING, "per-port-memory": False, **config})
+    switch = bridge(box, {"per-port-memory": False, **config})
     for port in "ab":
         switch.add_device("br0", port, "net_null{n},no-rx=1", pin(box.pmd_cpu))
     switch.set_flows("br0", FLOWS)
@@ -59,7 +60,8 @@ def pin(cpu):
 
 
 def sheds_only_the_scan(box, stateful):
-    rig = scan_rig(box, stateful=stateful == "true")
+    rig = scan_rig(box, {**NO_SHEDDING, "pmd-backlog-size": 262144},
+                   stateful == "true")
     switch, n = rig.switch, 60000
     old, frames = mixed(n)
     warm(rig)
@@ -73,6 +75,19 @@ def sheds_only_the_scan(box, stateful):
     line = f'{{cause="upcall_shed",place="datapath"}} {pmd["shed"]}\n'
     wait_until(line, lambda: line in tool(
         box, "metrics", f"--target={switch.dir}/vswitchd.ctl").stdout)
+
+
+def from_a_guest(box, kind):
+    """A sender that waits for room loses nothing, as on stock."""
+    rig = scan_rig(box)
+    switch, n = rig.switch, 60000
+    device = getattr(switch, f"add_{kind}")("br0", "guest")
+    old, frames = mixed(n)
+    Generator(box, [device]).connect().play(frames)
+    output = rig.output()
+    pmd = switch.show("ecmp", "--max-chains=0")["pmds"][0]
+    assert output["a"] == old and len(output["b"]) == n, pmd
+    assert pmd["waited"] > n / 2
 
 
 def all_of_the_time(box):

@@ -20,13 +20,14 @@ RESTARTS_UNTIL = 0.25
 
 STEPS_PER_SAMPLE = 5
 
+# None is the default.
 SETTINGS = {
-    "pmd-backlog-size": (0, 4096, 131072),
-    "pmd-tx-backlog-size": (0, 1024, 32768),
+    "pmd-backlog-size": (0, 4096, None),
+    "pmd-tx-backlog-size": (0, 1024, None),
     "pmd-backlog-target-us": (200, 1000, 100000),
-    "ecmp-hash": ("stock", "5-tuple", "tunnel"),
+    "ecmp-hash": ("stock", None, "tunnel"),
     "ecmp-hash-seed": (0, 1, 2),
-    "ecmp-resilient": (False, True),
+    "ecmp-resilient": (False, None),
 }
 
 
@@ -37,9 +38,8 @@ class Soak:
         self.edge = edge = Edge(box)
         self.audit = Audit(edge.gateway, rng)
         self.faults = Faults(edge)
-        self.totals = dict.fromkeys(("verified", "differences"), 0)
-        for switch in edge.chassis.values():
-            switch.configure(VERIFY)
+        self.totals = dict.fromkeys(("hits", "verified", "differences"), 0)
+        self.n_steps = 0
         edge.start_probes()
 
     def collect(self):
@@ -48,7 +48,7 @@ class Soak:
             stats = switch.pmd_stats()
             switch.clear_stats()
             for name in self.totals:
-                self.totals[name] += stats[f"ecmp fastpath {name}"]
+                self.totals[name] += stats.get(f"ecmp fastpath {name}", 0)
 
     def setting(self):
         key = self.rng.choice(list(SETTINGS))
@@ -100,6 +100,11 @@ class Soak:
         print(name, end=" ", flush=True)
         processes = self.start_tcp()
         self.collect()
+
+        # Verifying skips some of production's code, so most steps do without.
+        self.n_steps += 1
+        for switch in self.edge.chassis.values():
+            switch.replace_config({} if self.n_steps % 3 else VERIFY)
         step = getattr(self if hasattr(self, name) else self.faults, name)
         if name in ENDS_DAEMON:
             step()      # The counters end with it.
@@ -150,7 +155,8 @@ def run(box, minutes, seed=""):
     soak.collect()
     print(soak.totals, "RCU stalls:", soak.edge.rcu_stalls())
     print("audit:", dict(soak.audit.totals))
-    assert soak.totals["verified"] and not soak.totals["differences"]
+    assert soak.totals["hits"] > soak.totals["verified"] > 0
+    assert not soak.totals["differences"]
     soak.check_mbufs()
 
     # The heap takes a while to reach its high-water mark.

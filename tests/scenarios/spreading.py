@@ -9,13 +9,13 @@ import struct
 
 from spillway import packets, traffic
 from spillway.generator import Generator
+from spillway.switch import STOCK_PLACEMENT
 
-from .common import (ON, VERIFY, gateway_rig, need_two_cpus, openflow_rig,
+from .common import (VERIFY, gateway_rig, need_two_cpus, openflow_rig,
                      wait_until)
 from .routing import NETWORKS, series_rig
 
 PAIRS = [("10.0.0.2", "20.0.0.1"), ("fd00::2", "2001:db8:1::1")]
-RESILIENT = {**ON, "ecmp-resilient": True}
 
 
 def paths(rig, frames, **job):
@@ -53,14 +53,13 @@ def one_pair_of_hosts(box):
                 ("stock", ports, False), ("5-tuple", ports, True),
                 ("tunnel", ports, True), ("stock", teids, False),
                 ("5-tuple", teids, False), ("tunnel", teids, True)):
-            configure(rig, {**ON, "ecmp-hash": kind})
+            configure(rig, {"ecmp-hash": kind})
             by_flow = paths(rig, frames)
             busiest = max(shares(by_flow).values())
             print(src, kind, frames is teids, busiest)
             assert len(by_flow) == 4000
             assert busiest <= 0.55 if spread else busiest == 1
-    assert "hash(tunnel(" in rig.switch.appctl(
-        "ofproto/trace", "br-in", "in_port=in", teids[0].hex())
+    assert "hash(tunnel(" in rig.switch.appctl("dpctl/dump-flows")
 
 
 def same_with_fast_path(box, kind):
@@ -70,7 +69,7 @@ def same_with_fast_path(box, kind):
         for i in range(100) for pair in PAIRS for size in (15, 16, 26)]
     # Stock has neither these hashes nor resilient groups.
     _, hit_rate = rig.compare(frames, stock=False, base={
-        "ecmp-hash": kind, "ecmp-hash-seed": 9, "ecmp-resilient": True})
+        "ecmp-hash": kind, "ecmp-hash-seed": 9})
     assert hit_rate > 0.6, hit_rate
 
 
@@ -109,7 +108,7 @@ def change_group(rig, *args):
 
 def resilient(box, kind):
     nine = dict.fromkeys(range(9), 1)
-    rig = group_rig(box, {**RESILIENT, "ecmp-hash": kind}, nine)
+    rig = group_rig(box, {"ecmp-hash": kind}, nine)
     frames = many_flows()
     before = paths(rig, frames)
     share = shares(before)
@@ -135,7 +134,7 @@ def resilient(box, kind):
 
 def weights(box):
     buckets = {3: 10, 5: 20, 6: 30, 9: 45, 11: 0}
-    rig = group_rig(box, {**RESILIENT, "ecmp-hash": "5-tuple"}, buckets)
+    rig = group_rig(box, {}, buckets)
     share = shares(paths(rig, many_flows(60000)))
     for number, weight in buckets.items():
         wanted = weight / sum(buckets.values())
@@ -146,7 +145,7 @@ def restart_and_pmds(box):
     """Placement survives a restart, another bucket order and another PMD."""
     need_two_cpus(box)
     buckets = {i: 1 + i % 2 for i in range(7)}
-    rig = group_rig(box, {**RESILIENT, "ecmp-hash": "tunnel"}, buckets)
+    rig = group_rig(box, {"ecmp-hash": "tunnel"}, buckets)
     frames = many_flows(4000)
     before = paths(rig, frames)
 
@@ -181,7 +180,7 @@ def seed(box):
 
 
 def fragments(box):
-    rig = group_rig(box, {**ON, "ecmp-hash": "tunnel"},
+    rig = group_rig(box, {"ecmp-hash": "tunnel"},
                     dict.fromkeys(range(8), 1))
     frames = []
     for i in range(200):
@@ -206,7 +205,7 @@ def fragments(box):
 
 def buckets_under_traffic(box, is_resilient):
     """insert-buckets and remove-buckets give what a new group would."""
-    rig = group_rig(box, {**ON, "ecmp-resilient": is_resilient}, {0: 1, 1: 1})
+    rig = group_rig(box, {"ecmp-resilient": is_resilient}, {0: 1, 1: 1})
     frames = many_flows(2000)
     rig.generator.load(frames)
     rig.generator.start(rate=20000, patient=True)
@@ -227,7 +226,7 @@ def buckets_under_traffic(box, is_resilient):
 
 
 def nested_groups(box, link):
-    rig = openflow_rig(box, "a", {**VERIFY, "ecmp-hash": "5-tuple"})
+    rig = openflow_rig(box, "a", VERIFY)
     for number in (2, 3):
         rig.switch.ofctl("add-group", "br0",
                          group({2 * number: 1, 2 * number + 1: 1}, number))
@@ -246,7 +245,8 @@ def routers_in_series(box):
     frames = many_flows(4000)
     nb = rig.gateway.ovn
     for kind in ("stock", "5-tuple", "tunnel"):
-        configure(rig, {**VERIFY, "ecmp-hash": kind})
+        configure(rig, {**VERIFY, **(STOCK_PLACEMENT if kind == "stock"
+                                     else {"ecmp-hash": kind})})
         second = paths(rig, frames)
         # What gets past this took the first link.
         nb.nbctl("lr-policy-add", "gw", "10", 'inport == "gw2"', "drop")

@@ -2,15 +2,18 @@
 # SPDX-License-Identifier: Apache-2.0
 """The fast path on both sides of conntrack and tunnels."""
 
+import itertools
 import random
 import re
 
-from spillway import ovn, packets, sandbox, services, traffic
+from spillway import ovn, packets, services, traffic
 from spillway.generator import Generator
 from spillway.packets import ACK, RST, SYN
+from spillway.switch import STOCK_PLACEMENT
 
-from .common import (BACKLOG, ON, Rig, assert_same_counts, assert_same_output,
-                     openflow_rig, start_switch)
+from .common import (NO_WAITING, VERIFY, Rig, assert_same_counts,
+                     assert_same_output, base_version, openflow_rig,
+                     start_switch, stock_rig)
 
 
 def connections(switch):
@@ -54,9 +57,12 @@ def service(box, name):
         switch.wait_idle()
         tables.append(connections(switch))
 
-    output, _ = rig.compare(send)
+    # The counts below are of a start with no megaflows.
+    output, _ = rig.compare(send, ({}, {**VERIFY, **NO_WAITING}))
     assert sum(map(len, output.values())) == 1800
-    assert all(table == tables[0] for table in tables)
+
+    # Our own hash, in the later runs, picks other backends.
+    assert len([*itertools.groupby(tables)]) == 1 + (name == "load-balancer")
 
     pmd = switch.show("ecmp")["pmds"][0]
     assert pmd["hits"] > 1700, pmd
@@ -117,8 +123,7 @@ def _random_actions(rng, table, family):
 
 def pair(box, ports):
     """Returns a rig on the distribution's daemon, and one on ours."""
-    return [openflow_rig(box, ports, binary=sandbox.program("stock")),
-            openflow_rig(box, ports, {**ON, **BACKLOG})]
+    return [stock_rig(box, ports), openflow_rig(box, ports, STOCK_PLACEMENT)]
 
 
 def compare(rigs, frames, count=True):
@@ -180,7 +185,7 @@ def random_tables(box, seed):
 
 def first_packets(box):
     """A connection's first packet takes a longer way than the next two."""
-    rig = openflow_rig(box, "a", ON)
+    rig = openflow_rig(box, "a")
     rig.switch.set_flows("br0", [
         "ip,actions=ct(commit,zone=1,table=1)",
         "table=1,priority=2,ip,ct_state=+trk+new,actions=ct(zone=2,table=2)",
@@ -199,7 +204,7 @@ def first_packets(box):
 def commit_comes_first(box):
     """A connection's two packets reach conntrack through different megaflows,
     so stock commits the first before it looks the second up."""
-    rig = openflow_rig(box, "ab", ON)
+    rig = openflow_rig(box, "ab")
     rig.switch.set_flows("br0", [
         *(f"ip,nw_tos={tos},actions=ct(zone=1,table=1)" for tos in (0, 4)),
         "table=1,priority=2,ip,ct_mark=1,actions=output:b",
@@ -240,7 +245,7 @@ def port_reuse(box):
 
 def helper_stays_put(box):
     """Stock 3.5 gives a connection's helper to the rest of its batch."""
-    rig = openflow_rig(box, "a", ON)
+    rig = openflow_rig(box, "a")
     rig.switch.set_flows("br0", [
         "ip,actions=ct(zone=1,table=1)",
         "table=1,priority=2,tcp,tp_dst=21,ct_state=+trk+new,"
@@ -260,7 +265,7 @@ def helper_stays_put(box):
 def helper_is_parsed(box):
     """Only a helper keeps a megaflow out, wherever it is among the actions.
     The bytes of this NAT address spell "ftp"."""
-    rig = openflow_rig(box, "a", ON)
+    rig = openflow_rig(box, "a")
     frames = [_segment(SYN, sport=port) for port in range(2000, 2500)]
     for ct, hits in (("ct(commit,nat(src=102.116.112.1))", True),
                      ("ct(commit,alg=ftp)", False),
@@ -273,24 +278,50 @@ def helper_is_parsed(box):
 
 
 def depth_limit(box, method="dp_hash"):
-    """Compiled passes count towards the limit on recirculation.  The one that
-    we add to a group that hashes on fields does not."""
+    """Compiled passes count towards the limit on recirculation.  Once we have
+    added one to a group that hashes on fields, the limit is six higher."""
     rigs = pair(box, "a")
     frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
     delivered = []
+    extra = 5 * (method == "hash")
     for rig in rigs:
         rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
                          f"selection_method={method},"
                          + "fields(ip_src,udp_src)," * (method == "hash")
                          + "bucket=actions=resubmit(,1)")
-    for depth in range(5, 11):
-        for rig in rigs:
+    for depth in (1, *range(5, 11)):
+        for rig, last in zip(rigs, (depth, depth + extra)):
             rig.switch.set_flows("br0", [
-                "ip,actions=group:1", f"table={depth},actions=output:a",
+                "ip,actions=group:1", f"table={last},actions=output:a",
                 *(f"table={i},ip,actions=ct(zone={i},table={i + 1})"
-                  for i in range(1, depth))])
+                  for i in range(1, last))])
             rig.switch.appctl("revalidator/purge")
         for _ in ("cold", "warm"):
-            delivered.append(len(compare(rigs, frames)["a"]))
+            if extra:
+                stock, ours = (rig.run(lambda: rig.generator.play(frames))[0]
+                               for rig in rigs)
+                assert_same_output(stock, ours)
+            else:
+                ours = compare(rigs, frames)
+            delivered.append(len(ours["a"]))
     assert delivered[0] == 100 and delivered[-1] == 0
     assert rigs[1].switch.show("ecmp")["pmds"][0]["tracked"] > 500
+
+
+def groups_in_series(box):
+    """The longest path that stock takes is not too long for our hashes."""
+    rigs = [stock_rig(box, "a"), openflow_rig(box, "a")]
+    frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
+    n_zones = 5 if base_version() < (3, 3) else 7
+    for rig in rigs:
+        for i in range(1, 7):
+            rig.switch.ofctl("add-group", "br0", f"group_id={i},type=select"
+                             + f",bucket=actions=resubmit(,{i})" * 2)
+        rig.switch.set_flows("br0", [
+            *(f"table={i},ip,actions=group:{i + 1}" for i in range(6)),
+            *(f"table={i},ip,actions=ct(table={i + 1})"
+              for i in range(6, 6 + n_zones)),
+            f"table={6 + n_zones},actions=output:a"])
+        for _ in ("cold", "warm"):
+            rig.generator.play(frames)
+            assert sorted(rig.output()["a"]) == sorted(frames)

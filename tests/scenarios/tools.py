@@ -44,7 +44,7 @@ def demo(box):
                         output, re.M)
         assert row and float(row[1]) > 0 and 40 < int(row[2]) < 60, output
     assert re.search(r"^stock +all that time +[\d.]+%$", output, re.M), output
-    assert re.search(r"^with ecmp-reroute +\d+ ms +[\d.]+%$", output, re.M)
+    assert re.search(r"^Spillway +\d+ ms +[\d.]+%$", output, re.M)
 
 
 def demo_capture(box):

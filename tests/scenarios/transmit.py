@@ -5,9 +5,10 @@
 from spillway.generator import Generator
 from spillway.switch import NULL_PORT
 
-from .common import BACKLOG, bridge, mbufs_in_use, numbered, wait_until
+from .common import NO_SHEDDING, bridge, mbufs_in_use, numbered, wait_until
 
-CONFIG = {**BACKLOG, "pmd-tx-backlog-size": 65536, "per-port-memory": False}
+CONFIG = {**NO_SHEDDING, "pmd-tx-backlog-size": 65536,
+          "per-port-memory": False}
 
 
 def _start(box, kind, config=CONFIG):

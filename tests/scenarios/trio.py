@@ -8,11 +8,14 @@ import time
 
 from spillway import sandbox
 from spillway.generator import Generator
+from spillway.packets import ACK, RST, SYN, TCP, UDP
+from spillway.switch import NO_PERIODIC_DUMPS, STOCK_PLACEMENT
 
 from . import pipelines
-from .common import (ON, VERIFY, Rig, assert_same_counts, assert_same_output,
+from .common import (VERIFY, Rig, assert_same_counts, assert_same_output,
                      bridge, need_two_cpus, wait_until)
-from .conversations import CLIENT, SERVER, interleave
+from .conversations import CLIENT, FIN, SERVER, interleave
+from .datagrams import ICMP, ICMP6
 from .pipelines import INPUTS, OUTPUTS, UNTRANSLATED
 
 # No connection expires by accident, and a timeout tells which state set it.
@@ -92,13 +95,27 @@ def install_pipelines(switch, timeouts, flows=None):
     switch.set_flows("br0", flows or pipelines.flows())
 
 
+def _is_usable(frame):
+    """Returns true if source NAT is to let 'frame' go, though invalid."""
+    if frame[12:14] == b"\x81\0":
+        frame = frame[4:]
+    protocol, l4 = (frame[23], 34) if frame[12] == 8 else (frame[20], 54)
+    if protocol == TCP:
+        return frame[l4 + 13] & (SYN | ACK | FIN | RST) == SYN | ACK
+    elif protocol == UDP:
+        return not any(frame[l4:l4 + 2]) and any(frame[l4 + 2:l4 + 4])
+    return protocol in (ICMP, ICMP6)
+
+
 class Trio:
     """The distribution's daemon, ours, and ours in verify mode, in step."""
 
     def __init__(self, box, timeouts=LONG_TIMEOUTS, flows=None):
         self.rigs = []
-        for binary, config in (("stock", {}), ("ovs-vswitchd", ON),
-                               ("ovs-vswitchd", VERIFY)):
+        for binary, config in (
+                ("stock", NO_PERIODIC_DUMPS),
+                ("ovs-vswitchd", STOCK_PLACEMENT),
+                ("ovs-vswitchd", {**STOCK_PLACEMENT, **VERIFY})):
             switch = bridge(box, {**two_pmds(box), **config},
                             binary=sandbox.program(binary))
             devices = [add_input(switch, "br0", port, side)
@@ -134,12 +151,12 @@ class Trio:
             wait_until(f"{len(frames)} frames", done)
 
             if rig is self.rigs[0]:
-                n_dropped = len(output[UNTRANSLATED])
+                kept = list(filter(_is_usable, output[UNTRANSLATED]))
+                n_dropped = len(output[UNTRANSLATED]) - len(kept)
                 self.n_untranslated += n_dropped
-                output[UNTRANSLATED] = []
+                output[UNTRANSLATED] = kept
             elif n_dropped:
                 rig.switch.wait_idle()
-            assert not output.pop(UNTRANSLATED)
             return output
         return self.outputs(side, frames, collect)
 
