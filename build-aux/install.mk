@@ -4,8 +4,8 @@
 # make install, uninstall, dist and deb.
 
 EXTRA_DIST = .ci .clang-tidy .containerignore Containerfile Documentation \
-    LICENSE README.md boot.sh build-aux debian k8s lib m4 patches quickstart \
-    tests utilities vswitchd
+    LICENSE NEWS README.md boot.sh build-aux debian k8s lib m4 patches \
+    quickstart tests utilities vswitchd
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
