@@ -66,6 +66,15 @@ check-ovs: all
 	    $(if $(FASTPATH),SPILLWAY_ECMP_FASTPATH=$(FASTPATH)) \
 	    $(OVS_MAKE) check TESTSUITEFLAGS='$(TESTSUITEFLAGS)'
 
+# Open vSwitch's tests with Linux's own traffic.  STOCK=yes runs them on the
+# distribution's daemon.
+check-system: all
+	+@$(OVS_MAKE) all ../ovs-source/tests/system-userspace-testsuite
+	@$(srcdir)/build-aux/in-netns $(PYTHON3) \
+	    $(srcdir)/build-aux/system-suite.py --build=$(B) \
+	    $(if $(filter yes,$(STOCK)),--stock='$(STOCK_VSWITCHD)') \
+	    $(TESTSUITEFLAGS)
+
 FUZZ_SECONDS = 60
 fuzz: all
 	+@$(OVS_MAKE) spillway-fuzzer
@@ -110,5 +119,5 @@ soak-debian13:
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
 .PHONY: $(platform_checks) check-debian13 check-large check-ovs \
-    check-sanitize check-stock check-testing faults fuzz scenario soak \
-    soak-debian13 soak-sanitize
+    check-sanitize check-stock check-system check-testing faults fuzz \
+    scenario soak soak-debian13 soak-sanitize
