@@ -14,6 +14,7 @@
 #include "netdev-provider.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
+#include "ovs-thread.h"
 #include "ovs/batch.h"
 #include "ovs/datapath.h"
 #include "timeval.h"
@@ -25,6 +26,15 @@ VLOG_DEFINE_THIS_MODULE(dpif_netdev_spillway);
 
 /* How long the backlogs may delay the daemon's end. */
 #define FLUSH_MS 5000
+
+/* The least time between two drains within an upcall. */
+#define UPCALL_DRAIN_NS 16000
+
+struct upcall_drains {
+    struct backlog_budget *budget;  /* Null outside a PMD's upcall. */
+    uint64_t due;
+};
+DEFINE_STATIC_PER_THREAD_DATA(struct upcall_drains, upcall, { NULL, 0 })
 
 static atomic_bool has_had_backlog;
 static atomic_bool intake_stopped;
@@ -470,10 +480,33 @@ void
 spillway_pmd_upcall(struct dp_netdev_pmd_thread *pmd, struct backlog_rxq *rxq,
                     const struct dp_packet *packet)
 {
+    struct backlog_budget *budget = &pmd->spillway->rx;
+
     if (rxq) {
         backlog_note_upcall(rxq, packet);
     }
-    backlog_drain_all(&pmd->spillway->rx);
+    backlog_drain_all(budget);
+    *upcall_get() = (struct upcall_drains) {
+        .budget = packet && budget->n_queues ? budget : NULL,
+        .due = backlog_now() + UPCALL_DRAIN_NS,
+    };
+}
+
+/* Call this between the steps of a translation, in any thread.  With cold
+ * caches, one upcall can take a PMD longer than a receive ring lasts. */
+void
+spillway_upcall_progress(void)
+{
+    struct upcall_drains *upcall = upcall_get();
+    uint64_t start, end;
+
+    if (upcall->budget && (start = backlog_now()) >= upcall->due) {
+        backlog_drain_all(upcall->budget);
+
+        /* With many queues, leave the upcall most of the time. */
+        end = backlog_now();
+        upcall->due = end + MAX(UPCALL_DRAIN_NS, 2 * (end - start));
+    }
 }
 
 /* Makes waiting upcalls and transmissions, and adds what is sent to '*n_sent'.

@@ -231,6 +231,9 @@ struct spillway_tunnel_route {
 void spillway_tunnel_unresolved(const struct spillway_tunnel_route *);
 void spillway_tunnel_port_removed(const struct ofport_dpif *, bool is_tunnel);
 
+/* From ofproto-dpif-xlate, and our own parts of a translation. */
+void spillway_upcall_progress(void);
+
 /* From ofproto-dpif-upcall. */
 bool spillway_select_is_fast(const char *datapath_type);
 int spillway_inline_xlate(struct xlate_in *, struct xlate_out *,

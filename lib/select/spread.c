@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "hash.h"
+#include "ovs/spillway-hooks.h"
 #include "select/select.h"
 
 atomic_uint select_spreads_epoch;
@@ -87,6 +88,9 @@ spread_create(const void *key_, size_t size)
         spread->slots = xmalloc(SELECT_SPREAD_SLOTS);
         for (uint32_t slot = 0; slot < SELECT_SPREAD_SLOTS; slot++) {
             spread->slots[slot] = select_spread_score(spread, slot, 0);
+            if (slot % 256 == 0) {
+                spillway_upcall_progress();
+            }
         }
     }
     return &spread->entry;
