@@ -382,7 +382,7 @@ spillway_pmd_add_rxq(struct dp_netdev_pmd_thread *pmd,
 {
     struct spillway_pmd *s = pmd->spillway;
 
-    rx->is_lossless = port && port->patient && !port->endless;
+    rx->backlog_port = port;
     s->rx.settings = s->next.rx;
     return backlog_attach(&s->rx, port, rx, pmd->core_id);
 }
@@ -427,9 +427,11 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
                    odp_port_t in_port)
 {
     struct fastpath *fp = &pmd->spillway->fp;
+    const struct backlog_port *port = rx->backlog_port;
     int n_more = 0;
 
-    fp->room.may_shed = !rx->is_lossless;
+    fp->room.may_shed = (!port || port->endless
+                         || !backlog_port_is_patient(port));
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = (spillway_batch_is_full(batch)
                          || spillway_poll_was_full(&rx->polls));

@@ -53,7 +53,6 @@ struct spillway_pmd {
 /* For the main thread.  The list has the running PMDs of all datapaths, by
  * core. */
 struct ovs_list *spillway_pmds(void);
-struct conntrack *spillway_conntrack(void);
 void spillway_stop_intake(void);
 void spillway_start_intake(void);
 void spillway_pmds_configure(const struct spillway_pmd_config *);

@@ -50,8 +50,8 @@
  * before it forwards again. */
 #define MAX_DRAIN_ROUNDS 16
 
-/* The most descriptors that Open vSwitch gives a receive queue. */
-#define MAX_RX_RING 4096
+/* A driver that does not tell the size of its ring has no larger one. */
+#define USUAL_MAX_RX_RING 4096
 
 /* Three of LACP's slow periods, and some. */
 #define PROTECTION_NS (100 * UINT64_C(1000000000))
@@ -111,13 +111,20 @@ is_late(const struct backlog_rxq *rxq, uint64_t now)
     return age > (int32_t) queue->budget->settings.target_us;
 }
 
-/* Returns true if no device's ring could take what 'queue' holds, or if that
- * can hold no more. */
+/* Returns true if the device's ring could not take what 'rxq' holds. */
 static bool
-exceeds_device(const struct backlog_queue *queue)
+exceeds_device(const struct backlog_rxq *rxq)
 {
-    return (queue->ring.n_packets >= MAX_RX_RING
-            || backlog_queue_room(queue) < (size_t) 2 * NETDEV_MAX_BURST
+    uint32_t n = rxq->queue.ring.n_packets;
+
+    return (n >= USUAL_MAX_RX_RING
+            && (n >= rxq->ring_size || rxq->ring_size == UINT32_MAX));
+}
+
+static bool
+is_full(const struct backlog_queue *queue)
+{
+    return (backlog_queue_room(queue) < (size_t) 2 * NETDEV_MAX_BURST
             || !backlog_queue_has_memory(queue));
 }
 
@@ -143,7 +150,8 @@ end_window(struct backlog_rxq *rxq, uint64_t now)
     } else if (queue->ring.n_packets
                && ++rxq->n_busy_windows >= BACKLOG_BURST_NS / WINDOW_NS
                && rxq->n_arrived >= rxq->n_released - rxq->n_released / 8
-               && is_late(rxq, now) && exceeds_device(queue)) {
+               && is_late(rxq, now)
+               && (exceeds_device(rxq) || is_full(queue))) {
         rxq->n_overloaded_windows = 1;
         queue->spell_lossy = true;
     }
@@ -289,6 +297,7 @@ drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
     struct backlog_queue *queue = &rxq->queue;
     enum backlog_drop reason = BACKLOG_DROP_FULL;
     size_t n_stored = 0, n_shed = 0;
+    bool patient = backlog_port_is_patient(rxq->port);
     bool enabled, closed, may_shed;
     uint64_t shed_until;
     uint64_t start = now;
@@ -297,7 +306,7 @@ drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
     atomic_read_relaxed(&closing, &closed);
-    may_shed = (is_overloaded(rxq) && !rxq->port->patient
+    may_shed = (is_overloaded(rxq) && !patient
                 && backlog_rxq_is_protected(rxq, now));
     if (!enabled || closed || !queue->budget->settings.pool
         || (is_overloaded(rxq) && !may_shed)) {
@@ -311,7 +320,7 @@ drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
     } else if (!queue->ring.n_packets) {
         rxq->n_busy_windows = 0;
         start_window(rxq, now);
-    } else if (!rxq->port->patient && queue->ring.n_packets >= MAX_RX_RING) {
+    } else if (!patient && exceeds_device(rxq)) {
         /* Keep looking for control frames behind a full ring.  That gives up
          * the device's own ring, so ours must make up for it. */
         may_shed = true;
@@ -440,7 +449,8 @@ release(struct backlog_rxq *rxq, struct dp_packet_batch *batch, uint64_t now)
     size_t n = 0;
 
     /* In its first window an overloaded queue may empty without loss. */
-    if (OVS_UNLIKELY(rxq->n_overloaded_windows > 1) && !rxq->port->patient) {
+    if (OVS_UNLIKELY(rxq->n_overloaded_windows > 1)
+        && !backlog_port_is_patient(rxq->port)) {
         uint32_t target_us = queue->budget->settings.target_us;
 
         backlog_queue_expire(queue, now, target_us + target_us / 2);

@@ -209,6 +209,7 @@ backlog_port_set_config(struct backlog_port *port,
                                 &port->bad_enable);
 
         atomic_store_relaxed(&port->enabled, enable);
+        backlog_port_update_source(port);
     }
 }
 

@@ -69,6 +69,28 @@ has_word(const struct netdev_dpdk_info *info, const char *word)
     return info->devargs && strstr(info->devargs, word);
 }
 
+static bool
+is_vhost_or_file(const struct netdev_dpdk_info *info)
+{
+    return !info->devargs || has_word(info, "rx_pcap=");
+}
+
+/* Finds out whether the source of 'port' waits for room.  A peer that shares
+ * its ring with us sees that fill up, a NIC can send pause frames, and a
+ * capture file does not go away. */
+void
+backlog_port_update_source(struct backlog_port *port)
+{
+    struct netdev_dpdk_info info;
+
+    netdev_dpdk_get_info(port->netdev, &info);
+    atomic_store_relaxed(&port->patient,
+                         is_vhost_or_file(&info) || info.sends_pause
+                         || has_word(&info, "net_memif")
+                         || has_word(&info, "virtio_user")
+                         || has_word(&info, "_vhost"));
+}
+
 /* Creates '*portp' or brings it up to date with 'netdev', which no PMD may be
  * polling.  Leaves it null if 'netdev' is not a DPDK port. */
 void
@@ -77,7 +99,6 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     size_t n_rxqs = netdev_n_rxq(netdev);
     struct backlog_port *port = *portp;
     struct netdev_dpdk_info info;
-    bool is_vhost_or_file;
 
     if (!netdev_dpdk_get_info(netdev, &info)) {
         return;
@@ -90,12 +111,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
         ovs_list_push_back(&all_ports, &port->node);
     }
 
-    /* A peer that shares its ring with us sees that fill up, and a capture
-     * file does not go away. */
-    is_vhost_or_file = !info.devargs || has_word(&info, "rx_pcap=");
-    port->patient = (is_vhost_or_file || has_word(&info, "net_memif")
-                     || has_word(&info, "virtio_user")
-                     || has_word(&info, "_vhost"));
+    backlog_port_update_source(port);
     port->endless = has_word(&info, "infinite_rx=1");
 
     while (port->n_rxqs > n_rxqs) {
@@ -114,7 +130,7 @@ backlog_port_reconfigure(struct backlog_port **portp, struct netdev *netdev)
     }
     for (size_t i = 0; i < n_rxqs; i++) {
         port->rxqs[i]->queue.mp = info.mempool;
-        port->rxqs[i]->ring_size = (is_vhost_or_file ? UINT32_MAX
+        port->rxqs[i]->ring_size = (is_vhost_or_file(&info) ? UINT32_MAX
                                     : ring_size(info.port_id, i));
     }
 }

@@ -62,7 +62,7 @@ struct backlog_port {
     struct netdev *netdev;
     struct backlog_rxq **rxqs;
     size_t n_rxqs;
-    bool patient;               /* The source waits, instead of dropping. */
+    atomic_bool patient;        /* The source waits, instead of dropping. */
     bool endless;               /* It replays a capture for ever. */
     atomic_bool enabled;
     char *bad_enable;           /* Value of backlog-enable last warned of. */
@@ -70,6 +70,17 @@ struct backlog_port {
 
 /* For the main thread. */
 struct ovs_list *backlog_ports(void);
+void backlog_port_update_source(struct backlog_port *);
+
+static inline bool
+backlog_port_is_patient(const struct backlog_port *port)
+{
+    bool patient;
+
+    atomic_read_relaxed(&CONST_CAST(struct backlog_port *, port)->patient,
+                        &patient);
+    return patient;
+}
 
 static inline unsigned int
 backlog_rxq_core(struct backlog_rxq *rxq)

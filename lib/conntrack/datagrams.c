@@ -189,5 +189,15 @@ spillway_take_fragments(struct dp_netdev_pmd_thread *pmd,
 void
 spillway_drop_fragments_of_port(struct conntrack *ct, odp_port_t port)
 {
-    reassembly_forget_port(ipf_reassembly(ct->ipf), port);
+    reassembly_forget_port(ipf_reassembly(ct->ipf), port, true);
+}
+
+/* Call this when a tunnel goes, though others keep its datapath 'port'.  'ct'
+ * may be null. */
+void
+spillway_drop_fragments_for_tunnel(struct conntrack *ct, odp_port_t port)
+{
+    if (ct) {
+        reassembly_forget_port(ipf_reassembly(ct->ipf), port, false);
+    }
 }

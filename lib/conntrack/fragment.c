@@ -166,11 +166,12 @@ nested_actions_name_port(const struct nlattr *a, odp_port_t port)
     return a && actions_name_port(nl_attr_get(a), nl_attr_get_size(a), port);
 }
 
-/* Returns true if 'f' came from datapath port 'port', or is to go there. */
+/* Returns true if 'f' is to go to datapath port 'port' or, with 'as_input',
+ * came from there. */
 bool
-fragment_names_port(const struct fragment *f, odp_port_t port)
+fragment_names_port(const struct fragment *f, odp_port_t port, bool as_input)
 {
-    return (f->packet->md.in_port.odp_port == port
+    return ((as_input && f->packet->md.in_port.odp_port == port)
             || actions_name_port(f->actions, f->size, port));
 }
 

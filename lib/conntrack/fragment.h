@@ -49,7 +49,7 @@ fragments_share_actions(const struct fragment *a, const struct fragment *b)
 
 bool fragment_parse(const struct dp_packet *, bool ipv6, struct fragment *,
                     struct datagram_key *);
-bool fragment_names_port(const struct fragment *, odp_port_t);
+bool fragment_names_port(const struct fragment *, odp_port_t, bool as_input);
 void fragments_drop(struct ovs_list *);
 
 /* A packet that goes through conntrack for a whole datagram. */

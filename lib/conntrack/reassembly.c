@@ -254,27 +254,27 @@ reassembly_expire(struct reassembly *r, long long int now)
 }
 
 static bool
-datagram_names_port(const struct datagram *d, odp_port_t port)
+datagram_names_port(const struct datagram *d, odp_port_t port, bool as_input)
 {
     const struct fragment *f;
 
     LIST_FOR_EACH (f, node, &d->fragments) {
-        if (fragment_names_port(f, port)) {
+        if (fragment_names_port(f, port, as_input)) {
             return true;
         }
     }
     return false;
 }
 
-/* Drops the datagrams with a fragment that names datapath port 'port'. */
+/* Drops the datagrams with a fragment that meets fragment_names_port(). */
 void
-reassembly_forget_port(struct reassembly *r, odp_port_t port)
+reassembly_forget_port(struct reassembly *r, odp_port_t port, bool as_input)
 {
     struct datagram *d;
 
     ovs_mutex_lock(&r->mutex);
     HMAP_FOR_EACH_SAFE (d, node, &r->datagrams) {
-        if (datagram_names_port(d, port)) {
+        if (datagram_names_port(d, port, as_input)) {
             size_t n = drop_datagram(r, d, FRAGMENTS_PURGED);
 
             COVERAGE_ADD(datapath_drop_fragment_port_removed, n);

@@ -12,6 +12,6 @@ struct reassembly;
 
 bool reassembly_add(struct reassembly *, const struct datagram_key *,
                     struct fragment *, size_t limit, struct ovs_list *whole);
-void reassembly_forget_port(struct reassembly *, odp_port_t);
+void reassembly_forget_port(struct reassembly *, odp_port_t, bool as_input);
 
 #endif /* conntrack/reassembly.h */

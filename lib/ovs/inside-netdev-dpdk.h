@@ -138,6 +138,8 @@ netdev_dpdk_get_info(const struct netdev *netdev,
         info->mempool = dev->dpdk_mp ? dev->dpdk_mp->mp : NULL;
         info->devargs = dev->type == DPDK_DEV_ETH ? dev->devargs : NULL;
         info->port_id = dev->port_id;
+        info->sends_pause = (dev->fc_conf.mode == RTE_ETH_FC_TX_PAUSE
+                             || dev->fc_conf.mode == RTE_ETH_FC_FULL);
         info->full_rings = atomic_count_get(&dev->backlog_stats.full_rings);
         rte_spinlock_lock(&dev->stats_lock);
         info->tx_dropped = dev->stats.tx_dropped;

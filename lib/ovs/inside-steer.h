@@ -31,6 +31,8 @@ spillway_freeze_steering(const struct xlate_ctx *ctx,
         state->userdata = CONST_CAST(void *, select_key_find(
                                          ctx->dp_hash_basis,
                                          &state->userdata_len));
+    } else if (!ctx->pause) {
+        spillway_select_freeze(&ctx->select, ctx->xin, state);
     }
 }
 
@@ -99,8 +101,7 @@ spillway_make_steering(struct xlate_ctx *ctx, struct group_dpif *group)
         }
     } else {
         spillway_select_choose_hash(&ctx->select, group, ctx->table_id,
-                                    flow->metadata, ctx->resubmits, &alg,
-                                    &basis);
+                                    ctx->xin, ctx->resubmits, &alg, &basis);
     }
 
     probes = xcalloc(group->up.n_buckets, sizeof *probes);

@@ -33,6 +33,7 @@ struct dpif_flow_stats;
 struct ds;
 struct flow;
 struct flow_wildcards;
+struct frozen_state;
 struct group_dpif;
 struct hmap;
 struct minimask;
@@ -164,6 +165,7 @@ bool backlog_memory_should_retry(int error);
 struct spillway_select {        /* The last select group of a translation. */
     bool picked;                /* False if there has been none. */
     bool by_fields;             /* One has used up the datapath's pick. */
+    bool balances_load;         /* Later packets may not meet this one. */
     int resubmits;
     uint32_t group_id;
 };
@@ -177,9 +179,11 @@ bool spillway_select_take_change(const char *datapath_type);
 bool spillway_select_hash_is_stale(const struct spillway_select *,
                                    const struct group_dpif *, uint32_t dp_hash,
                                    bool just_resumed);
+void spillway_select_freeze(const struct spillway_select *,
+                            const struct xlate_in *, struct frozen_state *);
 void spillway_select_choose_hash(const struct spillway_select *,
                                  const struct group_dpif *, uint8_t table_id,
-                                 ovs_be64 metadata, int resubmits,
+                                 const struct xlate_in *, int resubmits,
                                  uint32_t *alg, uint32_t *basis);
 struct ofputil_bucket **spillway_select_slots(struct spillway_select *,
                                               struct group_dpif *,
@@ -254,6 +258,8 @@ bool spillway_execute_hash(struct dp_packet_batch *, uint32_t alg,
                            uint32_t basis);
 const char *spillway_hash_name(uint32_t alg);
 void spillway_drop_fragments_of_port(struct conntrack *, odp_port_t);
+void spillway_drop_fragments_for_tunnel(struct conntrack *, odp_port_t);
+struct conntrack *spillway_conntrack(void);
 void spillway_take_fragments(struct dp_netdev_pmd_thread *,
                              struct dp_packet_batch *, const struct flow *,
                              uint32_t depth, const struct nlattr *ct,
@@ -298,6 +304,7 @@ struct netdev_dpdk_info {
     struct rte_mempool *mempool;    /* Good until the port is reconfigured. */
     const char *devargs;            /* Null for vhost.  Main thread only. */
     uint16_t port_id;               /* DPDK's, if 'devargs' is nonnull. */
+    bool sends_pause;               /* Main thread only. */
     uint64_t tx_dropped;            /* Also while vhost has no peer. */
     unsigned int full_rings;
 };

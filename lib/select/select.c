@@ -5,7 +5,10 @@
  *
  * Stock hashes a packet once and lets every later group reuse the value, even
  * after NAT.  With a hash of ours, each group has the packet hashed afresh,
- * with a basis that follows from the group's place in the pipeline.
+ * with a basis that follows from the group's place in the pipeline.  Without
+ * OpenFlow's metadata, a packet's first group has no place.  The groups for a
+ * connection's two directions then choose alike, which a pool of stateful
+ * firewalls needs.
  *
  *
  * Thread-safety
@@ -20,8 +23,9 @@
 #include "select/select.h"
 
 #include "hash.h"
+#include "ofproto/ofproto-dpif-xlate.h"
 #include "ofproto/ofproto-dpif.h"
-#include "ovs/spillway-hooks.h"
+#include "ovs/steer-hooks.h"
 #include "select/fields.h"
 
 /* Stock hashes once for any number of groups in series, and not at all for one
@@ -134,14 +138,41 @@ spillway_select_hash_is_stale(const struct spillway_select *history,
             && (!just_resumed || history->picked || history->by_fields));
 }
 
-/* Replaces stock's '*alg' and '*basis' for 'group', which is reached from
- * 'table_id' with OpenFlow 'metadata' after that many 'resubmits'. */
+/* The user data of a frozen state whose packets have met a group. */
+static const uint8_t after_group[1];
+
+/* Returns true if the packet of 'xin' has met a group in an earlier pass. */
+static bool
+resumes_after_group(const struct xlate_in *xin)
+{
+    const struct frozen_state *state = xin->frozen_state;
+
+    return state && state->userdata_len == sizeof after_group;
+}
+
+/* Call this before 'state' gets its id, to pass on what 'history' says. */
+void
+spillway_select_freeze(const struct spillway_select *history,
+                       const struct xlate_in *xin, struct frozen_state *state)
+{
+    if (((history->picked && !history->balances_load)
+         || resumes_after_group(xin))
+        && !xin->flow.metadata
+        && select_settings(xin->ofproto->up.type).hash != SELECT_HASH_STOCK) {
+        state->userdata = CONST_CAST(uint8_t *, after_group);
+        state->userdata_len = sizeof after_group;
+    }
+}
+
+/* Replaces stock's '*alg' and '*basis' for 'group', which 'xin' reaches from
+ * 'table_id' after that many 'resubmits'. */
 void
 spillway_select_choose_hash(const struct spillway_select *history,
                             const struct group_dpif *group, uint8_t table_id,
-                            ovs_be64 metadata, int resubmits, uint32_t *alg,
-                            uint32_t *basis)
+                            const struct xlate_in *xin, int resubmits,
+                            uint32_t *alg, uint32_t *basis)
 {
+    uint64_t metadata = ntohll(xin->flow.metadata);
     const struct ofproto *ofproto = group->up.ofproto;
     struct select_settings s = select_settings(ofproto->type);
     uint32_t hash = mhash_add(*basis, s.seed);
@@ -154,12 +185,14 @@ spillway_select_choose_hash(const struct spillway_select *history,
 
     /* In OVN, 'metadata' names the logical router.  The group's own id would
      * not do, because OVN gives a route a new one when it likes. */
-    for (const char *c = ofproto->name; *c; c++) {
-        hash = mhash_add(hash, (uint8_t) *c);
+    if (metadata || history->picked || resumes_after_group(xin)) {
+        for (const char *c = ofproto->name; *c; c++) {
+            hash = mhash_add(hash, (uint8_t) *c);
+        }
+        hash = mhash_add(hash, table_id);
+        hash = mhash_add(hash, metadata);
+        hash = mhash_add(hash, metadata >> 32);
     }
-    hash = mhash_add(hash, table_id);
-    hash = mhash_add(hash, ntohll(metadata));
-    hash = mhash_add(hash, ntohll(metadata) >> 32);
 
     /* A group in another's bucket has the same place as that one. */
     if (history->picked && history->resubmits == resubmits) {
@@ -206,6 +239,7 @@ spillway_select_slots(struct spillway_select *history,
 
     *history = (struct spillway_select) {
         .picked = true,
+        .balances_load = spillway_group_balances_load(group),
         .resubmits = resubmits,
         .group_id = group->up.group_id,
     };

@@ -189,6 +189,8 @@ def guest_waits(box, kind):
     switch = slow_sink(box, {})
     generator = Generator(box, [getattr(switch, f"add_{kind}")("br0", "in")])
     generator.connect()
+    if box.nic:
+        switch.vsctl("set", "Interface", "in", "options:rx-flow-ctrl=true")
     generator.load([*numbered(999), LACP])
     generator.start(patient=True)
     wait_until("overload", lambda: switch.backlog_queue("in")["overloaded"])

@@ -79,6 +79,26 @@ def fragment_input(box):
     assert_losses(switch, fragment_port_removed=1)
 
 
+def fragment_for_tunnel(box):
+    """Another tunnel keeps the datapath's port."""
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.add_bridge("br1")
+    add_underlay(rig, "br1")
+    wire = switch.add_recorder("br1", "wire")
+    for key in (1, 2):
+        switch.add_port("br0", f"t{key}", "type=geneve", f"options:key={key}",
+                        "options:remote_ip=192.0.2.2")
+    first, last = udp("10.0.0.2", "20.0.0.1", 1, 2, bytes(2000)).frames(1300)
+    for frame, key in ((first, 1), (last, 2)):
+        switch.set_flows("br0", [f"ip,actions=ct(commit),t{key}"])
+        rig.generator.play([frame])
+        switch.wait_idle()
+        switch.vsctl("--if-exists", "del-port", "t1")
+    assert not [frame for frame in wire.read() if frame[23] == packets.UDP]
+    wait_until("the count", lambda: losses(switch)["fragment_port_removed"])
+
+
 def tunnel(box, gone):
     """Packets that wait for a neighbor go with their tunnel, or with the
     bridge that they were to enter."""

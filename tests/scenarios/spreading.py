@@ -240,6 +240,26 @@ def nested_groups(box, link):
     assert len(share) == 4 and all(0.2 < x < 0.3 for x in share.values())
 
 
+def both_directions(box):
+    """Each has its own group and table, and one passes conntrack first."""
+    rig = group_rig(box, {}, dict.fromkeys(range(4), 1))
+    rig.switch.ofctl("add-group", "br0", group(dict.fromkeys(range(4), 1), 2))
+    rig.switch.set_flows("br0", ["tcp,tp_dst=80,actions=group:1",
+                                 "tcp,tp_src=80,actions=ct(table=1)",
+                                 "table=1,actions=group:2"])
+
+    def hops(direction):
+        by_flow = paths(rig, [packets.ip(
+            *PAIRS[0][::direction], packets.TCP,
+            packets.tcp(*(port, 80)[::direction]))
+            for port in range(1024, 1424)])
+        return {flow[8:12][::direction][:2][::direction]: hop
+                for flow, hop in by_flow.items()}
+
+    there = hops(1)
+    assert len(shares(there)) == 4 and hops(-1) == there
+
+
 def routers_in_series(box):
     rig = series_rig(box)
     frames = many_flows(4000)

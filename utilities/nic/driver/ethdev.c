@@ -27,6 +27,7 @@ struct port {
     const struct nic_model *model;
     struct nic_registers *registers;
     struct rte_eth_conf conf;
+    struct rte_eth_fc_conf flow_control;    /* Only a patient sender obeys. */
     uint16_t n_rxqs, n_txqs;
     struct nic_queue rx[NIC_MAX_QUEUES], tx[NIC_MAX_QUEUES];
     void *rx_data[NIC_MAX_QUEUES], *tx_data[NIC_MAX_QUEUES];
@@ -232,6 +233,30 @@ rte_eth_dev_start(uint16_t id)
     ops->txq.data = port->tx_data;
     ops->rx_pkt_burst = nic_queue_receive;
     ops->tx_pkt_burst = nic_queue_transmit;
+    return 0;
+}
+
+int
+rte_eth_dev_flow_ctrl_get(uint16_t id, struct rte_eth_fc_conf *conf)
+{
+    const struct port *port = find_port(id);
+
+    if (!port) {
+        return REAL(rte_eth_dev_flow_ctrl_get)(id, conf);
+    }
+    *conf = port->flow_control;
+    return 0;
+}
+
+int
+rte_eth_dev_flow_ctrl_set(uint16_t id, struct rte_eth_fc_conf *conf)
+{
+    struct port *port = find_port(id);
+
+    if (!port) {
+        return REAL(rte_eth_dev_flow_ctrl_set)(id, conf);
+    }
+    port->flow_control = *conf;
     return 0;
 }
 
