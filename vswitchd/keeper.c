@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -160,10 +161,10 @@ keeper_hear(const struct successor *s, const char *expected)
     return error;
 }
 
-/* Runs this program again, with the descriptors that it was started with and
- * those of 's', if that is nonnull. */
-OVS_NO_RETURN static void
-start_over(const struct successor *s)
+/* Runs 'program' as this one was started, with the descriptors that it had
+ * then and those of 's', if that is nonnull.  Returns only on failure. */
+static void
+execute(const char *program, const struct successor *s)
 {
     close_range(STDERR_FILENO + 1, INT_MAX, CLOSE_RANGE_CLOEXEC);
     for (int fd = 0; fd < 64; fd++) {
@@ -172,6 +173,11 @@ start_over(const struct successor *s)
         }
     }
     if (s) {
+        char *text = xasprintf("%ld %d %d", (long int) s->pid, s->channel,
+                               s->lifeline);
+
+        setenv(ENV_KEEPER, text, true);
+        free(text);
         fcntl(s->channel, F_SETFD, 0);
         fcntl(s->lifeline, F_SETFD, 0);
     }
@@ -180,35 +186,101 @@ start_over(const struct successor *s)
         VLOG_WARN("cannot go back to the first working directory (%s)",
                   ovs_strerror(errno));
     }
-    execv(OWN_PROGRAM, arguments.names);
+    execv(program, arguments.names);
+}
+
+OVS_NO_RETURN static void
+start_over(const struct successor *s)
+{
+    execute(OWN_PROGRAM, s);
     VLOG_FATAL("cannot execute this program again (%s)", ovs_strerror(errno));
 }
 
 void
 keeper_become(const struct successor *s)
 {
-    char *text = xasprintf("%ld %d %d", (long int) s->pid, s->channel,
-                           s->lifeline);
-
-    setenv(ENV_KEEPER, text, true);
     start_over(s);
 }
 
-/* Passes signals on to process 'group', and ends as its last member does. */
-OVS_NO_RETURN static void
-keep(pid_t group, const sigset_t *signals)
+static bool
+is_same_file(const char *a, const char *b)
 {
+    struct stat x, y;
+
+    return (!stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev
+            && x.st_ino == y.st_ino);
+}
+
+/* Returns the program that the daemon runs, or null if it has none that this
+ * process can run.  The caller must free the result. */
+static char *
+find_daemons_program(void)
+{
+    FILE *children = fopen("/proc/thread-self/children", "re");
+    char *link, *program = NULL;
+    char line[32];
+    int pid;
+
+    if (children && fgets(line, sizeof line, children)
+        && ovs_scan(line, "%d", &pid)) {
+        link = xasprintf("/proc/%d/exe", pid);
+        program = realpath(link, NULL);
+        if (program && !is_same_file(program, link)) {
+            free(program);
+            program = NULL;
+        }
+        free(link);
+    }
+    if (children) {
+        fclose(children);
+    }
+    return program;
+}
+
+/* Goes on as the keeper of 's' in the daemon's program, unless this is that
+ * already and is 'fresh'.  Tools such as needrestart would otherwise find
+ * deleted files in use, and restart the service that an upgrade has just
+ * handed over.  That program may be any release, so it is told what a keeper
+ * is always told. */
+static void
+follow_daemon(const struct successor *s, bool fresh)
+{
+    char *program = find_daemons_program();
+    int channel[2];
+
+    if (program && !(fresh && is_same_file(program, OWN_PROGRAM))
+        && !socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel)) {
+        send(channel[1], KEEPER_UP, strlen(KEEPER_UP), MSG_NOSIGNAL);
+        close(channel[1]);
+        execute(program, &(struct successor) { s->pid, channel[0],
+                                               s->lifeline });
+        close(channel[0]);
+    }
+    free(program);
+}
+
+/* Passes signals on to the process group of 's', and ends as its last member
+ * does.  One that ends earlier has handed over. */
+OVS_NO_RETURN static void
+keep(const struct successor *s, const sigset_t *signals)
+{
+    bool fresh = true, may_follow = true;
     int status = 0, own;
     pid_t pid;
 
     while ((pid = waitpid(-1, &own, WNOHANG)) >= 0) {
         if (pid) {
             status = own;
+            fresh = false;
+            may_follow = true;
+        } else if (may_follow) {
+            may_follow = false;
+            follow_daemon(s, fresh);
         } else {
             int number = sigwaitinfo(signals, NULL);
 
             if (number > 0 && number != SIGCHLD) {
-                kill(-group, number);
+                kill(-s->pid, number);
             }
         }
     }
@@ -250,7 +322,8 @@ keeper_main(const struct successor *s)
         _exit(EXIT_SUCCESS);
     }
     prctl(PR_SET_NAME, "ovs-keeper");
-    keep(s->pid, &signals);
+    close(s->channel);
+    keep(s, &signals);
 }
 
 static char *

@@ -11,7 +11,8 @@
  * executes itself again, as a "keeper".  If the successor then fails to come
  * up, the keeper turns back into the old daemon.  Otherwise it stays, for the
  * sake of whatever supervises its process id: it passes on signals, and ends
- * as the daemon does.  The keeper of a later restart leaves that to the first.
+ * as the daemon does.  The keeper of a later restart leaves that to the first,
+ * which runs whatever program the daemon does.
  *
  * The two talk over a socket.  The successor sends KEEPER_READY, gets
  * KEEPER_GO, and sends KEEPER_UP.  In place of either it may send an error. */

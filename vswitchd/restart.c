@@ -5,7 +5,7 @@
  * it starts DPDK, and fills its mempools and the connections' pool.  The
  * "plan" tells it how.  Since it may be another release, that is JSON, with
  * "other_config", the number of "connections", and "mempools", each of which
- * has "mtu" and "socket_id". */
+ * has "mtu", "socket_id" and, but from the first release, "n_mbufs". */
 
 #include <config.h>
 #include "vswitchd/restart.h"
@@ -17,6 +17,7 @@
 #include "conntrack/table.h"
 #include "dpdk.h"
 #include "fatal-signal.h"
+#include "openvswitch/dynamic-string.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
 #include "ovs-numa.h"
@@ -29,6 +30,7 @@
 #include "unixctl.h"
 #include "userspace-tso.h"
 #include "vswitchd/keeper.h"
+#include "vswitchd/killed.h"
 #include "vswitchd/state.h"
 
 VLOG_DEFINE_THIS_MODULE(restart);
@@ -40,6 +42,9 @@ static struct unixctl_conn *requester;  /* Null unless one is under way. */
 static struct successor successor;
 static long long int deadline;
 static char *last_error;
+
+/* In the successor, or in the old program as that returns, until it is up. */
+static bool resuming;
 
 /* In the successor, until it is up. */
 static bool succeeding;
@@ -83,6 +88,7 @@ make_plan(void)
 
         put_integer(pool, "mtu", pools[i].mtu);
         put_integer(pool, "socket_id", pools[i].socket_id);
+        put_integer(pool, "n_mbufs", pools[i].n_mbufs);
     }
     put_integer(plan, "connections",
                 state_get_status()->writer.counts[STATE_CONNECTIONS]);
@@ -147,10 +153,9 @@ restart_run(void)
         return;
     }
 
-    /* Only a power failure would need the disk, and that outlasts state. */
     VLOG_INFO("Handing over to process %ld.", (long int) successor.pid);
     fault = state_why_not_hand_over();
-    fault = fault ? fault : state_stop_and_save(false);
+    fault = fault ? fault : state_stop_for_hand_over();
     if (fault) {
         state_go_on();
         free(keeper_hear(&successor, KEEPER_UP));
@@ -182,31 +187,64 @@ has_any(const char *text, const char *const words[])
 }
 
 /* Keeps DPDK off the old process's files and PCI devices.  A port's device is
- * then probed as the port is added. */
+ * then probed as the port is added.  Open vSwitch itself adds --in-memory,
+ * which makes no files, unless DPDK is to use its legacy memory. */
 static void
 stay_clear(struct smap *config)
 {
-    static const char *const private[] = {
-        " --in-memory", " --no-shconf", NULL
-    };
     static const char *const lists[] = {
         " --no-pci", " -a", " --allow", " -b", " --block", NULL
     };
-    char *extra = xasprintf(" %s", smap_get_def(config, "dpdk-extra", ""));
+    struct ds extra = DS_EMPTY_INITIALIZER;
 
-    smap_replace_nocopy(config, "dpdk-extra", xasprintf(
-        "%s%s%s", extra, has_any(extra, private) ? "" : " --in-memory",
-        has_any(extra, lists) ? "" : " -a 0000:00:00.0"));
-    free(extra);
+    ds_put_format(&extra, " %s", smap_get_def(config, "dpdk-extra", ""));
+    if (strstr(ds_cstr(&extra), " --legacy-mem")) {
+        ds_put_format(&extra, " --no-shconf --file-prefix=spillway%ld",
+                      (long int) getpid());
+        if (!strstr(ds_cstr(&extra), " --no-huge")) {
+            ds_put_cstr(&extra, " --huge-unlink");
+        }
+    }
+    if (!has_any(ds_cstr(&extra), lists)) {
+        ds_put_cstr(&extra, " -a 0000:00:00.0");
+    }
+    smap_replace_nocopy(config, "dpdk-extra", ds_steal_cstr(&extra));
 }
 
-static void
+/* Returns null, or why this process cannot have the old one's mempools.  Open
+ * vSwitch would go on with smaller ones, and say nothing. */
+static char *
+hold_mempools(const struct json *pools)
+{
+    const struct json *pool;
+    size_t n = 0;
+
+    FOR_EACH_ELEMENT (pool, pools) {
+        struct spillway_mempool spec = { member_integer(pool, "mtu"),
+                                         member_integer(pool, "socket_id"),
+                                         member_integer(pool, "n_mbufs") };
+        unsigned int n_missing = 0;
+
+        if (n < MAX_MEMPOOLS) {
+            mempools[n++] = netdev_dpdk_hold_mempool(&spec, &n_missing);
+        }
+        if (n_missing) {
+            return xasprintf("a mempool on NUMA node %d gets %u of its %u "
+                             "mbufs; both processes need their hugepages at "
+                             "once", spec.socket_id,
+                             spec.n_mbufs - n_missing, spec.n_mbufs);
+        }
+    }
+    return NULL;
+}
+
+/* Returns null, or why this process cannot take over. */
+static char *
 prepare(const char *text)
 {
     struct json *plan = json_from_string(text);
-    const struct json *pool;
     struct smap config;
-    size_t n = 0;
+    char *shortfall;
 
     smap_init(&config);
     if (member_is(plan, "other_config", JSON_OBJECT)) {
@@ -219,16 +257,11 @@ prepare(const char *text)
     userspace_tso_init(&config);
     smap_destroy(&config);
 
-    FOR_EACH_ELEMENT (pool, member(plan, "mempools")) {
-        struct spillway_mempool spec = { member_integer(pool, "mtu"),
-                                         member_integer(pool, "socket_id") };
-
-        if (n < MAX_MEMPOOLS && dpdk_available()) {
-            mempools[n++] = netdev_dpdk_hold_mempool(&spec);
-        }
-    }
+    shortfall = (dpdk_available() ? hold_mempools(member(plan, "mempools"))
+                 : NULL);
     conn_table_reserve(member_integer(plan, "connections"));
     json_destroy(plan);
+    return shortfall;
 }
 
 static void
@@ -247,12 +280,15 @@ spillway_restart_resume(void)
 
     keeper_start(&legacy);
     last_error = legacy.failure;
-    if (legacy.plan || legacy.failure) {
+    resuming = legacy.plan || legacy.failure;
+    if (resuming) {
         daemon_stay_attached();
+    } else {
+        await_killed_daemons();
     }
     if (legacy.plan) {
         succeeding = true;
-        prepare(legacy.plan);
+        restart_check(prepare(legacy.plan));
         free(legacy.plan);
         tell(KEEPER_READY);
         ovsrcu_quiesce_start();
@@ -262,6 +298,13 @@ spillway_restart_resume(void)
         ovsrcu_quiesce_end();
         VLOG_INFO("The old process has let go.");
     }
+}
+
+/* Returns true if the state file comes straight from a hand-over. */
+bool
+restart_is_resuming(void)
+{
+    return resuming;
 }
 
 /* Ends a successor that has a 'shortfall', so that the old program returns. */
@@ -279,6 +322,7 @@ restart_check(const char *shortfall)
 void
 restart_complete(void)
 {
+    resuming = false;
     if (succeeding) {
         succeeding = false;
         tell(KEEPER_UP);

@@ -17,6 +17,7 @@ void restart_run(void);
 const char *restart_error(void);
 
 /* In any process, as its bridges get their first state. */
+bool restart_is_resuming(void);
 void restart_check(const char *shortfall);
 void restart_complete(void);
 

@@ -9,15 +9,19 @@
 #include "vswitchd/state.h"
 
 #include <signal.h>
+#include <strings.h>
 
 #include "dirs.h"
+#include "dpdk.h"
 #include "dpif-netdev-spillway.h"
 #include "fatal-signal.h"
 #include "latch.h"
 #include "lib/vswitch-idl.h"
+#include "ofproto/ofproto.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
 #include "ovs-rcu.h"
+#include "ovs/spillway-hooks.h"
 #include "ovs/state-hooks.h"
 #include "signals.h"
 #include "state/connections.h"
@@ -29,6 +33,9 @@
 #include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(state);
+
+/* In the run directory, once DPDK is initialized. */
+#define DEFAULT_FILE "spillway.state"
 
 /* Checkpoints are at least this many times as far apart as they are long. */
 #define REST_FACTOR 50
@@ -123,6 +130,14 @@ may_save(void)
     return status.path && started && !stopped;
 }
 
+/* Returns how long the rules in a file last, unless it is for a hand-over. */
+static enum state_rules
+rules_to_save(bool is_last)
+{
+    return (!status.keeps_rules ? STATE_NO_RULES
+            : is_last ? STATE_RULES_LASTING : STATE_RULES_THIS_BOOT);
+}
+
 static void
 checkpoint_run(void)
 {
@@ -144,21 +159,21 @@ checkpoint_run(void)
         return;
     }
     state_writer_init(&checkpoint.writer, status.path);
-    state_save_bridges(&checkpoint.writer, idl);
+    state_save_bridges(&checkpoint.writer, idl, rules_to_save(false));
     checkpoint.thread = ovs_thread_create("checkpoint", checkpoint_main, NULL);
     checkpoint.running = true;
     latch_wait(&checkpoint.done);
 }
 
 static const char *
-save(bool sync)
+save(enum state_rules rules, bool sync)
 {
     struct state_writer writer;
     char *error;
 
     checkpoint_join();
     state_writer_init(&writer, status.path);
-    state_save_bridges(&writer, idl);
+    state_save_bridges(&writer, idl, rules);
     state_save_connections(&writer);
     error = state_writer_finish(&writer, sync);
     note_save(&writer, error, time_msec());
@@ -166,9 +181,17 @@ save(bool sync)
 }
 
 static const char *
+why_no_file(void)
+{
+    return (smap_get(state_other_config(), spillway_keys[KEY_STATE_FILE].name)
+            ? "other_config:state-file is off"
+            : "other_config:state-file is not set, and DPDK is not in use");
+}
+
+static const char *
 why_not_save(void)
 {
-    return (!status.path ? "other_config:state-file is not set"
+    return (!status.path ? why_no_file()
             : !may_save() ? "this ovs-vswitchd has no bridges" : NULL);
 }
 
@@ -184,21 +207,44 @@ state_why_not_hand_over(void)
 const char *
 state_save(void)
 {
-    return may_save() ? save(true) : why_not_save();
+    return may_save() ? save(rules_to_save(false), true) : why_not_save();
 }
 
-/* Stops forwarding, and saves the state as it then is.  Returns null, or why
- * it cannot.  Either way, only state_go_on() takes up forwarding again. */
-const char *
-state_stop_and_save(bool sync)
+/* No packet meets what changes after this, so nothing is revoked. */
+static void
+stop_forwarding(void)
 {
-    const char *error = NULL;
+    checkpoint_join();
+    spillway_stop_intake();
+    state_marks_suspend(true);
+    stopped = true;
+}
 
+static void
+stop_for_good(void)
+{
     if (may_save()) {
-        checkpoint_join();
-        spillway_stop_intake();
-        error = save(sync);
-        stopped = true;
+        stop_forwarding();
+        save(rules_to_save(true), true);
+    }
+}
+
+/* Stops forwarding, and saves all of the state.  Returns null, or why it
+ * cannot.  Either way, only state_go_on() takes up forwarding again. */
+const char *
+state_stop_for_hand_over(void)
+{
+    static char *refusal;
+    const char *error;
+
+    /* Only a power failure would need the disk, and that outlasts state. */
+    stop_forwarding();
+    error = save(STATE_RULES_THIS_BOOT, false);
+    if (!error && status.writer.unsaved_bridge) {
+        free(refusal);
+        error = refusal = xasprintf(
+            "bridge %s has a flow that no one version of OpenFlow can add",
+            status.writer.unsaved_bridge);
     }
     return error;
 }
@@ -206,8 +252,12 @@ state_stop_and_save(bool sync)
 void
 state_go_on(void)
 {
-    stopped = false;
-    spillway_start_intake();
+    if (stopped) {
+        stopped = false;
+        state_marks_suspend(false);
+        spillway_bridge_changing(NULL);
+        spillway_start_intake();
+    }
 }
 
 /* Only the main thread can save.  If that is stuck, a later signal works.  One
@@ -232,7 +282,7 @@ void
 state_heed_termination(void)
 {
     if (latch_is_set(&terminated)) {
-        state_stop_and_save(true);
+        stop_for_good();
         fatal_signal_handler(SIGTERM);
         fatal_signal_run();
     }
@@ -277,14 +327,26 @@ count_dropped(const struct state_reader *r)
     return n;
 }
 
-/* Returns null, or how this process falls short of the one that saved. */
+/* Returns null if rules are to be restored. */
+static const char *
+why_no_rules(void)
+{
+    return (restart_is_resuming() ? NULL
+            : !status.keeps_rules ? "other_config:state-file is not set"
+            : ofproto_get_flow_restore_wait()
+            ? "flow-restore-wait leaves them to another program" : NULL);
+}
+
+/* Returns null, or how this process falls short of the one that saved.  That
+ * one may yet need the file, so this leaves it as it is. */
 static char *
 restore(void)
 {
     struct state_reader *r = &status.reader;
     long long int start = time_msec();
     char *fault = state_reader_open(r, status.path);
-    char *port, *shortfall;
+    const struct smap_node *cold;
+    char *shortfall;
 
     fault = fault ? fault : check_age(r);
     if (fault) {
@@ -292,13 +354,11 @@ restore(void)
         VLOG(!r->data && !strcmp(fault, "does not exist")
              ? VLL_INFO : VLL_WARN,
              "Starting cold: %s.", status.cold_start);
-        state_reader_close(r);
         free(fault);
         return xstrdup(status.cold_start);
     }
 
-    port = state_restore(r, idl, spillway_conntrack());
-    state_reader_close(r);
+    shortfall = state_restore(r, idl, spillway_conntrack(), why_no_rules());
     status.restore_ms = time_msec() - start;
     VLOG_INFO("Restored %"PRIu64" connections and %"PRIu64" flows from %s, "
               "which is %lld ms old.  %"PRIu64" entries no longer fit; see "
@@ -306,9 +366,27 @@ restore(void)
               r->counts[STATE_CONNECTIONS][STATE_RESTORED],
               r->counts[STATE_FLOWS][STATE_RESTORED], status.path, r->age_ms,
               count_dropped(r));
-    shortfall = port ? xasprintf("port %s has failed", port) : NULL;
-    free(port);
+    SMAP_FOR_EACH (cold, &r->cold_bridges) {
+        VLOG_INFO("Bridge %s does not get its rules back: %s.", cold->key,
+                  cold->value);
+    }
     return shortfall;
+}
+
+/* Makes the file that restore() has read the one in force.  What has not been
+ * used now must not be used by a later start either. */
+static void
+adopt_file(void)
+{
+    const struct smap_node *cold;
+
+    state_reader_close(&status.reader, status.cold_start ? NULL : status.path);
+    if (status.cold_start) {
+        state_file_remove(status.path);
+    }
+    SMAP_FOR_EACH (cold, &status.reader.cold_bridges) {
+        spillway_bridge_changing(cold->key);
+    }
 }
 
 /* The hooks. */
@@ -318,6 +396,7 @@ spillway_state_run(struct ovsdb_idl *idl_)
 {
     if (!idl) {
         idl = idl_;
+        smap_init(&status.reader.cold_bridges);
         latch_init(&checkpoint.done);
         latch_init(&terminated);
         state_register_commands();
@@ -327,6 +406,9 @@ spillway_state_run(struct ovsdb_idl *idl_)
      * it gets them back, it starts from that one's file. */
     if (started && ovsdb_idl_is_lock_contended(idl)) {
         checkpoint_join();
+        state_marks_suspend(true);
+        smap_destroy(&status.reader.cold_bridges);
+        smap_init(&status.reader.cold_bridges);
         free(status.cold_start);
         status.cold_start = NULL;
         started = false;
@@ -340,11 +422,25 @@ spillway_state_run(struct ovsdb_idl *idl_)
 void
 spillway_state_begin_reconfigure(void)
 {
-    const char *path = smap_get(state_other_config(),
-                                spillway_keys[KEY_STATE_FILE].name);
+    const char *key = smap_get(state_other_config(),
+                               spillway_keys[KEY_STATE_FILE].name);
+    const char *name = key ? key : dpdk_available() ? DEFAULT_FILE : "";
+    char *path = (*name && strcasecmp(name, "off")
+                  ? abs_file_name(ovs_rundir(), name) : NULL);
 
+    /* Nothing would keep the old file true, and nothing has the new one. */
+    if (started && !nullable_string_is_equal(path, status.path)) {
+        checkpoint_join();
+        state_marks_remove_file();
+        if (path) {
+            state_file_remove(path);
+        }
+    } else if (started && status.keeps_rules && !key) {
+        spillway_bridge_changing(NULL);
+    }
     free(status.path);
-    status.path = path && *path ? abs_file_name(ovs_rundir(), path) : NULL;
+    status.path = path;
+    status.keeps_rules = key && path;
     if (status.path) {
         catch_termination();
     }
@@ -362,13 +458,17 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
     if (started) {
         return;
     } else if (!status.path) {
-        status.cold_start = xstrdup("other_config:state-file was not set");
+        status.cold_start = xstrdup(why_no_file());
         shortfall = xstrdup(status.cold_start);
     } else {
         shortfall = restore();
     }
     restart_check(shortfall);
     free(shortfall);
+    state_marks_suspend(false);
+    if (status.path) {
+        adopt_file();
+    }
 
     /* It takes a turn each for LACP to enable ports, for bonds to enable
      * those, and for translation to hear of both. */
@@ -379,12 +479,19 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
     checkpoint.end_ms = time_msec();
     started = true;
     restart_complete();
+    if (!status.keeps_rules) {
+        spillway_bridge_changing(NULL);
+    }
     poll_immediate_wake();
 }
 
 void
-spillway_state_exit(void)
+spillway_state_exit(bool cleanup)
 {
-    state_stop_and_save(true);
     checkpoint_join();
+    if (cleanup && started) {
+        state_marks_remove_file();
+    } else {
+        stop_for_good();
+    }
 }

@@ -12,6 +12,7 @@ struct smap;
 
 struct state_status {
     char *path;                 /* Null if there is no state file. */
+    bool keeps_rules;           /* Other than for a hand-over. */
 
     /* The start. */
     char *cold_start;           /* Why, or null if state was restored. */
@@ -29,7 +30,7 @@ const struct state_status *state_get_status(void);
 const struct smap *state_other_config(void);
 const char *state_why_not_hand_over(void);
 const char *state_save(void);
-const char *state_stop_and_save(bool sync);
+const char *state_stop_for_hand_over(void);
 void state_go_on(void);
 void state_heed_termination(void);
 

@@ -73,7 +73,10 @@ conn_latch(struct conn *conn)
 
 /* The windows of a restored connection can be any distance behind.  So they
  * start afresh from each side's first plain segment, if that does not fit.
- * Conntrack trusts one as much when it has no connection at all. */
+ * Conntrack trusts one as much when it has no connection at all.
+ *
+ * It may also have ended since it was saved.  If the client's first word is a
+ * SYN, it has, and conntrack replaces one that both sides have closed. */
 static void
 catch_up(struct conn *conn, const struct dp_packet *packet, bool reply)
     OVS_REQUIRES(conn->lock)
@@ -88,8 +91,14 @@ catch_up(struct conn *conn, const struct dp_packet *packet, bool reply)
             CONST_CAST(struct dp_packet *, packet)),
         .window = ntohs(tcp->tcp_winsz),
     };
+    uint16_t flags = (TCP_FLAGS(tcp->tcp_ctl)
+                      & (TCP_SYN | TCP_RST | TCP_ACK));
 
-    if ((TCP_FLAGS(tcp->tcp_ctl) & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK) {
+    if (flags == TCP_SYN && !reply
+        && from->state >= CT_DPIF_TCPS_ESTABLISHED) {
+        from->state = to->state = CT_DPIF_TCPS_TIME_WAIT;
+    }
+    if (flags != TCP_ACK) {
         return;
     }
     conn->spillway.unheard &= ~(1u << reply);

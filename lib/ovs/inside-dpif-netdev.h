@@ -96,6 +96,28 @@ dp_execute_detour(struct dp_netdev_pmd_thread *pmd,
     packets->trunc = false;
 }
 
+/* Before the daemon takes its first packet, opens 'port' without telling the
+ * PMDs, and returns true if that works.  One reconfiguration then serves for
+ * all ports, where one for each takes time by the square of their number. */
+bool
+dp_netdev_prepare_port(struct dp_netdev *dp, struct dp_netdev_port *port)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
+{
+    /* The first port that needs PMDs must start them. */
+    size_t n_threads = cmap_count(&dp->poll_threads);
+
+    if (!spillway_intake_is_stopped() || n_threads < 2) {
+        return false;
+    }
+    netdev_set_tx_multiq(port->netdev, n_threads);
+    if (port_reconfigure(port)) {
+        return false;
+    }
+    port->need_reconfigure = true;
+    dp_netdev_request_reconfigure(dp);
+    return true;
+}
+
 /* Asks the classifier, and none of the caches before it. */
 struct dp_netdev_flow *
 spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,

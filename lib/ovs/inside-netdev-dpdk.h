@@ -95,17 +95,20 @@ netdev_dpdk_list_mempools(struct spillway_mempool pools[], size_t max)
     ovs_mutex_lock(&dpdk_mp_mutex);
     LIST_FOR_EACH (dmp, list_node, &dpdk_mp_list) {
         if (!per_port_memory && dmp->refcount && n < max) {
-            pools[n++] = (struct spillway_mempool) { dmp->mtu,
-                                                     dmp->socket_id };
+            pools[n++] = (struct spillway_mempool) { dmp->mtu, dmp->socket_id,
+                                                     dmp->mp->size };
         }
     }
     ovs_mutex_unlock(&dpdk_mp_mutex);
     return n;
 }
 
-/* Makes 'pool' before any port asks for it.  Returns a reference, or null. */
+/* Makes 'pool' before any port asks for it.  Returns a reference, or null, and
+ * stores how many of its mbufs did not fit.  If 'pool' names no number of
+ * those, it gets the usual one. */
 void *
-netdev_dpdk_hold_mempool(const struct spillway_mempool *pool)
+netdev_dpdk_hold_mempool(struct spillway_mempool *pool,
+                         unsigned int *n_missing)
 {
     struct netdev_dpdk *dev = xzalloc_cacheline(sizeof *dev);
     struct dpdk_mp *dmp;
@@ -114,8 +117,21 @@ netdev_dpdk_hold_mempool(const struct spillway_mempool *pool)
     dev->requested_mtu = pool->mtu;
     dev->requested_socket_id = pool->socket_id;
     dmp = per_port_memory ? NULL : dpdk_mp_get(dev, pool->mtu);
+    if (!pool->n_mbufs) {
+        pool->n_mbufs = dpdk_calculate_mbufs(dev, pool->mtu);
+    }
+    *n_missing = (per_port_memory ? 0 : !dmp ? pool->n_mbufs
+                  : pool->n_mbufs - MIN(pool->n_mbufs, dmp->mp->size));
     free_cacheline(dev);
     return dmp;
+}
+
+/* Returns true if a port of the switch has DPDK's port 'port_id'. */
+bool
+netdev_dpdk_uses_port(uint16_t port_id)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
+{
+    return netdev_dpdk_lookup_by_port_id(port_id) != NULL;
 }
 
 void

@@ -62,4 +62,81 @@ ofproto_restore_group(struct ofproto *ofproto, struct ofputil_group_mod *gm)
     return error;
 }
 
+/* Call this as 'rule', which may be null, is learned again.  That puts off its
+ * hard timeout. */
+void
+spillway_rule_refreshing(struct rule *rule)
+{
+    bool has_deadline = false;
+
+    if (rule) {
+        ovs_mutex_lock(&rule->mutex);
+        has_deadline = rule->hard_timeout != 0;
+        ovs_mutex_unlock(&rule->mutex);
+    }
+    if (has_deadline) {
+        spillway_bridge_changing(rule->ofproto->name);
+    }
+}
+
+void
+ofproto_describe_table(struct ofproto *ofproto, uint8_t id,
+                       struct ofputil_table_desc *desc)
+{
+    query_table_desc__(desc, ofproto, id);
+}
+
+void
+ofproto_restore_table(struct ofproto *ofproto,
+                      const struct ofputil_table_mod *mod)
+{
+    table_mod__(&ofproto->tables[mod->table_id], mod);
+}
+
+/* Sets the OFPUTIL_PC_* bits in 'config' on a port that exists. */
+void
+ofproto_restore_port(struct ofproto *ofproto, ofp_port_t number,
+                     uint32_t config)
+{
+    update_port_config(NULL, ofproto_get_port(ofproto, number), config,
+                       config);
+}
+
+void
+ofproto_restore_frags(struct ofproto *ofproto, uint8_t handling)
+{
+    if (ofproto->ofproto_class->set_frag_handling(ofproto, handling)) {
+        ofproto->frag_handling = handling;
+    }
+}
+
+/* Keeps new ports off 'number', as if its port had just been removed. */
+void
+ofproto_retire_port_number(struct ofproto *ofproto, ofp_port_t number)
+{
+    if (ofp_to_u16(number) < ofproto->max_ports) {
+        ofport_set_usage(ofproto, number, LLONG_MAX);
+        ofport_set_usage(ofproto, number, time_msec());
+    }
+}
+
+/* Leaves 'ofproto' with only the flows of a new bridge. */
+void
+ofproto_start_afresh(struct ofproto *ofproto)
+{
+    struct tun_table *options = ovsrcu_get_protected(struct tun_table *,
+                                                     &ofproto->metadata_tab);
+
+    ofproto_flush_flows(ofproto);
+    ovsrcu_set(&ofproto->metadata_tab, tun_metadata_alloc(NULL));
+    tun_metadata_postpone_free(options);
+
+    /* A flow lets go of its options only as it is freed. */
+    ovsrcu_barrier();
+    ovsrcu_barrier();
+    ovs_mutex_lock(&ofproto->vl_mff_map.mutex);
+    mf_vl_mff_map_clear(&ofproto->vl_mff_map, false);
+    ovs_mutex_unlock(&ofproto->vl_mff_map.mutex);
+}
+
 #endif /* ovs/inside-ofproto.h */

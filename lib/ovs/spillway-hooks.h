@@ -25,6 +25,7 @@ struct dp_meter;
 struct dp_netdev;
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
+struct dp_netdev_port;
 struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
@@ -51,6 +52,7 @@ struct ovs_numa_dump;
 struct pmd_perf_stats;
 struct rte_mbuf;
 struct rte_mempool;
+struct rule;
 struct select_inline;
 struct smap;
 struct xbundle;
@@ -238,6 +240,17 @@ void spillway_tunnel_port_removed(const struct ofport_dpif *, bool is_tunnel);
 /* From ofproto-dpif-xlate, and our own parts of a translation. */
 void spillway_upcall_progress(void);
 
+/* From wherever a part of the state file becomes untrue.  See
+ * state/marks.h. */
+void spillway_bridge_changing(const char *name);
+void spillway_rule_refreshing(struct rule *);
+void spillway_zone_changing(const uint16_t *zone);
+
+/* From dpif-netdev and netdev-dpdk, as a port is added. */
+bool dp_netdev_prepare_port(struct dp_netdev *, struct dp_netdev_port *);
+void spillway_release_device(const char *devargs, uint16_t port_id);
+int spillway_probe_device(const char *devargs);
+
 /* From ofproto-dpif-upcall. */
 bool spillway_select_is_fast(const char *datapath_type);
 int spillway_inline_xlate(struct xlate_in *, struct xlate_out *,
@@ -309,6 +322,7 @@ struct netdev_dpdk_info {
     unsigned int full_rings;
 };
 bool netdev_dpdk_get_info(const struct netdev *, struct netdev_dpdk_info *);
+bool netdev_dpdk_uses_port(uint16_t port_id);   /* With dpdk_mutex. */
 void netdev_dpdk_poll_carrier(struct netdev *, bool *carrier);
 void netdev_dpdk_init_received(struct dp_packet_batch *);
 int netdev_dpdk_try_send(struct netdev *, int qid, struct rte_mbuf **, int n);

@@ -18,6 +18,8 @@ struct ofproto;
 struct ofproto_dpif;
 struct ofputil_group_mod;
 struct ofputil_meter_config;
+struct ofputil_table_desc;
+struct ofputil_table_mod;
 struct ovsdb_idl;
 
 /* From ovs-vswitchd. */
@@ -26,7 +28,7 @@ void spillway_restart_resume(void);
 void spillway_state_run(struct ovsdb_idl *);
 void spillway_state_begin_reconfigure(void);
 void spillway_state_end_reconfigure(void (*run_bridges)(void));
-void spillway_state_exit(void);
+void spillway_state_exit(bool cleanup);
 
 /* Into daemon-unix. */
 void daemon_stay_attached(void);
@@ -34,9 +36,11 @@ void daemon_stay_attached(void);
 /* Into netdev-dpdk. */
 struct spillway_mempool {
     int mtu, socket_id;
+    unsigned int n_mbufs;
 };
 size_t netdev_dpdk_list_mempools(struct spillway_mempool[], size_t max);
-void *netdev_dpdk_hold_mempool(const struct spillway_mempool *);
+void *netdev_dpdk_hold_mempool(struct spillway_mempool *,
+                               unsigned int *n_missing);
 void netdev_dpdk_release_mempool(void *);
 
 /* Into ofproto. */
@@ -47,6 +51,13 @@ enum ofperr ofproto_restore_meter(struct ofproto *,
                                   const struct ofputil_meter_config *);
 enum ofperr ofproto_restore_group(struct ofproto *,
                                   struct ofputil_group_mod *);
+void ofproto_describe_table(struct ofproto *, uint8_t id,
+                            struct ofputil_table_desc *);
+void ofproto_restore_table(struct ofproto *, const struct ofputil_table_mod *);
+void ofproto_restore_port(struct ofproto *, ofp_port_t, uint32_t config);
+void ofproto_restore_frags(struct ofproto *, uint8_t handling);
+void ofproto_retire_port_number(struct ofproto *, ofp_port_t);
+void ofproto_start_afresh(struct ofproto *);
 void ofproto_dpif_note_carriers(struct ofproto_dpif *);
 const char *ofproto_dpif_bundle_name(const void *bundle);
 void *ofproto_dpif_bundle_by_name(const struct ofproto_dpif *, const char *);

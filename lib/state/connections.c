@@ -122,10 +122,20 @@ put_conn(struct state_writer *w, struct conn *conn)
     }
 }
 
-/* Appends the connections of one segment, or returns false at the end. */
+static void
+start_zone(struct state_writer *w, uint16_t zone)
+{
+    struct state_zone record = { .zone = htonl(zone) };
+
+    state_marks_add_zone(&w->marks, zone, state_writer_next_offset(w));
+    state_put(w, STATE_ZONE_START, &record, sizeof record, NULL, 0);
+}
+
+/* Appends the connections of one segment, or returns false at the end.
+ * '*zone' is that of the last one so far. */
 static bool
 put_segment(struct state_writer *w, const struct conn_table *table,
-            struct spillway_conn_cursor *cursor)
+            struct spillway_conn_cursor *cursor, uint32_t *zone)
 {
     enum { BATCH = 16 };
     struct conn *conns[BATCH];
@@ -139,6 +149,10 @@ put_segment(struct state_writer *w, const struct conn_table *table,
             for (size_t i = 0; i < SPILLWAY_CONN_SIZE; i += CACHE_LINE_SIZE) {
                 OVS_PREFETCH((char *) conns[n] + i);
             }
+        }
+        if (n && *zone != cursor->zone) {
+            *zone = cursor->zone;
+            start_zone(w, *zone);
         }
         for (size_t i = 0; i < n; i++) {
             put_conn(w, conns[i]);
@@ -154,10 +168,11 @@ state_save_connections(struct state_writer *w)
 {
     struct spillway_conn_cursor cursor = { .zone = 0 };
     const struct conn_table *table;
+    uint32_t zone = UINT32_MAX;
     bool ok = true;
 
     while (ok && (table = conn_table_latest())
-           && put_segment(w, table, &cursor)) {
+           && put_segment(w, table, &cursor, &zone)) {
         if (w->buffer.size >= CHUNK_SIZE) {
             ovsrcu_quiesce_start();
             ok = state_writer_flush(w);

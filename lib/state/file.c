@@ -32,6 +32,8 @@ state_writer_init(struct state_writer *w, const char *path)
         .temporary = xasprintf("%s.new", path),
         .fd = -1,
     };
+    state_marks_init(&w->marks);
+    state_marks_begin_file();
     memcpy(header.magic, STATE_MAGIC, sizeof header.magic);
     put_32aligned_be64(&header.saved_at_ms, htonll(w->saved_at_ms));
     ofpbuf_init(&w->buffer, 65536);
@@ -62,6 +64,13 @@ state_put_named(struct state_writer *w, enum state_type type, const void *head,
                 size_t head_size, const char *name)
 {
     state_put(w, type, head, head_size, name, strnlen(name, UINT16_MAX));
+}
+
+/* Returns where in the file the contents of the next record will be. */
+uint64_t
+state_writer_next_offset(const struct state_writer *w)
+{
+    return w->n_bytes + w->buffer.size + sizeof(ovs_be32);
 }
 
 /* Returns what a record says for a time of 'until_ms', by time_msec(). */
@@ -100,6 +109,15 @@ is_foreign(const char *path)
     }
     return n < 0 || (memcmp(start, STATE_MAGIC, n) != 0
                      && !is_all_zeros(start, n));
+}
+
+/* Removes 'path', unless it is something other than a state file. */
+void
+state_file_remove(const char *path)
+{
+    if (!is_foreign(path)) {
+        unlink(path);
+    }
 }
 
 static void
@@ -152,13 +170,16 @@ state_writer_finish(struct state_writer *w, bool sync)
 
     if (w->fd >= 0) {
         fail(w, sync && fsync(w->fd) ? errno : 0, "write", w->temporary);
-        fail(w, close(w->fd) ? errno : 0, "write", w->temporary);
-        fail(w, !w->error && rename(w->temporary, w->path) ? errno : 0,
-             "replace", w->path);
+        if (!w->error) {
+            fail(w, state_marks_replace_file(w->fd, w->temporary, w->path,
+                                             &w->marks), "replace", w->path);
+        }
         if (w->error) {
+            close(w->fd);
             unlink(w->temporary);
         }
     }
+    state_marks_destroy(&w->marks);
     ofpbuf_uninit(&w->buffer);
     free(w->temporary);
     free(w->path);
@@ -211,22 +232,21 @@ state_reader_init(struct state_reader *r, const void *data, size_t size)
     return NULL;
 }
 
-/* Like state_reader_init(), for a file.  The caller must close 'r' even if
- * this fails. */
+/* Like state_reader_init(), for a file, which must be writable so that its
+ * parts can be revoked.  The caller must close 'r' even if this fails. */
 char *
 state_reader_open(struct state_reader *r, const char *path)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
     void *data = NULL;
     struct stat s;
     char *error;
 
     *r = (struct state_reader) { .data = NULL };
     if (fd < 0) {
-        return (errno == ENOENT ? xstrdup("does not exist")
-                : xasprintf("cannot be read (%s)", ovs_strerror(errno)));
-    }
-    if (fstat(fd, &s) || !S_ISREG(s.st_mode)) {
+        error = (errno == ENOENT ? xstrdup("does not exist")
+                 : xasprintf("cannot be opened (%s)", ovs_strerror(errno)));
+    } else if (fstat(fd, &s) || !S_ISREG(s.st_mode)) {
         error = xstrdup("is not a regular file");
     } else if (s.st_size && (data = mmap(NULL, s.st_size, PROT_READ,
                                          MAP_PRIVATE, fd, 0)) == MAP_FAILED) {
@@ -234,16 +254,26 @@ state_reader_open(struct state_reader *r, const char *path)
     } else {
         error = state_reader_init(r, data, s.st_size);
     }
-    close(fd);
+    r->fd = fd;
+    state_marks_init(&r->marks);
+    smap_init(&r->cold_bridges);
     return error;
 }
 
+/* If 'path' is nonnull, the file is the one in force from now on.  The counts
+ * and 'cold_bridges' outlast this. */
 void
-state_reader_close(struct state_reader *r)
+state_reader_close(struct state_reader *r, const char *path)
 {
     if (r->data) {
         munmap(CONST_CAST(uint8_t *, r->data), r->size);
     }
+    if (path) {
+        state_marks_adopt_file(r->fd, path, &r->marks);
+    } else if (r->fd >= 0) {
+        close(r->fd);
+    }
+    state_marks_destroy(&r->marks);
 }
 
 /* Returns the type of the next record, and points 'record' at the rest. */

@@ -29,7 +29,7 @@ BUILD_ASSERT_DECL(sizeof(struct state_header) == 20);
 enum state_type {
     STATE_END = 1,              /* The CRC-32 of all before that. */
     STATE_ZONE,                 /* A number, and the name of its owner. */
-    STATE_BRIDGE,               /* A name.  The next three are that one's. */
+    STATE_BRIDGE,               /* A name.  Its rules and addresses follow. */
     STATE_PORT,                 /* An OpenFlow number, and a name. */
     STATE_OPENFLOW,             /* A flow's age in ms, and a message. */
     STATE_MAC,
@@ -37,7 +37,46 @@ enum state_type {
     STATE_LACP,
     STATE_BFD,
     STATE_CONNECTION,
+    STATE_BRIDGE_SETUP,         /* A 'struct state_bridge'. */
+    STATE_BRIDGE_NO_RULES,      /* A name.  Only addresses follow. */
+    STATE_ZONE_START,           /* A 'struct state_zone'. */
+    STATE_PORT_CONFIG,          /* An OpenFlow number, and OFPPC_* of 1.0. */
+    STATE_TABLE,                /* A 'struct state_table'. */
 };
+
+/* Zeros, while the part of the file that it starts is in force.  What revokes
+ * it is CRC-32's polynomial, so the file's checksum stays right. */
+struct state_mark {
+    uint8_t bytes[8];
+};
+#define STATE_MARK_REVOKED { { 0x41, 0x06, 0x71, 0xdb, 0x01 } }
+
+struct state_bridge {
+    struct state_mark mark;
+    ovs_be32 uuid[4];           /* Of its row in the database. */
+    uint8_t is_secure;
+    uint8_t has_controller;
+    uint8_t is_kernels;
+    uint8_t frags;              /* OFPC_FRAG_*. */
+    ovs_be32 boot_id[4];        /* Zeros if it may outlast a boot. */
+};
+BUILD_ASSERT_DECL(sizeof(struct state_bridge) == 44);
+
+struct state_zone {
+    struct state_mark mark;
+    ovs_be32 zone;
+};
+BUILD_ASSERT_DECL(sizeof(struct state_zone) == 12);
+
+struct state_table {
+    uint8_t id;
+    uint8_t miss;               /* 0: default, 1: controller, 2: continue,
+                                 * 3: drop. */
+    uint8_t evicts;
+    uint8_t reports_vacancy;
+    uint8_t vacancy_down, vacancy_up;
+};
+BUILD_ASSERT_DECL(sizeof(struct state_table) == 6);
 
 #define STATE_FOR_EVER UINT32_MAX
 

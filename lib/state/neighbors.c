@@ -9,8 +9,10 @@
 #include "ovs/state-hooks.h"
 #include "timeval.h"
 
+/* Static addresses count as rules. */
 void
-state_save_macs(struct state_writer *w, const struct ofproto_dpif *bridge)
+state_save_macs(struct state_writer *w, const struct ofproto_dpif *bridge,
+                bool with_rules)
 {
     struct mac_learning *ml = bridge->ml;
     const struct mac_entry *e;
@@ -26,7 +28,7 @@ state_save_macs(struct state_writer *w, const struct ofproto_dpif *bridge)
             .vlan = htons(e->vlan),
         };
 
-        if (bundle) {
+        if (bundle && (with_rules || mac.ms_left != htonl(STATE_FOR_EVER))) {
             state_put_named(w, STATE_MAC, &mac, sizeof mac,
                             ofproto_dpif_bundle_name(bundle));
             w->counts[STATE_MACS]++;
@@ -110,7 +112,8 @@ learn(struct mac_learning *ml, const struct state_mac *mac, void *bundle,
 /* 'bridge' is null if it is gone. */
 enum state_fate
 state_restore_mac(const struct state_reader *r,
-                  const struct ofproto_dpif *bridge, struct ofpbuf *record)
+                  const struct ofproto_dpif *bridge, bool has_rules,
+                  struct ofpbuf *record)
 {
     const struct state_mac *mac = ofpbuf_try_pull(record, sizeof *mac);
     char *name = state_pull_name(record);
@@ -124,8 +127,9 @@ state_restore_mac(const struct state_reader *r,
     } else if (!bundle) {
         return STATE_PORT_GONE;
     } else if (mac->ms_left == htonl(STATE_FOR_EVER)) {
-        return (mac_learning_add_static_entry(bridge->ml, mac->mac,
-                                              ntohs(mac->vlan), bundle)
+        return (!has_rules ? STATE_OUTDATED
+                : mac_learning_add_static_entry(bridge->ml, mac->mac,
+                                                ntohs(mac->vlan), bundle)
                 ? STATE_RESTORED : STATE_NO_ROOM);
     } else if ((ms_left = state_still_left(r, mac->ms_left)) <= 0) {
         return STATE_EXPIRED;

@@ -11,11 +11,12 @@
 
 struct ofproto_dpif;
 
-void state_save_macs(struct state_writer *, const struct ofproto_dpif *);
+void state_save_macs(struct state_writer *, const struct ofproto_dpif *,
+                     bool with_rules);
 void state_save_neighbors(struct state_writer *);
 
 enum state_fate state_restore_mac(const struct state_reader *,
-                                  const struct ofproto_dpif *,
+                                  const struct ofproto_dpif *, bool has_rules,
                                   struct ofpbuf *record);
 enum state_fate state_restore_neighbor(const struct state_reader *,
                                        struct ofpbuf *record);

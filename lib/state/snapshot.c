@@ -8,9 +8,9 @@
 #include "lib/vswitch-idl.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/state-hooks.h"
+#include "state/bridge.h"
 #include "state/connections.h"
 #include "state/neighbors.h"
-#include "state/openflow.h"
 #include "timeval.h"
 
 #define N_ZONES (UINT16_MAX + 1)
@@ -37,8 +37,10 @@ put_zones(struct state_writer *w, const struct smap *external_ids)
 
 /* Appends all but the connections. */
 void
-state_save_bridges(struct state_writer *w, const struct ovsdb_idl *idl)
+state_save_bridges(struct state_writer *w, const struct ovsdb_idl *idl,
+                   enum state_rules rules)
 {
+    bool has_rules = rules != STATE_NO_RULES;
     const struct ovsrec_bridge *row;
 
     OVSREC_BRIDGE_FOR_EACH (row, idl) {
@@ -46,9 +48,14 @@ state_save_bridges(struct state_writer *w, const struct ovsdb_idl *idl)
 
         put_zones(w, &row->external_ids);
         if (ofproto) {
-            state_put_named(w, STATE_BRIDGE, NULL, 0, row->name);
-            state_save_openflow(w, &ofproto->up);
-            state_save_macs(w, ofproto);
+            state_put_named(w, has_rules ? STATE_BRIDGE
+                                         : STATE_BRIDGE_NO_RULES,
+                            NULL, 0, row->name);
+            if (has_rules) {
+                state_save_rules(w, &ofproto->up, row,
+                                 rules == STATE_RULES_LASTING);
+            }
+            state_save_macs(w, ofproto, has_rules);
         }
     }
     state_save_neighbors(w);
@@ -60,12 +67,17 @@ struct restorer {
     struct state_reader *r;
     const struct ovsdb_idl *idl;
     struct conntrack *ct;       /* Null without a userspace datapath. */
+    const char *why_no_rules;
     long long int now;
+    char *shortfall;
 
+    /* The last bridge. */
     struct ofproto_dpif *ofproto;       /* Null if it is gone. */
-    struct state_bridge bridge;
+    bool has_rules;
     const struct dpif_backer *backer;   /* That of 'ct'. */
-    char *failed_port;
+
+    /* The last zone of connections. */
+    bool has_mark, is_revoked;
 
     /* Several owners can share a zone, so one that remains is enough. */
     unsigned long *owned_zones, *kept_zones;
@@ -93,18 +105,26 @@ note_zone(struct restorer *s, struct ofpbuf *record)
 }
 
 static void
-begin_bridge(struct restorer *s, struct ofpbuf *record)
+begin_bridge(struct restorer *s, enum state_type type, struct ofpbuf *record)
 {
     char *name = state_pull_name(record);
+    enum state_fate fate = STATE_OUTDATED;
 
     s->ofproto = ofproto_dpif_lookup_by_name(name);
-    state_bridge_end(&s->bridge);
-    state_bridge_begin(&s->bridge, s->ofproto ? &s->ofproto->up : NULL);
     if (s->ofproto) {
         ofproto_dpif_note_carriers(s->ofproto);
         if (strcmp(s->ofproto->up.type, "system") != 0) {
             s->backer = s->ofproto->backer;
         }
+    }
+
+    if (type == STATE_BRIDGE) {
+        fate = state_restore_rules(s->r, name, s->idl, s->why_no_rules);
+    }
+    s->has_rules = fate == STATE_RESTORED;
+    if (fate == STATE_REFUSED && !s->shortfall) {
+        s->shortfall = xasprintf("on bridge %s, %s", name,
+                                 smap_get(&s->r->cold_bridges, name));
     }
     free(name);
 }
@@ -112,20 +132,33 @@ begin_bridge(struct restorer *s, struct ofpbuf *record)
 static void
 note_port(struct restorer *s, struct ofpbuf *record)
 {
-    const ovs_be32 *number = ofpbuf_try_pull(record, sizeof *number);
-    char *name = state_pull_name(record);
+    char *name = (ofpbuf_try_pull(record, sizeof(ovs_be32))
+                  ? state_pull_name(record) : NULL);
     const struct ovsrec_interface *row;
 
-    if (number && !state_bridge_note_port(&s->bridge,
-                                          u16_to_ofp(ntohl(*number)), name)) {
+    if (name && !s->shortfall
+        && !(s->ofproto && shash_find(&s->ofproto->up.port_by_name, name))) {
         OVSREC_INTERFACE_FOR_EACH (row, s->idl) {
-            if (!s->failed_port && !strcmp(row->name, name)
-                && (row->error || !s->ofproto)) {
-                s->failed_port = xstrdup(name);
+            if (!strcmp(row->name, name) && (row->error || !s->ofproto)) {
+                s->shortfall = xasprintf("port %s has failed", name);
+                break;
             }
         }
     }
     free(name);
+}
+
+static void
+begin_zone(struct restorer *s, struct ofpbuf *record)
+{
+    const struct state_zone *zone = ofpbuf_try_pull(record, sizeof *zone);
+
+    s->has_mark = zone != NULL;
+    s->is_revoked = !zone || state_mark_is_revoked(&zone->mark);
+    if (zone) {
+        state_marks_add_zone(&s->r->marks, ntohl(zone->zone),
+                             (const uint8_t *) &zone->mark - s->r->data);
+    }
 }
 
 /* A policy's id is particular to a process. */
@@ -153,6 +186,8 @@ restore_connection(const struct restorer *s, struct ofpbuf *record)
 
     if (!state_conn_parse(record, &c)) {
         return STATE_REFUSED;
+    } else if (s->is_revoked) {
+        return STATE_OUTDATED;
     } else if (!s->ct) {
         return STATE_PORT_GONE;
     } else if (bitmap_is_set(s->owned_zones, c.keys[0].zone)
@@ -176,16 +211,15 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
         note_zone(s, record);
         break;
     case STATE_BRIDGE:
-        begin_bridge(s, record);
+    case STATE_BRIDGE_NO_RULES:
+        begin_bridge(s, type, record);
         break;
     case STATE_PORT:
         note_port(s, record);
         break;
-    case STATE_OPENFLOW:
-        state_restore_openflow(r, &s->bridge, record);
-        break;
     case STATE_MAC:
-        r->counts[STATE_MACS][state_restore_mac(r, s->ofproto, record)]++;
+        r->counts[STATE_MACS][state_restore_mac(r, s->ofproto, s->has_rules,
+                                                record)]++;
         break;
     case STATE_NEIGHBOR:
         r->counts[STATE_NEIGHBORS][state_restore_neighbor(r, record)]++;
@@ -196,9 +230,17 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
     case STATE_BFD:
         r->counts[STATE_SESSIONS][state_restore_bfd(r, record)]++;
         break;
+    case STATE_ZONE_START:
+        begin_zone(s, record);
+        break;
     case STATE_CONNECTION:
+        r->marks.incomplete |= !s->has_mark;
         r->counts[STATE_CONNECTIONS][restore_connection(s, record)]++;
         break;
+    case STATE_BRIDGE_SETUP:
+    case STATE_OPENFLOW:
+    case STATE_PORT_CONFIG:
+    case STATE_TABLE:
     case STATE_END:
     default:
         break;
@@ -206,16 +248,19 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
 }
 
 /* Gives the bridges, which have just been configured from 'idl', and 'ct' what
- * 'r' has for them.  Returns the name of a port that worked when the file was
- * saved and now has an error, or null.  The caller must free that. */
+ * 'r' has for them.  If 'why_no_rules' is nonnull, that is no rules.
+ *
+ * Returns null, or what worked when the file was saved and now fails.  The
+ * caller must free that. */
 char *
 state_restore(struct state_reader *r, const struct ovsdb_idl *idl,
-              struct conntrack *ct)
+              struct conntrack *ct, const char *why_no_rules)
 {
     struct restorer s = {
         .r = r,
         .idl = idl,
         .ct = ct,
+        .why_no_rules = why_no_rules,
         .now = time_msec(),
         .owned_zones = bitmap_allocate(N_ZONES),
         .kept_zones = bitmap_allocate(N_ZONES),
@@ -226,8 +271,7 @@ state_restore(struct state_reader *r, const struct ovsdb_idl *idl,
     while ((type = state_read(r, &record)) != STATE_END) {
         restore_record(&s, type, &record);
     }
-    state_bridge_end(&s.bridge);
     bitmap_free(s.owned_zones);
     bitmap_free(s.kept_zones);
-    return s.failed_port;
+    return s.shortfall;
 }

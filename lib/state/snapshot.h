@@ -11,8 +11,16 @@
 struct conntrack;
 struct ovsdb_idl;
 
-void state_save_bridges(struct state_writer *, const struct ovsdb_idl *);
+/* How long the bridges' rules are good for, if nothing revokes them. */
+enum state_rules {
+    STATE_NO_RULES,
+    STATE_RULES_THIS_BOOT,
+    STATE_RULES_LASTING,
+};
+
+void state_save_bridges(struct state_writer *, const struct ovsdb_idl *,
+                        enum state_rules);
 char *state_restore(struct state_reader *, const struct ovsdb_idl *,
-                    struct conntrack *);
+                    struct conntrack *, const char *why_no_rules);
 
 #endif /* state/snapshot.h */

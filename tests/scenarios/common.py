@@ -224,6 +224,10 @@ class Rig:
     def replace_daemon(self, name):
         """Puts the program 'name' between the generator and the recorders."""
         self.switch.replace_daemon(sandbox.program(name))
+        self.reconnect()
+
+    def reconnect(self):
+        """Call this once a new daemon has opened the ports."""
         self.generator.close()
         self.generator = Generator(self.switch.sandbox, self.generator.devices,
                                    queues=self.generator.queues).connect()

@@ -5,9 +5,11 @@
 import ctypes
 import fcntl
 import itertools
+import json
 import os
 import random
 import re
+import shutil
 import socket
 import struct
 import subprocess
@@ -17,9 +19,10 @@ from pathlib import Path
 
 from spillway import ovn, packets, rpc, sandbox, veths
 from spillway.sandbox import in_network_of
-from spillway.switch import Switch
+from spillway.switch import NULL_PORT, Switch
 
-from .common import QUICK, VERIFY, adopt, bridge, tool, wait_until
+from .common import (QUICK, VERIFY, adopt, bridge, mempool_size, tool,
+                     wait_until)
 
 STATE = {"state-file": "state", "state-checkpoint-ms": 100}
 SERVER, SERVICE = ("20.0.0.1", 80), ("30.0.0.1", 80)
@@ -295,9 +298,6 @@ def failed_successor(box):
     assert "database is not available" in restart(switch, status=3).stderr
     switch.server.start()
 
-    switch.configure({"state-file": None})
-    assert "state-file is not set" in restart(switch, status=3).stderr
-
 
 def sessions(box):
     """The neighbor is stock, and notices nothing."""
@@ -364,14 +364,96 @@ def supervised(box):
         switch.process.send_signal(number)
         assert switch.process.wait(60) == -number
         start_again(switch)
-        assert "table=15" in switch.ofctl("dump-flows", "br0")
+        flows = switch.ofctl("dump-flows", "br0")
+        assert ("table=15" in flows) == (number == 15)
+
+
+def keeper_killed(box):
+    """The next daemon finds the last one's pidfile free."""
+    switch = bridge(box, args=["--pidfile"], megabytes=2400)
+    switch.add_device("br0", "a", NULL_PORT)
+    for _ in range(4):
+        restart(switch)
+        switch.process.kill()
+        switch.process.wait()
+        (switch.dir / "vswitchd.ctl").unlink()
+        switch.start()
+        wait_until("its ports", lambda: switch.show("state")["saves"])
+
+
+def keeper_follows(box):
+    """No process is left running a program that an upgrade has deleted."""
+    program = box.subdir("bin") / "ovs-vswitchd"
+
+    def install():
+        program.unlink(missing_ok=True)
+        shutil.copy(sandbox.program("ovs-vswitchd"), program)
+
+    install()
+    switch = bridge(box, STATE, binary=str(program), dpdk=False)
+    keeper = Path(f"/proc/{switch.process.pid}")
+    for _ in range(3):
+        install()
+        restart(switch)
+        wait_until("the keeper", lambda: (
+            os.readlink(keeper / "exe") == str(program)
+            and (keeper / "comm").read_text() == "ovs-keeper\n"))
+
+
+def mempool_sizes(box):
+    """A successor that would get a smaller mempool does not take over."""
+    switch = bridge(box, {"per-port-memory": False})
+    switch.add_device("br0", "a", NULL_PORT)
+    size = mempool_size(switch, "a")
+    instance = switch.show("stats")["instance"]
+
+    # Without hugepages, only the option can leave it short of memory.
+    extra = json.loads(switch.vsctl("get", "Open_vSwitch", ".",
+                                    "other_config:dpdk-extra"))
+    switch.configure({"dpdk-extra": extra.replace("-m 1200", "-m 500")})
+    message = restart(switch, status=3).stderr
+    assert re.search(rf"gets [1-9]\d+ of its {size} mbufs", message), message
+    assert switch.show("stats")["instance"] == instance
+
+    # DPDK takes no --in-memory beside --legacy-mem.
+    switch.configure({"dpdk-extra": extra.replace("--no-shconf", "")})
+    restart(switch)
+    assert mempool_size(switch, "a") == size
+
+
+def driver_arguments(box):
+    """DPDK has probed the device without them."""
+    extra = " ".join([*box.eal_args(500), "--no-pci", "--vdev=net_null7"])
+    switch = bridge(box, {"dpdk-extra": extra})
+    switch.add_device("br0", "a", "net_null7,no-rx=1")
+    for _ in range(2):
+        switch.wait_idle()
+        assert switch.port_stats()["a"]["rx"] == 0
+        restart(switch)
+
+
+def many_ports(box):
+    """A hand-over assigns each queue to a PMD a few times, not once a port."""
+    def assignments():
+        return switch.log().count("assigned port")
+
+    switch = bridge(box, {"per-port-memory": False})
+    switch.vsctl(*(word for i in range(100) for word in (
+        "--", "add-port", "br0", f"v{i}", "--", "set", "Interface", f"v{i}",
+        "type=dpdkvhostuserclient",
+        f"options:vhost-server-path={switch.dir}/v{i}")))
+    before = assignments()
+    restart(switch)
+    assert 100 <= assignments() - before < 400
+    assert switch.appctl("dpif-netdev/pmd-rxq-show").count("port: v") == 100
 
 
 def package_upgrade(box):
     """The daemon has detached, and has a pidfile and a monitor."""
     switch = bridge(box, STATE, dpdk=False)
     switch.set_flows("br0", ["cookie=0x16,actions=drop"])
-    assert switch.stop() == 0
+    switch.appctl("exit")
+    switch.process.wait(60)
     start = (f"ovs-vswitchd unix:{switch.database} --pidfile --detach "
              "--monitor --log-file --disable-system")
     postinst = Path(os.environ["SOURCE"]) / "debian/spillway.postinst"

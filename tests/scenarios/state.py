@@ -9,15 +9,17 @@ import struct
 import time
 import zlib
 from pathlib import Path
+from subprocess import Popen
 
 from spillway import packets, sandbox
-from spillway.packets import ACK, SYN
+from spillway.packets import ACK, RST, SYN
+from spillway.switch import NULL_PORT
 
 from .checks import live_findings
-from .common import bridge, wait_until
-from .restarts import STATE, start_again, wait_checkpoint
+from .common import bridge, openflow_rig, wait_until
+from .restarts import STATE, restart, start_again, wait_checkpoint
 
-END, PORT, CONNECTION = 1, 4, 10
+END, PORT, OPENFLOW, CONNECTION, BRIDGE_SETUP = 1, 4, 5, 10, 11
 PORTS = ("p1", "p2", "p3")
 FLOWS = [
     "in_port=p1,udp,actions=ct(commit,zone=1,nat(src=192.0.2.1:7-8),"
@@ -138,7 +140,7 @@ def everything(box):
     switch.ofctl("add-flow", "br0", "table=7,ip,actions=group:2")
     before = contents(switch)
     assert "bucket2999:" in "".join(before)
-    switch.appctl("exit", "--cleanup")
+    switch.appctl("exit")
     start_again(switch)
     assert contents(switch) == before
     assert counts(switch) == {
@@ -171,6 +173,108 @@ def version_1(box):
         r"\d,mark=6,labels=0x9,protoinfo=\(state=ESTABLISHED\)\n", line), line
 
 
+def first_release(box):
+    """The first release wrote this file, for the switch of furnished()."""
+    switch = furnished(box)
+    before = contents(switch)
+    data = (Path(__file__).parents[1] / "data/0.1.0.state").read_bytes()
+    start_with(switch, encode(decode(data)))
+    assert contents(switch) == before
+    assert {fate for _, fate in counts(switch)} == {"restored"}
+
+    # It has no marks to revoke, so it goes.
+    switch.ofctl("del-flows", "br0", "table=5")
+    assert not (switch.dir / "state").exists()
+
+
+def flushed(box):
+    """A crash does not bring them back, and takes no other zone's away."""
+    switch = furnished(box)
+    for arguments, zones in ((["zone=1"], "234"), (["zone=4", "ct_nw_proto=6"],
+                                                   "23"), ([], "")):
+        switch.appctl("spillway/state-save")
+        switch.appctl("dpctl/flush-conntrack", *arguments)
+        switch.process.kill()
+        start_again(switch)
+        assert set(re.findall(r"zone=(\d)", switch.appctl(
+            "dpctl/dump-conntrack"))) == set(zones)
+        assert counts(switch)["connections", "outdated"]
+
+
+def closed_since(box):
+    """Clients can use the ports of connections that ended after the save."""
+    rig = openflow_rig(box, "a", {"state-checkpoint-ms": 0})
+    switch = rig.switch
+    flows = ["tcp,actions=ct(commit,table=1)",
+             "table=1,ct_state=-inv,actions=a"]
+
+    def delivered(side, flags, **numbers):
+        rig.generator.play([packets.ip(
+            *("10.0.0.2", "20.0.0.1")[::side], packets.TCP,
+            packets.tcp(*(port, 80)[::side], flags, b"", **numbers))
+            for port in range(1000, 1050)])
+        return len(rig.output()["a"])
+
+    def shake_hands(seq):
+        return [delivered(1, SYN, seq=seq),
+                delivered(-1, SYN | ACK, seq=2 * seq, ack=seq + 1),
+                delivered(1, ACK, seq=seq + 1, ack=2 * seq + 1)]
+
+    switch.set_flows("br0", flows)
+    assert shake_hands(1000) == [50] * 3
+    switch.appctl("spillway/state-save")
+    assert delivered(1, RST | ACK, seq=1001, ack=2001) == 50
+    switch.process.kill()
+    (switch.dir / "in.memif").unlink(missing_ok=True)
+    start_again(switch)
+    rig.reconnect()
+    assert counts(switch)["connections", "restored"] == 50
+    switch.set_flows("br0", flows)
+    assert shake_hands(10**9) == [50] * 3
+
+
+def by_default(box):
+    """With DPDK and no key, connections outlast all, and rules a hand-over."""
+    switch = bridge(box)
+    switch.add_device("br0", "p1", NULL_PORT)
+
+    def kept():
+        return (bool(switch.appctl("dpctl/dump-conntrack")),
+                "ct(commit)" in switch.ofctl("dump-flows", "br0"))
+
+    def furnish():
+        switch.set_flows("br0", ["ip,actions=ct(commit)"])
+        send(switch, "p1", packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
+                                      packets.tcp(1, 2, ACK)))
+
+    furnish()
+    restart(switch)
+    assert kept() == (True, True)
+    for stop in (Popen.kill, Popen.terminate):
+        stop(switch.process)
+        start_again(switch)
+        assert kept() == (True, False)
+        furnish()
+
+    switch.appctl("dpctl/flush-conntrack")
+    furnish()
+    saves = switch.show("state")["saves"]
+    wait_until("a checkpoint", lambda: switch.show("state")["saves"] > saves)
+    switch.process.kill()
+    start_again(switch)
+    assert kept() == (True, False)
+    assert "state-file" not in live_findings(box, switch)
+
+    switch.configure({"state-file": "Off"})
+    assert not [*switch.dir.glob("*.state"), *switch.dir.glob("Off")]
+    assert restart(switch, status=3).stderr == (
+        "ovs-spillway: nothing has changed: ovs-vswitchd refuses "
+        "spillway/restart: other_config:state-file is off\n")
+    switch.process.terminate()
+    start_again(switch)
+    assert kept() == (False, False)
+
+
 def time_down(box):
     switch = furnished(box)
     switch.ofctl("add-flows", "br0", "-", stdin="\n".join(
@@ -180,10 +284,11 @@ def time_down(box):
     switch.appctl("tnl/neigh/aging", "100")
     start_with(switch, encode(decode(saved(switch)), age=350))
     assert sorted(re.findall(r"\w+_timeout=\d", switch.ofctl(
-        "dump-flows", "br0"))) in (["hard_timeout=5", "idle_timeout=4"],
-                                   ["hard_timeout=4", "idle_timeout=4"])
+        "dump-flows", "br0"))) in (
+        [f"hard_timeout={left}", "idle_timeout=3", "idle_timeout=4"]
+        for left in (4, 5))
     assert {kind: n for (kind, fate), n in counts(switch).items()
-            if fate == "expired"} == {"connections": 7, "flows": 2, "macs": 1,
+            if fate == "expired"} == {"connections": 7, "flows": 1, "macs": 1,
                                       "neighbors": 2}
     assert "static" in switch.appctl("fdb/show", "br0")
 
@@ -193,21 +298,20 @@ def no_longer_fits(box):
     switch.vsctl("set", "Bridge", "br0", "external_ids:ct-zone-vm1=1",
                  "external_ids:ct-zone-vm2=2")
     switch.add_bridge("br1")
-    switch.appctl("exit", "--cleanup")
+    switch.appctl("exit")
     switch.process.wait(60)
-    switch.vsctl("--no-wait", *"""del-br br1 -- del-port p3 -- add-port br0 p4
-        -- set Interface p4 type=dummy ofport_request=3
+    switch.vsctl("--no-wait", *"""del-br br1 -- del-port p3
         -- remove Bridge br0 external_ids ct-zone-vm1
         -- set Bridge br0 external_ids:ct-zone-vm9=1""".split())
     start_again(switch)
 
     assert {key: n for key, n in counts(switch).items()
             if key[1] != "restored"} == {("connections", "zone gone"): 2,
-                                         ("flows", "port gone"): 3,
+                                         ("flows", "port gone"): 1,
                                          ("macs", "port gone"): 1}
     text = "\n".join(contents(switch))
     assert "zone=2,status" in text and "zone=1,status" not in text
-    assert not re.search("output:3|in_port=3", text) and "weight:3" in text
+    assert "in_port=3" in text and "weight:3" in text
 
 
 def bad_files(box):
@@ -250,14 +354,22 @@ def fuzzed(box, rounds):
         for _ in range(rng.randrange(1, 4)):
             body[rng.randrange(len(body))] = rng.choice(
                 [0, 1, 255, rng.randrange(256)])
-        return (rng.randrange(PORT + 1, 12) if rng.random() < 0.1 else kind,
+        return (rng.randrange(PORT + 1, 17) if rng.random() < 0.1 else kind,
                 bytes(body[:rng.randrange(len(body))] if rng.random() < 0.1
                       else body))
 
+    # The first rule that is refused ends a bridge, so each mutant of one gets
+    # a bridge record of its own.
+    def mutants(record):
+        if record[0] in (OPENFLOW, BRIDGE_SETUP):
+            return [record, *(each for _ in range(20) for each in (
+                records[0], mutate(*record)))]
+        return [record, *(mutate(*record)
+                          for _ in range(60 * (record[0] > PORT)))]
+
     for _ in range(int(rounds)):
-        start_with(switch, encode(
-            mutant for record in records for mutant in [record, *(
-                mutate(*record) for _ in range(60 * (record[0] > PORT)))]))
+        start_with(switch, encode(mutant for record in records
+                                  for mutant in mutants(record)))
         found = counts(switch)
         assert found["connections", "refused"] and found["flows", "refused"]
         assert found["flows", "restored"] > len(FLOWS) / 2
@@ -294,7 +406,7 @@ def full_disk(box):
 def nat_without_file(box):
     switch = furnished(box)
     assert "state-file" not in live_findings(box, switch)
-    switch.configure({"state-file": None})
+    switch.configure({"state-file": "off"})
     switch.vsctl(*live_findings(box, switch)["state-file"]["fix"].split()[1:])
     assert "state-file" not in live_findings(box, switch)
     switch.appctl("spillway/state-save")

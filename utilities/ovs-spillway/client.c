@@ -180,8 +180,12 @@ switch_tell(const struct options *options, const char *command,
         fail(error, SWITCH_STOCK, "the running ovs-vswitchd is stock, not "
              "Spillway's (it has no %s)", words.names[0]);
     } else {
-        fail(error, SWITCH_FAILING, "%s does not serve %s: %s", path,
-             words.names[0], as_string(refusal));
+        const char *reason = as_string(refusal);
+        int n = strlen(reason);
+
+        /* The daemon ends it with a newline. */
+        fail(error, SWITCH_FAILING, "ovs-vswitchd refuses %s: %.*s",
+             words.names[0], n - (n && reason[n - 1] == '\n'), reason);
     }
 
     json_destroy(result);

@@ -23,7 +23,8 @@ NIC_MODELS = ("mlx5", "ice")
 STOCK_PLACEMENT: Config = {"ecmp-hash": "stock", "ecmp-resilient": False,
                            "ecmp-reroute": False}
 OFF: Config = {**STOCK_PLACEMENT, "ecmp-fastpath": "off",
-               "pmd-backlog-size": 0, "pmd-tx-backlog-size": 0}
+               "pmd-backlog-size": 0, "pmd-tx-backlog-size": 0,
+               "state-file": "off"}
 
 # With these, revalidators read the megaflows only after a change.
 NO_PERIODIC_DUMPS: Config = {"max-idle": 3600000, "max-revalidator": 3600000}

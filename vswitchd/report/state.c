@@ -23,6 +23,7 @@ static const char *const fates[STATE_N_FATES] = {
     [STATE_RESTORED] = "restored", [STATE_EXPIRED] = "expired",
     [STATE_PORT_GONE] = "port gone", [STATE_ZONE_GONE] = "zone gone",
     [STATE_NO_ROOM] = "no room", [STATE_REFUSED] = "refused",
+    [STATE_OUTDATED] = "outdated",
 };
 
 static void
@@ -69,6 +70,10 @@ state_report(void)
     struct json *json = json_object_create();
 
     put_text(json, "file", status->path);
+    json_object_put(json, "keeps_rules",
+                    json_boolean_create(status->keeps_rules));
+    json_object_put(json, "cold_bridges",
+                    smap_to_json(&status->reader.cold_bridges));
     put_text(json, "cold_start", status->cold_start);
     put_text(json, "save_error", status->save_error);
     put_text(json, "restart_error", restart_error());
@@ -97,6 +102,18 @@ format_text(const struct json *report, const char *name, const char *title,
 }
 
 static void
+format_cold_bridges(const struct json *bridges, struct ds *ds)
+{
+    const struct shash_node *node;
+
+    SHASH_FOR_EACH (node, json_object(bridges)) {
+        ds_put_cstr(ds, "no rules came back for bridge ");
+        report_format_name(node->name, ds);
+        format_text(bridges, node->name, ": ", ds);
+    }
+}
+
+static void
 state_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *restore = member(report, "restore");
@@ -107,7 +124,11 @@ state_report_format(const struct json *report, struct ds *ds)
         return;
     }
     format_text(report, "file", "state-file: ", ds);
+    if (!member_is(report, "keeps_rules", JSON_TRUE)) {
+        ds_put_cstr(ds, "rules are kept only by a hand-over\n");
+    }
     format_text(report, "cold_start", "started cold: ", ds);
+    format_cold_bridges(member(report, "cold_bridges"), ds);
     format_text(report, "restart_error", "the last restart failed: ", ds);
     if (restore) {
         ds_put_format(ds, "restored in %"PRId64" ms, at an age of %"PRId64

@@ -17,6 +17,12 @@ from .description import Description, Network
 # those for a silent next hop still take the fast path.
 UNUSED_VLAN = 4095
 
+# ovn-controller replaces the restored flows with the first that it works out.
+# These make it fetch the whole southbound database at once, and give it that
+# many milliseconds to bind its ports.
+_KEEP_FLOWS = {"ovn-monitor-all": "true",
+               "ovn-ofctrl-wait-before-clear": "3000"}
+
 _MARKED = {f"external_ids:{MARK}": "true"}
 
 
@@ -38,6 +44,7 @@ def _plan_root(db: ctl.Client, description: Description) -> Iterator[Command]:
         "ovn-encap-ip": (tunnel.address if tunnel
                          else environment.NODE_IP).partition("/")[0],
         "ovn-bridge-datapath-type": "netdev",
+        **_KEEP_FLOWS,
         "ovn-bridge-mappings": ",".join(
             f"{link}:{network.bridge}"
             for link, network in description.networks.items())}
