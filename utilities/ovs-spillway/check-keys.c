@@ -99,10 +99,12 @@ check_value(struct check *c, const struct column *column,
 
     if (!spillway_key_parse(key, text, check_uses_dpdk(c), &value)) {
         spillway_key_format_range(key, &range);
+        ds_put_cstr(&range, ", so the default applies, which is ");
+        spillway_key_format_value(key, value, &range);
         finding(c, WARNING, "key-value",
                 check_format(c, "ovs-vsctl remove %s other_config %s",
                              column->row, key->name),
-                "%s: %s=%s is not %s, so the default applies.", column->row,
+                "%s: %s=%s is not %s.", column->row,
                 key->name, check_word(c, text), ds_cstr(&range));
         ds_destroy(&range);
     }

@@ -110,6 +110,8 @@ def route(capture: Path, output: Path) -> None:
             switch.wait_idle()
 
         ports, stats = switch.port_stats(), switch.pmd_stats()
+        misses = switch.show("ecmp", "--max-chains=0")["pmds"][0][
+            "miss_reasons"]
         unrouted = loaded["frames"]
         for name, recorder, target in zip(ovn.UPLINKS, recorders, targets):
             recorder.save(target)
@@ -118,7 +120,9 @@ def route(capture: Path, output: Path) -> None:
             print(f"  port {name}: {n_sent:,} packets in {target}")
 
     for count, text in (
-            (stats["ecmp fastpath hits"], "took the fast path"),
+            (stats["ecmp fastpath hits"], "took the fast path, to a port or "
+                                          "to be dropped"),
+            *((n, f"took the stock path: {why}") for why, n in misses.items()),
             (unrouted, "were not routed: not IP unicast, loopback, for the "
                        "router, malformed, or out of TTL"),
             (loaded["cut"], "were cut short when they were captured"),
