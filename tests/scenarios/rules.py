@@ -48,11 +48,20 @@ class Bench:
         """Speaks OpenFlow 1.0, unless 'args' say otherwise."""
         return self.switch.sandbox.run(self.switch.dir, "ovs-ofctl", *args)
 
+    def receive(self, *frames):
+        """Returns once the first port has taken 'frames', at most 100."""
+        def n_received():
+            return self.switch.pmd_stats()["packets received"]
+
+        goal = n_received() + len(frames)
+        self.switch.appctl("netdev-dummy/receive", "p1",
+                           *(frame.hex() for frame in frames))
+        sandbox.wait_until("the frames", lambda: n_received() >= goal)
+
     def exits(self, frame=FRAME):
         """Returns the ports by which a frame from the first one leaves."""
         self.switch.settle()
-        self.switch.appctl("netdev-dummy/receive", "p1", frame.hex())
-        self.switch.sync()
+        self.receive(frame)
         return [i for i, tail in self.output.items() if tail.read()]
 
     def flows(self):
@@ -502,17 +511,17 @@ def random_rules(box, seed):
         switch.appctl("fdb/flush")
         switch.appctl("revalidator/purge")
         for source in sources:
-            switch.appctl("netdev-dummy/receive", "p1",
-                          *(frame.hex() for frame in _frames(source)))
-            switch.sync()
+            bench.receive(*_frames(source))
         return {i: sorted(tail.read()) for i, tail in bench.output.items()}
 
     before = output()
     assert min(map(len, before.values())) and len(before[2]) > len(sources)
-    n_flows = len(bench.flows())
+    flows = bench.flows()
     for _ in range(2):
         restart(switch)
-        assert len(bench.flows()) == n_flows
+        assert len(bench.flows()) == len(flows)
         after = output()
-        assert after == before, [frame.hex() for i in after
-                                 for frame in {*after[i]} ^ {*before[i]}][:4]
+        odd = {frame[6:12].hex(":") for i in after
+               for frame in {*after[i]} ^ {*before[i]}}
+        assert after == before, [flow for flow in flows + bench.flows()
+                                 if any(source in flow for source in odd)]
