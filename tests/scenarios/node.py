@@ -294,6 +294,11 @@ def changes(box):
     assert pod.names("Bridge") == ["br-a", "br-b"]
     assert pod.keys()["ecmp-hash"] == "tunnel"
 
+    # ovn-controller leaves restored flows alone until it has its own.
+    ids = dict(pod.rows("Open_vSwitch")[0]["external_ids"][1])
+    assert ids["ovn-monitor-all"] == "true"
+    assert int(ids["ovn-ofctrl-wait-before-clear"]) > 0
+
     pod.start("ovsdb")
     pod.run("ovs-vsctl", "--retry", "--no-wait", "add-br", "mine", "--",
             "add-port", "br-a", "extra", "--", "set", "Open_vSwitch", ".",
@@ -403,8 +408,8 @@ class Site:
         self.pod = Pod(box)
         self.memif = f"socket={box.dir}/in,socket-abstract=no"
         self.text = (
-            OVN + self.pod.eal + "set ecmp-hash 5-tuple\n"
-            f"nic in net_memif0,role=server,{self.memif},"
+            OVN + self.pod.eal
+            + f"nic in net_memif0,role=server,{self.memif},"
             f"mac={packets.ROUTER_MAC}\nnetwork in 10.0.0.1/24 fd00::1/64\n"
             + "".join(f"nic {name} net_pcap{i},tx_pcap={box.dir}/{name}.pcap\n"
                       for i, name in enumerate("ab")) + uplinks + extra)
