@@ -8,9 +8,9 @@
 #include "dpif-netdev-ecmp.h"
 
 #include "fastpath/cache.h"
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 #include "fastpath/walk.h"
-#include "fastpath/witness.h"
+#include "fastpath/snapshot.h"
 #include "ovs/datapath.h"
 #include "ovs/hw-offload.h"
 
@@ -163,27 +163,27 @@ fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
 {
     size_t n = dp_packet_batch_size(batch);
     struct fastpath_port *port = enter_port(fp, in_port, n);
-    struct waiting_room *room = &fp->room;
+    struct upcall_queue *upcalls = &fp->upcalls;
     size_t n_hits;
 
     if (OVS_UNLIKELY(!port)) {
-        if (!waiting_is_empty(room)) {
-            waiting_admit(room, batch, NULL, 0, in_port, 0);
+        if (!upcall_queue_is_empty(upcalls)) {
+            upcall_queue_admit(upcalls, batch, NULL, 0, in_port, 0);
         }
         return false;
     }
 
-    port->entry.may_wait = waiting_is_open(room);
+    port->entry.may_wait = upcall_queue_is_open(upcalls);
     fastpath_walk(fp, &port->entry, batch, &fp->exits);
 
     n_hits = n - dp_packet_batch_size(batch);
     spillway_counter_add(&fp->stats.hits, n_hits);
     pmd_perf_update_counter(&fp->pmd->perf_stats, PMD_STAT_RECV, n_hits);
-    waiting_note_hits(room, n_hits, fp->pmd->ctx.now);
+    upcall_queue_note_hits(upcalls, n_hits, fp->pmd->ctx.now);
     if (OVS_UNLIKELY(n_hits < n)
-        && (port->entry.n_cold || !waiting_is_empty(room))) {
-        waiting_admit(room, batch, port->entry.cold, port->entry.n_cold,
-                      in_port, 0);
+        && (port->entry.n_cold || !upcall_queue_is_empty(upcalls))) {
+        upcall_queue_admit(upcalls, batch, port->entry.cold,
+                           port->entry.n_cold, in_port, 0);
     }
     update_backoff(port, n_hits + dp_packet_batch_size(batch), n_hits);
 
@@ -225,14 +225,15 @@ resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
     fastpath_context_resume(&entry.context, &batch->packets[0]->md, depth);
 
     /* A packet that has just left a tunnel is like one from a port. */
-    entry.may_wait = !entry.context.recirc_id && waiting_is_open(&fp->room);
+    entry.may_wait =
+        !entry.context.recirc_id && upcall_queue_is_open(&fp->upcalls);
     fastpath_walk(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
     fastpath_exits_flush(fp, &exits);
     if (OVS_UNLIKELY(entry.n_cold)) {
-        waiting_admit(&fp->room, batch, entry.cold, entry.n_cold,
-                      entry.context.in_port, depth);
+        upcall_queue_admit(&fp->upcalls, batch, entry.cold, entry.n_cold,
+                           entry.context.in_port, depth);
     }
 }
 
@@ -250,11 +251,11 @@ fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
                                  dp_packet_batch_size(batch));
         }
     }
-    if (OVS_UNLIKELY(!waiting_is_empty(&fp->room))
+    if (OVS_UNLIKELY(!upcall_queue_is_empty(&fp->upcalls))
         && !dp_packet_batch_is_empty(batch)
         && !batch->packets[0]->md.recirc_id) {
-        waiting_admit(&fp->room, batch, NULL, 0,
-                      batch->packets[0]->md.in_port.odp_port, depth);
+        upcall_queue_admit(&fp->upcalls, batch, NULL, 0,
+                           batch->packets[0]->md.in_port.odp_port, depth);
     }
 }
 
@@ -294,13 +295,13 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
 
-    if (fp->chores) {
-        free_cacheline(fp->chores);
+    if (fp->sides) {
+        free_cacheline(fp->sides);
     }
-    fp->chores = fp->cache ? xmalloc_cacheline(sizeof *fp->chores) : NULL;
-    free(fp->witnesses);
-    fp->witnesses = (mode == FASTPATH_VERIFY
-                     ? xcalloc(FASTPATH_BURST, sizeof *fp->witnesses) : NULL);
+    fp->sides = fp->cache ? xmalloc_cacheline(sizeof *fp->sides) : NULL;
+    free(fp->snapshots);
+    fp->snapshots = (mode == FASTPATH_VERIFY
+                     ? xcalloc(FASTPATH_BURST, sizeof *fp->snapshots) : NULL);
 }
 
 void
@@ -310,7 +311,7 @@ fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd)
     fp->pmd = pmd;
     fp->isa = fastpath_best_isa();
     hmap_init(&fp->ports);
-    waiting_init(&fp->room, pmd);
+    upcall_queue_init(&fp->upcalls, pmd);
 }
 
 void
@@ -318,7 +319,7 @@ fastpath_uninit(struct fastpath *fp)
 {
     fastpath_reload(fp, FASTPATH_OFF, false);
     hmap_destroy(&fp->ports);
-    waiting_uninit(&fp->room);
+    upcall_queue_uninit(&fp->upcalls);
 }
 
 uint64_t

@@ -46,7 +46,7 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
                            .words = booleans },
     [KEY_ECMP_HOLD_DOWN_MS] = { "ecmp-hold-down-ms",
                                 SELECT_DEFAULT_HOLD_DOWN_MS, .max = 600000 },
-    [KEY_UPCALL_SHARE] = { "pmd-upcall-share", WAITING_DEFAULT_SHARE,
+    [KEY_UPCALL_SHARE] = { "pmd-upcall-share", UPCALL_QUEUE_DEFAULT_SHARE,
                            .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
     [KEY_CONNTRACK_LIMIT] = { "conntrack-limit", SPILLWAY_DEFAULT_CONN_LIMIT,

@@ -44,7 +44,7 @@ static struct {
 } config = {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
     .hold_down_ms = SELECT_DEFAULT_HOLD_DOWN_MS,
-    .upcall_share = WAITING_DEFAULT_SHARE,
+    .upcall_share = UPCALL_QUEUE_DEFAULT_SHARE,
     .conn_limit = SPILLWAY_DEFAULT_CONN_LIMIT,
     .checkpoint_ms = SPILLWAY_DEFAULT_CHECKPOINT_MS,
     .max_age = SPILLWAY_DEFAULT_MAX_AGE,
@@ -178,7 +178,7 @@ spillway_config_update(const struct smap *other_config)
     });
     select_links_configure(config.reroute, config.hold_down_ms);
     spillway_conn_set_limit(spillway_conntrack(), config.conn_limit);
-    waiting_set_share(config.upcall_share);
+    upcall_queue_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,
                         smap_get(other_config, "pmd-cpu-mask"));

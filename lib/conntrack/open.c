@@ -58,11 +58,11 @@ spillway_conn_changed(struct conn *conn)
 
 /* Its holder can be the main thread, which need not be running. */
 void
-conn_latch(struct conn *conn)
+conn_window_lock(struct conn *conn)
 {
     enum { SPINS_PER_YIELD = 256 };
 
-    for (unsigned int i = 1; !conn_try_latch(conn); i++) {
+    for (unsigned int i = 1; !conn_window_trylock(conn); i++) {
         if (i % SPINS_PER_YIELD) {
             rte_pause();
         } else {
@@ -125,7 +125,7 @@ spillway_conn_begin_update(struct conn *conn, const struct dp_packet *packet,
                            bool reply)
     OVS_REQUIRES(conn->lock)
 {
-    conn_latch(conn);
+    conn_window_lock(conn);
     if (OVS_UNLIKELY(conn->spillway.unheard & 1u << reply)) {
         catch_up(conn, packet, reply);
     }
@@ -136,7 +136,7 @@ spillway_conn_end_update(struct conn *conn)
     OVS_REQUIRES(conn->lock)
 {
     spillway_conn_changed(conn);
-    conn_unlatch(conn);
+    conn_window_unlock(conn);
 }
 
 /* Stores how long a packet keeps each kind of open connection alive under

@@ -12,7 +12,7 @@
  * what conntrack answers for it.  The summary of any other is 0.  Whatever
  * else a reader needs is immutable, atomic or read with the lock.
  *
- * TCP's windows are behind the connection's "latch", a spinlock that costs a
+ * TCP's windows are behind the connection's lock, a spinlock that costs a
  * fraction of the lock.  Stock takes it within the lock, one at a time.  The
  * fast path takes it alone, and waits for several only in order of address. */
 
@@ -42,19 +42,20 @@ BUILD_ASSERT_DECL((NAT_ACTION_SRC | NAT_ACTION_DST) < 16);
 bool conn_get_lifetimes(struct conntrack *, uint16_t policy,
                         uint32_t msecs[CONN_N_KINDS]);
 
-void conn_latch(struct conn *);
+void conn_window_lock(struct conn *);
 
 static inline ALWAYS_INLINE bool
-conn_try_latch(struct conn *conn)
+conn_window_trylock(struct conn *conn)
 {
-    return !atomic_flag_test_and_set_explicit(&conn->spillway.latch,
+    return !atomic_flag_test_and_set_explicit(&conn->spillway.window_lock,
                                               memory_order_acquire);
 }
 
 static inline ALWAYS_INLINE void
-conn_unlatch(struct conn *conn)
+conn_window_unlock(struct conn *conn)
 {
-    atomic_flag_clear_explicit(&conn->spillway.latch, memory_order_release);
+    atomic_flag_clear_explicit(&conn->spillway.window_lock,
+                               memory_order_release);
 }
 
 static inline ALWAYS_INLINE union conn_summary
@@ -66,18 +67,18 @@ conn_get_summary(struct conn *conn)
     return summary;
 }
 
-/* A connection's "edition" changes after its summary does, and when a newer
- * connection takes over one of its keys.  It differs from that of any
+/* A connection's "sequence number" changes after its summary does, and when a
+ * newer connection takes over one of its keys.  It differs from that of any
  * connection that had its address before.  A summary that is read after this
  * is no older. */
 static inline ALWAYS_INLINE uint64_t
-conn_get_edition(struct conn *conn)
+conn_get_seqno(struct conn *conn)
 {
-    uint64_t edition;
+    uint64_t seqno;
 
-    atomic_read_explicit(&conn->spillway.edition, &edition,
+    atomic_read_explicit(&conn->spillway.seqno, &seqno,
                          memory_order_acquire);
-    return edition;
+    return seqno;
 }
 
 static inline void
@@ -85,7 +86,7 @@ conn_revise(struct conn *conn)
 {
     uint64_t old;
 
-    atomic_add_explicit(&conn->spillway.edition, 1, &old,
+    atomic_add_explicit(&conn->spillway.seqno, 1, &old,
                         memory_order_release);
 }
 

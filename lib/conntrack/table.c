@@ -377,7 +377,7 @@ conn_table_insert(struct conn_table *table, struct conn *conn)
                           (struct conn_segment *) conn_pool_zalloc(&segments));
         ovsrcu_set(&table->zones[id], zone);
     }
-    atomic_init(&conn->spillway.edition, (uint64_t) ++table->serial << 32);
+    atomic_init(&conn->spillway.seqno, (uint64_t) ++table->serial << 32);
     zone->n_conns++;
     if (conn->alg) {
         zone_add_helped(zone, 1);

@@ -322,7 +322,7 @@ compile_list(struct compiler *c, const struct nlattr *actions, size_t len)
 
 /* Compiles 'actions' into '*action', for packets that arrive with 'context'
  * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass.
- * For FASTPATH_VERDICT_SELECT, returns what 'choice' is yet to be made of. */
+ * For FASTPATH_VERDICT_SELECT, returns what 'select' is yet to be made of. */
 const struct select_action *
 fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
                         bool tagged, struct fastpath_context *context,

@@ -54,7 +54,7 @@ struct fastpath_tail {
 enum fastpath_verdict {
     FASTPATH_VERDICT_EXIT,      /* Leave through 'exit'. */
     FASTPATH_VERDICT_RECIRC,    /* Take another pass. */
-    FASTPATH_VERDICT_SELECT,    /* Take one of the ways of 'choice'. */
+    FASTPATH_VERDICT_SELECT,    /* Take one of the ways of 'select'. */
     FASTPATH_VERDICT_PUNT,      /* Not compilable, because of 'blocker'. */
 };
 
@@ -90,32 +90,33 @@ struct fastpath_copy {
     uint8_t type;                       /* The action's OVS_ACTION_ATTR_*. */
 };
 
-/* A select action, but for its tallies.  Routes with the same next hops share
- * one.  Taking a way counts as a pass, since for stock it would be one. */
-struct fastpath_choice {
-    const struct select_spread *spread;     /* May be null. */
-    uint32_t n_ways;
+/* A select action, but for its statistics.  Routes with the same next hops
+ * share one.  Taking a way counts as a pass, since for stock it would be
+ * one. */
+struct fastpath_select {
+    const struct nexthop_group *nhg;        /* May be null. */
+    uint32_t n_buckets;
     uint8_t slot_mask;
     uint8_t tag_size;           /* Of the VLAN tag that packets have here. */
     uint8_t slots[SELECT_N_SLOTS];
-    struct fastpath_way {
+    struct fastpath_bucket {
         const struct fastpath_action *action;
         struct fastpath_stage *next;        /* If 'action' recirculates. */
-    } ways[];
+    } buckets[];
 };
 
 static inline ALWAYS_INLINE size_t
-fastpath_choice_pick(const struct fastpath_choice *choice, uint32_t dp_hash)
+fastpath_select_pick(const struct fastpath_select *select, uint32_t dp_hash)
 {
-    size_t way = choice->slots[dp_hash & choice->slot_mask];
+    size_t bucket = select->slots[dp_hash & select->slot_mask];
 
-    return select_spread_pick(choice->spread, way, dp_hash);
+    return nexthop_group_pick(select->nhg, bucket, dp_hash);
 }
 
 /* Where one megaflow's action leads, which the action does not say. */
-union fastpath_sequel {
+union fastpath_next {
     struct fastpath_stage *stage;           /* FASTPATH_VERDICT_RECIRC. */
-    struct spillway_tally *tallies;         /* FASTPATH_VERDICT_SELECT. */
+    struct flow_stats *stats;               /* FASTPATH_VERDICT_SELECT. */
 };
 
 /* Equal actions have equal bytes, so that they can be shared. */
@@ -137,8 +138,8 @@ struct fastpath_action {
 
     uint8_t step;               /* One of FASTPATH_STEP_*. */
     const struct fastpath_action *then;     /* After a step, otherwise null. */
-    union fastpath_sequel next;             /* Of 'then'. */
-    const struct fastpath_choice *choice;
+    union fastpath_next next;               /* Of 'then'. */
+    const struct fastpath_select *select;
     union {
         struct fastpath_ct ct;
         uint32_t meter_id;

@@ -103,7 +103,7 @@ fastpath_cache_learn(struct fastpath_cache *cache,
                     : fastpath_action_ref(cache, list->actions, list->size,
                                           fastpath_fields_tagged(&key->f),
                                           &context, &node->next));
-    node->tally = spillway_megaflow_tally(flow);
+    node->stats = megaflow_own_stats(flow);
 
     rest->guard = fastpath_guard_ref(cache, guard);
     rest->stage = stage;
@@ -126,7 +126,7 @@ node_free(struct fastpath_cache *cache, uint32_t index)
     struct fastpath_node *node = &cache->nodes[index];
 
     fastpath_stage_remove(cache, rest->stage, index);
-    fastpath_sequel_unref(cache, node->action, node->next);
+    fastpath_next_unref(cache, node->action, node->next);
     fastpath_action_unref(cache, node->action);
     fastpath_guard_unref(cache, rest->guard);
     fastpath_unshare(cache, node->mask, sizeof *node->mask);
@@ -168,8 +168,8 @@ fastpath_cache_refresh(struct fastpath_cache *cache)
 
     /* A shortcut has made its picks.  The cache stays stale while they are
      * changing. */
-    atomic_read(&select_spreads_epoch, &cache->spreads_epoch);
-    cache->spreads_epoch &= ~1u;
+    atomic_read(&nexthop_groups_epoch, &cache->nexthop_epoch);
+    cache->nexthop_epoch &= ~1u;
     fastpath_shortcuts_clear(cache->shortcuts);
     while (index != FASTPATH_NO_NODE) {
         uint32_t next = cache->rests[index].link;
@@ -205,13 +205,13 @@ fastpath_cache_make_room(struct fastpath_cache *cache, long long int now_ms)
     cache->wants_room = false;
     for (int i = 0; i < MAX_SWEPT && n < MAX_FREED; i++) {
         uint32_t index = cache->hand = (cache->hand + 1) % cache->end;
-        const struct spillway_tally *tally = cache->nodes[index].tally;
-        struct dpif_flow_stats stats = { .used = 0 };
+        const struct flow_stats *stats = cache->nodes[index].stats;
+        struct dpif_flow_stats total = { .used = 0 };
 
         if (cache->rests[index].stage && !cache->rests[index].retired) {
-            spillway_tally_read(tally, &stats);
-            if (now_ms - stats.used >= IDLE_MS) {
-                fastpath_cache_retire(cache, spillway_tally_megaflow(tally));
+            flow_stats_read(stats, &total);
+            if (now_ms - total.used >= IDLE_MS) {
+                fastpath_cache_retire(cache, flow_stats_megaflow(stats));
                 n++;
             }
         }
@@ -241,7 +241,7 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
     random_bytes(cache->secret, sizeof cache->secret);
     cache->secret[8] |= 1;
     atomic_init(&cache->retired, FASTPATH_NO_NODE);
-    atomic_init(&cache->guide_bytes, 0);
+    atomic_init(&cache->trie_bytes, 0);
     cache->pmd = pmd;
     hmap_init(&cache->stages);
     hmap_init(&cache->shared);
@@ -262,7 +262,7 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     for (uint32_t i = 0; i < cache->end; i++) {
         if (cache->rests[i].stage) {
             if (!cache->rests[i].retired) {
-                spillway_tally_megaflow(cache->nodes[i].tally)->fastpath_nodes
+                flow_stats_megaflow(cache->nodes[i].stats)->fastpath_nodes
                     = FASTPATH_NO_NODE;
             }
             node_free(cache, i);

@@ -14,7 +14,7 @@
  * 'struct fastpath_key', and its compiled actions.  A "stage" holds the nodes
  * that a packet can meet in one pass, that is, those of one 'struct
  * fastpath_context', in a hash table for each mask.  Masks that differ only in
- * the destination's prefix length share a table, which then has a "guide".  A
+ * the destination's prefix length share a table, which then has a "trie".  A
  * node that recirculates points to the next stage, so the nodes form a graph
  * that is no larger than the megaflows themselves.  A node that ends in a
  * select action has a "choice" of ways on, which need no lookup.
@@ -43,7 +43,7 @@
  * The owner is the PMD thread, or for the non-PMD instance the holder of the
  * datapath's 'non_pmd_mutex'.  Only the owner changes the graph, and only
  * while holding the PMD's 'flow_mutex'.  The owner reads it without a lock,
- * other threads with 'flow_mutex'.  Slots, guides, hit counts and exit batches
+ * other threads with 'flow_mutex'.  Slots, tries, hit counts and exit batches
  * are the owner's alone.
  *
  * A thread that is about to modify or remove a megaflow, for which it holds
@@ -53,13 +53,13 @@
  * lock.  A change thus takes effect with the next batch, as in stock, and
  * holds up no other node.  The owner frees them later, a few at a time.
  *
- * Nodes need no reference on their megaflows or tallies.  Those are freed only
- * after the owner has quiesced, which happens between batches and orders the
- * owner after the store to 'retired'. */
+ * Nodes need no reference on their megaflows or statistics.  Those are freed
+ * only after the owner has quiesced, which happens between batches and orders
+ * the owner after the store to 'retired'. */
 
 #include "fastpath/fastpath.h"
 #include "fastpath/guard.h"
-#include "fastpath/guide.h"
+#include "fastpath/trie.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
 #include "ovs/datapath.h"
@@ -78,8 +78,8 @@ struct fastpath_node {
     union fastpath_fields value; /* Already masked. */
     const struct fastpath_key *mask;
     const struct fastpath_action *action;
-    union fastpath_sequel next;
-    struct spillway_tally *tally; /* Its megaflow's. */
+    union fastpath_next next;
+    struct flow_stats *stats; /* Its megaflow's. */
 };
 BUILD_ASSERT_DECL(sizeof(struct fastpath_node) == 64);
 
@@ -91,21 +91,21 @@ struct fastpath_node_rest {
     uint32_t hash;
     uint32_t link;              /* Next node of the same megaflow, or on the
                                  * retired, dead or free list. */
-    bool retired;               /* If true, its tallies may be another's. */
+    bool retired;               /* If true, its statistics may be another's. */
 };
 
-struct fastpath_bucket {
+struct fastpath_cell {
     uint32_t hash;
     uint32_t node;
 };
 
 /* Open addressing with linear probing, at most a quarter full. */
 struct fastpath_table {
-    const struct fastpath_key *mask; /* With a guide, that of some node. */
+    const struct fastpath_key *mask; /* With a trie, that of some node. */
     const struct fastpath_guard *shape;
-    struct fastpath_guide *guide;
-    struct fastpath_bucket *buckets;
-    uint32_t bucket_mask;
+    struct fastpath_trie *trie;
+    struct fastpath_cell *cells;
+    uint32_t cell_mask;
     uint32_t n_nodes;
     uint64_t n_hits;            /* Since the stage's tables were sorted. */
 };
@@ -155,7 +155,7 @@ struct fastpath_cache {
     struct fastpath_node_rest *rests; /* Parallel to 'nodes'. */
     uint64_t secret[9];             /* Keys the tables' hash function. */
     atomic_uint32_t retired;
-    unsigned int spreads_epoch;     /* The last that the owner has seen. */
+    unsigned int nexthop_epoch;     /* The last that the owner has seen. */
     uint32_t dead;                  /* Retired nodes that match nothing. */
     bool wants_room;                /* A packet has found the cache full. */
 
@@ -168,12 +168,12 @@ struct fastpath_cache {
     uint32_t n_nodes;               /* In use or retired. */
     uint32_t n_tails;               /* References on tails. */
     uint32_t n_stateful;            /* On actions with a step or NAT. */
-    uint32_t n_chores;              /* On those with a meter or a copy. */
+    uint32_t n_side_actions;        /* On those with a meter or a copy. */
     uint32_t end OVS_GUARDED;       /* First index that was never used. */
     uint32_t free OVS_GUARDED;
     uint32_t hand OVS_GUARDED;      /* The last node seen in making room. */
     size_t n_bytes;
-    atomic_size_t guide_bytes;      /* Apart, since no lock covers guides. */
+    atomic_size_t trie_bytes;       /* Apart, since no lock covers tries. */
 };
 
 struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
@@ -220,7 +220,7 @@ fastpath_cache_size(const struct fastpath_cache *cache)
 {
     size_t n;
 
-    atomic_read_relaxed(CONST_CAST(atomic_size_t *, &cache->guide_bytes), &n);
+    atomic_read_relaxed(CONST_CAST(atomic_size_t *, &cache->trie_bytes), &n);
     return cache->n_bytes + n;
 }
 
@@ -239,8 +239,8 @@ fastpath_cache_is_stale(struct fastpath_cache *cache)
     uint32_t retired;
 
     atomic_read_relaxed(&cache->retired, &retired);
-    atomic_read_relaxed(&select_spreads_epoch, &epoch);
-    return retired != FASTPATH_NO_NODE || epoch != cache->spreads_epoch;
+    atomic_read_relaxed(&nexthop_groups_epoch, &epoch);
+    return retired != FASTPATH_NO_NODE || epoch != cache->nexthop_epoch;
 }
 
 /* Folds the 128-bit product of two masked, keyed words. */
@@ -319,11 +319,11 @@ static inline ALWAYS_INLINE uint32_t
 fastpath_table_probe(const struct fastpath_table *table, uint32_t hash)
 {
     /* A branch on the first collision would often be mispredicted. */
-    const struct fastpath_bucket *b = &table->buckets[hash
-                                                      & table->bucket_mask];
+    const struct fastpath_cell *b = &table->cells[hash
+                                                  & table->cell_mask];
 
     for (uint32_t j = hash + (b->hash != hash); ; j++) {
-        b = &table->buckets[j & table->bucket_mask];
+        b = &table->cells[j & table->cell_mask];
         if (OVS_LIKELY(b->hash == hash) || b->node == FASTPATH_NO_NODE) {
             return b->node;
         }
@@ -344,9 +344,9 @@ fastpath_stage_probe(const struct fastpath_cache *cache,
         const struct fastpath_key *mask = table->mask;
         uint32_t index;
 
-        if (OVS_UNLIKELY(table->guide)) {
-            mask = fastpath_guide_mask(table->guide,
-                                       fastpath_destination(key, ipv6));
+        if (OVS_UNLIKELY(table->trie)) {
+            mask = fastpath_trie_mask(table->trie,
+                                      fastpath_destination(key, ipv6));
         }
         index = fastpath_table_probe(
             table, fastpath_table_hash(cache, key, mask, ipv6,

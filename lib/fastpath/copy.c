@@ -1,11 +1,11 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The actions that run on a copy of a packet.  fastpath/chores.h has the
+/* The actions that run on a copy of a packet.  fastpath/side-actions.h has the
  * rules. */
 
 #include <config.h>
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 
 #include <rte_mbuf.h>
 #include <rte_memcpy.h>
@@ -84,57 +84,57 @@ is_only_sent(const struct fastpath_copy *spec)
             || spec->type == OVS_ACTION_ATTR_LB_OUTPUT);
 }
 
-/* Gives 'copy', which has the bytes of the original, the headers that 'chore'
+/* Gives 'copy', which has the bytes of the original, the headers that 'side'
  * noted.  Returns its frame. */
 static inline ALWAYS_INLINE struct fastpath_frame
-rewrite_copy(struct dp_packet *copy, const struct chore_copy *chore)
+rewrite_copy(struct dp_packet *copy, const struct side_copy *side)
 {
-    struct fastpath_frame frame = chore->walker->frame;
+    struct fastpath_frame frame = side->ctx->frame;
 
     frame.l3 = (fastpath_packet_data(copy)
                 + (frame.tagged ? VLAN_ETH_HEADER_LEN : ETH_HEADER_LEN));
-    if (chore->translated) {
-        fastpath_rewrite_tuple(copy, &frame, &chore->key, frame.ipv6);
+    if (side->translated) {
+        fastpath_rewrite_tuple(copy, &frame, &side->key, frame.ipv6);
     }
-    fastpath_rewrite(copy, &frame, &chore->key.f, frame.ipv6);
+    fastpath_rewrite(copy, &frame, &side->key.f, frame.ipv6);
     return frame;
 }
 
-/* Returns the packet that 'chore' stands for.  The original must still be as
+/* Returns the packet that 'side' stands for.  The original must still be as
  * it arrived. */
 struct dp_packet *
-fastpath_copy_make(const struct chore_copy *chore)
+fastpath_copy_make(const struct side_copy *side)
 {
-    struct dp_packet *packet = chore->walker->packet, *copy;
-    bool ipv6 = chore->walker->frame.ipv6;
+    struct dp_packet *packet = side->ctx->packet, *copy;
+    bool ipv6 = side->ctx->frame.ipv6;
     struct fastpath_frame frame;
 
-    walker_set_rss(chore->walker, ipv6);
+    ctx_set_rss(side->ctx, ipv6);
     copy = dp_packet_clone_with_headroom(packet, dp_packet_headroom(packet));
-    frame = rewrite_copy(copy, chore);
-    fastpath_mark_parsed(copy, &frame, &chore->key.f, ipv6);
-    fastpath_set_metadata(&copy->md, &chore->spec->tail->context,
-                          &chore->fields, 0, chore->dp_hash);
+    frame = rewrite_copy(copy, side);
+    fastpath_mark_parsed(copy, &frame, &side->key.f, ipv6);
+    fastpath_set_metadata(&copy->md, &side->spec->tail->context,
+                          &side->fields, 0, side->dp_hash);
     return copy;
 }
 
-/* Like fastpath_copy_make() for the 'n' in 'chores', which are only to be
+/* Like fastpath_copy_make() for the 'n' in 'sides', which are only to be
  * sent, or returns false.  This copies straight into mbufs of the originals'
  * pool, where stock takes a malloc() and then an mbuf. */
 static bool
-copy_to_mbufs(const struct walk *w, const struct chore_copy *const chores[],
+copy_to_mbufs(const struct pipeline *p, const struct side_copy *const sides[],
               size_t n, struct dp_packet *copies[])
 {
-    const struct dp_packet *first = chores[0]->walker->packet;
-    const struct fastpath_copy *spec = chores[0]->spec;
-    bool rss = w->fp->need_rss || spec->type == OVS_ACTION_ATTR_LB_OUTPUT;
+    const struct dp_packet *first = sides[0]->ctx->packet;
+    const struct fastpath_copy *spec = sides[0]->spec;
+    bool rss = p->fp->need_rss || spec->type == OVS_ACTION_ATTR_LB_OUTPUT;
     struct rte_mbuf *mbufs[FASTPATH_BURST];
     uint32_t largest = 0;
 
     for (size_t i = 0; i < n; i++) {
-        largest = MAX(largest, chores[i]->walker->frame.untagged_size);
+        largest = MAX(largest, sides[i]->ctx->frame.untagged_size);
     }
-    if (w->has_offloads || first->source != DPBUF_DPDK
+    if (p->has_offloads || first->source != DPBUF_DPDK
         || (RTE_PKTMBUF_HEADROOM + VLAN_HEADER_LEN + largest
             > rte_pktmbuf_data_room_size(first->mbuf.pool))
         || rte_pktmbuf_alloc_bulk(first->mbuf.pool, mbufs, n)) {
@@ -142,7 +142,7 @@ copy_to_mbufs(const struct walk *w, const struct chore_copy *const chores[],
     }
 
     for (size_t i = 0; i < n; i++) {
-        const struct dp_packet *packet = chores[i]->walker->packet;
+        const struct dp_packet *packet = sides[i]->ctx->packet;
         struct dp_packet *copy = CONTAINER_OF(mbufs[i], struct dp_packet,
                                               mbuf);
 
@@ -154,37 +154,38 @@ copy_to_mbufs(const struct walk *w, const struct chore_copy *const chores[],
         copy->packet_type = htonl(PT_ETH);
         copy->md.skb_priority = spec->tail->context.skb_priority;
         if (rss) {
-            walker_set_rss(chores[i]->walker, chores[i]->walker->frame.ipv6);
+            ctx_set_rss(sides[i]->ctx, sides[i]->ctx->frame.ipv6);
             dp_packet_set_rss_hash(copy, packet->mbuf.hash.rss);
         }
         copies[i] = copy;
     }
     for (size_t i = 0; i < n; i++) {
-        rewrite_copy(copies[i], chores[i]);
+        rewrite_copy(copies[i], sides[i]);
     }
     return true;
 }
 
-/* Makes and sends the 'n' copies in 'chores', which have one tail. */
+/* Makes and sends the 'n' copies in 'sides', which have one tail. */
 static void
-send_copies(struct walk *w, const struct chore_copy *const chores[], size_t n)
+send_copies(struct pipeline *p, const struct side_copy *const sides[],
+            size_t n)
 {
-    const struct fastpath_copy *spec = chores[0]->spec;
+    const struct fastpath_copy *spec = sides[0]->spec;
     const struct fastpath_tail *tail = spec->tail;
-    struct fastpath *fp = w->fp;
+    struct fastpath *fp = p->fp;
     struct dp_packet_batch batch;
 
     dp_packet_batch_init(&batch);
     batch.count = n;
-    if (!is_only_sent(spec) || !copy_to_mbufs(w, chores, n, batch.packets)) {
+    if (!is_only_sent(spec) || !copy_to_mbufs(p, sides, n, batch.packets)) {
         for (size_t i = 0; i < n; i++) {
-            batch.packets[i] = fastpath_copy_make(chores[i]);
+            batch.packets[i] = fastpath_copy_make(sides[i]);
         }
     }
 
     if (is_only_sent(spec)) {
         /* Earlier packets of the same flows may be waiting for that port. */
-        fastpath_exits_send_to(fp, w->exits, (struct fastpath_exit_spec) {
+        fastpath_exits_send_to(fp, p->exits, (struct fastpath_exit_spec) {
             spec->type, nl_attr_get_u32(tail->actions) });
     } else {
         spillway_counter_add(&fp->stats.handoffs, n);
@@ -197,46 +198,47 @@ send_copies(struct walk *w, const struct chore_copy *const chores[], size_t n)
     spillway_batch_destroy(&batch);
 }
 
-/* Returns true if each of 'walkers' has just one copy, in order, and all go
+/* Returns true if each of 'list' has just one copy, in order, and all go
  * one way, as under a mirror.  Then none can overtake another. */
 bool
-fastpath_copies_are_alike(const struct walk *w, const struct walkers *walkers)
+fastpath_copies_are_alike(const struct pipeline *p,
+                          const struct packet_list *list)
 {
-    const struct chore_copy *copies = w->fp->chores->copies;
-    bool alike = w->n_copies == walkers->n;
+    const struct side_copy *copies = p->fp->sides->copies;
+    bool alike = p->n_copies == list->n;
 
-    for (size_t i = 0; alike && i < walkers->n; i++) {
-        alike = (copies[i].walker == walkers->at[i]
+    for (size_t i = 0; alike && i < list->n; i++) {
+        alike = (copies[i].ctx == list->at[i]
                  && copies[i].spec->tail == copies[0].spec->tail);
     }
     return alike;
 }
 
-/* Makes and sends the copies of 'walkers'. */
+/* Makes and sends the copies of 'list'. */
 void
-fastpath_copies_send(struct walk *w, const struct walkers *walkers)
+fastpath_copies_send(struct pipeline *p, const struct packet_list *list)
 {
-    const struct chore_copy *run[FASTPATH_BURST];
-    uint32_t bits = walkers_bits(w, walkers);
+    const struct side_copy *run[FASTPATH_BURST];
+    uint32_t bits = list_bits(p, list);
     size_t n = 0;
 
-    for (size_t i = 0; i < w->n_copies; i++) {
-        const struct chore_copy *chore = &w->fp->chores->copies[i];
+    for (size_t i = 0; i < p->n_copies; i++) {
+        const struct side_copy *side = &p->fp->sides->copies[i];
 
-        if (!(bits & walker_bit(w, chore->walker))) {
+        if (!(bits & ctx_bit(p, side->ctx))) {
             continue;
         }
 
         /* Stock runs a sample's actions a packet at a time. */
-        if (n && (n == FASTPATH_BURST || !is_only_sent(chore->spec)
-                  || chore->spec->type != run[0]->spec->type
-                  || chore->spec->tail != run[0]->spec->tail)) {
-            send_copies(w, run, n);
+        if (n && (n == FASTPATH_BURST || !is_only_sent(side->spec)
+                  || side->spec->type != run[0]->spec->type
+                  || side->spec->tail != run[0]->spec->tail)) {
+            send_copies(p, run, n);
             n = 0;
         }
-        run[n++] = chore;
+        run[n++] = side;
     }
     if (n) {
-        send_copies(w, run, n);
+        send_copies(p, run, n);
     }
 }

@@ -40,13 +40,13 @@ fastpath_hash_fields(const struct fastpath_key *key, bool ipv6, uint32_t alg,
     return basis;
 }
 
-/* Returns the dp_hash that the steering with 'id' gives a packet. */
+/* Returns the dp_hash that the next-hop map with 'id' gives a packet. */
 uint32_t
-fastpath_hash_steered(struct dp_packet *packet, const struct fastpath_key *key,
+fastpath_hash_nexthop(struct dp_packet *packet, const struct fastpath_key *key,
                       const struct fastpath_frame *frame, bool ipv6,
                       uint32_t id)
 {
-    const struct select_steering *s = select_steering_find(id);
+    const struct nexthop_map *s = nexthop_map_find(id);
     uint32_t hash;
 
     if (!s) {
@@ -55,11 +55,12 @@ fastpath_hash_steered(struct dp_packet *packet, const struct fastpath_key *key,
     hash = (select_alg_is_fields(s->alg)
             ? fastpath_hash_fields(key, ipv6, s->alg, s->basis)
             : fastpath_hash(packet, key, frame, ipv6, s->alg, s->basis));
-    return SELECT_PICKED | select_steering_pick(s, hash);
+    return SELECT_PICKED | nexthop_map_pick(s, hash);
 }
 
-/* Returns the hash of 'flow' by 'alg', which is not that of a steering.  Only
- * a TEID or an RSS hash comes from 'packet', which may otherwise be null. */
+/* Returns the hash of 'flow' by 'alg', which is not that of a next-hop map.
+ * Only a TEID or an RSS hash comes from 'packet', which may otherwise be
+ * null. */
 static uint32_t
 hash_flow(const struct flow *flow, const struct dp_packet *packet,
           uint32_t alg, uint32_t basis)
@@ -98,23 +99,23 @@ hash_flow(const struct flow *flow, const struct dp_packet *packet,
 }
 
 static uint32_t
-steer_flow(const struct select_steering *s, const struct flow *flow,
-           const struct dp_packet *packet)
+map_flow(const struct nexthop_map *s, const struct flow *flow,
+         const struct dp_packet *packet)
 {
     return (SELECT_PICKED
-            | select_steering_pick(s, hash_flow(flow, packet, s->alg,
-                                                s->basis)));
+            | nexthop_map_pick(s, hash_flow(flow, packet, s->alg,
+                                            s->basis)));
 }
 
 /* Stores in '*dp_hash' what 's' would give a packet that has 'flow' by then.
  * That is 'packet', if it is nonnull.  Returns false if a NIC has a say. */
 bool
-spillway_steering_foresee(const struct select_steering *s,
-                          const struct flow *flow,
-                          const struct dp_packet *packet, uint32_t *dp_hash)
+spillway_nexthop_map_foresee(const struct nexthop_map *s,
+                             const struct flow *flow,
+                             const struct dp_packet *packet, uint32_t *dp_hash)
 {
     if (s->alg != OVS_HASH_ALG_L4) {
-        *dp_hash = steer_flow(s, flow, packet);
+        *dp_hash = map_flow(s, flow, packet);
     }
     return s->alg != OVS_HASH_ALG_L4;
 }
@@ -127,10 +128,10 @@ fastpath_hash_slowly(struct dp_packet *packet, uint32_t alg, uint32_t basis)
     uint32_t hash;
 
     flow_extract(packet, &flow);
-    if (alg == SPILLWAY_HASH_STEERED) {
-        const struct select_steering *s = select_steering_find(basis);
+    if (alg == SPILLWAY_HASH_NEXTHOP) {
+        const struct nexthop_map *s = nexthop_map_find(basis);
 
-        return s ? steer_flow(s, &flow, packet) : SELECT_PICKED;
+        return s ? map_flow(s, &flow, packet) : SELECT_PICKED;
     }
     hash = hash_flow(&flow, packet, alg, basis);
     return select_alg_is_fields(alg) ? select_fields_pick(alg, hash) : hash;
@@ -170,6 +171,6 @@ spillway_hash_name(uint32_t alg)
     return (alg == SPILLWAY_HASH_5TUPLE ? "5-tuple"
             : alg == SPILLWAY_HASH_TUNNEL ? "tunnel"
             : alg == SPILLWAY_HASH_NO_UDP ? "no-udp-ports"
-            : alg == SPILLWAY_HASH_STEERED ? "next-hop"
+            : alg == SPILLWAY_HASH_NEXTHOP ? "next-hop"
             : select_alg_is_fields(alg) ? "fields" : NULL);
 }

@@ -16,10 +16,10 @@
 #include "fastpath/key.h"
 #include "hash.h"
 #include "odp-netlink.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 #include "select/fields.h"
 #include "select/select.h"
-#include "select/steer.h"
+#include "select/map.h"
 
 /* To translation a dp_hash of 0 means "none", so ours have this bit. */
 #define FASTPATH_HASH_NONZERO 0x80000000u
@@ -35,16 +35,16 @@ fastpath_hash_is_known(uint32_t alg)
 {
     return (alg == OVS_HASH_ALG_L4 || alg == OVS_HASH_ALG_SYM_L4
             || fastpath_hash_is_ours(alg) || select_alg_is_fields(alg)
-            || alg == SPILLWAY_HASH_STEERED);
+            || alg == SPILLWAY_HASH_NEXTHOP);
 }
 
 static inline bool
 fastpath_hash_reads_rss(uint32_t alg, uint32_t basis)
 {
-    const struct select_steering *steering
-        = alg == SPILLWAY_HASH_STEERED ? select_steering_find(basis) : NULL;
+    const struct nexthop_map *map
+        = alg == SPILLWAY_HASH_NEXTHOP ? nexthop_map_find(basis) : NULL;
 
-    return (steering ? steering->alg : alg) == OVS_HASH_ALG_L4;
+    return (map ? map->alg : alg) == OVS_HASH_ALG_L4;
 }
 
 static inline bool
@@ -166,7 +166,7 @@ fastpath_hash_rss(struct dp_packet *packet, const struct fastpath_key *key,
 
 uint32_t fastpath_hash_fields(const struct fastpath_key *, bool ipv6,
                               uint32_t alg, uint32_t basis);
-uint32_t fastpath_hash_steered(struct dp_packet *, const struct fastpath_key *,
+uint32_t fastpath_hash_nexthop(struct dp_packet *, const struct fastpath_key *,
                                const struct fastpath_frame *, bool ipv6,
                                uint32_t id);
 
@@ -183,8 +183,8 @@ fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
     } else if (select_alg_is_fields(alg)) {
         return select_fields_pick(alg, fastpath_hash_fields(key, ipv6, alg,
                                                             basis));
-    } else if (alg == SPILLWAY_HASH_STEERED) {
-        return fastpath_hash_steered(packet, key, frame, ipv6, basis);
+    } else if (alg == SPILLWAY_HASH_NEXTHOP) {
+        return fastpath_hash_nexthop(packet, key, frame, ipv6, basis);
     }
     return fastpath_hash_flow(
         key, ipv6, alg,

@@ -8,7 +8,7 @@
  * and says who the "owner" is. */
 
 #include "fastpath/action.h"
-#include "fastpath/waiting.h"
+#include "fastpath/upcall-queue.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"
 
@@ -76,12 +76,13 @@ struct fastpath {
     unsigned int n_batches;
     unsigned int n_tails_running;       /* With tunnels' pops... */
     unsigned int n_handoffs_running;    /* ...and without. */
-    struct fastpath_chores *chores;     /* Of the walk in progress. */
-    struct fastpath_witnesses *witnesses; /* When verifying, one a walker. */
+    struct side_actions *sides;         /* Of the walk in progress. */
+    struct conn_snapshots *snapshots; /* When verifying, one a packet
+                                       * context. */
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;
-    struct waiting_room room;
+    struct upcall_queue upcalls;
 };
 
 #endif /* fastpath/fastpath.h */

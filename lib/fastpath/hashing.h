@@ -4,15 +4,15 @@
 #ifndef FASTPATH_HASHING_H
 #define FASTPATH_HASHING_H 1
 
-/* Runs the hash actions of a batch's walkers. */
+/* Runs the hash actions of a batch's packet contexts. */
 
 #include "fastpath/walker.h"
 
 static inline ALWAYS_INLINE void
-set_hash(struct walker *walker, uint32_t dp_hash)
+set_hash(struct packet_ctx *ctx, uint32_t dp_hash)
 {
-    walker->dp_hash = dp_hash;
-    walker->key.f.dp_hash = dp_hash;
+    ctx->dp_hash = dp_hash;
+    ctx->key.f.dp_hash = dp_hash;
 }
 
 /* Returns the algorithm and the basis of the hash in 'action'. */
@@ -37,27 +37,27 @@ union words {
     uint32_t words[FASTPATH_BURST];
 };
 
-/* Stores in '*hashes' what the hash in 'action' gives each of 'walkers'. */
+/* Stores in '*hashes' what the hash in 'action' gives each of 'list'. */
 static inline ALWAYS_INLINE void
-hash_alike(struct walkers *walkers, const struct fastpath_action *action,
+hash_alike(struct packet_list *list, const struct fastpath_action *action,
            bool ipv6, union words *hashes)
 {
     bool has_teids = action->hash_alg == SPILLWAY_HASH_TUNNEL;
-    size_t n = walkers->n;
+    size_t n = list->n;
     union words teids;
 
     for (; n % FASTPATH_HASH_WIDTH; n++) {
-        walkers->at[n] = walkers->at[0];
+        list->at[n] = list->at[0];
     }
 
     /* A vector load stalls on words that have only just been stored. */
     for (size_t i = 0; has_teids && i < n; i++) {
-        const struct walker *walker = walkers->at[i];
+        const struct packet_ctx *ctx = list->at[i];
 
-        teids.words[i] = fastpath_teid(&walker->key, &walker->frame, ipv6);
+        teids.words[i] = fastpath_teid(&ctx->key, &ctx->frame, ipv6);
     }
     for (size_t i = 0; i * FASTPATH_HASH_WIDTH < n; i++) {
-        struct walker *const *at = &walkers->at[i * FASTPATH_HASH_WIDTH];
+        struct packet_ctx *const *at = &list->at[i * FASTPATH_HASH_WIDTH];
         const struct fastpath_key *keys[FASTPATH_HASH_WIDTH];
         fastpath_u32x8 teid = { 0 };
 
@@ -73,30 +73,30 @@ hash_alike(struct walkers *walkers, const struct fastpath_action *action,
     }
 }
 
-/* Runs the hash action, if any, of the last pass of 'walker'. */
+/* Runs the hash action, if any, of the last pass of 'ctx'. */
 static inline ALWAYS_INLINE void
-hash_one(struct walker *walker, bool ipv6, bool stateful)
+hash_one(struct packet_ctx *ctx, bool ipv6, bool stateful)
 {
-    const struct fastpath_action *action = walker->action;
+    const struct fastpath_action *action = ctx->action;
 
     if (action->hash_alg != FASTPATH_NO_HASH) {
         if (stateful
             && fastpath_hash_reads_rss(action->hash_alg, action->hash_basis)) {
             /* The device's hash is not in the key. */
-            walker->tracking->total.records = false;
-            walker_keep_rss(walker, ipv6);
+            ctx->tracking->total.records = false;
+            ctx_keep_rss(ctx, ipv6);
         }
-        set_hash(walker, fastpath_hash(walker->packet, &walker->key,
-                                       &walker->frame, ipv6, action->hash_alg,
-                                       action->hash_basis));
+        set_hash(ctx, fastpath_hash(ctx->packet, &ctx->key,
+                                    &ctx->frame, ipv6, action->hash_alg,
+                                    action->hash_basis));
     }
 }
 
 static inline ALWAYS_INLINE bool
-can_hash_alike(const struct walkers *walkers, enum likeness likeness)
+can_hash_alike(const struct packet_list *list, enum likeness likeness)
 {
-    return (likeness != UNLIKE && walkers->n > 2
-            && fastpath_hash_has_vector(walkers->at[0]->action->hash_alg));
+    return (likeness != UNLIKE && list->n > 2
+            && fastpath_hash_has_vector(list->at[0]->action->hash_alg));
 }
 
 #endif /* fastpath/hashing.h */

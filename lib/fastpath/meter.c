@@ -1,67 +1,67 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The meter action.  fastpath/chores.h has the rules. */
+/* The meter action.  fastpath/side-actions.h has the rules. */
 
 #include <config.h>
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 
 #include "coverage.h"
 
 COVERAGE_DEFINE(datapath_copy_metered);
 
-/* Charges the meter that the first of the 'n' in 'walkers' is at, for that
+/* Charges the meter that the first of the 'n' in 'list' is at, for that
  * packet and those behind it that are at the same one.  Returns their number,
  * or 0 if the first must stop. */
 size_t
-fastpath_charge(struct walk *w, struct walker *const walkers[], size_t n,
+fastpath_charge(struct pipeline *p, struct packet_ctx *const list[], size_t n,
                 bool ipv6)
 {
-    struct chore_charge *charges = &w->fp->chores->charges[w->n_charges];
-    uint32_t id = walkers[0]->action->meter_id, n_bytes = 0;
+    struct side_charge *charges = &p->fp->sides->charges[p->n_charges];
+    uint32_t id = list[0]->action->meter_id, n_bytes = 0;
     struct dp_meter *meter;
     size_t i;
 
     /* Those that have stopped are to have the first claim on what is left. */
-    if (w->meter_ran_dry) {
+    if (p->meter_ran_dry) {
         return 0;
     }
 
-    meter = dp_netdev_pmd_meter(w->fp->pmd, id);
-    n = MIN(n, FASTPATH_MAX_CHORES - w->n_charges);
+    meter = dp_netdev_pmd_meter(p->fp->pmd, id);
+    n = MIN(n, MAX_SIDE_ACTIONS - p->n_charges);
     for (i = 0; i < n; i++) {
-        const struct walker *walker = walkers[i];
+        const struct packet_ctx *ctx = list[i];
         uint32_t size;
 
-        if (walker->action->step != FASTPATH_STEP_METER
-            || walker->action->meter_id != id
-            || !walker_can_step(walker, ipv6)) {
+        if (ctx->action->step != FASTPATH_STEP_METER
+            || ctx->action->meter_id != id
+            || !ctx_can_step(ctx, ipv6)) {
             break;
         }
-        size = (walker->frame.untagged_size
-                + fastpath_fields_tagged(&walker->key.f) * VLAN_HEADER_LEN);
-        charges[i] = (struct chore_charge) { meter, walker_bit(w, walker),
-                                             size };
+        size = (ctx->frame.untagged_size
+                + fastpath_fields_tagged(&ctx->key.f) * VLAN_HEADER_LEN);
+        charges[i] = (struct side_charge) { meter, ctx_bit(p, ctx),
+                                            size };
         n_bytes += size;
     }
 
     if (meter && i) {
         if (!dp_meter_charge(meter, i, n_bytes)) {
-            w->meter_ran_dry = true;
+            p->meter_ran_dry = true;
             return 0;
         }
-        w->n_charges += i;
+        p->n_charges += i;
     }
     return i;
 }
 
 void
-fastpath_refund_misses(const struct walk *w)
+fastpath_refund_misses(const struct pipeline *p)
 {
-    for (size_t i = 0; i < w->n_charges; i++) {
-        const struct chore_charge *charge = &w->fp->chores->charges[i];
+    for (size_t i = 0; i < p->n_charges; i++) {
+        const struct side_charge *charge = &p->fp->sides->charges[i];
 
-        if (charge->walker_bit & (w->misses | w->put_off)) {
+        if (charge->ctx_bit & (p->misses | p->put_off)) {
             dp_meter_refund(charge->meter, charge->n_bytes);
         }
     }

@@ -7,48 +7,48 @@
 #include "fastpath/walker.h"
 
 #include "bitmap.h"
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 
 void
-fastpath_count_misses(const struct walk *w, enum fastpath_miss reason,
+fastpath_count_misses(const struct pipeline *p, enum fastpath_miss reason,
                       size_t n)
 {
-    struct fastpath_stats *stats = &w->fp->stats;
+    struct fastpath_stats *stats = &p->fp->stats;
 
-    spillway_counter_add(w->entry->context.start
+    spillway_counter_add(p->entry->context.start
                          ? &stats->resume_misses[reason]
                          : &stats->misses[reason], n);
 }
 
 void
-fastpath_miss(struct walk *w, const struct walker *walker,
+fastpath_miss(struct pipeline *p, const struct packet_ctx *ctx,
               enum fastpath_miss reason)
 {
-    w->misses |= walker_bit(w, walker);
-    fastpath_count_misses(w, reason, 1);
+    p->misses |= ctx_bit(p, ctx);
+    fastpath_count_misses(p, reason, 1);
     if (reason != FASTPATH_MISS_ORDER) {
-        w->entry->last_miss = reason;
+        p->entry->last_miss = reason;
     }
 }
 
-/* Like fastpath_miss(), for a walker that has no key. */
+/* Like fastpath_miss(), for a packet context that has no key. */
 void
-fastpath_miss_unparsed(struct walk *w, const struct walker *walker,
+fastpath_miss_unparsed(struct pipeline *p, const struct packet_ctx *ctx,
                        enum fastpath_miss reason)
 {
-    *(reason == FASTPATH_MISS_PROTOCOL ? &w->flowless : &w->unparsed)
-        |= walker_bit(w, walker);
-    fastpath_miss(w, walker, reason);
+    *(reason == FASTPATH_MISS_PROTOCOL ? &p->flowless : &p->unparsed)
+        |= ctx_bit(p, ctx);
+    fastpath_miss(p, ctx, reason);
 }
 
 static bool
-go_same_way(const struct walk *w, const struct walker *a,
-            const struct walker *b)
+go_same_way(const struct pipeline *p, const struct packet_ctx *a,
+            const struct packet_ctx *b)
 {
     const struct fastpath_exit *exit = a->action->exit;
     uintptr_t diff = a->n_passes ^ b->n_passes;
 
-    if (!exit->id.tail && !w->n_copies) {
+    if (!exit->id.tail && !p->n_copies) {
         return !b->action->exit->id.tail;
     } else if (exit != b->action->exit) {
         return false;
@@ -61,15 +61,16 @@ go_same_way(const struct walk *w, const struct walker *a,
 
 /* Returns the same for both directions. */
 static uint64_t
-hash_connection(const struct walk *w, const struct walker *walker, bool ipv6)
+hash_connection(const struct pipeline *p, const struct packet_ctx *ctx,
+                bool ipv6)
 {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    const struct fastpath_key *key = &walker->key;
+    const struct fastpath_key *key = &ctx->key;
     struct fastpath_key arrival;
     uint64_t src, dst;
 
-    if (w->stateful && walker->tracking->total.translated) {
-        walker_arrival(walker, ipv6, &arrival);
+    if (p->stateful && ctx->tracking->total.translated) {
+        ctx_arrival(ctx, ipv6, &arrival);
         key = &arrival;
     }
     src = ipv6 ? key->a6.u64[1] * odd : (OVS_FORCE uint32_t) key->f.nw_src;
@@ -85,20 +86,20 @@ hash_connection(const struct walk *w, const struct walker *walker, bool ipv6)
  * ahead of every exit.  So where a connection's packets part ways at a tail,
  * or beside copies, this puts off the later ones. */
 void
-fastpath_keep_connections_together(struct walk *w, bool ipv6)
+fastpath_keep_connections_together(struct pipeline *p, bool ipv6)
 {
     enum { SLOT_BITS = 8, N_SLOTS = 1 << SLOT_BITS };
-    const struct walkers *family = &w->families[ipv6];
+    const struct packet_list *family = &p->families[ipv6];
     uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
     uint64_t hashes[FASTPATH_BURST];
-    bool at_risk = w->n_copies && !fastpath_copies_are_alike(w, family);
+    bool at_risk = p->n_copies && !fastpath_copies_are_alike(p, family);
 
-    if (w->express[ipv6].applies) {
+    if (p->express[ipv6].applies) {
         return;
     }
-    FOR_EACH_WALKER (walker, family) {
-        at_risk |= (!(w->misses && w->misses & walker_bit(w, walker))
-                    && walker->action->hands_off);
+    FOR_EACH_CTX (ctx, family) {
+        at_risk |= (!(p->misses && p->misses & ctx_bit(p, ctx))
+                    && ctx->action->hands_off);
     }
     if (!at_risk || family->n < 2) {
         return;
@@ -106,58 +107,59 @@ fastpath_keep_connections_together(struct walk *w, bool ipv6)
 
     memset(slots, 0, sizeof slots);
     for (size_t i = 0; i < family->n; i++) {
-        const struct walker *walker = family->at[i];
+        const struct packet_ctx *ctx = family->at[i];
         size_t j;
 
-        if (OVS_UNLIKELY(w->misses & walker_bit(w, walker))) {
+        if (OVS_UNLIKELY(p->misses & ctx_bit(p, ctx))) {
             continue;
         }
-        hashes[i] = hash_connection(w, walker, ipv6);
+        hashes[i] = hash_connection(p, ctx, ipv6);
         j = hashes[i] >> (64 - SLOT_BITS);
         while (OVS_UNLIKELY(slots[j]) && hashes[slots[j] - 1] != hashes[i]) {
             j = (j + 1) % N_SLOTS;
         }
         if (slots[j]) {
-            const struct walker *last = family->at[slots[j] - 1];
+            const struct packet_ctx *last = family->at[slots[j] - 1];
 
-            if (!go_same_way(w, last, walker)
-                || w->put_off & walker_bit(w, last)) {
-                w->put_off |= walker_bit(w, walker);
+            if (!go_same_way(p, last, ctx)
+                || p->put_off & ctx_bit(p, last)) {
+                p->put_off |= ctx_bit(p, ctx);
             }
         }
         slots[j] = i + 1;
     }
 }
 
-/* Makes a miss of each walker whose flow is in the waiting room. */
+/* Makes a miss of each packet context whose flow is in the upcall queue. */
 void
-fastpath_keep_behind_waiting(struct walk *w, bool ipv6)
+fastpath_keep_behind_upcalls(struct pipeline *p, bool ipv6)
 {
-    const struct waiting_room *room = &w->fp->room;
-    struct walkers *family = &w->families[ipv6];
+    const struct upcall_queue *upcalls = &p->fp->upcalls;
+    struct packet_list *family = &p->families[ipv6];
     size_t n = 0;
 
-    FOR_EACH_WALKER (walker, family) {
-        if (waiting_holds(room, waiting_hash(room, &walker->key, ipv6))) {
-            fastpath_miss(w, walker, FASTPATH_MISS_ORDER);
+    FOR_EACH_CTX (ctx, family) {
+        if (upcall_queue_holds(upcalls,
+                               upcall_queue_hash(upcalls, &ctx->key, ipv6))) {
+            fastpath_miss(p, ctx, FASTPATH_MISS_ORDER);
         } else {
-            family->at[n++] = walker;
+            family->at[n++] = ctx;
         }
     }
     family->n = n;
 }
 
-/* Leaves in the families only the walkers that are to be finished. */
+/* Leaves in the families only the packet contexts that are to be finished. */
 void
-fastpath_forget_misses(struct walk *w)
+fastpath_forget_misses(struct pipeline *p)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(w->families); i++) {
-        struct walkers *family = &w->families[i];
+    for (size_t i = 0; i < ARRAY_SIZE(p->families); i++) {
+        struct packet_list *family = &p->families[i];
         size_t n_hits = 0;
 
-        FOR_EACH_WALKER (walker, family) {
-            family->at[n_hits] = walker;
-            n_hits += !((w->misses | w->put_off) & walker_bit(w, walker));
+        FOR_EACH_CTX (ctx, family) {
+            family->at[n_hits] = ctx;
+            n_hits += !((p->misses | p->put_off) & ctx_bit(p, ctx));
         }
         family->n = n_hits;
     }
@@ -165,69 +167,70 @@ fastpath_forget_misses(struct walk *w)
 
 /* What was put off cannot wait for another walk once there is a miss. */
 static void
-miss_put_off(struct walk *w)
+miss_put_off(struct pipeline *p)
 {
-    for (; w->put_off; w->put_off = zero_rightmost_1bit(w->put_off)) {
-        fastpath_miss(w, &w->walkers[raw_ctz(w->put_off)],
+    for (; p->put_off; p->put_off = zero_rightmost_1bit(p->put_off)) {
+        fastpath_miss(p, &p->contexts[raw_ctz(p->put_off)],
                       FASTPATH_MISS_ORDER);
     }
 }
 
 /* Hits are sent before the stock path sees the misses, so this makes a miss of
- * each walker that follows a miss of its flow.  Of a packet that could not be
- * parsed, such as a fragment, only the addresses are sure to be its flow's. */
+ * each packet context that follows a miss of its flow.  Of a packet that could
+ * not be parsed, such as a fragment, only the addresses are sure to be its
+ * flow's. */
 void
-fastpath_keep_order(struct walk *w)
+fastpath_keep_order(struct pipeline *p)
 {
     enum { N_BITS = 2048 };
     unsigned long flows[BITMAP_N_LONGS(N_BITS)] = { 0 };
     unsigned long pairs[BITMAP_N_LONGS(N_BITS)] = { 0 };
-    size_t n = w->n_packets;
+    size_t n = p->n_packets;
     bool any_pair = false;
     uint32_t hits;
 
-    miss_put_off(w);
-    hits = ~w->misses & (UINT64_C(0xffffffff) >> (32 - n));
-    for (size_t i = raw_ctz(w->misses); i < n && hits >> i; i++) {
-        const struct walker *walker = &w->walkers[i];
+    miss_put_off(p);
+    hits = ~p->misses & (UINT64_C(0xffffffff) >> (32 - n));
+    for (size_t i = raw_ctz(p->misses); i < n && hits >> i; i++) {
+        const struct packet_ctx *ctx = &p->contexts[i];
         uint32_t flow, pair;
 
-        if (w->flowless & (1u << i)) {
+        if (p->flowless & (1u << i)) {
             continue;
-        } else if (w->unparsed & (1u << i)) {
-            if (fastpath_host_pair(walker->packet, &pair)) {
+        } else if (p->unparsed & (1u << i)) {
+            if (fastpath_host_pair(ctx->packet, &pair)) {
                 bitmap_set1(pairs, pair % N_BITS);
                 any_pair = true;
             }
             continue;
         }
 
-        flow = (hash_connection(w, walker, walker->frame.ipv6) >> 32) % N_BITS;
+        flow = (hash_connection(p, ctx, ctx->frame.ipv6) >> 32) % N_BITS;
         if (!(hits & (1u << i))) {
             bitmap_set1(flows, flow);
         } else if (bitmap_is_set(flows, flow)
-                   || (any_pair && fastpath_host_pair(walker->packet, &pair)
+                   || (any_pair && fastpath_host_pair(ctx->packet, &pair)
                        && bitmap_is_set(pairs, pair % N_BITS))) {
-            fastpath_miss(w, walker, FASTPATH_MISS_ORDER);
+            fastpath_miss(p, ctx, FASTPATH_MISS_ORDER);
         }
     }
 }
 
-/* Like fastpath_miss(), when those before 'walker' in its family can no longer
+/* Like fastpath_miss(), when those before 'ctx' in its family can no longer
  * miss.  Takes the rest of its connection with it. */
 void
-fastpath_miss_late(struct walk *w, const struct walker *walker,
+fastpath_miss_late(struct pipeline *p, const struct packet_ctx *ctx,
                    enum fastpath_miss reason)
 {
-    bool ipv6 = walker->frame.ipv6;
+    bool ipv6 = ctx->frame.ipv6;
 
-    miss_put_off(w);
-    fastpath_miss(w, walker, reason);
-    FOR_EACH_WALKER (later, &w->families[ipv6]) {
-        if (later > walker && !(w->misses & walker_bit(w, later))
-            && (hash_connection(w, later, ipv6)
-                == hash_connection(w, walker, ipv6))) {
-            fastpath_miss(w, later, FASTPATH_MISS_ORDER);
+    miss_put_off(p);
+    fastpath_miss(p, ctx, reason);
+    FOR_EACH_CTX (later, &p->families[ipv6]) {
+        if (later > ctx && !(p->misses & ctx_bit(p, later))
+            && (hash_connection(p, later, ipv6)
+                == hash_connection(p, ctx, ipv6))) {
+            fastpath_miss(p, later, FASTPATH_MISS_ORDER);
         }
     }
 }

@@ -7,7 +7,7 @@
 /* The step of the packet loop that takes packets through their megaflows.  It
  * is a header so that it is compiled for each vector unit. */
 
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 #include "fastpath/express.h"
 #include "fastpath/lookup.h"
 #include "fastpath/repeat.h"
@@ -23,49 +23,49 @@
 
 static inline ALWAYS_INLINE bool
 guard_holds(const struct fastpath_cache *cache,
-            const struct fastpath_node *node, const struct walker *walker,
+            const struct fastpath_node *node, const struct packet_ctx *ctx,
             bool stateful)
 {
     return (!stateful
             || fastpath_guard_holds(cache->rests[node - cache->nodes].guard,
-                                    walker_metadata(walker, stateful)));
+                                    ctx_metadata(ctx, stateful)));
 }
 
 static inline ALWAYS_INLINE uint32_t
 probe(const struct fastpath_cache *cache, struct fastpath_stage *stage,
-      const struct walker *walker, bool ipv6, bool stateful)
+      const struct packet_ctx *ctx, bool ipv6, bool stateful)
 {
-    return fastpath_stage_probe(cache, stage, &walker->key, ipv6, stateful,
-                                walker_metadata(walker, stateful));
+    return fastpath_stage_probe(cache, stage, &ctx->key, ipv6, stateful,
+                                ctx_metadata(ctx, stateful));
 }
 
-/* Guesses the first node of each of 'walkers'.  Returns how many differ from
+/* Guesses the first node of each of 'list'.  Returns how many differ from
  * the one before, or enough of them to rule out a train. */
 static inline ALWAYS_INLINE size_t
-guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
+guess_first(struct pipeline *p, const struct packet_list *list, bool ipv6,
             bool stateful)
 {
-    const struct fastpath_cache *cache = w->fp->cache;
-    struct fastpath_stage *stage = w->entry->stages[ipv6];
+    const struct fastpath_cache *cache = p->fp->cache;
+    struct fastpath_stage *stage = p->entry->stages[ipv6];
     const struct fastpath_node *node = &cache->nodes[stage->slots[0]];
     size_t n_changes = 0;
 
     if (stateful && stage->slot_mask && !stage->doubt) {
-        FOR_EACH_WALKER (walker, walkers) {
-            walker->node = &cache->nodes[stage->slots[walker->key.f.dp_hash
-                                                    & stage->slot_mask]];
+        FOR_EACH_CTX (ctx, list) {
+            ctx->node = &cache->nodes[stage->slots[ctx->key.f.dp_hash
+                                                 & stage->slot_mask]];
         }
-        return walkers->n;
+        return list->n;
     } else if (stage->in_trains) {
-        FOR_EACH_WALKER (walker, walkers) {
-            walker->node = node;
+        FOR_EACH_CTX (ctx, list) {
+            ctx->node = node;
         }
         return 0;
     } else if (stage->n_refs > SMALL_CACHE_NODES && stage->n_tables) {
-        lookup_stage(cache, stage, walkers, ipv6, stateful);
-        FOR_EACH_WALKER (walker, walkers) {
-            n_changes += walker->node != node;
-            node = walker->node;
+        lookup_stage(cache, stage, list, ipv6, stateful);
+        FOR_EACH_CTX (ctx, list) {
+            n_changes += ctx->node != node;
+            node = ctx->node;
             if (n_changes * TRAIN_RATIO > FASTPATH_BURST) {
                 break;
             }
@@ -73,111 +73,112 @@ guess_first(struct walk *w, const struct walkers *walkers, bool ipv6,
         return n_changes;
     }
 
-    FOR_EACH_WALKER (walker, walkers) {
+    FOR_EACH_CTX (ctx, list) {
         const struct fastpath_node *last = node;
 
-        node = &cache->nodes[probe(cache, stage, walker, ipv6, stateful)];
+        node = &cache->nodes[probe(cache, stage, ctx, ipv6, stateful)];
         n_changes += node != last;
-        walker->node = node;
+        ctx->node = node;
         fastpath_node_prefetch(cache, node, ipv6 || stateful);
     }
     if (stateful) {
-        stage->doubt -= MIN(stage->doubt, walkers->n);
+        stage->doubt -= MIN(stage->doubt, list->n);
     }
     return n_changes;
 }
 
 static inline ALWAYS_INLINE void
-guess_next(const struct fastpath_cache *cache, struct walker *walker,
+guess_next(const struct fastpath_cache *cache, struct packet_ctx *ctx,
            bool ipv6, bool stateful)
 {
-    struct fastpath_stage *stage = walker->next.stage;
+    struct fastpath_stage *stage = ctx->next.stage;
     uint32_t index;
 
     if (OVS_LIKELY(stateful ? !stage->doubt : stage->slot_mask != 0)) {
-        index = stage->slots[walker->key.f.dp_hash & stage->slot_mask];
+        index = stage->slots[ctx->key.f.dp_hash & stage->slot_mask];
     } else {
-        index = probe(cache, stage, walker, ipv6, stateful);
+        index = probe(cache, stage, ctx, ipv6, stateful);
         stage->doubt -= stateful;
     }
-    walker->node = &cache->nodes[index];
+    ctx->node = &cache->nodes[index];
     fastpath_node_prefetch(cache, &cache->nodes[index], ipv6 || stateful);
 }
 
 /* Runs the hash actions of the last pass, and guesses the next nodes. */
 static inline ALWAYS_INLINE void
-hash_and_guess(const struct fastpath_cache *cache, struct walkers *walkers,
+hash_and_guess(const struct fastpath_cache *cache, struct packet_list *list,
                enum likeness likeness, bool ipv6, bool stateful)
 {
-    if (can_hash_alike(walkers, likeness)) {
+    if (can_hash_alike(list, likeness)) {
         union words hashes;
         const uint32_t *hash = hashes.words;
-        const uint32_t *slots = walkers->at[0]->next.stage->slots;
-        uint32_t slot_mask = walkers->at[0]->next.stage->slot_mask;
+        const uint32_t *slots = list->at[0]->next.stage->slots;
+        uint32_t slot_mask = list->at[0]->next.stage->slot_mask;
         const struct fastpath_node *nodes = cache->nodes;
 
-        hash_alike(walkers, walkers->at[0]->action, ipv6, &hashes);
+        hash_alike(list, list->at[0]->action, ipv6, &hashes);
         if (likeness == SAME_NODE && slot_mask
-            && !(stateful && walkers->at[0]->next.stage->doubt)) {
+            && !(stateful && list->at[0]->next.stage->doubt)) {
             /* One stage has few nodes, and they are in constant use. */
-            FOR_EACH_WALKER (walker, walkers) {
+            FOR_EACH_CTX (ctx, list) {
                 uint32_t dp_hash = *hash++;
 
-                walker->node = &nodes[slots[dp_hash & slot_mask]];
-                set_hash(walker, dp_hash);
+                ctx->node = &nodes[slots[dp_hash & slot_mask]];
+                set_hash(ctx, dp_hash);
             }
             return;
         }
-        FOR_EACH_WALKER (walker, walkers) {
-            set_hash(walker, *hash++);
-            guess_next(cache, walker, ipv6, stateful);
+        FOR_EACH_CTX (ctx, list) {
+            set_hash(ctx, *hash++);
+            guess_next(cache, ctx, ipv6, stateful);
         }
         return;
     }
 
-    FOR_EACH_WALKER (walker, walkers) {
-        hash_one(walker, ipv6, stateful);
-        guess_next(cache, walker, ipv6, stateful);
+    FOR_EACH_CTX (ctx, list) {
+        hash_one(ctx, ipv6, stateful);
+        guess_next(cache, ctx, ipv6, stateful);
     }
 }
 
-/* Where the walkers of a pass go on to. */
+/* Where the packet contexts of a pass go on to. */
 struct turnout {
-    struct walker **looking;    /* Those that need another lookup. */
-    struct walker **choosing;   /* Those that have come to a select action. */
-    struct walker **stepping;   /* Those that have come to a step. */
+    struct packet_ctx **looking; /* Those that need another lookup. */
+    struct packet_ctx **choosing; /* Those that have come to a select
+                                   * action. */
+    struct packet_ctx **stepping; /* Those that have come to a step. */
     uint64_t all, any;          /* Of the first two kinds' hash actions. */
 };
 
-/* Takes 'walker' through 'pass', which has 'action' and 'next'. */
+/* Takes 'ctx' through 'pass', which has 'action' and 'next'. */
 static inline ALWAYS_INLINE void
-take_action(struct walk *w, struct walker *walker, int pass,
-            const struct fastpath_action *action, union fastpath_sequel next,
+take_action(struct pipeline *p, struct packet_ctx *ctx, int pass,
+            const struct fastpath_action *action, union fastpath_next next,
             struct turnout *to, bool ipv6, bool stateful)
 {
-    if (OVS_UNLIKELY(!walker_can_take(walker, action, ipv6, stateful))) {
-        fastpath_refuse(w, walker, pass, action);
+    if (OVS_UNLIKELY(!ctx_can_take(ctx, action, ipv6, stateful))) {
+        fastpath_refuse(p, ctx, pass, action);
         return;
     }
 
-    walker_take(walker, action, ipv6, stateful);
-    walker->action = action;
+    ctx_take(ctx, action, ipv6, stateful);
+    ctx->action = action;
     if (next.stage) {
-        walker->next = next;
-        if (action->choice) {
-            OVS_PREFETCH_WRITE(next.tallies);
-            *to->choosing++ = walker;
+        ctx->next = next;
+        if (action->select) {
+            OVS_PREFETCH_WRITE(next.stats);
+            *to->choosing++ = ctx;
         } else {
             OVS_PREFETCH(next.stage);
             OVS_PREFETCH(next.stage->inline_slots);
-            *to->looking++ = walker;
+            *to->looking++ = ctx;
         }
         to->all &= hash_of(action);
         to->any |= hash_of(action);
     } else {
-        walker->n_passes = pass + 1;
+        ctx->n_passes = pass + 1;
         if (stateful && action->then) {
-            *to->stepping++ = walker;
+            *to->stepping++ = ctx;
         }
     }
 }
@@ -185,27 +186,27 @@ take_action(struct walk *w, struct walker *walker, int pass,
 /* Takes 'in' through 'pass' by the nodes that have been guessed for them.
  * Returns how many guesses were wrong. */
 static inline ALWAYS_INLINE size_t
-take_nodes(struct walk *w, const struct walkers *in, int pass,
+take_nodes(struct pipeline *p, const struct packet_list *in, int pass,
            struct turnout *to, bool ipv6, bool stateful, enum fastpath_isa isa)
 {
-    const struct fastpath_cache *cache = w->fp->cache;
+    const struct fastpath_cache *cache = p->fp->cache;
     size_t n_wrong = 0;
 
-    FOR_EACH_WALKER (walker, in) {
-        const struct fastpath_node *node = walker->node;
+    FOR_EACH_CTX (ctx, in) {
+        const struct fastpath_node *node = ctx->node;
 
         if (OVS_UNLIKELY(
-                !fastpath_node_matches(cache, node, &walker->key, ipv6, isa)
-                || !guard_holds(cache, node, walker, stateful))) {
+                !fastpath_node_matches(cache, node, &ctx->key, ipv6, isa)
+                || !guard_holds(cache, node, ctx, stateful))) {
             n_wrong++;
-            node = fastpath_resolve(w, walker, pass);
+            node = fastpath_resolve(p, ctx, pass);
             if (!node) {
                 continue;
             }
         }
-        OVS_PREFETCH_WRITE(node->tally);
-        walker->credits[pass] = credit_for(node);
-        take_action(w, walker, pass, node->action, node->next, to, ipv6,
+        OVS_PREFETCH_WRITE(node->stats);
+        ctx->credits[pass] = credit_for(node);
+        take_action(p, ctx, pass, node->action, node->next, to, ipv6,
                     stateful);
     }
     return n_wrong;
@@ -213,8 +214,9 @@ take_nodes(struct walk *w, const struct walkers *in, int pass,
 
 /* Takes 'in', which have come to select actions, through 'pass'. */
 static inline ALWAYS_INLINE void
-take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
-          struct turnout *to, bool ipv6, bool stateful)
+take_buckets(struct pipeline *p, struct packet_list *in,
+             enum likeness likeness, int pass, struct turnout *to, bool ipv6,
+             bool stateful)
 {
     union words hashes;
     const uint32_t *hash = hashes.words;
@@ -228,72 +230,72 @@ take_ways(struct walk *w, struct walkers *in, enum likeness likeness, int pass,
         }
     }
 
-    FOR_EACH_WALKER (walker, in) {
-        const struct fastpath_choice *choice = walker->action->choice;
+    FOR_EACH_CTX (ctx, in) {
+        const struct fastpath_select *select = ctx->action->select;
         uint32_t dp_hash = *hash++;
-        size_t i = fastpath_choice_pick(choice, dp_hash);
+        size_t i = fastpath_select_pick(select, dp_hash);
 
-        walker->credits[pass] = ((uintptr_t) &walker->next.tallies[i]
-                                 + (choice->tag_size != 0));
-        take_action(w, walker, pass, choice->ways[i].action,
-                    (union fastpath_sequel) { choice->ways[i].next }, to, ipv6,
+        ctx->credits[pass] = ((uintptr_t) &ctx->next.stats[i]
+                              + (select->tag_size != 0));
+        take_action(p, ctx, pass, select->buckets[i].action,
+                    (union fastpath_next){ select->buckets[i].next }, to, ipv6,
                     stateful);
-        set_hash(walker, dp_hash);
+        set_hash(ctx, dp_hash);
     }
 }
 
-/* Copies 'walkers' to the start of a list, and returns the end of that. */
-static inline ALWAYS_INLINE struct walker **
-copy_walkers(struct walker **start, const struct walkers *walkers)
+/* Copies 'list' to the start of a list, and returns the end of that. */
+static inline ALWAYS_INLINE struct packet_ctx **
+copy_list(struct packet_ctx **start, const struct packet_list *list)
 {
-    memcpy(start, walkers->at, FASTPATH_BURST * sizeof(struct walker *));
-    return start + walkers->n;
+    memcpy(start, list->at, FASTPATH_BURST * sizeof(struct packet_ctx *));
+    return start + list->n;
 }
 
 /* If all of 'in' repeat the first node of the last batch, takes them through
  * the first pass as take_nodes() would, and returns true.  The node then stays
  * in registers. */
 static inline ALWAYS_INLINE bool
-take_train(struct walk *w, const struct walkers *in, struct turnout *to,
-           bool ipv6, bool stateful, enum fastpath_isa isa)
+take_train(struct pipeline *p, const struct packet_list *in,
+           struct turnout *to, bool ipv6, bool stateful, enum fastpath_isa isa)
 {
-    const struct fastpath_cache *cache = w->fp->cache;
-    uint32_t index = w->entry->stages[ipv6]->slots[0];
+    const struct fastpath_cache *cache = p->fp->cache;
+    uint32_t index = p->entry->stages[ipv6]->slots[0];
     const struct fastpath_node *node = &cache->nodes[index];
     const struct fastpath_action *action = node->action;
-    union fastpath_sequel next = node->next;
+    union fastpath_next next = node->next;
     fastpath_u32x8 diff = { 0 };
     uint16_t longest = 0;
     bool held = true;
 
-    FOR_EACH_WALKER (walker, in) {
-        fastpath_node_compare(cache, node, &walker->key, ipv6, &diff);
-        longest = MAX(longest, walker->frame.ip_len);
-        held &= guard_holds(cache, node, walker, stateful);
+    FOR_EACH_CTX (ctx, in) {
+        fastpath_node_compare(cache, node, &ctx->key, ipv6, &diff);
+        longest = MAX(longest, ctx->frame.ip_len);
+        held &= guard_holds(cache, node, ctx, stateful);
     }
     if (!fastpath_is_zero(&diff, isa) || !held
         || longest > action->max_ip_len || (stateful && action->translates)) {
         return false;
-    } else if (!stateful && express_check_train(w, node, longest, ipv6)) {
+    } else if (!stateful && express_check_train(p, node, longest, ipv6)) {
         return true;
     }
 
     const fastpath_u32x8 keep = action->keep.v, set = action->set.v;
     uintptr_t credit = credit_for(node);
 
-    FOR_EACH_WALKER (walker, in) {
-        walker->key.f.v = (walker->key.f.v & keep) | set;
-        walker->action = action;
-        walker->next = next;
-        walker->credits[0] = credit;
-        walker->n_passes = 1;
+    FOR_EACH_CTX (ctx, in) {
+        ctx->key.f.v = (ctx->key.f.v & keep) | set;
+        ctx->action = action;
+        ctx->next = next;
+        ctx->credits[0] = credit;
+        ctx->n_passes = 1;
     }
     if (stateful && action->then) {
-        to->stepping = copy_walkers(to->stepping, in);
-    } else if (action->choice) {
-        to->choosing = copy_walkers(to->choosing, in);
+        to->stepping = copy_list(to->stepping, in);
+    } else if (action->select) {
+        to->choosing = copy_list(to->choosing, in);
     } else if (next.stage) {
-        to->looking = copy_walkers(to->looking, in);
+        to->looking = copy_list(to->looking, in);
     }
     return true;
 }
@@ -301,34 +303,35 @@ take_train(struct walk *w, const struct walkers *in, struct turnout *to,
 /* Takes the steps of 'stepping', which adds to 'looking' and 'choosing'.
  * Returns the likeness of those. */
 static inline ALWAYS_INLINE enum likeness
-take_steps(struct walk *w, struct walkers *stepping, struct walkers *looking,
-           struct walkers *choosing, bool ipv6)
+take_steps(struct pipeline *p, struct packet_list *stepping,
+           struct packet_list *looking, struct packet_list *choosing,
+           bool ipv6)
 {
     uint64_t all = UINT64_MAX, any = 0;
     size_t n_looking = 0;
 
     while (stepping->n) {
-        if (w->fp->cache->n_chores) {
-            take_chores(w, stepping, looking, ipv6);
+        if (p->fp->cache->n_side_actions) {
+            take_side_actions(p, stepping, looking, ipv6);
         }
         if (!stepping->n) {
             break;
         }
-        track_open(w);
-        track(w, stepping, looking, ipv6);
+        track_open(p);
+        track(p, stepping, looking, ipv6);
     }
 
-    FOR_EACH_WALKER (walker, choosing) {
-        all &= hash_of(walker->action);
-        any |= hash_of(walker->action);
+    FOR_EACH_CTX (ctx, choosing) {
+        all &= hash_of(ctx->action);
+        any |= hash_of(ctx->action);
     }
-    FOR_EACH_WALKER (walker, looking) {
-        all &= hash_of(walker->action);
-        any |= hash_of(walker->action);
-        if (walker->action->choice) {
-            choosing->at[choosing->n++] = walker;
+    FOR_EACH_CTX (ctx, looking) {
+        all &= hash_of(ctx->action);
+        any |= hash_of(ctx->action);
+        if (ctx->action->select) {
+            choosing->at[choosing->n++] = ctx;
         } else {
-            looking->at[n_looking++] = walker;
+            looking->at[n_looking++] = ctx;
         }
     }
     looking->n = n_looking;
@@ -337,12 +340,13 @@ take_steps(struct walk *w, struct walkers *stepping, struct walkers *looking,
 
 /* Takes the packets of one family through their passes. */
 static inline ALWAYS_INLINE void
-take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
+take_passes(struct pipeline *p, bool ipv6, bool stateful,
+            enum fastpath_isa isa)
 {
-    const struct walkers *family = &w->families[ipv6];
-    struct fastpath_stage **first = &w->entry->stages[ipv6];
+    const struct packet_list *family = &p->families[ipv6];
+    struct fastpath_stage **first = &p->entry->stages[ipv6];
     int max_passes = SPILLWAY_MAX_PASSES;
-    struct walkers looking, choosing, stepping, rest, saved, *ways;
+    struct packet_list looking, choosing, stepping, rest, saved, *buckets;
     const struct turnout start = { looking.at, choosing.at, stepping.at,
                                    UINT64_MAX, 0 };
     struct turnout to = start;
@@ -350,14 +354,14 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
 
     if (!family->n) {
         return;
-    } else if (stateful && w->entry->context.start) {
-        struct fastpath_context context = w->entry->context;
+    } else if (stateful && p->entry->context.start) {
+        struct fastpath_context context = p->entry->context;
 
         context.ipv6 = ipv6;
-        *first = fastpath_stage_find(w->fp->cache, &context);
+        *first = fastpath_stage_find(p->fp->cache, &context);
         max_passes -= context.depth;
-    } else if (stateful && w->fp->cache->shortcuts) {
-        repeat_walks(w, family, &rest, ipv6, isa);
+    } else if (stateful && p->fp->cache->shortcuts) {
+        repeat_walks(p, family, &rest, ipv6, isa);
         if (!rest.n) {
             return;
         }
@@ -365,11 +369,11 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
     }
 
     if (!(*first)->in_trains
-        || !take_train(w, family, &to, ipv6, stateful, isa)) {
-        size_t n_changes = guess_first(w, family, ipv6, stateful);
+        || !take_train(p, family, &to, ipv6, stateful, isa)) {
+        size_t n_changes = guess_first(p, family, ipv6, stateful);
 
-        if (stateful || !express_check(w, family, ipv6, isa)) {
-            n_changes += take_nodes(w, family, 0, &to, ipv6, stateful, isa);
+        if (stateful || !express_check(p, family, ipv6, isa)) {
+            n_changes += take_nodes(p, family, 0, &to, ipv6, stateful, isa);
         }
         (*first)->in_trains = n_changes * TRAIN_RATIO <= family->n;
         likeness = to.all == to.any ? SAME_HASH : UNLIKE;
@@ -380,7 +384,7 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
         choosing.n = to.choosing - choosing.at;
         stepping.n = to.stepping - stepping.at;
         if (stateful && stepping.n) {
-            likeness = take_steps(w, &stepping, &looking, &choosing, ipv6);
+            likeness = take_steps(p, &stepping, &looking, &choosing, ipv6);
         }
         if (!(looking.n | choosing.n) || pass >= max_passes) {
             break;
@@ -388,28 +392,28 @@ take_passes(struct walk *w, bool ipv6, bool stateful, enum fastpath_isa isa)
 
         /* Each list is read before it is overwritten.  No way has a choice. */
         to = start;
-        ways = &choosing;
+        buckets = &choosing;
         if (choosing.n && looking.n) {
             saved = choosing;
-            ways = &saved;
+            buckets = &saved;
         }
         if (looking.n) {
-            hash_and_guess(w->fp->cache, &looking, likeness, ipv6, stateful);
-            take_nodes(w, &looking, pass, &to, ipv6, stateful, isa);
+            hash_and_guess(p->fp->cache, &looking, likeness, ipv6, stateful);
+            take_nodes(p, &looking, pass, &to, ipv6, stateful, isa);
         }
-        if (ways->n) {
-            take_ways(w, ways, likeness, pass, &to, ipv6, stateful);
+        if (buckets->n) {
+            take_buckets(p, buckets, likeness, pass, &to, ipv6, stateful);
         }
         likeness = to.all == to.any ? SAME_HASH : UNLIKE;
     }
-    FOR_EACH_WALKER (walker, &looking) {
-        fastpath_miss(w, walker, FASTPATH_MISS_TOO_DEEP);
+    FOR_EACH_CTX (ctx, &looking) {
+        fastpath_miss(p, ctx, FASTPATH_MISS_TOO_DEEP);
     }
-    FOR_EACH_WALKER (walker, &choosing) {
-        fastpath_miss(w, walker, FASTPATH_MISS_TOO_DEEP);
+    FOR_EACH_CTX (ctx, &choosing) {
+        fastpath_miss(p, ctx, FASTPATH_MISS_TOO_DEEP);
     }
-    if (stateful && w->tracker.ct && !w->entry->context.start) {
-        fastpath_shortcuts_record(w, family, ipv6);
+    if (stateful && p->tracker.ct && !p->entry->context.start) {
+        fastpath_shortcuts_record(p, family, ipv6);
     }
 }
 

@@ -10,33 +10,33 @@
 #include "fastpath/shortcut.h"
 #include "fastpath/track.h"
 
-/* Hashes the key of 'walker', and fetches the set that its shortcut is in. */
+/* Hashes the key of 'ctx', and fetches the set that its shortcut is in. */
 static inline ALWAYS_INLINE void
-repeat_hash(const struct walk *w, struct walker *walker, bool ipv6)
+repeat_hash(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
 {
-    const struct fastpath_cache *cache = w->fp->cache;
-    const uint64_t *f = walker->key.f.u64, *secret = cache->secret;
+    const struct fastpath_cache *cache = p->fp->cache;
+    const uint64_t *f = ctx->key.f.u64, *secret = cache->secret;
     uint64_t hash;
 
     hash = (conn_mix(f[0] ^ secret[0], f[1] ^ secret[1])
             ^ conn_mix(f[2] ^ secret[2], f[3] ^ secret[3]));
     if (ipv6) {
-        f = walker->key.a6.u64;
+        f = ctx->key.a6.u64;
         hash ^= (conn_mix(f[0] ^ secret[4], f[1] ^ secret[5])
                  ^ conn_mix(f[2] ^ secret[6], f[3] ^ secret[7]));
     }
-    hash = (hash + odp_to_u32(w->entry->context.in_port)) * secret[8] >> 32;
-    walker->tracking->shortcut_hash = hash;
+    hash = (hash + odp_to_u32(p->entry->context.in_port)) * secret[8] >> 32;
+    ctx->tracking->shortcut_hash = hash;
     OVS_PREFETCH(shortcut_set(cache->shortcuts, hash));
 }
 
-/* Returns the shortcut that 'walker' probably has, or null.  Marks 'walker' to
+/* Returns the shortcut that 'ctx' probably has, or null.  Marks 'ctx' to
  * be recorded if there is room, or if 'evicts'. */
 static inline ALWAYS_INLINE struct shortcut *
-repeat_guess(struct fastpath_shortcuts *shortcuts, struct walker *walker,
+repeat_guess(struct fastpath_shortcuts *shortcuts, struct packet_ctx *ctx,
              bool evicts, bool ipv6)
 {
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     const struct shortcut_set *set = shortcut_set(shortcuts, t->shortcut_hash);
     uint64_t matches;
     struct shortcut *s;
@@ -58,32 +58,32 @@ repeat_guess(struct fastpath_shortcuts *shortcuts, struct walker *walker,
     return s;
 }
 
-/* Returns true if the guess for 'walker' is for its key, and then fetches what
+/* Returns true if the guess for 'ctx' is for its key, and then fetches what
  * the checks will read. */
 static inline ALWAYS_INLINE bool
-repeat_match(const struct walk *w, struct walker *walker, bool ipv6,
+repeat_match(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6,
              enum fastpath_isa isa)
 {
     static const ATOMIC(uintptr_t) nowhere;
 
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     const struct shortcut *s = t->shortcut;
-    fastpath_u32x8 diff = walker->key.f.v ^ s->in.v;
-    bool tcp = walker->key.f.nw_proto == IPPROTO_TCP;
+    fastpath_u32x8 diff = ctx->key.f.v ^ s->in.v;
+    bool tcp = ctx->key.f.nw_proto == IPPROTO_TCP;
 
     if (ipv6) {
-        diff |= walker->key.a6.v ^ s->in6.v;
+        diff |= ctx->key.a6.v ^ s->in6.v;
     }
     if (OVS_UNLIKELY(!fastpath_is_zero(&diff, isa) || s->ipv6 != ipv6
-                     || s->in_port != w->entry->context.in_port)) {
+                     || s->in_port != p->entry->context.in_port)) {
         /* Another flow has this one's tag, and keeps it while in use. */
-        t->total.records = shortcut_is_idle(s, w->tracker.now);
+        t->total.records = shortcut_is_idle(s, p->tracker.now);
         return false;
     }
 
     for (size_t i = 0; i < s->n_checks; i++) {
         const struct shortcut_check *check = &s->checks[i];
-        const struct conn_zone *zone = conn_table_zone(w->tracker.table,
+        const struct conn_zone *zone = conn_table_zone(p->tracker.table,
                                                        check->zone);
 
         t->places[i] = (OVS_LIKELY(zone)
@@ -97,15 +97,15 @@ repeat_match(const struct walk *w, struct walker *walker, bool ipv6,
     return true;
 }
 
-/* If the 'i'th check of the shortcut of 'walker' holds, does to its connection
+/* If the 'i'th check of the shortcut of 'ctx' holds, does to its connection
  * what the ct action would, and returns true. */
 static inline ALWAYS_INLINE bool
-repeat_check(struct walk *w, struct walker *walker, size_t i)
+repeat_check(struct pipeline *p, struct packet_ctx *ctx, size_t i)
 {
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     const struct shortcut_check *check = &t->shortcut->checks[i];
     struct conn *conn = conn_entry_conn(check->entry);
-    struct tracker *tracker = &w->tracker;
+    struct tracker *tracker = &p->tracker;
     union conn_summary summary;
 
     if (conn && OVS_UNLIKELY(conn_entry_read(t->places[i]) != check->entry
@@ -114,7 +114,7 @@ repeat_check(struct walk *w, struct walker *walker, size_t i)
         return false;
     }
     if (OVS_UNLIKELY(tracker->verifies)) {
-        fastpath_shortcut_witness(w, walker, check);
+        fastpath_shortcut_snapshot(p, ctx, check);
     }
     if (!conn) {
         struct conn_zone *zone = conn_table_zone(tracker->table, check->zone);
@@ -123,8 +123,8 @@ repeat_check(struct walk *w, struct walker *walker, size_t i)
                 && !(zone && conn_zone_has_helpers(zone)));
     }
 
-    /* A summary can be newer than its edition, for a moment. */
-    if (OVS_UNLIKELY(conn_get_edition(conn) != check->edition)) {
+    /* A summary can be newer than its sequence number, for a moment. */
+    if (OVS_UNLIKELY(conn_get_seqno(conn) != check->seqno)) {
         return false;
     }
     summary = conn_get_summary(conn);
@@ -133,37 +133,37 @@ repeat_check(struct walk *w, struct walker *walker, size_t i)
                                 summary));
 }
 
-/* Takes 'walker' to the end of its shortcut, or returns false. */
+/* Takes 'ctx' to the end of its shortcut, or returns false. */
 static inline ALWAYS_INLINE bool
-repeat_take(struct walk *w, struct walker *walker, bool ipv6)
+repeat_take(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
 {
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     struct shortcut *s = t->shortcut;
 
-    if (OVS_UNLIKELY(walker->frame.ip_len > s->max_ip_len)
-        || OVS_UNLIKELY(!fastpath_is_intact(walker->packet, &walker->frame,
-                                            walker->key.f.nw_proto, ipv6))) {
+    if (OVS_UNLIKELY(ctx->frame.ip_len > s->max_ip_len)
+        || OVS_UNLIKELY(!fastpath_is_intact(ctx->packet, &ctx->frame,
+                                            ctx->key.f.nw_proto, ipv6))) {
         return false;
     }
     for (size_t i = 0; i < s->n_checks; i++) {
-        if (OVS_UNLIKELY(!repeat_check(w, walker, i))) {
+        if (OVS_UNLIKELY(!repeat_check(p, ctx, i))) {
             return false;
         }
     }
 
     /* A line that stays clean is cheaper to evict. */
-    if (OVS_UNLIKELY((uint32_t) w->tracker.now - s->used >= 64)) {
-        s->used = w->tracker.now;
+    if (OVS_UNLIKELY((uint32_t) p->tracker.now - s->used >= 64)) {
+        s->used = p->tracker.now;
     }
-    walker->key.f = s->out;
+    ctx->key.f = s->out;
     if (ipv6) {
-        walker->key.a6 = s->out6;
+        ctx->key.a6 = s->out6;
     }
-    walker->action = s->action;
-    walker->n_passes = s->n_passes;
-    memcpy(walker->credits, shortcut_credits(s), 4 * sizeof *walker->credits);
+    ctx->action = s->action;
+    ctx->n_passes = s->n_passes;
+    memcpy(ctx->credits, shortcut_credits(s), 4 * sizeof *ctx->credits);
     for (size_t i = 4; i < s->n_passes; i++) {
-        walker->credits[i] = shortcut_credits(s)[i];
+        ctx->credits[i] = shortcut_credits(s)[i];
     }
     t->total.n_cts = s->n_cts;
     t->total.translated = s->translated;
@@ -173,26 +173,26 @@ repeat_take(struct walk *w, struct walker *walker, bool ipv6)
 /* Ends the walks of those in 'family' that have a shortcut, and stores the
  * others in 'rest'. */
 static inline ALWAYS_INLINE void
-repeat_walks(struct walk *w, const struct walkers *family,
-             struct walkers *rest, bool ipv6, enum fastpath_isa isa)
+repeat_walks(struct pipeline *p, const struct packet_list *family,
+             struct packet_list *rest, bool ipv6, enum fastpath_isa isa)
 {
-    struct fastpath_shortcuts *shortcuts = w->fp->cache->shortcuts;
-    const struct walker *evicts = &w->walkers[w->fp->n_batches
-                                              % w->n_packets];
-    struct walker **others = rest->at, **next;
-    struct walkers hopeful;
+    struct fastpath_shortcuts *shortcuts = p->fp->cache->shortcuts;
+    const struct packet_ctx *evicts = &p->contexts[p->fp->n_batches
+                                                   % p->n_packets];
+    struct packet_ctx **others = rest->at, **next;
+    struct packet_list hopeful;
 
-    FOR_EACH_WALKER (walker, family) {
-        repeat_hash(w, walker, ipv6);
+    FOR_EACH_CTX (ctx, family) {
+        repeat_hash(p, ctx, ipv6);
     }
 
     next = hopeful.at;
-    FOR_EACH_WALKER (walker, family) {
-        struct shortcut *s = repeat_guess(shortcuts, walker, walker == evicts,
+    FOR_EACH_CTX (ctx, family) {
+        struct shortcut *s = repeat_guess(shortcuts, ctx, ctx == evicts,
                                           ipv6);
 
-        walker->tracking->shortcut = s;
-        *next = *others = walker;
+        ctx->tracking->shortcut = s;
+        *next = *others = ctx;
         next += s != NULL;
         others += s == NULL;
     }
@@ -200,40 +200,40 @@ repeat_walks(struct walk *w, const struct walkers *family,
     shortcuts->pause -= shortcuts->pause != 0;
 
     if (hopeful.n) {
-        track_open(w);
+        track_open(p);
     }
 
     next = hopeful.at;
-    FOR_EACH_WALKER (walker, &hopeful) {
-        if (OVS_LIKELY(repeat_match(w, walker, ipv6, isa))) {
-            *next++ = walker;
+    FOR_EACH_CTX (ctx, &hopeful) {
+        if (OVS_LIKELY(repeat_match(p, ctx, ipv6, isa))) {
+            *next++ = ctx;
         } else {
-            *others++ = walker;
+            *others++ = ctx;
         }
     }
     hopeful.n = next - hopeful.at;
 
-    FOR_EACH_WALKER (walker, &hopeful) {
-        if (OVS_UNLIKELY(!repeat_take(w, walker, ipv6))) {
-            walker->tracking->total = (struct tracking_totals) {
+    FOR_EACH_CTX (ctx, &hopeful) {
+        if (OVS_UNLIKELY(!repeat_take(p, ctx, ipv6))) {
+            ctx->tracking->total = (struct tracking_totals) {
                 .records = true,
             };
-            if (w->tracker.verifies) {
-                walker_witnesses(w, walker)->n = 0;
+            if (p->tracker.verifies) {
+                ctx_snapshots(p, ctx)->n = 0;
             }
-            *others++ = walker;
+            *others++ = ctx;
         }
     }
     rest->n = others - rest->at;
-    if (OVS_UNLIKELY(w->fp->cache->n_chores)) {
+    if (OVS_UNLIKELY(p->fp->cache->n_side_actions)) {
         /* Copies are sent in the order of the walk. */
-        uint32_t bits = walkers_bits(w, rest);
+        uint32_t bits = list_bits(p, rest);
 
         for (others = rest->at; bits; bits = zero_rightmost_1bit(bits)) {
-            *others++ = &w->walkers[raw_ctz(bits)];
+            *others++ = &p->contexts[raw_ctz(bits)];
         }
     }
-    spillway_counter_add(&w->fp->stats.shortcuts, family->n - rest->n);
+    spillway_counter_add(&p->fp->stats.shortcuts, family->n - rest->n);
 }
 
 #endif /* fastpath/repeat.h */

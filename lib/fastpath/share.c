@@ -4,7 +4,7 @@
 #include <config.h>
 #include "fastpath/share.h"
 
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 #include "fastpath/tunnel.h"
 #include "hash.h"
 
@@ -129,8 +129,8 @@ count_action(struct fastpath_cache *cache,
              const struct fastpath_action *action, int n)
 {
     cache->n_stateful += action->then || action->translates ? n : 0;
-    cache->n_chores += (action->then && action->step != FASTPATH_STEP_CT
-                        ? n : 0);
+    cache->n_side_actions += (action->then && action->step != FASTPATH_STEP_CT
+                              ? n : 0);
     cache->n_tails += action->hands_off ? n : 0;
 }
 
@@ -141,8 +141,8 @@ sure_ip_len(const struct fastpath_action *action)
 {
     uint16_t length = action->max_ip_len;
 
-    for (size_t i = 0; action->choice && i < action->choice->n_ways; i++) {
-        length = MIN(length, action->choice->ways[i].action->sure_ip_len);
+    for (size_t i = 0; action->select && i < action->select->n_buckets; i++) {
+        length = MIN(length, action->select->buckets[i].action->sure_ip_len);
     }
     return (action->verdict == FASTPATH_VERDICT_RECIRC || action->hands_off
             || action->then || action->translates ? 0 : length);
@@ -209,70 +209,70 @@ compile_step(struct fastpath_cache *cache, const struct fastpath_tail *tail,
 }
 
 static size_t
-choice_size(size_t n_ways)
+select_size(size_t n_buckets)
 {
-    return (sizeof(struct fastpath_choice)
-            + n_ways * sizeof(struct fastpath_way));
+    return (sizeof(struct fastpath_select)
+            + n_buckets * sizeof(struct fastpath_bucket));
 }
 
-static const struct fastpath_choice *
-choice_ref(struct fastpath_cache *cache, const struct select_action *select,
+static const struct fastpath_select *
+select_ref(struct fastpath_cache *cache, const struct select_action *source,
            bool tagged, const struct fastpath_context *context)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    size_t size = choice_size(select->n_buckets);
-    struct fastpath_choice *choice = xzalloc(size);
+    size_t size = select_size(source->n_buckets);
+    struct fastpath_select *select = xzalloc(size);
 
-    choice->spread = select_spread_ref(select_spread_find(select->spread));
-    choice->n_ways = select->n_buckets;
-    choice->slot_mask = select->n_slots - 1;
-    choice->tag_size = tagged ? VLAN_HEADER_LEN : 0;
-    memcpy(choice->slots, select->slots, select->n_slots);
-    for (size_t i = 0; i < choice->n_ways; i++) {
-        const struct nlattr *list = select_action_bucket(select, i);
-        union fastpath_sequel next;
+    select->nhg = nexthop_group_ref(nexthop_group_find(source->nhg));
+    select->n_buckets = source->n_buckets;
+    select->slot_mask = source->n_slots - 1;
+    select->tag_size = tagged ? VLAN_HEADER_LEN : 0;
+    memcpy(select->slots, source->slots, source->n_slots);
+    for (size_t i = 0; i < select->n_buckets; i++) {
+        const struct nlattr *list = select_action_bucket(source, i);
+        union fastpath_next next;
 
-        choice->ways[i].action = fastpath_action_ref(
+        select->buckets[i].action = fastpath_action_ref(
             cache, nl_attr_get(list), nl_attr_get_size(list), tagged, context,
             &next);
-        choice->ways[i].next = next.stage;
+        select->buckets[i].next = next.stage;
     }
-    return share_and_free(cache, choice, size);
+    return share_and_free(cache, select, size);
 }
 
 static void
-choice_unref(struct fastpath_cache *cache,
-             const struct fastpath_choice *choice)
+select_unref(struct fastpath_cache *cache,
+             const struct fastpath_select *select)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    for (size_t i = 0; i < choice->n_ways; i++) {
-        fastpath_stage_unref(cache, choice->ways[i].next);
-        fastpath_action_unref(cache, choice->ways[i].action);
+    for (size_t i = 0; i < select->n_buckets; i++) {
+        fastpath_stage_unref(cache, select->buckets[i].next);
+        fastpath_action_unref(cache, select->buckets[i].action);
     }
-    select_spread_unref(choice->spread);
-    fastpath_unshare(cache, choice, choice_size(choice->n_ways));
+    nexthop_group_unref(select->nhg);
+    fastpath_unshare(cache, select, select_size(select->n_buckets));
 }
 
 /* 'n_steps' is the number of steps that came before 'actions'. */
 static const struct fastpath_action *
 action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
            size_t len, bool tagged, const struct fastpath_context *before,
-           int n_steps, union fastpath_sequel *next)
+           int n_steps, union fastpath_next *next)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_context after = *before;
-    const struct select_action *select;
+    const struct select_action *source;
     struct fastpath_action action;
     struct fastpath_tail *tail;
     int blocker;
 
-    select = fastpath_action_compile(actions, len, tagged, &after, &action);
+    source = fastpath_action_compile(actions, len, tagged, &after, &action);
     next->stage = (action.verdict == FASTPATH_VERDICT_RECIRC
                    ? fastpath_stage_ref(cache, &after) : NULL);
-    if (select) {
+    if (source) {
         tagged = action.keep.vlan_tci ? tagged : action.set.vlan_tci != 0;
-        action.choice = choice_ref(cache, select, tagged, &after);
-        next->tallies = spillway_tally_find(select->tallies);
+        action.select = select_ref(cache, source, tagged, &after);
+        next->stats = flow_stats_find(source->stats);
     }
     if (action.verdict != FASTPATH_VERDICT_PUNT
         || (!n_steps && !fastpath_actions_allow_tail(actions, len))) {
@@ -299,7 +299,7 @@ const struct fastpath_action *
 fastpath_action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
                     size_t len, bool tagged,
                     const struct fastpath_context *context,
-                    union fastpath_sequel *next)
+                    union fastpath_next *next)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     return action_ref(cache, actions, len, tagged, context, 0, next);
@@ -307,9 +307,9 @@ fastpath_action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
 
 /* Releases the 'next' that came with 'action'. */
 void
-fastpath_sequel_unref(struct fastpath_cache *cache,
-                      const struct fastpath_action *action,
-                      union fastpath_sequel next)
+fastpath_next_unref(struct fastpath_cache *cache,
+                    const struct fastpath_action *action,
+                    union fastpath_next next)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     if (action->verdict == FASTPATH_VERDICT_RECIRC) {
@@ -360,11 +360,11 @@ fastpath_action_unref(struct fastpath_cache *cache,
 
     count_action(cache, action, -1);
     if (action->then) {
-        fastpath_sequel_unref(cache, action->then, action->next);
+        fastpath_next_unref(cache, action->then, action->next);
         fastpath_action_unref(cache, action->then);
     }
-    if (action->choice) {
-        choice_unref(cache, action->choice);
+    if (action->select) {
+        select_unref(cache, action->select);
     }
     if (action->step == FASTPATH_STEP_COPY) {
         tail_unref(cache, action->copy.tail);

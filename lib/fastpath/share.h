@@ -24,11 +24,11 @@ void fastpath_guard_unref(struct fastpath_cache *cache,
 
 const struct fastpath_action *fastpath_action_ref(
     struct fastpath_cache *cache, const struct nlattr *, size_t len,
-    bool tagged, const struct fastpath_context *, union fastpath_sequel *next)
+    bool tagged, const struct fastpath_context *, union fastpath_next *next)
     OVS_REQUIRES(cache->pmd->flow_mutex);
-void fastpath_sequel_unref(struct fastpath_cache *cache,
-                           const struct fastpath_action *,
-                           union fastpath_sequel)
+void fastpath_next_unref(struct fastpath_cache *cache,
+                         const struct fastpath_action *,
+                         union fastpath_next)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 const struct fastpath_action *fastpath_punt_ref(struct fastpath_cache *cache,
                                                 int blocker)

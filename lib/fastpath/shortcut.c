@@ -19,20 +19,20 @@ fastpath_shortcuts_clear(struct fastpath_shortcuts *shortcuts)
     }
 }
 
-/* Makes a check of the lookup for 'walker' that has just found 'entry', before
+/* Makes a check of the lookup for 'ctx' that has just found 'entry', before
  * its connection is looked at. */
 void
-fastpath_shortcut_note(const struct tracker *tracker, struct walker *walker,
+fastpath_shortcut_note(const struct tracker *tracker, struct packet_ctx *ctx,
                        uintptr_t entry)
 {
-    uint16_t id = walker->action->ct.zone;
+    uint16_t id = ctx->action->ct.zone;
     const struct conn_zone *zone = conn_table_zone(tracker->table, id);
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     struct conn *conn = conn_entry_conn(entry);
     struct shortcut_check *check;
 
     /* A hash may read a TEID, which is not in the key. */
-    t->total.records = !fastpath_is_gtpu(&walker->key.f);
+    t->total.records = !fastpath_is_gtpu(&ctx->key.f);
     if (!t->home) {
         return;
     }
@@ -50,16 +50,16 @@ fastpath_shortcut_note(const struct tracker *tracker, struct walker *walker,
         return;
     }
 
-    /* The edition does not follow a label. */
-    check->edition = conn_get_edition(conn);
+    /* The sequence number does not follow a label. */
+    check->seqno = conn_get_seqno(conn);
     check->place = zone ? conn_zone_locate(zone, entry, t->hash) : 0;
     t->total.records &= check->place && !conn_get_summary(conn).has_label;
 
     /* A second pass on a UDP connection does nothing, and the first's check
      * fails if this lookup would find another. */
     for (const struct shortcut_check *c = t->checks; c < check; c++) {
-        if (conn_entry_conn(c->entry) == conn && c->edition == check->edition
-            && walker->key.f.nw_proto == IPPROTO_UDP
+        if (conn_entry_conn(c->entry) == conn && c->seqno == check->seqno
+            && ctx->key.f.nw_proto == IPPROTO_UDP
             && check->place
             && entry == conn_entry_read(conn_zone_place(zone, t->hash,
                                                         check->place))) {
@@ -97,77 +97,77 @@ make_room(struct fastpath_shortcuts *shortcuts, uint32_t hash, uint32_t now)
 }
 
 static void
-record(struct walk *w, const struct walker *walker, bool ipv6)
+record(struct pipeline *p, const struct packet_ctx *ctx, bool ipv6)
 {
-    const struct tracking *t = walker->tracking;
+    const struct tracking *t = ctx->tracking;
     size_t checks_size = t->total.n_checks * sizeof *t->checks;
-    size_t credits_size = walker->n_passes * sizeof *walker->credits;
+    size_t credits_size = ctx->n_passes * sizeof *ctx->credits;
     struct fastpath_frame frame;
     struct fastpath_key in;
     struct shortcut *s;
 
     if (checks_size + credits_size > sizeof s->checks
-        || fastpath_parse(walker->packet, &in, &frame) != FASTPATH_HIT) {
+        || fastpath_parse(ctx->packet, &in, &frame) != FASTPATH_HIT) {
         return;
     }
-    s = make_room(w->fp->cache->shortcuts, t->shortcut_hash, w->tracker.now);
+    s = make_room(p->fp->cache->shortcuts, t->shortcut_hash, p->tracker.now);
     if (!s) {
         return;
     }
 
     s->in = in.f;
-    s->out = walker->key.f;
+    s->out = ctx->key.f;
     if (ipv6) {
         s->in6 = in.a6;
-        s->out6 = walker->key.a6;
+        s->out6 = ctx->key.a6;
     }
-    s->action = walker->action;
-    s->in_port = w->entry->context.in_port;
-    s->used = w->tracker.now;
-    s->max_ip_len = walker->frame.ip_len;
-    s->n_passes = walker->n_passes;
+    s->action = ctx->action;
+    s->in_port = p->entry->context.in_port;
+    s->used = p->tracker.now;
+    s->max_ip_len = ctx->frame.ip_len;
+    s->n_passes = ctx->n_passes;
     s->n_cts = t->total.n_cts;
     s->n_checks = t->total.n_checks;
     s->ipv6 = ipv6;
     s->translated = t->total.translated;
     memcpy(s->checks, t->checks, checks_size);
-    memcpy(shortcut_credits(s), walker->credits, credits_size);
+    memcpy(shortcut_credits(s), ctx->credits, credits_size);
 }
 
-/* Remembers those of the finished walks in 'walkers' that can be repeated.
+/* Remembers those of the finished walks in 'list' that can be repeated.
  * Their packets must be as they arrived. */
 void
-fastpath_shortcuts_record(struct walk *w, const struct walkers *walkers,
+fastpath_shortcuts_record(struct pipeline *p, const struct packet_list *list,
                           bool ipv6)
 {
-    struct fastpath_cache *cache = w->fp->cache;
+    struct fastpath_cache *cache = p->fp->cache;
 
-    FOR_EACH_WALKER (walker, walkers) {
-        const struct tracking_totals *total = &walker->tracking->total;
+    FOR_EACH_CTX (ctx, list) {
+        const struct tracking_totals *total = &ctx->tracking->total;
 
-        if (!total->n_cts || w->misses & walker_bit(w, walker)
-            || walker->action->hands_off) {
+        if (!total->n_cts || p->misses & ctx_bit(p, ctx)
+            || ctx->action->hands_off) {
             continue;
         } else if (!cache->shortcuts) {
             cache->shortcuts = spillway_reserve(sizeof *cache->shortcuts);
             memset(cache->shortcuts, 0,
                    offsetof(struct fastpath_shortcuts, at));
-        } else if (total->records && !fastpath_is_gtpu(&walker->key.f)) {
-            record(w, walker, ipv6);
+        } else if (total->records && !fastpath_is_gtpu(&ctx->key.f)) {
+            record(p, ctx, ipv6);
         }
     }
 }
 
 void
-fastpath_shortcut_witness(struct walk *w, const struct walker *walker,
-                          const struct shortcut_check *check)
+fastpath_shortcut_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
+                           const struct shortcut_check *check)
 {
-    struct fastpath_witnesses *witnesses = walker_witnesses(w, walker);
+    struct conn_snapshots *snapshots = ctx_snapshots(p, ctx);
 
     if (check->entry) {
-        fastpath_witnesses_add(witnesses, conn_entry_key(check->entry),
-                               conn_entry_conn(check->entry), w->tracker.now);
+        conn_snapshots_add(snapshots, conn_entry_key(check->entry),
+                           conn_entry_conn(check->entry), p->tracker.now);
     } else {
-        fastpath_witnesses_add_absent(witnesses, check->zone, check->hash);
+        conn_snapshots_add_absent(snapshots, check->zone, check->hash);
     }
 }

@@ -12,8 +12,8 @@
  *
  * Nothing tells a shortcut of a change to a connection.  Instead it has a
  * "check" for each lookup, which every packet repeats: the table must have the
- * same entry in the same place, and its connection the same edition.  Only
- * then is the remembered pointer followed, so RCU covers it as it would a
+ * same entry in the same place, and its connection the same sequence number.
+ * Only then is the remembered pointer followed, so RCU covers it as it would a
  * fresh one.  All shortcuts are forgotten when any node is freed.
  *
  * The table has a fixed size, and a shortcut that is in use is never evicted.
@@ -38,7 +38,7 @@ struct shortcut {
     uint8_t n_passes, n_cts, n_checks;
     bool ipv6, translated;
 
-    /* The walker's credits follow the last of these. */
+    /* The packet context's credits follow the last of these. */
     struct shortcut_check checks[7];
 
     union fastpath_addrs6 in6, out6;
@@ -59,12 +59,12 @@ struct fastpath_shortcuts {
 BUILD_ASSERT_DECL(SHORTCUT_SETS * SHORTCUT_WAYS <= UINT16_MAX);
 
 void fastpath_shortcuts_clear(struct fastpath_shortcuts *);
-void fastpath_shortcut_note(const struct tracker *, struct walker *,
+void fastpath_shortcut_note(const struct tracker *, struct packet_ctx *,
                             uintptr_t entry);
-void fastpath_shortcuts_record(struct walk *, const struct walkers *,
+void fastpath_shortcuts_record(struct pipeline *, const struct packet_list *,
                                bool ipv6);
-void fastpath_shortcut_witness(struct walk *, const struct walker *,
-                               const struct shortcut_check *);
+void fastpath_shortcut_snapshot(struct pipeline *, const struct packet_ctx *,
+                                const struct shortcut_check *);
 
 static inline ALWAYS_INLINE uintptr_t *
 shortcut_credits(struct shortcut *s)

@@ -12,27 +12,27 @@
 /* Tables. */
 
 static void
-table_put(struct fastpath_table *table, struct fastpath_bucket bucket)
+table_put(struct fastpath_table *table, struct fastpath_cell cell)
 {
-    uint32_t i = bucket.hash;
+    uint32_t i = cell.hash;
 
-    while (table->buckets[i & table->bucket_mask].node != FASTPATH_NO_NODE) {
+    while (table->cells[i & table->cell_mask].node != FASTPATH_NO_NODE) {
         i++;
     }
-    table->buckets[i & table->bucket_mask] = bucket;
+    table->cells[i & table->cell_mask] = cell;
 }
 
-/* Gives 'table' 'n' buckets, which is 0 or a power of 2. */
+/* Gives 'table' 'n' cells, which is 0 or a power of 2. */
 static void
 table_resize(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t n)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    struct fastpath_bucket *old = table->buckets;
-    uint32_t n_old = old ? table->bucket_mask + 1 : 0;
+    struct fastpath_cell *old = table->cells;
+    uint32_t n_old = old ? table->cell_mask + 1 : 0;
 
-    table->buckets = n ? fastpath_array_alloc(n * sizeof *old) : NULL;
-    table->bucket_mask = n - 1;
+    table->cells = n ? fastpath_array_alloc(n * sizeof *old) : NULL;
+    table->cell_mask = n - 1;
     for (uint32_t i = 0; n && i < n_old; i++) {
         if (old[i].node != FASTPATH_NO_NODE) {
             table_put(table, old[i]);
@@ -50,12 +50,12 @@ table_insert(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    if (!table->buckets) {
+    if (!table->cells) {
         table_resize(cache, table, 8);
-    } else if (table->n_nodes * 4 > table->bucket_mask) {
-        table_resize(cache, table, (table->bucket_mask + 1) * 2);
+    } else if (table->n_nodes * 4 > table->cell_mask) {
+        table_resize(cache, table, (table->cell_mask + 1) * 2);
     }
-    table_put(table, (struct fastpath_bucket) { .hash = hash, .node = node });
+    table_put(table, (struct fastpath_cell) { .hash = hash, .node = node });
     table->n_nodes++;
 }
 
@@ -64,20 +64,20 @@ table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
              uint32_t hash, uint32_t node)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    const uint32_t mask = table->bucket_mask;
-    struct fastpath_bucket *buckets = table->buckets;
+    const uint32_t mask = table->cell_mask;
+    struct fastpath_cell *cells = table->cells;
     uint32_t i = hash;
 
-    while (buckets[i & mask].node != node) {
+    while (cells[i & mask].node != node) {
         i++;
     }
-    memset(&buckets[i & mask], 0, sizeof *buckets);
+    memset(&cells[i & mask], 0, sizeof *cells);
 
     /* The rest of the run may have been reachable only across the gap. */
-    while (buckets[++i & mask].node != FASTPATH_NO_NODE) {
-        struct fastpath_bucket moved = buckets[i & mask];
+    while (cells[++i & mask].node != FASTPATH_NO_NODE) {
+        struct fastpath_cell moved = cells[i & mask];
 
-        memset(&buckets[i & mask], 0, sizeof *buckets);
+        memset(&cells[i & mask], 0, sizeof *cells);
         table_put(table, moved);
     }
 
@@ -88,27 +88,27 @@ table_remove(struct fastpath_cache *cache, struct fastpath_table *table,
     }
 }
 
-/* Replaces the size, 'old', that 'guide' has in the total of 'cache'. */
+/* Replaces the size, 'old', that 'trie' has in the total of 'cache'. */
 static void
-count_guide(struct fastpath_cache *cache, const struct fastpath_guide *guide,
-            size_t old)
+count_trie(struct fastpath_cache *cache, const struct fastpath_trie *trie,
+           size_t old)
 {
     size_t total;
 
-    atomic_read_relaxed(&cache->guide_bytes, &total);
-    atomic_store_relaxed(&cache->guide_bytes,
-                         total + fastpath_guide_size(guide) - old);
+    atomic_read_relaxed(&cache->trie_bytes, &total);
+    atomic_store_relaxed(&cache->trie_bytes,
+                         total + fastpath_trie_size(trie) - old);
 }
 
 static void
 table_teach(struct fastpath_cache *cache, struct fastpath_table *table,
             const struct fastpath_key *key, int length, bool ipv6)
 {
-    size_t old = fastpath_guide_size(table->guide);
+    size_t old = fastpath_trie_size(table->trie);
 
-    fastpath_guide_teach(table->guide, fastpath_destination(key, ipv6),
-                         length);
-    count_guide(cache, table->guide, old);
+    fastpath_trie_teach(table->trie, fastpath_destination(key, ipv6),
+                        length);
+    count_trie(cache, table->trie, old);
 }
 
 /* Returns the node with 'mask' in 'table' that 'key' and 'md' match, or else
@@ -123,7 +123,7 @@ table_search(const struct fastpath_cache *cache,
                                         md);
 
     for (uint32_t j = hash; ; j++) {
-        struct fastpath_bucket b = table->buckets[j & table->bucket_mask];
+        struct fastpath_cell b = table->cells[j & table->cell_mask];
 
         if (b.node == FASTPATH_NO_NODE
             || (b.hash == hash
@@ -135,22 +135,23 @@ table_search(const struct fastpath_cache *cache,
     }
 }
 
-/* Like table_search() for all lengths.  Corrects the guide. */
+/* Like table_search() for all lengths.  Corrects the trie. */
 static uint32_t
-table_search_guided(struct fastpath_cache *cache, struct fastpath_table *table,
-                    const struct fastpath_key *key,
-                    struct fastpath_metadata md, bool ipv6)
+table_search_by_trie(struct fastpath_cache *cache,
+                     struct fastpath_table *table,
+                     const struct fastpath_key *key,
+                     struct fastpath_metadata md, bool ipv6)
 {
-    const struct fastpath_guide *guide = table->guide;
+    const struct fastpath_trie *trie = table->trie;
     uint32_t index;
 
     index = table_search(
         cache, table,
-        fastpath_guide_mask(guide, fastpath_destination(key, ipv6)), key, md,
+        fastpath_trie_mask(trie, fastpath_destination(key, ipv6)), key, md,
         ipv6);
     for (int i = 0; index == FASTPATH_NO_NODE && i <= (ipv6 ? 128 : 32); i++) {
-        if (guide->n_nodes[i]) {
-            index = table_search(cache, table, guide->masks[i], key, md, ipv6);
+        if (trie->n_nodes[i]) {
+            index = table_search(cache, table, trie->masks[i], key, md, ipv6);
             if (index != FASTPATH_NO_NODE) {
                 table_teach(cache, table, key, i, ipv6);
             }
@@ -305,16 +306,16 @@ fastpath_stage_insert(struct fastpath_cache *cache,
         *table = like;
         cache->n_bytes += sizeof *table;
         stage_fit_slots(cache, stage);
-    } else if (table->mask != like.mask && !table->guide) {
-        table->guide = fastpath_guide_create(table->mask, table->n_nodes,
-                                             ipv6);
-        count_guide(cache, table->guide, 0);
+    } else if (table->mask != like.mask && !table->trie) {
+        table->trie = fastpath_trie_create(table->mask, table->n_nodes,
+                                           ipv6);
+        count_trie(cache, table->trie, 0);
     }
-    if (table->guide) {
+    if (table->trie) {
         const struct fastpath_key value = { cache->nodes[index].value,
                                             cache->rests[index].value };
 
-        fastpath_guide_add(table->guide, like.mask, ipv6);
+        fastpath_trie_add(table->trie, like.mask, ipv6);
         table_teach(cache, table, &value,
                     fastpath_mask_length(like.mask, ipv6), ipv6);
     }
@@ -338,13 +339,13 @@ fastpath_stage_remove(struct fastpath_cache *cache,
     table = stage_find_table(stage, table_for(cache, index));
     ovs_assert(table);
     table_remove(cache, table, cache->rests[index].hash, index);
-    if (table->guide) {
-        table->mask = fastpath_guide_remove(
-            table->guide, cache->nodes[index].mask, stage->context.ipv6);
+    if (table->trie) {
+        table->mask = fastpath_trie_remove(
+            table->trie, cache->nodes[index].mask, stage->context.ipv6);
     }
     if (!table->n_nodes) {
-        count_guide(cache, NULL, fastpath_guide_size(table->guide));
-        fastpath_guide_destroy(table->guide);
+        count_trie(cache, NULL, fastpath_trie_size(table->trie));
+        fastpath_trie_destroy(table->trie);
         *table = stage->tables[--stage->n_tables];
         cache->n_bytes -= sizeof *table;
         stage_fit_slots(cache, stage);
@@ -386,8 +387,8 @@ fastpath_stage_search(struct fastpath_cache *cache,
 
     for (size_t i = 0; i < stage->n_tables; i++) {
         struct fastpath_table *table = &stage->tables[i];
-        uint32_t index = (table->guide
-                          ? table_search_guided(cache, table, key, md, ipv6)
+        uint32_t index = (table->trie
+                          ? table_search_by_trie(cache, table, key, md, ipv6)
                           : table_search(cache, table, table->mask, key, md,
                                          ipv6));
 

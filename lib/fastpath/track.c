@@ -7,7 +7,7 @@
 #include "fastpath/track.h"
 
 #include "coverage.h"
-#include "fastpath/witness.h"
+#include "fastpath/snapshot.h"
 #include "ovs-thread.h"
 
 COVERAGE_DEFINE(conntrack_prefetch);
@@ -46,11 +46,11 @@ fastpath_tracker_use_policy(struct tracker *tracker, uint16_t policy)
 }
 
 static void
-make_key(const struct walker *walker, struct conn_key *key)
+make_key(const struct packet_ctx *ctx, struct conn_key *key)
 {
-    bool ipv6 = walker->frame.ipv6;
+    bool ipv6 = ctx->frame.ipv6;
     size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
-    struct track_ends ends = track_ends(walker, ipv6);
+    struct track_ends ends = track_ends(ctx, ipv6);
 
     memset(key, 0, sizeof *key);
     memcpy(&key->src.addr, ends.src, size);
@@ -58,41 +58,41 @@ make_key(const struct walker *walker, struct conn_key *key)
     key->src.port = ends.src_port;
     key->dst.port = ends.dst_port;
     key->dl_type = htons(ipv6 ? ETH_TYPE_IPV6 : ETH_TYPE_IP);
-    key->zone = walker->action->ct.zone;
-    key->nw_proto = walker->key.f.nw_proto;
+    key->zone = ctx->action->ct.zone;
+    key->nw_proto = ctx->key.f.nw_proto;
 }
 
 /* Like track_find(), after a wrong guess. */
 uintptr_t
 fastpath_track_search(const struct tracker *tracker,
-                      const struct walker *walker)
+                      const struct packet_ctx *ctx)
 {
     struct conn_key key;
 
-    make_key(walker, &key);
-    return conn_table_find(tracker->table, &key, walker->tracking->hash,
+    make_key(ctx, &key);
+    return conn_table_find(tracker->table, &key, ctx->tracking->hash,
                            tracker->now);
 }
 
 static void
 prefetch_home(const struct tracker *tracker, const struct conn_zone *zone,
-              struct track_ends ends, const struct walker *walker)
+              struct track_ends ends, const struct packet_ctx *ctx)
 {
     OVS_PREFETCH_WRITE(conn_zone_home(
         zone, conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
-                        ends.dst_port, walker->key.f.nw_proto,
-                        walker->frame.ipv6)));
+                        ends.dst_port, ctx->key.f.nw_proto,
+                        ctx->frame.ipv6)));
 }
 
 /* Fetches the buckets that stock will probably add to, for a packet that has
  * no connection and stops at its ct action. */
 void
 fastpath_track_prepare(const struct tracker *tracker,
-                       const struct walker *walker)
+                       const struct packet_ctx *ctx)
 {
-    struct track_ends e = track_ends(walker, walker->frame.ipv6);
+    struct track_ends e = track_ends(ctx, ctx->frame.ipv6);
 
-    for (const struct fastpath_action *action = walker->action;
+    for (const struct fastpath_action *action = ctx->action;
          action->step == FASTPATH_STEP_CT; action = action->then) {
         const struct fastpath_ct *ct = &action->ct;
         const struct conn_zone *zone = conn_table_zone(tracker->table,
@@ -101,7 +101,7 @@ fastpath_track_prepare(const struct tracker *tracker,
         if (!zone) {
             continue;
         }
-        prefetch_home(tracker, zone, e, walker);
+        prefetch_home(tracker, zone, e, ctx);
         if (ct->nat_source) {
             e.src = &ct->nat_address;
         } else if (ct->nat_destination) {
@@ -109,7 +109,7 @@ fastpath_track_prepare(const struct tracker *tracker,
             e.dst_port = ct->nat_port ? ct->nat_port : e.dst_port;
         }
         prefetch_home(tracker, zone, (struct track_ends) {
-                          e.dst, e.src, e.dst_port, e.src_port }, walker);
+                          e.dst, e.src, e.dst_port, e.src_port }, ctx);
     }
 }
 
@@ -124,28 +124,29 @@ fastpath_track_marks(struct conn *conn)
     return marks;
 }
 
-/* Only with the latch is a write sure to show in the connection's turn. */
+/* Only with the window lock is a write sure to show in the connection's
+ * turn. */
 void
 fastpath_track_refresh(const struct tracker *tracker, struct conn *conn,
                        long long int expiration)
 {
-    conn_latch(conn);
+    conn_window_lock(conn);
     conn_set_expiration(conn, expiration, tracker->thread);
-    conn_unlatch(conn);
+    conn_window_unlock(conn);
 }
 
-/* Notes that the next ct action of 'walker' has found 'entry'. */
+/* Notes that the next ct action of 'ctx' has found 'entry'. */
 void
-fastpath_track_witness(struct walk *w, const struct walker *walker,
-                       uintptr_t entry)
+fastpath_track_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
+                        uintptr_t entry)
 {
     struct conn_key key;
 
-    if (walker->tracking->home) {
-        make_key(walker, &key);
+    if (ctx->tracking->home) {
+        make_key(ctx, &key);
     } else {
         key = *conn_entry_key(entry);
     }
-    fastpath_witnesses_add(walker_witnesses(w, walker), &key,
-                           conn_entry_conn(entry), w->tracker.now);
+    conn_snapshots_add(ctx_snapshots(p, ctx), &key,
+                       conn_entry_conn(entry), p->tracker.now);
 }

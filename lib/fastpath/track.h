@@ -11,9 +11,9 @@
  * commits nothing.  Every other packet stops at the tail that starts with the
  * ct action.
  *
- * Like the rest of a walk this only changes the walker, except that it keeps
- * a UDP connection alive.  Stock would do the same if the packet went on to
- * miss.  Moving TCP's windows cannot be done twice, so that waits for
+ * Like the rest of a walk this only changes the packet context, except that it
+ * keeps a UDP connection alive.  Stock would do the same if the packet went on
+ * to miss.  Moving TCP's windows cannot be done twice, so that waits for
  * move_windows().
  *
  * UDP takes no lock.  A request that crosses the first reply on another PMD
@@ -31,13 +31,14 @@ struct track_marks {
 void fastpath_tracker_open(struct tracker *, const struct fastpath *);
 void fastpath_tracker_close(const struct tracker *);
 bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
-uintptr_t fastpath_track_search(const struct tracker *, const struct walker *);
-void fastpath_track_prepare(const struct tracker *, const struct walker *);
+uintptr_t fastpath_track_search(const struct tracker *,
+                                const struct packet_ctx *);
+void fastpath_track_prepare(const struct tracker *, const struct packet_ctx *);
 struct track_marks fastpath_track_marks(struct conn *);
 void fastpath_track_refresh(const struct tracker *, struct conn *,
                             long long int expiration);
-void fastpath_track_witness(struct walk *, const struct walker *,
-                            uintptr_t entry);
+void fastpath_track_snapshot(struct pipeline *, const struct packet_ctx *,
+                             uintptr_t entry);
 
 /* How many packets ahead connections are fetched. */
 #define TRACK_LEAD 8
@@ -51,13 +52,13 @@ struct track_ends {
 };
 
 static inline ALWAYS_INLINE struct track_ends
-track_ends(const struct walker *walker, bool ipv6)
+track_ends(const struct packet_ctx *ctx, bool ipv6)
 {
-    const struct fastpath_key *key = &walker->key;
+    const struct fastpath_key *key = &ctx->key;
     const void *src = ipv6 ? (const void *) &key->a6.src : &key->f.nw_src;
     const void *dst = ipv6 ? (const void *) &key->a6.dst : &key->f.nw_dst;
 
-    return (walker->tracking->reversed
+    return (ctx->tracking->reversed
             ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
             : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
 }
@@ -74,15 +75,15 @@ track_ports_are_plain(const union fastpath_fields *f)
                                ? dst != TFTP : src != FTP && dst != FTP)));
 }
 
-/* Starts the lookup for 'walker', or returns false if it is stock's work. */
+/* Starts the lookup for 'ctx', or returns false if it is stock's work. */
 static inline ALWAYS_INLINE bool
-track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
+track_start(const struct tracker *tracker, struct packet_ctx *ctx, bool ipv6)
 {
     static struct conn_bucket empty;
 
-    const struct fastpath_ct *ct = &walker->action->ct;
-    struct tracking *t = walker->tracking;
-    uint8_t proto = walker->key.f.nw_proto;
+    const struct fastpath_ct *ct = &ctx->action->ct;
+    struct tracking *t = ctx->tracking;
+    uint8_t proto = ctx->key.f.nw_proto;
     const struct conn_zone *zone;
     struct track_ends ends;
     bool same_zone;
@@ -95,10 +96,10 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
             t->total.n_cts
             ? t->total.n_cts == FASTPATH_MAX_CTS
             : (t->fields.state & CS_INVALID
-               || !fastpath_is_intact(walker->packet, &walker->frame, proto,
+               || !fastpath_is_intact(ctx->packet, &ctx->frame, proto,
                                       ipv6)))
-        || OVS_UNLIKELY(!track_ports_are_plain(&walker->key.f))
-        || OVS_UNLIKELY(!walker_can_step(walker, ipv6))) {
+        || OVS_UNLIKELY(!track_ports_are_plain(&ctx->key.f))
+        || OVS_UNLIKELY(!ctx_can_step(ctx, ipv6))) {
         return false;
     }
 
@@ -111,7 +112,7 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
 
     /* After this zone's NAT, a packet looks like the answer to a reply. */
     t->reversed = same_zone && t->fields.state & TRACK_NAT_BITS;
-    ends = track_ends(walker, ipv6);
+    ends = track_ends(ctx, ipv6);
     t->hash = conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
                         ends.dst_port, proto, ipv6);
     zone = conn_table_zone(tracker->table, ct->zone);
@@ -121,36 +122,36 @@ track_start(const struct tracker *tracker, struct walker *walker, bool ipv6)
 }
 
 static inline ALWAYS_INLINE void
-track_guess(struct walker *walker)
+track_guess(struct packet_ctx *ctx)
 {
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
 
     if (t->home) {
         t->guess = conn_bucket_guess(t->home, t->hash, &t->absent);
         if (t->guess) {
             spillway_conn_prefetch(conn_entry_conn(t->guess),
-                                   walker->key.f.nw_proto == IPPROTO_TCP);
+                                   ctx->key.f.nw_proto == IPPROTO_TCP);
         }
     }
 }
 
-/* Returns the entry that the lookup for 'walker' finds, or 0. */
+/* Returns the entry that the lookup for 'ctx' finds, or 0. */
 static inline ALWAYS_INLINE uintptr_t
-track_find(const struct tracker *tracker, const struct walker *walker,
+track_find(const struct tracker *tracker, const struct packet_ctx *ctx,
            bool ipv6)
 {
-    const struct tracking *t = walker->tracking;
+    const struct tracking *t = ctx->tracking;
     size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
 
     if (t->guess) {
         const struct conn_key *key = conn_entry_key(t->guess);
-        struct track_ends ends = track_ends(walker, ipv6);
+        struct track_ends ends = track_ends(ctx, ipv6);
 
         if (OVS_LIKELY(!memcmp(&key->src.addr, ends.src, size)
                        && !memcmp(&key->dst.addr, ends.dst, size)
                        && key->src.port == ends.src_port
                        && key->dst.port == ends.dst_port
-                       && key->nw_proto == walker->key.f.nw_proto
+                       && key->nw_proto == ctx->key.f.nw_proto
                        && key->dl_type == htons(ipv6 ? ETH_TYPE_IPV6
                                                      : ETH_TYPE_IP)
                        && tracker->now < spillway_conn_expiration(
@@ -160,7 +161,7 @@ track_find(const struct tracker *tracker, const struct walker *walker,
     } else if (OVS_LIKELY(t->absent)) {
         return 0;
     }
-    return fastpath_track_search(tracker, walker);
+    return fastpath_track_search(tracker, ctx);
 }
 
 static inline ALWAYS_INLINE void
@@ -197,19 +198,20 @@ track_set_tuple(union fastpath_ct_fields *fields, struct track_ends ends,
     }
 }
 
-/* Ends the ct action of 'walker', which has no connection, or returns false
+/* Ends the ct action of 'ctx', which has no connection, or returns false
  * and changes nothing. */
 static inline ALWAYS_INLINE bool
-track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
+track_stranger(const struct tracker *tracker, struct packet_ctx *ctx,
+               bool ipv6)
 {
-    const struct fastpath_ct *ct = &walker->action->ct;
-    const union fastpath_fields *f = &walker->key.f;
+    const struct fastpath_ct *ct = &ctx->action->ct;
+    const union fastpath_fields *f = &ctx->key.f;
     uint16_t flags = TCP_FLAGS(f->tcp_flags) & ~(TCP_ECE | TCP_CWR);
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     struct conn_zone *zone;
 
     if (ct->commit) {
-        fastpath_track_prepare(tracker, walker);
+        fastpath_track_prepare(tracker, ctx);
         return false;
     } else if (t->reversed
                || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
@@ -225,9 +227,9 @@ track_stranger(const struct tracker *tracker, struct walker *walker, bool ipv6)
 
     track_set_fields(&t->fields, CS_NEW | CS_TRACKED, ct->zone, 0,
                      OVS_U128_ZERO, ipv6);
-    track_set_tuple(&t->fields, track_ends(walker, ipv6), f->nw_proto, ipv6);
+    track_set_tuple(&t->fields, track_ends(ctx, ipv6), f->nw_proto, ipv6);
     t->remembered = 0;
-    walker_take(walker, walker->action->then, ipv6, true);
+    ctx_take(ctx, ctx->action->then, ipv6, true);
     return true;
 }
 
@@ -290,21 +292,21 @@ track_keep_alive(struct tracker *tracker, struct tracking *t, uintptr_t entry,
     return true;
 }
 
-/* Passes the packet of 'walker' on the connection of 'entry', and updates
+/* Passes the packet of 'ctx' on the connection of 'entry', and updates
  * '*state', or returns false and changes nothing. */
 static inline ALWAYS_INLINE bool
-track_update(struct tracker *tracker, struct walker *walker, uintptr_t entry,
+track_update(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
              union conn_summary summary, uint8_t *state)
 {
     const ovs_be16 control = htons(TCP_SYN | TCP_FIN | TCP_RST | TCP_ACK);
     bool reply = conn_entry_is_reply(entry);
 
     if (OVS_UNLIKELY(reply && (summary.kind == CONN_UDP_UNANSWERED
-                               || walker->action->ct.force))
+                               || ctx->action->ct.force))
         || OVS_UNLIKELY(summary.kind == CONN_TCP_ESTABLISHED
-                        && (walker->key.f.tcp_flags & control)
+                        && (ctx->key.f.tcp_flags & control)
                            != htons(TCP_ACK))
-        || !track_keep_alive(tracker, walker->tracking, entry, summary)) {
+        || !track_keep_alive(tracker, ctx->tracking, entry, summary)) {
         return false;
     }
 
@@ -315,14 +317,14 @@ track_update(struct tracker *tracker, struct walker *walker, uintptr_t entry,
 
 /* Like track_stranger(), for a packet that goes the way of 'entry'. */
 static inline ALWAYS_INLINE bool
-track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
+track_known(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
             bool ipv6)
 {
-    const struct fastpath_action *then = walker->action->then;
-    const struct fastpath_ct *ct = &walker->action->ct;
+    const struct fastpath_action *then = ctx->action->then;
+    const struct fastpath_ct *ct = &ctx->action->ct;
     struct conn *conn = conn_entry_conn(entry);
     union conn_summary summary = conn_get_summary(conn);
-    struct tracking *t = walker->tracking;
+    struct tracking *t = ctx->tracking;
     uint8_t state = t->fields.zone == ct->zone ? t->fields.state : 0;
     ovs_u128 label = OVS_U128_ZERO;
     uint32_t mark = summary.mark;
@@ -343,7 +345,7 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     if (t->home) {
         const struct conn_key *first = spillway_conn_key(conn, false);
 
-        if (OVS_UNLIKELY(!track_update(tracker, walker, entry, summary,
+        if (OVS_UNLIKELY(!track_update(tracker, ctx, entry, summary,
                                        &state))) {
             return false;
         }
@@ -356,14 +358,14 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
     /* Where the actions that follow leave the tuple alone, they come first.
      * Their wide load would stall on NAT's narrow stores. */
     if (!then->translates) {
-        fastpath_action_apply(then, &walker->key.f);
+        fastpath_action_apply(then, &ctx->key.f);
     }
     if (ct->nat && summary.nat && !(state & TRACK_NAT_BITS)) {
-        state |= track_translate(&walker->key, entry, summary.nat, ipv6);
+        state |= track_translate(&ctx->key, entry, summary.nat, ipv6);
         t->total.translated = true;
     }
     if (then->translates) {
-        walker_take(walker, then, ipv6, true);
+        ctx_take(ctx, then, ipv6, true);
     }
     t->remembered = ct->nat ? 0 : entry;
     track_set_fields(&t->fields, state | CS_TRACKED, ct->zone, mark, label,
@@ -372,59 +374,59 @@ track_known(struct tracker *tracker, struct walker *walker, uintptr_t entry,
 }
 
 static inline ALWAYS_INLINE void
-track_open(struct walk *w)
+track_open(struct pipeline *p)
 {
-    if (!w->tracker.ct) {
-        fastpath_tracker_open(&w->tracker, w->fp);
+    if (!p->tracker.ct) {
+        fastpath_tracker_open(&p->tracker, p->fp);
     }
 }
 
-/* Takes 'walkers' through the ct actions that their last actions end in.  Adds
- * to 'onward' those that then need another pass, and leaves in 'walkers' those
+/* Takes 'list' through the ct actions that their last actions end in.  Adds
+ * to 'onward' those that then need another pass, and leaves in 'list' those
  * that come to another step. */
 static inline ALWAYS_INLINE void
-track(struct walk *w, struct walkers *walkers, struct walkers *onward,
+track(struct pipeline *p, struct packet_list *list, struct packet_list *onward,
       bool ipv6)
 {
-    struct walker_ends ends = { walkers->at, &onward->at[onward->n] };
-    struct tracker *tracker = &w->tracker;
-    struct walker **again = walkers->at;
+    struct list_ends ends = { list->at, &onward->at[onward->n] };
+    struct tracker *tracker = &p->tracker;
+    struct packet_ctx **again = list->at;
 
-    FOR_EACH_WALKER (walker, walkers) {
-        *again = walker;
-        again += track_start(tracker, walker, ipv6);
+    FOR_EACH_CTX (ctx, list) {
+        *again = ctx;
+        again += track_start(tracker, ctx, ipv6);
     }
-    walkers->n = again - walkers->at;
-    tracker->n_lookups += walkers->n;
+    list->n = again - list->at;
+    tracker->n_lookups += list->n;
 
     /* A CPU has room for only so many fetches at once. */
-    for (size_t i = 0; i < MIN(walkers->n, TRACK_LEAD); i++) {
-        track_guess(walkers->at[i]);
+    for (size_t i = 0; i < MIN(list->n, TRACK_LEAD); i++) {
+        track_guess(list->at[i]);
     }
 
-    for (size_t i = 0; i < walkers->n; i++) {
-        struct walker *walker = walkers->at[i];
-        struct tracking *t = walker->tracking;
+    for (size_t i = 0; i < list->n; i++) {
+        struct packet_ctx *ctx = list->at[i];
+        struct tracking *t = ctx->tracking;
         uintptr_t entry;
 
-        if (i + TRACK_LEAD < walkers->n) {
-            track_guess(walkers->at[i + TRACK_LEAD]);
+        if (i + TRACK_LEAD < list->n) {
+            track_guess(list->at[i + TRACK_LEAD]);
         }
-        entry = t->home ? track_find(tracker, walker, ipv6) : t->guess;
+        entry = t->home ? track_find(tracker, ctx, ipv6) : t->guess;
         if (OVS_UNLIKELY(tracker->verifies)) {
-            fastpath_track_witness(w, walker, entry);
+            fastpath_track_snapshot(p, ctx, entry);
         }
         if (t->total.records) {
-            fastpath_shortcut_note(tracker, walker, entry);
+            fastpath_shortcut_note(tracker, ctx, entry);
         }
-        if (entry ? track_known(tracker, walker,
+        if (entry ? track_known(tracker, ctx,
                                 entry ^ (t->home && t->reversed), ipv6)
-                  : track_stranger(tracker, walker, ipv6)) {
+                  : track_stranger(tracker, ctx, ipv6)) {
             t->total.n_cts++;
-            walker_advance(walker, &ends);
+            ctx_advance(ctx, &ends);
         }
     }
-    walkers->n = ends.again - walkers->at;
+    list->n = ends.again - list->at;
     onward->n = ends.onward - onward->at;
 }
 

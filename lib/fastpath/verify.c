@@ -6,17 +6,17 @@
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
  * copy is neither sent nor counted.  The ct actions that the fast path has
- * done run on the real table: see fastpath/witness.h.  The copy stops short of
- * a tail, and is compared in all that the tail would be given. */
+ * done run on the real table: see fastpath/snapshot.h.  The copy stops short
+ * of a tail, and is compared in all that the tail would be given. */
 
 #include <config.h>
 #include "fastpath/verify.h"
 
 #include "coverage.h"
 #include "fastpath/cache.h"
-#include "fastpath/chores.h"
+#include "fastpath/side-actions.h"
 #include "fastpath/fastpath.h"
-#include "fastpath/witness.h"
+#include "fastpath/snapshot.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"
@@ -229,11 +229,11 @@ static const struct nlattr *
 shadow_select(struct shadow *s, const struct dp_packet *packet,
               const struct select_action *select)
 {
-    size_t i = select_action_pick(select, select_spread_find(select->spread),
+    size_t i = select_action_pick(select, nexthop_group_find(select->nhg),
                                   packet->md.dp_hash);
     const struct fastpath_pass *pass = next_pass(s, packet);
 
-    require(s, pass && pass->tally == spillway_tally_find(select->tallies) + i,
+    require(s, pass && pass->stats == flow_stats_find(select->stats) + i,
             "bucket");
     return select_action_bucket(select, i);
 }
@@ -290,7 +290,7 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
     const struct fastpath_pass *pass = next_pass(s, packet);
     struct netdev_flow_key key;
 
-    s->flow = pass ? spillway_tally_megaflow(pass->tally) : NULL;
+    s->flow = pass ? flow_stats_megaflow(pass->stats) : NULL;
     if (!s->flow) {
         require(s, false, "megaflow");
         return;
@@ -351,7 +351,7 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     long long int now = fp->pmd->ctx.now / 1000;
     struct dp_packet *copy;
 
-    fastpath_witnesses_complete(outcome->witnesses, outcome->n_cts);
+    conn_snapshots_complete(outcome->snapshots, outcome->n_cts);
     if (!context->start) {
         pkt_metadata_init(&original->md, context->in_port);
     }
@@ -363,7 +363,7 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");
     require(&s, s.n_copies == outcome->n_copies, "number of copies");
-    require(&s, fastpath_witnesses_agree(outcome->witnesses, ct, now),
+    require(&s, conn_snapshots_agree(outcome->snapshots, ct, now),
             "connection table");
     require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)
                 || outcome->exit.type == OVS_ACTION_ATTR_DROP, "exit");
@@ -377,8 +377,8 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
         ovs_mutex_lock(&fp->pmd->flow_mutex);
         raced = fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);
-        if (raced || fastpath_witnesses_disturbed(outcome->witnesses, ct,
-                                                  now)) {
+        if (raced || conn_snapshots_disturbed(outcome->snapshots, ct,
+                                              now)) {
             return s.n_cts >= outcome->n_cts;
         }
         COVERAGE_INC(ecmp_verify_difference);

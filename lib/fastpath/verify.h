@@ -8,12 +8,12 @@
 #include "ovs/datapath.h"
 
 struct fastpath;
-struct fastpath_witnesses;
+struct conn_snapshots;
 
 /* A megaflow or a bucket that a packet went through, and what it was credited
  * with. */
 struct fastpath_pass {
-    const struct spillway_tally *tally;
+    const struct flow_stats *stats;
     uint32_t size;
     uint16_t tcp_flags;
 };
@@ -32,7 +32,7 @@ struct fastpath_outcome {
     bool is_tunnel;                     /* If so, 'tail' needs no metadata. */
     struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
-    struct fastpath_witnesses *witnesses;
+    struct conn_snapshots *snapshots;
     int n_cts;
     const struct fastpath_outcome_copy *copies;
     size_t n_copies;

@@ -32,17 +32,17 @@
 #define TIMING_INTERVAL 64      /* Batches. */
 
 static inline ALWAYS_INLINE enum fastpath_miss
-parse_resumed(const struct walk *w, struct walker *walker)
+parse_resumed(const struct pipeline *w, struct packet_ctx *ctx)
 {
-    const struct dp_packet *packet = walker->packet;
-    struct tracking *t = walker->tracking;
+    const struct dp_packet *packet = ctx->packet;
+    struct tracking *t = ctx->tracking;
     enum fastpath_miss reason;
 
     if (OVS_UNLIKELY(spillway_packet_is_encapsulated(packet))) {
         return FASTPATH_MISS_OFFLOAD;
     }
-    reason = fastpath_parse(packet, &walker->key, &walker->frame);
-    walker->key.f.dp_hash = packet->md.dp_hash;
+    reason = fastpath_parse(packet, &ctx->key, &ctx->frame);
+    ctx->key.f.dp_hash = packet->md.dp_hash;
     if (packet->md.ct_state) {
         fastpath_ct_fields_load(&t->fields, &packet->md);
         t->remembered = (packet->md.conn
@@ -55,34 +55,34 @@ parse_resumed(const struct walk *w, struct walker *walker)
 }
 
 static inline ALWAYS_INLINE void
-parse_packets(struct walk *w, bool stateful, bool resumed)
+parse_packets(struct pipeline *w, bool stateful, bool resumed)
 {
-    struct walker **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
+    struct packet_ctx **ipv4 = w->families[0].at, **ipv6 = w->families[1].at;
     struct dp_packet *const *end = &w->packets[w->n_packets];
-    struct walker *walker = w->walkers;
+    struct packet_ctx *ctx = w->contexts;
     bool offloads = false;
 
     for (struct dp_packet *const *p = w->packets; !resumed && p < end; p++) {
         OVS_PREFETCH_WRITE(fastpath_packet_data(*p));
     }
-    for (struct dp_packet *const *p = w->packets; p < end; p++, walker++) {
+    for (struct dp_packet *const *p = w->packets; p < end; p++, ctx++) {
         enum fastpath_miss reason;
 
-        walker->packet = *p;
+        ctx->packet = *p;
         offloads |= spillway_packet_wants_offload(*p);
         if (stateful) {
-            walker->tracking = &w->trackings[p - w->packets];
-            walker->tracking->total = (struct tracking_totals) { .n_cts = 0 };
+            ctx->tracking = &w->trackings[p - w->packets];
+            ctx->tracking->total = (struct tracking_totals) { .n_cts = 0 };
         }
-        reason = (resumed ? parse_resumed(w, walker)
-                          : fastpath_parse(walker->packet, &walker->key,
-                                           &walker->frame));
+        reason = (resumed ? parse_resumed(w, ctx)
+                          : fastpath_parse(ctx->packet, &ctx->key,
+                                           &ctx->frame));
         if (OVS_UNLIKELY(reason != FASTPATH_HIT)) {
-            fastpath_miss_unparsed(w, walker, reason);
-        } else if (walker->frame.ipv6) {
-            *ipv6++ = walker;
+            fastpath_miss_unparsed(w, ctx, reason);
+        } else if (ctx->frame.ipv6) {
+            *ipv6++ = ctx;
         } else {
-            *ipv4++ = walker;
+            *ipv4++ = ctx;
         }
     }
     w->has_offloads = offloads;
@@ -92,17 +92,17 @@ parse_packets(struct walk *w, bool stateful, bool resumed)
 
 /* Does everything but send. */
 static inline ALWAYS_INLINE void
-process(struct walk *w, bool stateful, enum fastpath_isa isa)
+process(struct pipeline *w, bool stateful, enum fastpath_isa isa)
 {
     if (stateful && w->entry->context.start) {
         parse_packets(w, true, true);
     } else {
         parse_packets(w, stateful, false);
     }
-    if (OVS_UNLIKELY(!waiting_is_empty(&w->fp->room))
+    if (OVS_UNLIKELY(!upcall_queue_is_empty(&w->fp->upcalls))
         && !w->entry->context.recirc_id) {
-        fastpath_keep_behind_waiting(w, false);
-        fastpath_keep_behind_waiting(w, true);
+        fastpath_keep_behind_upcalls(w, false);
+        fastpath_keep_behind_upcalls(w, true);
     }
     take_passes(w, false, stateful, isa);
     take_passes(w, true, stateful, isa);
@@ -127,25 +127,25 @@ process(struct walk *w, bool stateful, enum fastpath_isa isa)
 }
 
 static __attribute__((noinline)) void
-lean_base(struct walk *w)
+lean_base(struct pipeline *w)
 {
     process(w, false, FASTPATH_ISA_BASE);
 }
 
 static __attribute__((noinline)) void
-stateful_base(struct walk *w)
+stateful_base(struct pipeline *w)
 {
     process(w, true, FASTPATH_ISA_BASE);
 }
 
 static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
-lean_avx2(struct walk *w)
+lean_avx2(struct pipeline *w)
 {
     process(w, false, FASTPATH_ISA_AVX2);
 }
 
 static __attribute__((noinline, flatten)) FASTPATH_TARGET_AVX2 void
-stateful_avx2(struct walk *w)
+stateful_avx2(struct pipeline *w)
 {
     process(w, true, FASTPATH_ISA_AVX2);
 }
@@ -165,16 +165,16 @@ fastpath_best_isa(void)
 
 /* Leaves in 'w->packets' those that miss or are put off. */
 static void
-walk_once(struct walk *w)
+walk_once(struct pipeline *w)
 {
     struct fastpath *fp = w->fp;
     struct pmd_perf_stats *perf = &fp->pmd->perf_stats;
     bool avx2 = fp->isa == FASTPATH_ISA_AVX2;
-    void (*loop)(struct walk *);
+    void (*loop)(struct pipeline *);
 
     w->misses = w->unparsed = w->flowless = w->put_off = w->had_rss = 0;
     for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < w->n_packets; i++) {
-        fp->witnesses[i].n = 0;
+        fp->snapshots[i].n = 0;
         w->had_rss |= dp_packet_rss_valid(w->packets[i]) ? 1u << i : 0;
     }
 
@@ -213,7 +213,7 @@ void
 fastpath_walk(struct fastpath *fp, struct fastpath_entry *entry,
               struct dp_packet_batch *batch, struct fastpath_exits *exits)
 {
-    struct walk w;
+    struct pipeline w;
 
     w.fp = fp;
     w.entry = entry;

@@ -11,7 +11,7 @@
 #include "fastpath/checksum.h"
 #include "fastpath/dp-hash8.h"
 #include "fastpath/walk.h"
-#include "fastpath/witness.h"
+#include "fastpath/snapshot.h"
 
 struct conn_bucket;
 struct shortcut;
@@ -20,7 +20,7 @@ struct shortcut;
 struct shortcut_check {
     uintptr_t entry;                    /* 0 if it found nothing. */
     union {
-        uint64_t edition;               /* Of the entry's connection. */
+        uint64_t seqno;                 /* Of the entry's connection. */
         uint64_t hash;                  /* If there is none. */
     };
     uint32_t hash_hi;
@@ -78,27 +78,28 @@ struct tracker {
 };
 
 /* One packet. */
-struct walker {
+struct packet_ctx {
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct fastpath_key key;
     struct fastpath_frame frame;
     struct dp_packet *packet;
-    union fastpath_sequel next;         /* Of 'action'. */
+    union fastpath_next next;           /* Of 'action'. */
     const struct fastpath_action *action; /* Of the last pass so far. */
     const struct fastpath_node *node;   /* The guess for the next pass. */
     uint32_t n_passes;                  /* Set at the exit. */
     uint32_t dp_hash;                   /* All of the last hash, if any. */
 
-    /* Each pass's tally, plus 1 if the packet enters it with a tag. */
+    /* Each pass's statistics, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
 
-    /* Only in the stateful loop.  Apart, to keep the other's walkers close. */
+    /* Only in the stateful loop.  Apart, to keep the other's packet contexts
+     * close. */
     struct tracking *tracking;
 };
 
 /* Some of a batch's packets, in order. */
-struct walkers {
+struct packet_list {
     size_t n;
-    struct walker *at[FASTPATH_BURST + FASTPATH_HASH_WIDTH];
+    struct packet_ctx *at[FASTPATH_BURST + FASTPATH_HASH_WIDTH];
 };
 
 /* A family that is only routed.  See fastpath/express.h. */
@@ -108,11 +109,11 @@ struct express {
     const struct fastpath_action *hasher;   /* One that has their hash. */
 };
 
-struct walk {
-    struct walker walkers[FASTPATH_BURST];
-    struct walkers families[2];         /* IPv4 and IPv6. */
+struct pipeline {
+    struct packet_ctx contexts[FASTPATH_BURST];
+    struct packet_list families[2];     /* IPv4 and IPv6. */
     struct express express[2];
-    uint32_t misses;                    /* A bit for each of 'walkers'. */
+    uint32_t misses;                    /* A bit for each of 'list'. */
     uint32_t unparsed;                  /* Those misses that have no key... */
     uint32_t flowless;                  /* ...or that no hit can be behind. */
     uint32_t put_off;                   /* For another walk. */
@@ -121,7 +122,7 @@ struct walk {
     bool stateful;
     bool has_offloads;                  /* Some packet asks for one. */
     bool meter_ran_dry;
-    size_t n_charges, n_copies;         /* In 'fp->chores'. */
+    size_t n_charges, n_copies;         /* In 'fp->sides'. */
 
     struct dp_packet **packets;         /* A slice of a batch. */
     size_t n_packets;
@@ -134,192 +135,194 @@ struct walk {
 };
 BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
 
-#define FOR_EACH_WALKER(WALKER, WALKERS)                                \
-    for (struct walker *const *at__ = (WALKERS)->at,                    \
-         *const *end__ = at__ + (WALKERS)->n, *WALKER;                  \
-         at__ < end__ && ((WALKER) = *at__, true); at__++)
+#define FOR_EACH_CTX(CTX, LIST)                                         \
+    for (struct packet_ctx *const *at__ = (LIST)->at,                   \
+         *const *end__ = at__ + (LIST)->n, *CTX;                        \
+         at__ < end__ && ((CTX) = *at__, true); at__++)
 
 #define FASTPATH_COLD __attribute__((noinline, cold))
 
 /* order.c. */
-void fastpath_count_misses(const struct walk *, enum fastpath_miss, size_t n);
-FASTPATH_COLD void fastpath_miss(struct walk *, const struct walker *,
+void fastpath_count_misses(const struct pipeline *, enum fastpath_miss,
+                           size_t n);
+FASTPATH_COLD void fastpath_miss(struct pipeline *, const struct packet_ctx *,
                                  enum fastpath_miss);
-FASTPATH_COLD void fastpath_miss_unparsed(struct walk *, const struct walker *,
+FASTPATH_COLD void fastpath_miss_unparsed(struct pipeline *,
+                                          const struct packet_ctx *,
                                           enum fastpath_miss);
-void fastpath_miss_late(struct walk *, const struct walker *,
+void fastpath_miss_late(struct pipeline *, const struct packet_ctx *,
                         enum fastpath_miss);
-void fastpath_keep_connections_together(struct walk *, bool ipv6);
-void fastpath_keep_behind_waiting(struct walk *, bool ipv6);
-void fastpath_keep_order(struct walk *);
-void fastpath_forget_misses(struct walk *);
+void fastpath_keep_connections_together(struct pipeline *, bool ipv6);
+void fastpath_keep_behind_upcalls(struct pipeline *, bool ipv6);
+void fastpath_keep_order(struct pipeline *);
+void fastpath_forget_misses(struct pipeline *);
 
 /* resolve.c. */
-const struct fastpath_node *fastpath_resolve(struct walk *, struct walker *,
-                                             int pass);
-FASTPATH_COLD void fastpath_refuse(struct walk *, struct walker *, int pass,
-                                   const struct fastpath_action *);
+const struct fastpath_node *fastpath_resolve(struct pipeline *,
+                                             struct packet_ctx *, int pass);
+FASTPATH_COLD void fastpath_refuse(struct pipeline *, struct packet_ctx *,
+                                   int pass, const struct fastpath_action *);
 
 static inline ALWAYS_INLINE uint32_t
-walker_bit(const struct walk *w, const struct walker *walker)
+ctx_bit(const struct pipeline *p, const struct packet_ctx *ctx)
 {
-    return 1u << (walker - w->walkers);
+    return 1u << (ctx - p->contexts);
 }
 
 static inline ALWAYS_INLINE uint32_t
-walkers_bits(const struct walk *w, const struct walkers *walkers)
+list_bits(const struct pipeline *p, const struct packet_list *list)
 {
     uint32_t bits = 0;
 
-    FOR_EACH_WALKER (walker, walkers) {
-        bits |= walker_bit(w, walker);
+    FOR_EACH_CTX (ctx, list) {
+        bits |= ctx_bit(p, ctx);
     }
     return bits;
 }
 
 /* Only when verifying. */
-static inline struct fastpath_witnesses *
-walker_witnesses(const struct walk *w, const struct walker *walker)
+static inline struct conn_snapshots *
+ctx_snapshots(const struct pipeline *p, const struct packet_ctx *ctx)
 {
-    return &w->fp->witnesses[walker - w->walkers];
+    return &p->fp->snapshots[ctx - p->contexts];
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata
-walker_metadata(const struct walker *walker, bool stateful)
+ctx_metadata(const struct packet_ctx *ctx, bool stateful)
 {
     return (struct fastpath_metadata) {
-        stateful ? &walker->tracking->fields : NULL, walker->packet
+        stateful ? &ctx->tracking->fields : NULL, ctx->packet
     };
 }
 
 /* Stores in '*key' the addresses, ports and protocol that the packet of
- * 'walker' arrived with, which it must still have. */
+ * 'ctx' arrived with, which it must still have. */
 static inline ALWAYS_INLINE void
-walker_arrival(const struct walker *walker, bool ipv6,
-               struct fastpath_key *key)
+ctx_arrival(const struct packet_ctx *ctx, bool ipv6,
+            struct fastpath_key *key)
 {
-    const uint8_t *tuple = fastpath_tuple(&walker->frame, ipv6);
+    const uint8_t *tuple = fastpath_tuple(&ctx->frame, ipv6);
 
-    key->f = walker->key.f;
+    key->f = ctx->key.f;
     if (ipv6) {
         memcpy(&key->a6, tuple, sizeof key->a6);
     } else {
         memcpy(&key->f.nw_src, tuple, 2 * sizeof key->f.nw_src);
     }
-    memcpy(&key->f.tp_src, fastpath_l4(&walker->frame, ipv6),
+    memcpy(&key->f.tp_src, fastpath_l4(&ctx->frame, ipv6),
            2 * sizeof key->f.tp_src);
 }
 
 /* Stock makes up an RSS hash as a packet arrives, which is before NAT. */
 static inline ALWAYS_INLINE void
-walker_keep_rss(struct walker *walker, bool ipv6)
+ctx_keep_rss(struct packet_ctx *ctx, bool ipv6)
 {
-    if (walker->tracking->total.translated
-        && !dp_packet_rss_valid(walker->packet)) {
+    if (ctx->tracking->total.translated
+        && !dp_packet_rss_valid(ctx->packet)) {
         struct fastpath_key key;
 
-        walker_arrival(walker, ipv6, &key);
-        fastpath_hash_rss(walker->packet, &key, ipv6);
+        ctx_arrival(ctx, ipv6, &key);
+        fastpath_hash_rss(ctx->packet, &key, ipv6);
     }
 }
 
 static inline ALWAYS_INLINE bool
-walker_can_take(const struct walker *walker,
-                const struct fastpath_action *action, bool ipv6, bool stateful)
+ctx_can_take(const struct packet_ctx *ctx,
+             const struct fastpath_action *action, bool ipv6, bool stateful)
 {
     /* A punt's limit is 0, so this catches punts too. */
-    return (OVS_LIKELY(walker->frame.ip_len <= action->max_ip_len)
+    return (OVS_LIKELY(ctx->frame.ip_len <= action->max_ip_len)
             && (!stateful || !action->translates
-                || fastpath_can_translate(action, &walker->key.f,
-                                          &walker->frame, ipv6)));
+                || fastpath_can_translate(action, &ctx->key.f,
+                                          &ctx->frame, ipv6)));
 }
 
 static inline ALWAYS_INLINE void
-walker_take(struct walker *walker, const struct fastpath_action *action,
-            bool ipv6, bool stateful)
+ctx_take(struct packet_ctx *ctx, const struct fastpath_action *action,
+         bool ipv6, bool stateful)
 {
-    fastpath_action_apply(action, &walker->key.f);
+    fastpath_action_apply(action, &ctx->key.f);
     if (stateful && action->translates) {
-        walker->tracking->total.translated = true;
+        ctx->tracking->total.translated = true;
         if (ipv6) {
-            fastpath_action_apply6(action, &walker->key.a6);
+            fastpath_action_apply6(action, &ctx->key.a6);
         }
     }
 }
 
-/* Returns true if 'walker' can take what follows the step that it is at. */
+/* Returns true if 'ctx' can take what follows the step that it is at. */
 static inline ALWAYS_INLINE bool
-walker_can_step(const struct walker *walker, bool ipv6)
+ctx_can_step(const struct packet_ctx *ctx, bool ipv6)
 {
-    return walker_can_take(walker, walker->action->then, ipv6, true);
+    return ctx_can_take(ctx, ctx->action->then, ipv6, true);
 }
 
-/* The ends of two lists, for walkers that have taken a step. */
-struct walker_ends {
-    struct walker **again;              /* Those that come to another. */
-    struct walker **onward;             /* Those that need another pass. */
+/* The ends of two lists, for packet contexts that have taken a step. */
+struct list_ends {
+    struct packet_ctx **again;          /* Those that come to another. */
+    struct packet_ctx **onward;         /* Those that need another pass. */
 };
 
-/* For a walker that has taken a step and the action after it. */
+/* For a packet context that has taken a step and the action after it. */
 static inline ALWAYS_INLINE void
-walker_advance(struct walker *walker, struct walker_ends *ends)
+ctx_advance(struct packet_ctx *ctx, struct list_ends *ends)
 {
-    const struct fastpath_action *action = walker->action;
+    const struct fastpath_action *action = ctx->action;
 
-    walker->action = action->then;
+    ctx->action = action->then;
     if (action->next.stage) {
-        walker->next = action->next;
-        *ends->onward++ = walker;
+        ctx->next = action->next;
+        *ends->onward++ = ctx;
     } else if (action->then->then) {
-        *ends->again++ = walker;
+        *ends->again++ = ctx;
     }
 }
 
-/* Gives the packet of 'walker', which must still be as it arrived, the RSS
+/* Gives the packet of 'ctx', which must still be as it arrived, the RSS
  * hash that stock would have. */
 static inline ALWAYS_INLINE void
-walker_set_rss(struct walker *walker, bool ipv6)
+ctx_set_rss(struct packet_ctx *ctx, bool ipv6)
 {
-    walker_keep_rss(walker, ipv6);
-    fastpath_hash_rss(walker->packet, &walker->key, ipv6);
+    ctx_keep_rss(ctx, ipv6);
+    fastpath_hash_rss(ctx->packet, &ctx->key, ipv6);
 }
 
-/* Rewrites the packet of 'walker', and adds it to 'exit', its action's. */
+/* Rewrites the packet of 'ctx', and adds it to 'exit', its action's. */
 static inline ALWAYS_INLINE void
-walker_leave(struct walk *w, struct walker *walker, struct fastpath_exit *exit,
-             bool ipv6, bool stateful)
+ctx_leave(struct pipeline *p, struct packet_ctx *ctx,
+          struct fastpath_exit *exit, bool ipv6, bool stateful)
 {
-    struct dp_packet *packet = walker->packet;
+    struct dp_packet *packet = ctx->packet;
 
     if (OVS_UNLIKELY(!exit->is_open)) {
         exit->is_open = true;
-        w->exits->at[w->exits->n++] = exit;
-        w->exits->traits |= exit->id.traits;
+        p->exits->at[p->exits->n++] = exit;
+        p->exits->traits |= exit->id.traits;
     }
     exit->packets[exit->n_packets++] = packet;
 
-    if (stateful && walker->tracking->total.translated) {
-        if (w->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
-            walker_keep_rss(walker, ipv6);
+    if (stateful && ctx->tracking->total.translated) {
+        if (p->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
+            ctx_keep_rss(ctx, ipv6);
         }
-        fastpath_rewrite_tuple(packet, &walker->frame, &walker->key, ipv6);
+        fastpath_rewrite_tuple(packet, &ctx->frame, &ctx->key, ipv6);
     }
 
     /* This is all the metadata that sending a packet reads. */
-    packet->md.skb_priority = walker->action->skb_priority;
-    fastpath_rewrite(packet, &walker->frame, &walker->key.f, ipv6);
+    packet->md.skb_priority = ctx->action->skb_priority;
+    fastpath_rewrite(packet, &ctx->frame, &ctx->key.f, ipv6);
 }
 
 static inline ALWAYS_INLINE uintptr_t
 credit_for(const struct fastpath_node *node)
 {
-    return (uintptr_t) node->tally + fastpath_fields_tagged(&node->value);
+    return (uintptr_t) node->stats + fastpath_fields_tagged(&node->value);
 }
 
-static inline ALWAYS_INLINE struct spillway_tally *
-credit_tally(uintptr_t credit)
+static inline ALWAYS_INLINE struct flow_stats *
+credit_stats(uintptr_t credit)
 {
-    return (struct spillway_tally *) (credit & ~(uintptr_t) 1);
+    return (struct flow_stats *) (credit & ~(uintptr_t) 1);
 }
 
 static inline ALWAYS_INLINE uint32_t
@@ -328,4 +331,4 @@ credit_tag_size(uintptr_t credit)
     return (credit & 1) * VLAN_HEADER_LEN;
 }
 
-#endif /* fastpath/walker.h */
+#endif /* fastpath/packet context.h */

@@ -28,13 +28,13 @@ sort_connections(const struct tracking *t, struct conn *conns[])
     return n;
 }
 
-/* Like move_windows(), but waits for latches, and copes with a
- * connection that is touched twice.  If there are 'witnesses', only shows them
+/* Like move_windows(), but waits for window locks, and copes with a
+ * connection that is touched twice.  If there are 'snapshots', only shows them
  * the result, since stock is about to do the same. */
 bool
 fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
                       const struct conn_tcp_segment *segment,
-                      struct fastpath_witnesses *witnesses)
+                      struct conn_snapshots *snapshots)
 {
     struct spillway_tcp_peer before[FASTPATH_MAX_CTS][2];
     struct conn *conns[FASTPATH_MAX_CTS];
@@ -43,7 +43,7 @@ fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
     bool passed;
 
     for (size_t i = 0; i < n_conns; i++) {
-        conn_latch(conns[i]);
+        conn_window_lock(conns[i]);
     }
 
     for (n = 0; (n < t->total.n_touches
@@ -57,15 +57,15 @@ fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
     passed = n == t->total.n_touches;
     for (size_t i = 0; passed && i < n; i++) {
         touch_refresh(tracker, &t->touches[i]);
-        if (witnesses) {
-            fastpath_witnesses_see(witnesses,
-                                   conn_entry_conn(t->touches[i].entry));
+        if (snapshots) {
+            conn_snapshots_see(snapshots,
+                               conn_entry_conn(t->touches[i].entry));
         }
     }
-    while ((!passed || witnesses) && n--) {
+    while ((!passed || snapshots) && n--) {
         struct conn *conn = conn_entry_conn(t->touches[n].entry);
 
-        /* Others read the states without the latch. */
+        /* Others read the states without the window lock. */
         for (size_t i = 0; i < ARRAY_SIZE(before[n]); i++) {
             memcpy(&spillway_conn_tcp_peers(conn)[i], &before[n][i],
                    offsetof(struct spillway_tcp_peer, wscale));
@@ -73,7 +73,7 @@ fastpath_move_windows(const struct tracker *tracker, const struct tracking *t,
     }
 
     for (size_t i = 0; i < n_conns; i++) {
-        conn_unlatch(conns[i]);
+        conn_window_unlock(conns[i]);
     }
     return passed;
 }

@@ -11,7 +11,7 @@
 
 bool fastpath_move_windows(const struct tracker *, const struct tracking *,
                            const struct conn_tcp_segment *,
-                           struct fastpath_witnesses *);
+                           struct conn_snapshots *);
 
 static inline ALWAYS_INLINE struct conn_tcp_segment
 read_segment(const struct fastpath_frame *frame, bool ipv6)
@@ -27,7 +27,7 @@ read_segment(const struct fastpath_frame *frame, bool ipv6)
     };
 }
 
-/* Each of these three needs the connection's latch. */
+/* Each of these three needs the connection's window lock. */
 
 static inline ALWAYS_INLINE bool
 touch_accepts(const struct tracker *tracker, const struct touch *touch,
@@ -69,9 +69,10 @@ move_windows(const struct tracker *tracker, const struct tracking *t,
     bool passed = true;
 
     for (touch = t->touches; touch < end; touch++) {
-        if (OVS_UNLIKELY(!conn_try_latch(conn_entry_conn(touch->entry)))) {
+        if (OVS_UNLIKELY(
+                !conn_window_trylock(conn_entry_conn(touch->entry)))) {
             while (touch > t->touches) {
-                conn_unlatch(conn_entry_conn((--touch)->entry));
+                conn_window_unlock(conn_entry_conn((--touch)->entry));
             }
             return fastpath_move_windows(tracker, t, segment, NULL);
         }
@@ -82,7 +83,7 @@ move_windows(const struct tracker *tracker, const struct tracking *t,
             touch_advance(touch, segment);
             touch_refresh(tracker, touch);
         }
-        conn_unlatch(conn_entry_conn(touch->entry));
+        conn_window_unlock(conn_entry_conn(touch->entry));
     }
     return passed;
 }

@@ -31,9 +31,9 @@ struct nlattr;
 /* Our part of a connection.  All-zero-bytes is its initial value. */
 struct spillway_conn {
     atomic_uint64_t summary;        /* See conntrack/open.h. */
-    atomic_uint64_t edition;        /* Likewise. */
+    atomic_uint64_t seqno;          /* Likewise. */
     atomic_uint32_t turn;           /* Likewise. */
-    atomic_flag latch;              /* Likewise. */
+    atomic_flag window_lock;        /* Likewise. */
     uint8_t unheard;                /* Since a restore: a bit for each side of
                                      * TCP.  Under the lock. */
     ATOMIC(uintptr_t) older[2];     /* See conntrack/table.h. */

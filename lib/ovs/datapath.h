@@ -17,7 +17,7 @@
 #include "odp-execute.h"
 #include "ovs-rcu.h"
 #include "ovs/spillway-hooks.h"
-#include "ovs/tally.h"
+#include "ovs/flow-stats.h"
 
 /* The most megaflows that stock takes a packet through. */
 #define SPILLWAY_MAX_PASSES (OVS_MAX_RECIRC_DEPTH + 1)
@@ -41,20 +41,20 @@ spillway_megaflow_actions(const struct dp_netdev_flow *flow)
 }
 
 /* Stock counts the packets that it handles, and the fast path its own here. */
-struct megaflow_tally {
-    struct spillway_tally tally;
+struct megaflow_stats {
+    struct flow_stats stats;
     struct dp_netdev_flow *flow;
 };
-BUILD_ASSERT_DECL(sizeof(struct megaflow_tally) <= CACHE_LINE_SIZE);
+BUILD_ASSERT_DECL(sizeof(struct megaflow_stats) <= CACHE_LINE_SIZE);
 
-struct spillway_tally *spillway_megaflow_tally(struct dp_netdev_flow *);
+struct flow_stats *megaflow_own_stats(struct dp_netdev_flow *);
 
-/* Returns null if 'tally' is a bucket's. */
+/* Returns null if 'stats' is a bucket's. */
 static inline struct dp_netdev_flow *
-spillway_tally_megaflow(const struct spillway_tally *tally)
+flow_stats_megaflow(const struct flow_stats *stats)
 {
-    return (tally->is_megaflows
-            ? CONTAINER_OF(tally, struct megaflow_tally, tally)->flow : NULL);
+    return (stats->is_megaflows
+            ? CONTAINER_OF(stats, struct megaflow_stats, stats)->flow : NULL);
 }
 
 static inline struct dpif_flow_stats

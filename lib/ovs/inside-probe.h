@@ -13,7 +13,7 @@
  * through conntrack, into all buckets of a later group, and into a bond. */
 
 #include "ovs-features.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 
 /* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
  * it goes where the request would. */
@@ -302,7 +302,7 @@ spillway_look_ahead(const struct xlate_ctx *from,
 }
 
 /* Stands in for xlate_group_bucket(), to list the next hops of a group that is
- * not steered.  Looking ahead is slow, so that is the last resort. */
+ * not mapped.  Looking ahead is slow, so that is the last resort. */
 static void
 spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
                       struct ofputil_bucket *bucket, bool is_last_action)
@@ -310,7 +310,7 @@ spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
     struct spillway_probe *outer = ctx->probe, probe;
 
     if ((outer && outer->looks_ahead) || !spillway_group_is_watched(group)
-        || spillway_group_is_steered(group)) {
+        || spillway_group_is_mapped(group)) {
         xlate_group_bucket(ctx, bucket, is_last_action);
         return;
     }

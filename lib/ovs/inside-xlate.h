@@ -7,7 +7,7 @@
 /* Functions of ours that need what is private to Open vSwitch's
  * ofproto/ofproto-dpif-xlate.c.  Only that file includes this. */
 
-#include "ovs/inside-steer.h"
+#include "ovs/inside-nexthop.h"
 
 /* Returns true if a recirculation here would change no choice and no count.
  * After NAT or a push, a packet is not what translation takes it for.  A meter
@@ -46,7 +46,7 @@ spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
         *survey->flow = ctx->base_flow;
         survey->recirc_id = recirc_id;
         survey->tables_version = ctx->xin->tables_version;
-        survey->steered = ctx->dp_hash_alg == SPILLWAY_HASH_STEERED;
+        survey->mapped = ctx->dp_hash_alg == SPILLWAY_HASH_NEXTHOP;
     }
 }
 
@@ -97,7 +97,7 @@ spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
     struct ofputil_bucket *bucket;
     uint32_t alg;
 
-    if (spillway_steer(ctx, group, &bucket)) {
+    if (spillway_map_group(ctx, group, &bucket)) {
         return bucket;
     }
     if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)

@@ -5,7 +5,7 @@
 #define SPILLWAY_HOOKS_H 1
 
 /* Every call between the patched Open vSwitch and Spillway, but for those in
- * ovs/conntrack-hooks.h and ovs/steer-hooks.h.  Open vSwitch includes only
+ * ovs/conntrack-hooks.h and ovs/nexthop-hooks.h.  Open vSwitch includes only
  * those headers of ours, and ovs/inside-*.h.  They define few types, so that a
  * change to Spillway rarely rebuilds Open vSwitch. */
 
@@ -205,7 +205,7 @@ struct spillway_survey {
     struct flow *flow;
     uint32_t recirc_id;
     uint64_t tables_version;
-    bool steered;
+    bool mapped;
 
     /* Otherwise, the select group that it resumes at. */
     const struct ofputil_bucket *picked;

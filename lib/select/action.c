@@ -9,18 +9,18 @@
 #include "ovs/batch.h"
 #include "ovs/spillway-hooks.h"
 
-/* Appends "select(slots=16,bucket(slots=8,actions(2)),...)".  A spread's slots
- * take too long to count. */
+/* Appends "select(slots=16,bucket(slots=8,actions(2)),...)".  A next-hop
+ * group's slots take too long to count. */
 void
 spillway_select_format(struct ds *ds, const struct nlattr *a,
                        const struct hmap *portno_names)
 {
     const struct select_action *select = nl_attr_get(a);
-    const struct select_spread *spread = select_spread_find(select->spread);
-    bool counts = !spread || !spread->slots;
+    const struct nexthop_group *nhg = nexthop_group_find(select->nhg);
+    bool counts = !nhg || !nhg->slots;
 
     ds_put_format(ds, "select(slots=%d",
-                  counts ? select->n_slots : SELECT_SPREAD_SLOTS);
+                  counts ? select->n_slots : NEXTHOP_GROUP_SLOTS);
     for (size_t i = 0; i < select->n_buckets; i++) {
         const struct nlattr *bucket = select_action_bucket(select, i);
         int n_slots = 0;
@@ -32,7 +32,7 @@ spillway_select_format(struct ds *ds, const struct nlattr *a,
         if (counts) {
             ds_put_format(ds, "slots=%d,", n_slots);
         }
-        if (spread && select_spread_is_dead(spread, i)) {
+        if (nhg && nexthop_group_is_dead(nhg, i)) {
             ds_put_cstr(ds, "dead,");
         }
         ds_put_cstr(ds, "actions(");
@@ -52,11 +52,11 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
                         const struct nlattr *a, long long int now_ms)
 {
     const struct select_action *select = nl_attr_get(a);
-    const struct select_spread *spread = select_spread_find(select->spread);
-    struct spillway_tally *tallies = spillway_tally_find(select->tallies);
+    const struct nexthop_group *nhg = nexthop_group_find(select->nhg);
+    struct flow_stats *stats = flow_stats_find(select->stats);
 
     while (!dp_packet_batch_is_empty(packets)) {
-        size_t pick = select_action_pick(select, spread,
+        size_t pick = select_action_pick(select, nhg,
                                          packets->packets[0]->md.dp_hash);
         const struct nlattr *bucket = select_action_bucket(select, pick);
         size_t i, n = dp_packet_batch_size(packets);
@@ -67,7 +67,7 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
         /* The first packet's pick may change if it is made again. */
         dp_packet_batch_init(&batch);
         DP_PACKET_BATCH_REFILL_FOR_EACH (i, n, packet, packets) {
-            if (!i || select_action_pick(select, spread,
+            if (!i || select_action_pick(select, nhg,
                                          packet->md.dp_hash) == pick) {
                 dp_packet_batch_add(&batch, packet);
                 n_bytes += dp_packet_size(packet);
@@ -75,8 +75,8 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
                 dp_packet_batch_add(packets, packet);
             }
         }
-        spillway_tally_add(&tallies[pick], dp_packet_batch_size(&batch),
-                           n_bytes, 0, now_ms);
+        flow_stats_add(&stats[pick], dp_packet_batch_size(&batch),
+                       n_bytes, 0, now_ms);
         dp_netdev_pmd_execute(pmd, &batch, flow, depth, nl_attr_get(bucket),
                               nl_attr_get_size(bucket));
         spillway_batch_destroy(&batch);

@@ -11,28 +11,28 @@
  * and is always the last action.  select/inline.c makes it. */
 
 #include "netlink.h"
-#include "ovs/tally.h"
-#include "select/spread.h"
+#include "ovs/flow-stats.h"
+#include "select/group.h"
 
-#define SELECT_MAX_BUCKETS SPILLWAY_TALLY_MAX_RUN
+#define SELECT_MAX_BUCKETS FLOW_STATS_MAX_RUN
 
 /* An attribute for each bucket follows the slots, with its list of actions. */
 struct select_action {
-    uint32_t tallies;           /* The id of a run with one for each bucket. */
-    uint32_t spread;            /* The id of one with those members, or 0. */
+    uint32_t stats;             /* The id of a run with one for each bucket. */
+    uint32_t nhg;               /* The id of one with those members, or 0. */
     uint16_t n_buckets;
     uint16_t n_slots;           /* A power of 2, from 4 to SELECT_N_SLOTS. */
     uint8_t slots[];            /* The bucket for each value of dp_hash. */
 };
 
-/* 'spread' is what select_spread_find() returns for that of 'select'. */
+/* 'nhg' is what nexthop_group_find() returns for that of 'select'. */
 static inline size_t
 select_action_pick(const struct select_action *select,
-                   const struct select_spread *spread, uint32_t dp_hash)
+                   const struct nexthop_group *nhg, uint32_t dp_hash)
 {
     size_t bucket = select->slots[dp_hash & (select->n_slots - 1)];
 
-    return select_spread_pick(spread, bucket, dp_hash);
+    return nexthop_group_pick(nhg, bucket, dp_hash);
 }
 
 /* Returns the attribute whose payload is the actions of bucket 'i'. */

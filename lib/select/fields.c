@@ -18,7 +18,7 @@
 #include "bitmap.h"
 #include "hash.h"
 #include "ofproto/ofproto-dpif.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 #include "select/select.h"
 
 /* Returns the dp_hash that 'alg' gives a packet whose fields have 'hash'. */

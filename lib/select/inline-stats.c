@@ -21,9 +21,9 @@ forget_flow(struct select_inline *group)
 }
 
 static void
-free_tallies(struct select_inline *group)
+free_stats(struct select_inline *group)
 {
-    spillway_tally_free(group->tallies, group->n_buckets);
+    flow_stats_free(group->stats, group->n_buckets);
     free(group);
 }
 
@@ -39,7 +39,7 @@ spillway_inline_destroy(struct select_inline *list)
         for (size_t i = 0; i < group->n_buckets; i++) {
             xlate_cache_delete(group->buckets[i].xcache);
         }
-        ovsrcu_postpone(free_tallies, group);
+        ovsrcu_postpone(free_stats, group);
     }
 }
 
@@ -54,7 +54,7 @@ select_inline_retire(struct select_inline *list)
 /* Returns the first of '*list', made fit for 'n_buckets' after a recirculation
  * of 'flow'.  The caller must hold a reference on that.
  *
- * While 'digest' stays the same, so do the tallies.  Their id is in the
+ * While 'digest' stays the same, so do the statistics.  Their id is in the
  * megaflow's actions, which then outlast OVN's renumbering of its routes. */
 struct select_inline *
 select_inline_renew(struct select_inline **list, const struct flow *flow,
@@ -68,7 +68,7 @@ select_inline_renew(struct select_inline **list, const struct flow *flow,
         group = xzalloc(sizeof *group + n_buckets * sizeof *group->buckets);
         group->older = *list;
         group->digest = digest;
-        group->tallies = spillway_tally_alloc(n_buckets);
+        group->stats = flow_stats_alloc(n_buckets);
         group->n_buckets = n_buckets;
         *list = group;
     }
@@ -85,10 +85,10 @@ push_bucket(const struct dpif_backer *backer, struct select_inline *group,
     struct select_inline_bucket *bucket = &group->buckets[i];
     struct dpif_flow_stats stats = { .n_packets = 0 };
 
-    /* The packet of the upcall is passed on before it is in the tally.  And
-     * the PMD may be between its updates of the two counts, so that bytes come
-     * without their packets. */
-    spillway_tally_read(&group->tallies[i], &stats);
+    /* The packet of the upcall is passed on before it is in the statistics.
+     * And the PMD may be between its updates of the two counts, so that bytes
+     * come without their packets. */
+    flow_stats_read(&group->stats[i], &stats);
     stats.n_packets -= MIN(stats.n_packets, bucket->n_packets);
     stats.n_bytes -= MIN(stats.n_bytes, bucket->n_bytes);
     if (!stats.n_packets && !stats.n_bytes) {

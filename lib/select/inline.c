@@ -19,12 +19,12 @@
 #include "ofproto/ofproto-dpif-xlate-cache.h"
 #include "ofproto/ofproto-dpif-xlate.h"
 #include "ovs/hw-offload.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 #include "select/action.h"
 #include "select/ending.h"
 #include "select/fields.h"
 #include "select/select.h"
-#include "select/steer.h"
+#include "select/map.h"
 
 COVERAGE_DEFINE(ecmp_group_inlined);
 COVERAGE_DEFINE(ecmp_group_not_inlined);
@@ -39,7 +39,7 @@ struct inliner {
     const struct dpif_backer *backer;
     struct flow flow;           /* As it recirculates. */
     struct spillway_survey survey;
-    const struct select_steering *steering;     /* May be null. */
+    const struct nexthop_map *map;              /* May be null. */
     bool was_inlined;           /* By the megaflow's last translation. */
 
     /* Results so far. */
@@ -200,12 +200,12 @@ add_slots(struct inliner *in)
 static bool
 add_members(struct inliner *in)
 {
-    const struct select_steering *steering = in->steering;
-    bool ok = steering->n_members <= SELECT_MAX_BUCKETS;
+    const struct nexthop_map *map = in->map;
+    bool ok = map->n_members <= SELECT_MAX_BUCKETS;
 
-    in->n_slots = steering->n_slots;
-    memcpy(in->slots, select_steering_slots(steering), in->n_slots);
-    for (uint32_t i = 0; ok && i < steering->n_members; i++) {
+    in->n_slots = map->n_slots;
+    memcpy(in->slots, nexthop_map_slots(map), in->n_slots);
+    for (uint32_t i = 0; ok && i < map->n_members; i++) {
         ok = add_bucket(in, SELECT_PICKED | i);
     }
     return ok;
@@ -260,8 +260,8 @@ credit_packet(struct inliner *in, const struct xlate_in *xin,
 
     if (select_ending_foresee(xin->odp_actions, xin->packet, &dp_hash,
                               &stats.n_bytes)) {
-        size_t i = (in->steering ? dp_hash & SELECT_LAST_BUCKET
-                                 : in->slots[dp_hash & (in->n_slots - 1)]);
+        size_t i = (in->map ? dp_hash & SELECT_LAST_BUCKET
+                            : in->slots[dp_hash & (in->n_slots - 1)]);
 
         group->buckets[i].n_packets = stats.n_packets;
         group->buckets[i].n_bytes = stats.n_bytes;
@@ -287,8 +287,8 @@ commit(struct inliner *in, const struct select_ending *ending,
     struct select_inline *group = select_inline_renew(list, &in->flow,
                                                       in->n_buckets, digest);
     const struct select_action header = {
-        .tallies = group->tallies->id,
-        .spread = in->steering ? in->steering->spread : 0,
+        .stats = group->stats->id,
+        .nhg = in->map ? in->map->nhg : 0,
         .n_buckets = in->n_buckets,
         .n_slots = in->n_slots,
     };
@@ -299,9 +299,9 @@ commit(struct inliner *in, const struct select_ending *ending,
     if (xin->packet) {
         credit_packet(in, xin, group);
     }
-    if (in->steering) {
+    if (in->map) {
         *hash_at(xin, ending) = (struct ovs_action_hash) {
-            in->steering->alg, in->steering->basis
+            in->map->alg, in->map->basis
         };
     }
 
@@ -344,10 +344,10 @@ try_inline(struct inliner *in, struct xlate_in *xin, struct xlate_out *xout,
         return false;
     }
     hash = hash_at(xin, &ending);
-    in->steering = (hash->hash_alg == SPILLWAY_HASH_STEERED
-                    ? select_steering_find(hash->hash_basis) : NULL);
-    if (select_alg_is_fields(in->steering ? in->steering->alg
-                                          : hash->hash_alg)) {
+    in->map = (hash->hash_alg == SPILLWAY_HASH_NEXTHOP
+               ? nexthop_map_find(hash->hash_basis) : NULL);
+    if (select_alg_is_fields(in->map ? in->map->alg
+                                     : hash->hash_alg)) {
         return false;
     }
 
@@ -359,7 +359,7 @@ try_inline(struct inliner *in, struct xlate_in *xin, struct xlate_out *xout,
     flow_wildcards_init_catchall(&in->wc);
     recirc_refs_init(&in->recircs);
 
-    ok = ((in->steering ? add_members(in) : add_slots(in))
+    ok = ((in->map ? add_members(in) : add_slots(in))
           && trim_mask(in, xin->wc, &ending));
     if (ok) {
         commit(in, &ending, xin, xout, list);
@@ -397,7 +397,7 @@ spillway_inline_xlate(struct xlate_in *xin, struct xlate_out *xout,
     xin->wc = wc;               /* Output to a tunnel clears it. */
 
     if (!error && !xout->slow && in.survey.recirc_id
-        && (s.fast || in.survey.steered)) {
+        && (s.fast || in.survey.mapped)) {
         inlined = try_inline(&in, xin, xout, list);
         COVERAGE_ADD(ecmp_group_inlined, inlined);
         COVERAGE_ADD(ecmp_group_not_inlined, !inlined);

@@ -16,9 +16,9 @@
  * The megaflow's "ukey" has a list of these, under its mutex.  All but the
  * first are retired, and that one may be: the datapath's actions no longer
  * name them, or will not by the time the ukey is next visited.  Only the
- * megaflow's PMD writes the tallies, which are freed through RCU. */
+ * megaflow's PMD writes the statistics, which are freed through RCU. */
 
-#include "ovs/tally.h"
+#include "ovs/flow-stats.h"
 
 struct dpif_backer;
 struct flow;
@@ -35,7 +35,7 @@ struct select_inline {
 
     struct miniflow *flow;      /* As it would recirculate.  Holds a reference
                                  * on its 'recirc_id'. */
-    struct spillway_tally *tallies;
+    struct flow_stats *stats;
     size_t n_buckets;
     struct select_inline_bucket {
         uint32_t dp_hash;       /* One that leads here. */

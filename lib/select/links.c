@@ -15,7 +15,7 @@
 #include "ovs-rcu.h"
 #include "ovs-thread.h"
 #include "select/hops.h"
-#include "select/spread.h"
+#include "select/group.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(ecmp_links);
@@ -260,7 +260,7 @@ update_all(bool asks_drivers)
     if (changed) {
         changed = false;
         update_detours();
-        select_spreads_update();
+        nexthop_groups_update();
         select_hops_update();
     }
 }
@@ -319,7 +319,7 @@ select_links_run(void)
 
     if (time_msec() >= next_sweep) {
         next_sweep = time_msec() + SWEEP_MS;
-        select_spreads_sweep();
+        nexthop_groups_sweep();
         select_hops_sweep();
     }
 }

@@ -18,7 +18,7 @@
  * states, under one mutex.  Any thread may read them, under RCU, and no reader
  * ever waits for a driver. */
 
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 
 /* From worst to best. */
 enum select_health {

@@ -20,13 +20,13 @@
 
 #include "cmap.h"
 #include "ovs-thread.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 
 /* What each key starts with, as a uint16_t. */
 enum {
     SELECT_KEY_HOP = 0x5e10,
-    SELECT_KEY_SPREAD,
-    SELECT_KEY_STEERING,
+    SELECT_KEY_GROUP,
+    SELECT_KEY_MAP,
 };
 
 struct select_entry {

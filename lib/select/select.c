@@ -25,7 +25,7 @@
 #include "hash.h"
 #include "ofproto/ofproto-dpif-xlate.h"
 #include "ofproto/ofproto-dpif.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 #include "select/fields.h"
 
 /* Stock hashes once for any number of groups in series, and not at all for one

@@ -57,9 +57,9 @@ main(int argc, char *argv[])
     } tests[] = {
         { "cost", test_cost },
         { "fastpath", test_fastpath }, { "hash", test_hash },
-        { "guide", test_guide }, { "lane", test_lane },
+        { "trie", test_trie }, { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
-        { "spread", test_spread }, { "table", test_table },
+        { "nexthop-group", test_nexthop_group }, { "table", test_table },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 

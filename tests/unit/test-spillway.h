@@ -11,13 +11,13 @@
 /* Each returns only if it passes. */
 void test_cost(void);
 void test_fastpath(void);
-void test_guide(void);
+void test_trie(void);
 void test_hash(void);
 void test_lane(void);
 void test_pci(void);
 void test_ring(void);
 void test_slots(void);
-void test_spread(void);
+void test_nexthop_group(void);
 void test_table(void);
 
 static inline bool

@@ -92,7 +92,7 @@ paths_add(struct paths *paths, const struct end *end, const struct copy *copy)
  * last action, and updates '*next' for that. */
 static const struct fastpath_action *
 follow_action(struct copy *copy, const struct fastpath_action *action,
-              union fastpath_sequel *next)
+              union fastpath_next *next)
 {
     for (;; action = action->then) {
         if (eth_addr_is_zero(action->keep.dl_dst)) {
@@ -116,12 +116,12 @@ follow_action(struct copy *copy, const struct fastpath_action *action,
 }
 
 static void
-add_copy(struct snapshot *s, struct copy *copy, struct dpif_flow_stats stats)
+add_copy(struct snapshot *s, struct copy *copy, struct dpif_flow_stats total)
 {
     struct end end = copy->end;
 
-    copy->n_packets = stats.n_packets;
-    copy->n_bytes = stats.n_bytes;
+    copy->n_packets = total.n_packets;
+    copy->n_bytes = total.n_bytes;
     if (end.verdict != FASTPATH_VERDICT_RECIRC
         && end.exit.type != OVS_ACTION_ATTR_TUNNEL_POP
         && end.exit.type != OVS_ACTION_ATTR_TUNNEL_PUSH) {
@@ -137,24 +137,24 @@ add_copy(struct snapshot *s, struct copy *copy, struct dpif_flow_stats stats)
     }
 }
 
-/* Adds the ways of 'choice', as if 'from' recirculated to them. */
+/* Adds the ways of 'select', as if 'from' recirculated to them. */
 static void
-add_ways(struct snapshot *s, struct copy *from,
-         const struct fastpath_choice *choice,
-         const struct spillway_tally *tallies)
+add_buckets(struct snapshot *s, struct copy *from,
+            const struct fastpath_select *select,
+            const struct flow_stats *stats)
 {
     /* No real place has a mark. */
-    from->next.pkt_mark = tallies->id + 1;
+    from->next.pkt_mark = stats->id + 1;
     from->end.verdict = FASTPATH_VERDICT_RECIRC;
 
-    for (size_t i = 0; i < choice->n_ways; i++) {
-        union fastpath_sequel next = { choice->ways[i].next };
+    for (size_t i = 0; i < select->n_buckets; i++) {
+        union fastpath_next next = { select->buckets[i].next };
         struct copy copy = { .context = from->next, .next = from->context };
-        struct dpif_flow_stats stats = { .n_packets = 0 };
+        struct dpif_flow_stats total = { .n_packets = 0 };
 
-        follow_action(&copy, choice->ways[i].action, &next);
-        spillway_tally_read(&tallies[i], &stats);
-        add_copy(s, &copy, stats);
+        follow_action(&copy, select->buckets[i].action, &next);
+        flow_stats_read(&stats[i], &total);
+        add_copy(s, &copy, total);
     }
 }
 
@@ -165,13 +165,13 @@ add_node(struct snapshot *s, const struct fastpath_cache *cache,
     const struct fastpath_node_rest *rest = &cache->rests[index];
     const struct fastpath_node *node = &cache->nodes[index];
     struct copy copy = { .context = place_of(&rest->stage->context) };
-    union fastpath_sequel next = node->next;
+    union fastpath_next next = node->next;
     const struct fastpath_action *last;
 
     copy.next = copy.context;
     last = follow_action(&copy, node->action, &next);
-    if (last->choice) {
-        add_ways(s, &copy, last->choice, next.tallies);
+    if (last->select) {
+        add_buckets(s, &copy, last->select, next.stats);
     }
     if (!copy.context.recirc_id && s->has_copies) {
         copy.match = xmalloc(2 * sizeof *copy.match);
@@ -182,7 +182,7 @@ add_node(struct snapshot *s, const struct fastpath_cache *cache,
     /* The totals are spared the megaflow, which is slow to fetch. */
     if (s->has_copies || copy.end.verdict != FASTPATH_VERDICT_RECIRC) {
         add_copy(s, &copy, spillway_megaflow_stats(
-                     spillway_tally_megaflow(node->tally)));
+                     flow_stats_megaflow(node->stats)));
     }
     s->n_megaflows++;
     s->n_chains += !copy.context.recirc_id;

@@ -10,7 +10,7 @@
 #include "packets.h"
 #include "select/hops.h"
 #include "select/select.h"
-#include "select/spread.h"
+#include "select/group.h"
 #include "timeval.h"
 
 static struct json *
@@ -63,8 +63,8 @@ next_hops_report(struct json *report)
     }
     free(hops);
 
-    select_spreads_sweep();
-    put_integer(report, "n_next_hop_sets", select_spreads_count());
+    nexthop_groups_sweep();
+    put_integer(report, "n_next_hop_sets", nexthop_groups_count());
     json_object_put(report, "reroute",
                     json_boolean_create(select_settings("netdev").reroute));
 }

@@ -2,12 +2,12 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/witness.h"
+#include "fastpath/snapshot.h"
 
 #include "conntrack/table.h"
 #include "ovs-thread.h"
 
-/* Needs the latch. */
+/* Needs the window lock. */
 static void
 read_state(struct conn *conn, struct fastpath_conn_state *state)
 {
@@ -26,14 +26,14 @@ seize(struct conn *conn)
     OVS_ACQUIRES(conn->lock) OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     ovs_mutex_lock(&conn->lock);
-    conn_latch(conn);
+    conn_window_lock(conn);
 }
 
 static void
 let_go(struct conn *conn)
     OVS_RELEASES(conn->lock) OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    conn_unlatch(conn);
+    conn_window_unlock(conn);
     ovs_mutex_unlock(&conn->lock);
 }
 
@@ -50,13 +50,13 @@ seize_turn(struct conn *conn)
 
 /* Call this before reading anything that can change in 'conn'. */
 void
-fastpath_witnesses_add(struct fastpath_witnesses *all,
-                       const struct conn_key *key, struct conn *conn,
-                       long long int now)
+conn_snapshots_add(struct conn_snapshots *all,
+                   const struct conn_key *key, struct conn *conn,
+                   long long int now)
 {
-    struct fastpath_witness *w = &all->at[all->n++];
+    struct conn_snapshot *w = &all->at[all->n++];
 
-    *w = (struct fastpath_witness) { .key = *key, .conn = conn };
+    *w = (struct conn_snapshot) { .key = *key, .conn = conn };
     if (conn) {
         seize(conn);
         conn_note_writer(conn, ovsthread_id_self());
@@ -75,18 +75,19 @@ fastpath_witnesses_add(struct fastpath_witnesses *all,
 
 /* For a lookup that found nothing, of which only 'hash' is known. */
 void
-fastpath_witnesses_add_absent(struct fastpath_witnesses *all, uint16_t zone,
-                              uint64_t hash)
+conn_snapshots_add_absent(struct conn_snapshots *all, uint16_t zone,
+                          uint64_t hash)
 {
-    all->at[all->n++] = (struct fastpath_witness) { .key.zone = zone,
-                                                    .hash = hash };
+    all->at[all->n++] = (struct conn_snapshot) { .key.zone = zone,
+                                                 .hash = hash };
 }
 
-/* Has those of 'all' that found 'conn' record its state.  Needs the latch. */
+/* Has those of 'all' that found 'conn' record its state.  Needs the window
+ * lock. */
 void
-fastpath_witnesses_see(struct fastpath_witnesses *all, struct conn *conn)
+conn_snapshots_see(struct conn_snapshots *all, struct conn *conn)
 {
-    for (struct fastpath_witness *w = all->at; w < &all->at[all->n]; w++) {
+    for (struct conn_snapshot *w = all->at; w < &all->at[all->n]; w++) {
         if (w->conn == conn) {
             read_state(conn, &w->state);
             w->has_state = true;
@@ -96,27 +97,27 @@ fastpath_witnesses_see(struct fastpath_witnesses *all, struct conn *conn)
 
 /* Has the others record theirs, now that 'n_cts' ct actions are done. */
 void
-fastpath_witnesses_complete(struct fastpath_witnesses *all, size_t n_cts)
+conn_snapshots_complete(struct conn_snapshots *all, size_t n_cts)
 {
     all->n = MIN(all->n, n_cts);
     for (size_t i = 0; i < all->n; i++) {
         struct conn *conn = all->at[i].conn;
 
         if (conn && !all->at[i].has_state) {
-            conn_latch(conn);
+            conn_window_lock(conn);
             read_state(conn, &all->at[i].state);
-            conn_unlatch(conn);
+            conn_window_unlock(conn);
         }
     }
 }
 
-/* Returns true if 'ct' is as the witnesses have recorded it. */
+/* Returns true if 'ct' is as the snapshots have recorded it. */
 bool
-fastpath_witnesses_agree(const struct fastpath_witnesses *all,
-                         struct conntrack *ct, long long int now)
+conn_snapshots_agree(const struct conn_snapshots *all,
+                     struct conntrack *ct, long long int now)
 {
     for (size_t i = 0; i < all->n; i++) {
-        const struct fastpath_witness *w = &all->at[i];
+        const struct conn_snapshot *w = &all->at[i];
         struct fastpath_conn_state state;
         struct conn *conn;
 
@@ -140,7 +141,7 @@ fastpath_witnesses_agree(const struct fastpath_witnesses *all,
 }
 
 static bool
-is_disturbed(const struct fastpath_witness *w, struct conntrack *ct,
+is_disturbed(const struct conn_snapshot *w, struct conntrack *ct,
              long long int now)
 {
     struct conn *conn;
@@ -167,10 +168,10 @@ is_disturbed(const struct fastpath_witness *w, struct conntrack *ct,
 }
 
 /* Returns true if another thread has changed, added or removed a connection
- * since a witness looked for it. */
+ * since a snapshot looked for it. */
 bool
-fastpath_witnesses_disturbed(const struct fastpath_witnesses *all,
-                             struct conntrack *ct, long long int now)
+conn_snapshots_disturbed(const struct conn_snapshots *all,
+                         struct conntrack *ct, long long int now)
 {
     for (size_t i = 0; i < all->n; i++) {
         if (is_disturbed(&all->at[i], ct, now)) {

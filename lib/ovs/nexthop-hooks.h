@@ -1,10 +1,10 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_STEER_HOOKS_H
-#define OVS_STEER_HOOKS_H 1
+#ifndef OVS_NEXTHOP_HOOKS_H
+#define OVS_NEXTHOP_HOOKS_H 1
 
-/* What ovs/inside-probe.h and ovs/inside-xlate.h need of select/steer.h and
+/* What ovs/inside-probe.h and ovs/inside-xlate.h need of select/map.h and
  * its neighbors. */
 
 #include <netinet/in.h>
@@ -12,7 +12,7 @@
 #include "ovs/spillway-hooks.h"
 
 struct recirc_refs;
-struct select_steering;
+struct nexthop_map;
 
 /* The ports that a bucket's packets leave by.  Any one of them will do. */
 struct select_ports {
@@ -56,28 +56,28 @@ bool spillway_action_redirects(const struct ofpact *);
 void spillway_action_note_registers(const struct ofpact *, struct flow *masks);
 bool spillway_bucket_is_ovns(const struct ofputil_bucket *);
 bool spillway_group_balances_load(const struct group_dpif *);
-bool spillway_group_is_steered(const struct group_dpif *);
+bool spillway_group_is_mapped(const struct group_dpif *);
 bool spillway_group_is_watched(const struct group_dpif *);
 uint32_t spillway_group_fields(const struct group_dpif *, const struct flow *,
                                struct flow_wildcards *);
 
-/* A hash action whose basis is the id of a steering. */
-#define SPILLWAY_HASH_STEERED 0x200
+/* A hash action whose basis is the id of a next-hop map. */
+#define SPILLWAY_HASH_NEXTHOP 0x200
 
-uint32_t spillway_steering_create(struct group_dpif *,
-                                  const struct spillway_probe[], size_t n,
-                                  uint32_t alg, uint32_t basis,
-                                  struct recirc_refs *);
+uint32_t spillway_nexthop_map_create(struct group_dpif *,
+                                     const struct spillway_probe[], size_t n,
+                                     uint32_t alg, uint32_t basis,
+                                     struct recirc_refs *);
 const void *select_key_find(uint32_t id, size_t *size);
-const struct select_steering *spillway_steering_cast(const void *, size_t);
-struct ofputil_bucket *spillway_steering_bucket(const struct select_steering *,
-                                                struct group_dpif *,
-                                                uint32_t dp_hash,
-                                                bool any_hash);
-bool spillway_steering_avoids(const struct select_steering *,
-                              uint32_t bucket_id);
-bool spillway_steering_foresee(const struct select_steering *,
-                               const struct flow *, const struct dp_packet *,
-                               uint32_t *dp_hash);
+const struct nexthop_map *spillway_nexthop_map_cast(const void *, size_t);
+struct ofputil_bucket *spillway_nexthop_map_bucket(const struct nexthop_map *,
+                                                   struct group_dpif *,
+                                                   uint32_t dp_hash,
+                                                   bool any_hash);
+bool spillway_nexthop_map_avoids(const struct nexthop_map *,
+                                 uint32_t bucket_id);
+bool spillway_nexthop_map_foresee(const struct nexthop_map *,
+                                  const struct flow *,
+                                  const struct dp_packet *, uint32_t *dp_hash);
 
-#endif /* ovs/steer-hooks.h */
+#endif /* ovs/nexthop-hooks.h */

@@ -1,17 +1,17 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef SELECT_SPREAD_H
-#define SELECT_SPREAD_H 1
+#ifndef SELECT_GROUP_H
+#define SELECT_GROUP_H 1
 
 /* A set of next hops, and which of them each hash value gets.
  *
- * All routes with the same next hops share one "spread", whose "members" are
- * in the order of their names.  Each pair of a slot and a name has a fixed,
- * random-looking score, and a slot goes to the best member that is not dead.
- * So a member that comes, goes or dies moves no slot between the others, and
- * nothing depends on what came before.  Running switches rely on the scores
- * across restarts and upgrades: do not change them.
+ * All routes with the same next hops share one "next-hop group", whose
+ * "members" are in the order of their names.  Each pair of a slot and a name
+ * has a fixed, random-looking score, and a slot goes to the best member that
+ * is not dead.  So a member that comes, goes or dies moves no slot between the
+ * others, and nothing depends on what came before.  Running switches rely on
+ * the scores across restarts and upgrades: do not change them.
  *
  * A failure only sets a flag, so its cost does not depend on the routes.  A
  * packet whose member is dead has the others scored there and then.
@@ -29,7 +29,7 @@
 
 /* Enough that each of 8 members is within 10% of its share, by five standard
  * deviations. */
-#define SELECT_SPREAD_SLOTS 16384
+#define NEXTHOP_GROUP_SLOTS 16384
 
 #define SELECT_MAX_MEMBERS 256
 
@@ -40,7 +40,7 @@ struct select_member {
     struct select_ports ports;
 };
 
-struct select_spread {
+struct nexthop_group {
     /* Each slot's member while none is dead.  If this is null, the group's own
      * slots say that. */
     uint8_t *slots;
@@ -54,48 +54,48 @@ struct select_spread {
     struct select_member members[];
 };
 
-const struct select_spread *select_spread_get(const struct select_member[],
+const struct nexthop_group *nexthop_group_get(const struct select_member[],
                                               size_t n, bool has_slots,
                                               bool reroutes,
                                               struct recirc_refs *);
-const struct select_spread *select_spread_find(uint32_t id);
-const struct select_spread *select_spread_ref(const struct select_spread *);
-void select_spread_unref(const struct select_spread *);
-size_t select_spread_score(const struct select_spread *, uint32_t hash,
+const struct nexthop_group *nexthop_group_find(uint32_t id);
+const struct nexthop_group *nexthop_group_ref(const struct nexthop_group *);
+void nexthop_group_unref(const struct nexthop_group *);
+size_t nexthop_group_score(const struct nexthop_group *, uint32_t hash,
                            size_t fallback);
 
-void select_spreads_update(void);
-void select_spreads_sweep(void);
-size_t select_spreads_count(void);
+void nexthop_groups_update(void);
+void nexthop_groups_sweep(void);
+size_t nexthop_groups_count(void);
 
 /* Odd while flags are changing, and different afterwards. */
-extern atomic_uint select_spreads_epoch;
+extern atomic_uint nexthop_groups_epoch;
 
 static inline ALWAYS_INLINE bool
-select_spread_is_dead(const struct select_spread *spread, size_t member)
+nexthop_group_is_dead(const struct nexthop_group *nhg, size_t member)
 {
     uint8_t dead;
 
-    atomic_read_relaxed(CONST_CAST(atomic_uint8_t *, &spread->dead[member]),
+    atomic_read_relaxed(CONST_CAST(atomic_uint8_t *, &nhg->dead[member]),
                         &dead);
     return dead;
 }
 
 /* Returns the member for 'hash', to which the group's own slots give 'member'.
- * 'spread' may be null. */
+ * 'nhg' may be null. */
 static inline ALWAYS_INLINE size_t
-select_spread_pick(const struct select_spread *spread, size_t member,
+nexthop_group_pick(const struct nexthop_group *nhg, size_t member,
                    uint32_t hash)
 {
-    if (spread) {
-        if (spread->slots) {
-            member = spread->slots[hash % SELECT_SPREAD_SLOTS];
+    if (nhg) {
+        if (nhg->slots) {
+            member = nhg->slots[hash % NEXTHOP_GROUP_SLOTS];
         }
-        if (OVS_UNLIKELY(select_spread_is_dead(spread, member))) {
-            member = select_spread_score(spread, hash, member);
+        if (OVS_UNLIKELY(nexthop_group_is_dead(nhg, member))) {
+            member = nexthop_group_score(nhg, hash, member);
         }
     }
     return member;
 }
 
-#endif /* select/spread.h */
+#endif /* select/group.h */

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "ovs/tally.h"
+#include "ovs/flow-stats.h"
 
 #include <sys/mman.h>
 
@@ -10,14 +10,14 @@
 #include "ovs/datapath.h"
 
 #define HUGE_PAGE_BYTES (2u << 20)
-#define PER_PAGE (HUGE_PAGE_BYTES / sizeof(struct spillway_tally))
-#define PER_LINE (CACHE_LINE_SIZE / sizeof(struct spillway_tally))
+#define PER_PAGE (HUGE_PAGE_BYTES / sizeof(struct flow_stats))
+#define PER_LINE (CACHE_LINE_SIZE / sizeof(struct flow_stats))
 #define NO_ID UINT32_MAX
 
 static struct ovs_mutex mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER;
 
 /* An entry is set before any of its ids is handed out, and never changes. */
-static struct spillway_tally *pages[NO_ID / PER_PAGE];
+static struct flow_stats *pages[NO_ID / PER_PAGE];
 static uint32_t end OVS_GUARDED_BY(mutex);      /* First id never used. */
 
 /* The free runs of each power of 2.  Those of megaflows hold a pointer, so
@@ -26,7 +26,7 @@ static struct spares {
     uint32_t *ids;
     size_t n, allocated;
 } spares[7], megaflow_spares;
-BUILD_ASSERT_DECL(SPILLWAY_TALLY_MAX_RUN == 1 << (ARRAY_SIZE(spares) - 1));
+BUILD_ASSERT_DECL(FLOW_STATS_MAX_RUN == 1 << (ARRAY_SIZE(spares) - 1));
 
 /* Returns memory that costs nothing until it is touched, and then few TLB
  * entries.  free_size_align() frees it. */
@@ -45,17 +45,17 @@ order_of(size_t n)
     return log_2_ceil(MAX(n, PER_LINE));
 }
 
-struct spillway_tally *
-spillway_tally_find(uint32_t id)
+struct flow_stats *
+flow_stats_find(uint32_t id)
 {
     return &pages[id / PER_PAGE][id % PER_PAGE];
 }
 
-static struct spillway_tally *
+static struct flow_stats *
 alloc_run(struct spares *s, uint32_t size)
     OVS_EXCLUDED(mutex)
 {
-    struct spillway_tally *run;
+    struct flow_stats *run;
     uint32_t id;
 
     ovs_mutex_lock(&mutex);
@@ -71,14 +71,14 @@ alloc_run(struct spares *s, uint32_t size)
     }
     ovs_mutex_unlock(&mutex);
 
-    run = spillway_tally_find(id);
+    run = flow_stats_find(id);
     memset(run, 0, size * sizeof *run);
     run->id = id;
     return run;
 }
 
 static void
-free_run(struct spares *s, const struct spillway_tally *run)
+free_run(struct spares *s, const struct flow_stats *run)
     OVS_EXCLUDED(mutex)
 {
     ovs_mutex_lock(&mutex);
@@ -89,79 +89,80 @@ free_run(struct spares *s, const struct spillway_tally *run)
     ovs_mutex_unlock(&mutex);
 }
 
-/* Returns a run of 'n' tallies, at most SPILLWAY_TALLY_MAX_RUN, all zero. */
-struct spillway_tally *
-spillway_tally_alloc(size_t n)
+/* Returns a run of 'n' statistics, at most FLOW_STATS_MAX_RUN, all zero. */
+struct flow_stats *
+flow_stats_alloc(size_t n)
 {
     return alloc_run(&spares[order_of(n)], 1u << order_of(n));
 }
 
-/* The writer must be done with 'run', which has 'n' tallies. */
+/* The writer must be done with 'run', which has 'n' statistics. */
 void
-spillway_tally_free(struct spillway_tally *run, size_t n)
+flow_stats_free(struct flow_stats *run, size_t n)
 {
     free_run(&spares[order_of(n)], run);
 }
 
-/* Adds 'tally' to 'stats'. */
+/* Adds 'stats' to 'total'. */
 void
-spillway_tally_read(const struct spillway_tally *tally_,
-                    struct dpif_flow_stats *stats)
+flow_stats_read(const struct flow_stats *stats_,
+                struct dpif_flow_stats *total)
 {
-    struct spillway_tally *tally = CONST_CAST(struct spillway_tally *, tally_);
+    struct flow_stats *stats = CONST_CAST(struct flow_stats *, stats_);
     long long int used;
     uint16_t flags;
     uint64_t n;
 
-    atomic_read_relaxed(&tally->n_packets, &n);
-    stats->n_packets += n;
-    atomic_read_relaxed(&tally->n_bytes, &n);
-    stats->n_bytes += n;
-    atomic_read_relaxed(&tally->used, &used);
-    stats->used = MAX(stats->used, used);
-    atomic_read_relaxed(&tally->tcp_flags, &flags);
-    stats->tcp_flags |= flags;
+    atomic_read_relaxed(&stats->n_packets, &n);
+    total->n_packets += n;
+    atomic_read_relaxed(&stats->n_bytes, &n);
+    total->n_bytes += n;
+    atomic_read_relaxed(&stats->used, &used);
+    total->used = MAX(total->used, used);
+    atomic_read_relaxed(&stats->tcp_flags, &flags);
+    total->tcp_flags |= flags;
 }
 
 /* Megaflows. */
 
-/* Returns the tally of 'flow', which lasts as long as 'flow'.  For its PMD. */
-struct spillway_tally *
-spillway_megaflow_tally(struct dp_netdev_flow *flow)
+/* Returns the statistics of 'flow', which lasts as long as 'flow'.  For its
+ * PMD. */
+struct flow_stats *
+megaflow_own_stats(struct dp_netdev_flow *flow)
 {
-    struct megaflow_tally *own = ovsrcu_get_protected(struct megaflow_tally *,
-                                                      &flow->tally);
+    struct megaflow_stats *own = ovsrcu_get_protected(struct megaflow_stats *,
+                                                      &flow->fast_stats);
 
     if (!own) {
         own = CONTAINER_OF(alloc_run(&megaflow_spares, PER_LINE),
-                           struct megaflow_tally, tally);
-        own->tally.is_megaflows = true;
+                           struct megaflow_stats, stats);
+        own->stats.is_megaflows = true;
         own->flow = flow;
-        ovsrcu_set(&flow->tally, own);
+        ovsrcu_set(&flow->fast_stats, own);
     }
-    return &own->tally;
+    return &own->stats;
 }
 
-/* Adds to 'stats' the packets of 'flow' that the fast path has taken. */
+/* Adds to 'total' the packets of 'flow' that the fast path has taken. */
 void
 spillway_megaflow_add_stats(const struct dp_netdev_flow *flow,
-                            struct dpif_flow_stats *stats)
+                            struct dpif_flow_stats *total)
 {
-    const struct megaflow_tally *own = ovsrcu_get(struct megaflow_tally *,
-                                                  &flow->tally);
+    const struct megaflow_stats *own = ovsrcu_get(struct megaflow_stats *,
+                                                  &flow->fast_stats);
 
     if (own) {
-        spillway_tally_read(&own->tally, stats);
+        flow_stats_read(&own->stats, total);
     }
 }
 
 void
 spillway_megaflow_free(struct dp_netdev_flow *flow)
 {
-    struct megaflow_tally *own = ovsrcu_get_protected(struct megaflow_tally *,
-                                                      &flow->tally);
+    struct megaflow_stats *own = ovsrcu_get_protected(struct megaflow_stats *,
+                                                      &flow->fast_stats);
 
     if (own) {
-        free_run(&megaflow_spares, &own->tally);
+        free_run(&megaflow_spares, &own->stats);
     }
 }

@@ -5,7 +5,7 @@
 #include "test-spillway.h"
 
 #include "check.h"
-#include "fastpath/guide.h"
+#include "fastpath/trie.h"
 
 enum { N_PREFIXES = 1500, N_HOSTS = 4 };
 
@@ -14,7 +14,7 @@ struct prefix {
     int length;
 };
 
-static struct fastpath_key masks[GUIDE_N_LENGTHS];
+static struct fastpath_key masks[TRIE_N_LENGTHS];
 static struct prefix prefixes[N_PREFIXES];
 
 /* Returns random bits after the first 'length' of 'address'. */
@@ -62,24 +62,24 @@ place(struct prefix *p, size_t n)
     } while (taken);
 }
 
-/* Looks up every host, corrects 'guide', and returns how often it had to. */
+/* Looks up every host, corrects 'trie', and returns how often it had to. */
 static size_t
-count_mistakes(struct fastpath_guide *guide)
+count_mistakes(struct fastpath_trie *trie)
 {
     size_t n = 0;
 
     for (const struct prefix *p = prefixes; p < &prefixes[N_PREFIXES]; p++) {
         for (size_t i = 0; i < N_HOSTS; i++) {
             const uint8_t *host = p->hosts[i].s6_addr;
-            uint32_t entry = GUIDE_N_LENGTHS;
+            uint32_t entry = TRIE_N_LENGTHS;
 
             for (size_t j = 0; j < sizeof p->hosts[i]; j++) {
-                entry = fastpath_guide_step(guide, entry, host[j]);
+                entry = fastpath_trie_step(trie, entry, host[j]);
             }
-            CHECK(fastpath_guide_is_leaf(entry));
-            CHECK(fastpath_guide_mask(guide, host) == guide->masks[entry]);
-            if (guide->masks[entry] != &masks[p->length]) {
-                fastpath_guide_teach(guide, host, p->length);
+            CHECK(fastpath_trie_is_leaf(entry));
+            CHECK(fastpath_trie_mask(trie, host) == trie->masks[entry]);
+            if (trie->masks[entry] != &masks[p->length]) {
+                fastpath_trie_teach(trie, host, p->length);
                 n++;
             }
         }
@@ -88,40 +88,40 @@ count_mistakes(struct fastpath_guide *guide)
 }
 
 void
-test_guide(void)
+test_trie(void)
 {
-    struct fastpath_guide *guide;
+    struct fastpath_trie *trie;
 
-    for (int i = 0; i < GUIDE_N_LENGTHS; i++) {
+    for (int i = 0; i < TRIE_N_LENGTHS; i++) {
         masks[i].a6.dst = ipv6_create_mask(i);
     }
     place(prefixes, 1);
-    guide = fastpath_guide_create(&masks[prefixes->length], 1, true);
+    trie = fastpath_trie_create(&masks[prefixes->length], 1, true);
     for (size_t i = 1; i < N_PREFIXES; i++) {
         place(&prefixes[i], i);
-        fastpath_guide_add(guide, &masks[prefixes[i].length], true);
+        fastpath_trie_add(trie, &masks[prefixes[i].length], true);
     }
 
     for (int round = 0; round < 4; round++) {
         /* Each mistake that recurs takes its leaf a byte deeper. */
-        for (int i = 0; count_mistakes(guide); i++) {
+        for (int i = 0; count_mistakes(trie); i++) {
             CHECK(i < 16);
         }
         for (int i = 0; i < N_PREFIXES / 3; i++) {
             struct prefix *p = &prefixes[random_range(N_PREFIXES)];
 
-            CHECK(fastpath_guide_remove(guide, &masks[p->length], true));
+            CHECK(fastpath_trie_remove(trie, &masks[p->length], true));
             place(p, N_PREFIXES);
-            fastpath_guide_add(guide, &masks[p->length], true);
+            fastpath_trie_add(trie, &masks[p->length], true);
         }
     }
 
     /* The memory goes back once the prefixes have gone. */
-    CHECK(fastpath_guide_size(guide) > 100000);
+    CHECK(fastpath_trie_size(trie) > 100000);
     for (size_t i = 1; i < N_PREFIXES; i++) {
-        fastpath_guide_remove(guide, &masks[prefixes[i].length], true);
+        fastpath_trie_remove(trie, &masks[prefixes[i].length], true);
     }
-    fastpath_guide_teach(guide, prefixes->hosts->s6_addr, prefixes->length);
-    CHECK(fastpath_guide_size(guide) < 10000);
-    fastpath_guide_destroy(guide);
+    fastpath_trie_teach(trie, prefixes->hosts->s6_addr, prefixes->length);
+    CHECK(fastpath_trie_size(trie) < 10000);
+    fastpath_trie_destroy(trie);
 }

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/waiting.h"
+#include "fastpath/upcall-queue.h"
 
 #include "backlog/lane.h"
 #include "backlog/queue.h"
@@ -15,7 +15,7 @@
 
 COVERAGE_DEFINE(datapath_drop_upcall_shed);
 
-/* The room is full at any of these. */
+/* The queue is full at any of these. */
 #define MAX_FLOWS 1024
 #define MAX_PACKETS 4096
 #define MAX_BYTES (16 << 20)
@@ -38,7 +38,7 @@ struct waiting_flow {
     struct ovs_list packets;
 };
 
-struct waiting_packet {
+struct upcall_queue_packet {
     struct ovs_list node;
     struct dp_packet *packet;
     odp_port_t in_port;
@@ -46,11 +46,11 @@ struct waiting_packet {
     uint64_t fields[4];         /* Of its key. */
 };
 
-static atomic_uint share = WAITING_DEFAULT_SHARE;
+static atomic_uint share = UPCALL_QUEUE_DEFAULT_SHARE;
 
 /* Sets the least part of a busy PMD's time that upcalls get. */
 void
-waiting_set_share(unsigned int percent)
+upcall_queue_set_share(unsigned int percent)
 {
     atomic_store_relaxed(&share, percent);
 }
@@ -65,76 +65,77 @@ get_share(void)
 }
 
 void
-waiting_init(struct waiting_room *room, struct dp_netdev_pmd_thread *pmd)
+upcall_queue_init(struct upcall_queue *queue, struct dp_netdev_pmd_thread *pmd)
 {
-    memset(room, 0, sizeof *room);
-    room->pmd = pmd;
-    room->last_hit = LLONG_MIN;
-    hmap_init(&room->flows);
-    random_bytes(room->secret, sizeof room->secret);
+    memset(queue, 0, sizeof *queue);
+    queue->pmd = pmd;
+    queue->last_hit = LLONG_MIN;
+    hmap_init(&queue->flows);
+    random_bytes(queue->secret, sizeof queue->secret);
 }
 
 /* Takes out the oldest flow, which the caller must free with its packets. */
 static struct waiting_flow *
-pop_flow(struct waiting_room *room)
+pop_flow(struct upcall_queue *queue)
 {
-    struct waiting_flow *flow = room->oldest;
-    uint32_t word = waiting_word(flow->hash);
-    uint32_t n_packets = spillway_gauge_level(&room->depth);
+    struct waiting_flow *flow = queue->oldest;
+    uint32_t word = upcall_queue_word(flow->hash);
+    uint32_t n_packets = spillway_gauge_level(&queue->depth);
     const struct waiting_flow *other;
-    const struct waiting_packet *p;
+    const struct upcall_queue_packet *p;
 
-    room->oldest = flow->newer;
-    hmap_remove(&room->flows, &flow->hmap_node);
-    room->marks[word] = 0;
-    HMAP_FOR_EACH_WITH_HASH (other, hmap_node, word, &room->flows) {
-        room->marks[word] |= waiting_bits(other->hash);
+    queue->oldest = flow->newer;
+    hmap_remove(&queue->flows, &flow->hmap_node);
+    queue->marks[word] = 0;
+    HMAP_FOR_EACH_WITH_HASH (other, hmap_node, word, &queue->flows) {
+        queue->marks[word] |= upcall_queue_bits(other->hash);
     }
-    room->repeats = room->repeats << 1 | flow->recurs;
+    queue->repeats = queue->repeats << 1 | flow->recurs;
     LIST_FOR_EACH (p, node, &flow->packets) {
         n_packets--;
-        room->n_bytes -= dp_packet_size(p->packet);
+        queue->n_bytes -= dp_packet_size(p->packet);
     }
-    spillway_gauge_set(&room->depth, n_packets);
+    spillway_gauge_set(&queue->depth, n_packets);
     return flow;
 }
 
-/* 'room' must be empty. */
+/* 'queue' must be empty. */
 void
-waiting_uninit(struct waiting_room *room)
+upcall_queue_uninit(struct upcall_queue *queue)
 {
-    hmap_destroy(&room->flows);
+    hmap_destroy(&queue->flows);
 }
 
 /* Returns true if a packet without a megaflow should wait. */
 bool
-waiting_is_open(const struct waiting_room *room)
+upcall_queue_is_open(const struct upcall_queue *queue)
 {
-    return (room->last_hit > room->pmd->ctx.now - HIT_MEMORY_US
-            && room->pmd->core_id != NON_PMD_CORE_ID && get_share() < 100);
+    return (queue->last_hit > queue->pmd->ctx.now - HIT_MEMORY_US
+            && queue->pmd->core_id != NON_PMD_CORE_ID && get_share() < 100);
 }
 
 static bool
-is_full(const struct waiting_room *room)
+is_full(const struct upcall_queue *queue)
 {
-    return (hmap_count(&room->flows) >= MAX_FLOWS
-            || spillway_gauge_level(&room->depth) >= MAX_PACKETS
-            || room->n_bytes >= MAX_BYTES);
+    return (hmap_count(&queue->flows) >= MAX_FLOWS
+            || spillway_gauge_level(&queue->depth) >= MAX_PACKETS
+            || queue->n_bytes >= MAX_BYTES);
 }
 
 static bool
-can_borrow(const struct waiting_room *room)
+can_borrow(const struct upcall_queue *queue)
 {
-    return room->credit > -100LL * MAX_DEBT_US || !waiting_is_open(room);
+    return queue->credit > -100LL * MAX_DEBT_US
+           || !upcall_queue_is_open(queue);
 }
 
 static struct waiting_flow *
-find_flow(const struct waiting_room *room, uint64_t hash)
+find_flow(const struct upcall_queue *queue, uint64_t hash)
 {
     struct waiting_flow *flow;
 
-    HMAP_FOR_EACH_WITH_HASH (flow, hmap_node, waiting_word(hash),
-                             &room->flows) {
+    HMAP_FOR_EACH_WITH_HASH (flow, hmap_node, upcall_queue_word(hash),
+                             &queue->flows) {
         if (flow->hash == hash) {
             return flow;
         }
@@ -143,13 +144,13 @@ find_flow(const struct waiting_room *room, uint64_t hash)
 }
 
 bool
-waiting_has_flow(const struct waiting_room *room, uint64_t hash)
+upcall_queue_has_flow(const struct upcall_queue *queue, uint64_t hash)
 {
-    return find_flow(room, hash) != NULL;
+    return find_flow(queue, hash) != NULL;
 }
 
 static struct waiting_flow *
-add_flow(struct waiting_room *room, uint64_t hash)
+add_flow(struct upcall_queue *queue, uint64_t hash)
 {
     struct waiting_flow *flow = xmalloc(sizeof *flow);
 
@@ -157,24 +158,24 @@ add_flow(struct waiting_room *room, uint64_t hash)
     flow->recurs = false;
     ovs_list_init(&flow->packets);
     flow->newer = NULL;
-    if (room->oldest) {
-        room->newest->newer = flow;
+    if (queue->oldest) {
+        queue->newest->newer = flow;
     } else {
-        room->oldest = flow;
+        queue->oldest = flow;
     }
-    room->newest = flow;
-    hmap_insert(&room->flows, &flow->hmap_node, waiting_word(hash));
-    room->marks[waiting_word(hash)] |= waiting_bits(hash);
+    queue->newest = flow;
+    hmap_insert(&queue->flows, &flow->hmap_node, upcall_queue_word(hash));
+    queue->marks[upcall_queue_word(hash)] |= upcall_queue_bits(hash);
     return flow;
 }
 
 /* Copies 'packet', so that a port does not run out of mbufs. */
 static void
-add_packet(struct waiting_room *room, struct waiting_flow *flow,
+add_packet(struct upcall_queue *queue, struct waiting_flow *flow,
            const struct dp_packet *packet, const struct fastpath_key *key,
            odp_port_t in_port, uint32_t depth)
 {
-    struct waiting_packet *p = xmalloc(sizeof *p);
+    struct upcall_queue_packet *p = xmalloc(sizeof *p);
 
     p->packet = dp_packet_clone_with_headroom(packet,
                                               dp_packet_headroom(packet));
@@ -185,27 +186,27 @@ add_packet(struct waiting_room *room, struct waiting_flow *flow,
     /* RCU keeps the connection only until the PMD next quiesces. */
     pkt_metadata_init_conn(&p->packet->md);
     ovs_list_push_back(&flow->packets, &p->node);
-    spillway_gauge_set(&room->depth, spillway_gauge_level(&room->depth) + 1);
-    room->n_bytes += dp_packet_size(packet);
-    spillway_counter_add(&room->n_waited, 1);
+    spillway_gauge_set(&queue->depth, spillway_gauge_level(&queue->depth) + 1);
+    queue->n_bytes += dp_packet_size(packet);
+    spillway_counter_add(&queue->n_waited, 1);
 }
 
 static void
-count_shed(struct waiting_room *room, uint32_t depth)
+count_shed(struct upcall_queue *queue, uint32_t depth)
 {
-    struct pmd_perf_stats *perf = &room->pmd->perf_stats;
+    struct pmd_perf_stats *perf = &queue->pmd->perf_stats;
 
     pmd_perf_update_counter(perf, depth ? PMD_STAT_RECIRC : PMD_STAT_RECV, 1);
     pmd_perf_update_counter(perf, PMD_STAT_LOST, 1);
-    spillway_counter_add(&room->n_shed, 1);
+    spillway_counter_add(&queue->n_shed, 1);
     COVERAGE_INC(datapath_drop_upcall_shed);
 }
 
 /* Returns true if 'packet', which has no megaflow if 'cold', has been copied
- * into 'room' or counted as shed. */
+ * into 'queue' or counted as shed. */
 static bool
-admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
-          odp_port_t in_port, uint32_t depth)
+admit_one(struct upcall_queue *queue, const struct dp_packet *packet,
+          bool cold, odp_port_t in_port, uint32_t depth)
 {
     struct fastpath_frame frame;
     struct waiting_flow *flow;
@@ -215,27 +216,27 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
     if (fastpath_parse(packet, &key, &frame) != FASTPATH_HIT) {
         return false;
     }
-    hash = waiting_hash(room, &key, frame.ipv6);
-    flow = find_flow(room, hash);
+    hash = upcall_queue_hash(queue, &key, frame.ipv6);
+    flow = find_flow(queue, hash);
     if ((!flow && !cold)
         || backlog_is_keepalive(backlog_classify(dp_packet_data(packet),
                                                  dp_packet_size(packet)))) {
         return false;
     }
 
-    room->n_cold++;
+    queue->n_cold++;
     if (flow) {
         flow->recurs = true;
     }
-    if (is_full(room) && !can_borrow(room)) {
-        if (room->may_shed) {
-            count_shed(room, depth);
+    if (is_full(queue) && !can_borrow(queue)) {
+        if (queue->may_shed) {
+            count_shed(queue, depth);
             return true;
         }
-        room->overfull = true;
+        queue->overfull = true;
     }
-    add_packet(room, flow ? flow : add_flow(room, hash), packet, &key, in_port,
-               depth);
+    add_packet(queue, flow ? flow : add_flow(queue, hash), packet, &key,
+               in_port, depth);
     return true;
 }
 
@@ -243,9 +244,9 @@ admit_one(struct waiting_room *room, const struct dp_packet *packet, bool cold,
  * and any of a flow that is waiting.  They came from 'in_port', and have
  * recirculated 'depth' times. */
 void
-waiting_admit(struct waiting_room *room, struct dp_packet_batch *batch,
-              struct dp_packet *const cold[], size_t n_cold,
-              odp_port_t in_port, uint32_t depth)
+upcall_queue_admit(struct upcall_queue *queue, struct dp_packet_batch *batch,
+                   struct dp_packet *const cold[], size_t n_cold,
+                   odp_port_t in_port, uint32_t depth)
 {
     size_t i, n = dp_packet_batch_size(batch);
     struct dp_packet *packet;
@@ -256,7 +257,7 @@ waiting_admit(struct waiting_room *room, struct dp_packet_batch *batch,
         for (size_t j = 0; j < n_cold; j++) {
             is_cold |= cold[j] == packet;
         }
-        if (admit_one(room, packet, is_cold, in_port, depth)) {
+        if (admit_one(queue, packet, is_cold, in_port, depth)) {
             dp_packet_delete(packet);
         } else {
             dp_packet_batch_add(batch, packet);
@@ -266,17 +267,18 @@ waiting_admit(struct waiting_room *room, struct dp_packet_batch *batch,
 
 /* Within a batch, stock keeps only the order of one megaflow's packets. */
 static bool
-can_share_batch(const struct waiting_packet *a, const struct waiting_packet *b)
+can_share_batch(const struct upcall_queue_packet *a,
+                const struct upcall_queue_packet *b)
 {
     return (a->in_port == b->in_port && a->depth == b->depth
             && !memcmp(a->fields, b->fields, sizeof a->fields));
 }
 
 static int
-serve_batch(struct waiting_room *room, struct dp_packet_batch *batch,
-            const struct waiting_packet *like)
+serve_batch(struct upcall_queue *queue, struct dp_packet_batch *batch,
+            const struct upcall_queue_packet *like)
 {
-    int n_sent = dp_netdev_pmd_input(room->pmd, batch, like->in_port,
+    int n_sent = dp_netdev_pmd_input(queue->pmd, batch, like->in_port,
                                      like->depth);
 
     spillway_batch_destroy(batch);
@@ -285,38 +287,38 @@ serve_batch(struct waiting_room *room, struct dp_packet_batch *batch,
 
 /* Gives the stock path the oldest flow.  Returns how many packets it sent. */
 static int
-serve_flow(struct waiting_room *room)
+serve_flow(struct upcall_queue *queue)
 {
-    struct waiting_flow *flow = pop_flow(room);
-    struct waiting_packet *p, last = { .packet = NULL };
+    struct waiting_flow *flow = pop_flow(queue);
+    struct upcall_queue_packet *p, last = { .packet = NULL };
     struct dp_packet_batch batch;
     int n_sent = 0;
 
     /* Out of a tunnel, these may come back to wait again. */
-    room->may_shed = false;
+    queue->may_shed = false;
 
     dp_packet_batch_init(&batch);
     LIST_FOR_EACH_SAFE (p, node, &flow->packets) {
         if (last.packet && (!can_share_batch(&last, p)
                             || spillway_batch_is_full(&batch))) {
-            n_sent += serve_batch(room, &batch, &last);
+            n_sent += serve_batch(queue, &batch, &last);
             dp_packet_batch_init(&batch);
         }
         dp_packet_batch_add(&batch, p->packet);
         last = *p;
         free(p);
     }
-    n_sent += serve_batch(room, &batch, &last);
+    n_sent += serve_batch(queue, &batch, &last);
     free(flow);
     return n_sent;
 }
 
 /* Serves every flow.  Call this before the PMD's ports or settings change. */
 void
-waiting_drain(struct waiting_room *room)
+upcall_queue_drain(struct upcall_queue *queue)
 {
-    while (!waiting_is_empty(room)) {
-        serve_flow(room);
+    while (!upcall_queue_is_empty(queue)) {
+        serve_flow(queue);
     }
 }
 
@@ -324,56 +326,57 @@ waiting_drain(struct waiting_room *room)
  * flows recur, as after a start, because then each upcall saves many misses.
  * It is also at least the part of the packets that are cold. */
 static unsigned int
-current_share(struct waiting_room *room)
+current_share(struct upcall_queue *queue)
 {
     enum { MEMORY = 1 << 16 };
     unsigned int percent;
 
-    while (room->n_hits + room->n_cold > MEMORY) {
-        room->n_hits /= 2;
-        room->n_cold /= 2;
+    while (queue->n_hits + queue->n_cold > MEMORY) {
+        queue->n_hits /= 2;
+        queue->n_cold /= 2;
     }
-    percent = (count_1bits(room->repeats) > 16 ? HIGH_SHARE
-               : 100 * room->n_cold / MAX(room->n_hits + room->n_cold, 1));
+    percent = (count_1bits(queue->repeats) > 16 ? HIGH_SHARE
+               : 100 * queue->n_cold / MAX(queue->n_hits + queue->n_cold, 1));
     return MAX(MIN(percent, HIGH_SHARE), get_share());
 }
 
 static void
-earn_credit(struct waiting_room *room, long long int now)
+earn_credit(struct upcall_queue *queue, long long int now)
 {
-    long long int earned = (now - room->last_turn) * current_share(room);
+    long long int earned = (now - queue->last_turn) * current_share(queue);
 
-    room->credit = MIN(room->credit + earned, 100 * MAX_CREDIT_US);
-    room->last_turn = now;
+    queue->credit = MIN(queue->credit + earned, 100 * MAX_CREDIT_US);
+    queue->last_turn = now;
 }
 
 /* Serves the flows whose time has come.  Call this after each round of polls
- * if 'room' is not empty.  Returns how many packets it sent. */
+ * if 'queue' is not empty.  Returns how many packets it sent. */
 int
-waiting_take_turn(struct waiting_room *room)
+upcall_queue_take_turn(struct upcall_queue *queue)
 {
     unsigned int most = MAX(get_share(), HIGH_SHARE);
     long long int start = time_usec(), now = start;
     int n_sent = 0;
     bool is_due;
 
-    earn_credit(room, now);
-    is_due = !room->pressed || (room->credit > 0 && now >= room->next_turn);
-    while (!waiting_is_empty(room)
-           && ((is_due && now - start < TURN_US)
-               || (is_full(room) && (room->overfull || can_borrow(room))))) {
+    earn_credit(queue, now);
+    is_due = !queue->pressed || (queue->credit > 0 && now >= queue->next_turn);
+    while (
+        !upcall_queue_is_empty(queue)
+        && ((is_due && now - start < TURN_US)
+            || (is_full(queue) && (queue->overfull || can_borrow(queue))))) {
         long long int before = now;
 
-        n_sent += serve_flow(room);
+        n_sent += serve_flow(queue);
         now = time_usec();
-        if (room->pressed || before - start >= TURN_US) {
-            room->credit = MAX(room->credit - 100 * (now - before),
-                               -200LL * MAX_DEBT_US);
+        if (queue->pressed || before - start >= TURN_US) {
+            queue->credit = MAX(queue->credit - 100 * (now - before),
+                                -200LL * MAX_DEBT_US);
         }
 
         /* Even saved time is not spent at once, while receive queues fill. */
-        room->next_turn = now + (now - start) * (100 - most) / most;
+        queue->next_turn = now + (now - start) * (100 - most) / most;
     }
-    room->overfull = false;
+    queue->overfull = false;
     return n_sent;
 }

@@ -1,33 +1,34 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_INSIDE_STEER_H
-#define OVS_INSIDE_STEER_H 1
+#ifndef OVS_INSIDE_NEXTHOP_H
+#define OVS_INSIDE_NEXTHOP_H 1
 
-/* Translates the groups of select/steer.h.  This needs what is private to
+/* Translates the groups of select/map.h.  This needs what is private to
  * ofproto/ofproto-dpif-xlate.c, and only ovs/inside-xlate.h includes it. */
 
 #include "ovs/inside-probe.h"
 
-/* Returns the steering that translation has just recirculated for, or null. */
-static const struct select_steering *
-spillway_resumed_steering(const struct xlate_ctx *ctx)
+/* Returns the next-hop map that translation has just recirculated for, or
+ * null. */
+static const struct nexthop_map *
+spillway_resumed_nexthop_map(const struct xlate_ctx *ctx)
 {
     const struct frozen_state *state = ctx->xin->frozen_state;
 
     return (SPILLWAY_JUST_RESUMED(ctx) && !ctx->select.picked
-            ? spillway_steering_cast(state->userdata, state->userdata_len)
+            ? spillway_nexthop_map_cast(state->userdata, state->userdata_len)
             : NULL);
 }
 
 /* Call this before 'state' gets its id.  Megaflows for the members of one
- * steering are then never taken for those of another, or for slots. */
+ * next-hop map are then never taken for those of another, or for slots. */
 static void
-spillway_freeze_steering(const struct xlate_ctx *ctx,
-                         struct frozen_state *state)
+spillway_freeze_nexthop_map(const struct xlate_ctx *ctx,
+                            struct frozen_state *state)
 {
     if (ctx->recirc_update_dp_hash && !ctx->pause
-        && ctx->dp_hash_alg == SPILLWAY_HASH_STEERED) {
+        && ctx->dp_hash_alg == SPILLWAY_HASH_NEXTHOP) {
         state->userdata = CONST_CAST(void *, select_key_find(
                                          ctx->dp_hash_basis,
                                          &state->userdata_len));
@@ -38,15 +39,15 @@ spillway_freeze_steering(const struct xlate_ctx *ctx,
 
 /* Returns the bucket of 'group' that 'dp_hash' names. */
 static struct ofputil_bucket *
-spillway_take_steering(struct xlate_ctx *ctx, struct group_dpif *group,
-                       const struct select_steering *steering,
-                       uint32_t dp_hash)
+spillway_take_nexthop_map(struct xlate_ctx *ctx, struct group_dpif *group,
+                          const struct nexthop_map *map,
+                          uint32_t dp_hash)
 {
     struct ofputil_bucket *bucket;
 
     LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
         if (ctx->xin->trace
-            && spillway_steering_avoids(steering, bucket->bucket_id)) {
+            && spillway_nexthop_map_avoids(map, bucket->bucket_id)) {
             xlate_report(ctx, OFT_DETAIL, "bucket %"PRIu32" has no live way "
                          "out", bucket->bucket_id);
         }
@@ -57,24 +58,24 @@ spillway_take_steering(struct xlate_ctx *ctx, struct group_dpif *group,
         .resubmits = ctx->resubmits,
         .group_id = group->up.group_id,
     };
-    bucket = spillway_steering_bucket(steering, group, dp_hash,
-                                      ctx->xin->trace != NULL);
+    bucket = spillway_nexthop_map_bucket(map, group, dp_hash,
+                                         ctx->xin->trace != NULL);
 
     /* The group may have changed since the megaflow that leads here. */
     return (bucket && bucket_is_alive(ctx, group, bucket, 0)
             ? bucket : group_first_live_bucket(ctx, group, 0));
 }
 
-/* Picks a bucket of 'group' after the recirculation for 'steering'. */
+/* Picks a bucket of 'group' after the recirculation for 'map'. */
 static struct ofputil_bucket *
-spillway_resume_steering(struct xlate_ctx *ctx, struct group_dpif *group,
-                         const struct select_steering *steering)
+spillway_resume_nexthop_map(struct xlate_ctx *ctx, struct group_dpif *group,
+                            const struct nexthop_map *map)
 {
     struct spillway_survey *survey = ctx->xin->survey;
     struct ofputil_bucket *bucket;
 
-    bucket = spillway_take_steering(ctx, group, steering,
-                                    ctx->xin->flow.dp_hash);
+    bucket = spillway_take_nexthop_map(ctx, group, map,
+                                       ctx->xin->flow.dp_hash);
     if (survey && !survey->flow) {
         survey->picked = bucket;
     } else {
@@ -83,9 +84,9 @@ spillway_resume_steering(struct xlate_ctx *ctx, struct group_dpif *group,
     return bucket;
 }
 
-/* Returns the id of a steering for 'group', or 0 if it cannot have one. */
+/* Returns the id of a next-hop map for 'group', or 0 if it cannot have one. */
 static uint32_t
-spillway_make_steering(struct xlate_ctx *ctx, struct group_dpif *group)
+spillway_make_nexthop_map(struct xlate_ctx *ctx, struct group_dpif *group)
 {
     uint32_t alg = group->hash_alg, basis = group->hash_basis, id = 0;
     const struct flow *flow = &ctx->xin->flow;
@@ -114,20 +115,20 @@ spillway_make_steering(struct xlate_ctx *ctx, struct group_dpif *group)
     /* A hash of fields names a bucket, and has no rule for one that is out. */
     if (n && (n == group->up.n_buckets
               || group->selection_method != SEL_METHOD_HASH)) {
-        id = spillway_steering_create(group, probes, n, alg, basis,
-                                      &ctx->xout->recircs);
+        id = spillway_nexthop_map_create(group, probes, n, alg, basis,
+                                         &ctx->xout->recircs);
     }
     free(probes);
     return id;
 }
 
-/* If 'group' is steered, stores its bucket in '*bucket', or null if that needs
+/* If 'group' is mapped, stores its bucket in '*bucket', or null if that needs
  * a recirculation, and returns true. */
 static bool
-spillway_steer(struct xlate_ctx *ctx, struct group_dpif *group,
-               struct ofputil_bucket **bucket)
+spillway_map_group(struct xlate_ctx *ctx, struct group_dpif *group,
+                   struct ofputil_bucket **bucket)
 {
-    const struct select_steering *steering = spillway_resumed_steering(ctx);
+    const struct nexthop_map *map = spillway_resumed_nexthop_map(ctx);
     uint32_t id, dp_hash;
     const void *key;
     size_t size;
@@ -136,25 +137,25 @@ spillway_steer(struct xlate_ctx *ctx, struct group_dpif *group,
     if (ctx->probe && ctx->probe->looks_ahead) {
         spillway_probe_group(ctx, group);
         return true;
-    } else if (steering) {
-        *bucket = spillway_resume_steering(ctx, group, steering);
+    } else if (map) {
+        *bucket = spillway_resume_nexthop_map(ctx, group, map);
         return true;
-    } else if (ctx->was_mpls || !spillway_group_is_steered(group)
-               || !(id = spillway_make_steering(ctx, group))) {
+    } else if (ctx->was_mpls || !spillway_group_is_mapped(group)
+               || !(id = spillway_make_nexthop_map(ctx, group))) {
         return false;
     }
 
     /* A trace would stop at the recirculation, short of the same bucket. */
     key = select_key_find(id, &size);
-    steering = spillway_steering_cast(key, size);
+    map = spillway_nexthop_map_cast(key, size);
     if (ctx->xin->trace
-        && spillway_steering_foresee(steering, &ctx->xin->flow,
-                                     ctx->xin->packet, &dp_hash)) {
-        *bucket = spillway_take_steering(ctx, group, steering, dp_hash);
+        && spillway_nexthop_map_foresee(map, &ctx->xin->flow,
+                                        ctx->xin->packet, &dp_hash)) {
+        *bucket = spillway_take_nexthop_map(ctx, group, map, dp_hash);
     } else {
-        ctx_trigger_recirculate_with_hash(ctx, SPILLWAY_HASH_STEERED, id);
+        ctx_trigger_recirculate_with_hash(ctx, SPILLWAY_HASH_NEXTHOP, id);
     }
     return true;
 }
 
-#endif /* ovs/inside-steer.h */
+#endif /* ovs/inside-nexthop.h */

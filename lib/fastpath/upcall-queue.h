@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_WAITING_H
-#define FASTPATH_WAITING_H 1
+#ifndef FASTPATH_UPCALL_QUEUE_H
+#define FASTPATH_UPCALL_QUEUE_H 1
 
 /* Where packets wait for an upcall, so that they hold up none that hit.
  *
@@ -11,7 +11,7 @@
  * Between two polls, the PMD gives the stock path the flow that has waited
  * longest, if it has time to spare or upcalls have not had their share of it.
  *
- * A full room borrows against that share, so that a passing surge loses no
+ * A full queue borrows against that share, so that a passing surge loses no
  * packet that stock would forward.  Beyond that, it sheds new arrivals, unless
  * their sender would have waited on stock.  Then it makes their upcalls.
  *
@@ -28,10 +28,10 @@
 
 struct dp_netdev_pmd_thread;
 
-#define WAITING_DEFAULT_SHARE 5
-#define WAITING_N_WORDS 1024
+#define UPCALL_QUEUE_DEFAULT_SHARE 5
+#define UPCALL_QUEUE_N_WORDS 1024
 
-struct waiting_room {
+struct upcall_queue {
     struct dp_netdev_pmd_thread *pmd;
     struct hmap flows;          /* Hashed by their words in 'marks'. */
     struct waiting_flow *oldest, *newest;
@@ -54,38 +54,38 @@ struct waiting_room {
     struct spillway_counter n_waited;
     struct spillway_counter n_shed;
 
-    uint64_t marks[WAITING_N_WORDS]; /* A Bloom filter of the flows. */
+    uint64_t marks[UPCALL_QUEUE_N_WORDS]; /* A Bloom filter of the flows. */
 };
 
 /* For the main thread. */
-void waiting_set_share(unsigned int percent);
+void upcall_queue_set_share(unsigned int percent);
 
-void waiting_init(struct waiting_room *, struct dp_netdev_pmd_thread *);
-void waiting_uninit(struct waiting_room *);
+void upcall_queue_init(struct upcall_queue *, struct dp_netdev_pmd_thread *);
+void upcall_queue_uninit(struct upcall_queue *);
 
-bool waiting_is_open(const struct waiting_room *);
-bool waiting_has_flow(const struct waiting_room *, uint64_t hash);
-void waiting_admit(struct waiting_room *, struct dp_packet_batch *,
-                   struct dp_packet *const cold[], size_t n_cold,
-                   odp_port_t in_port, uint32_t depth);
-int waiting_take_turn(struct waiting_room *);
-void waiting_drain(struct waiting_room *);
+bool upcall_queue_is_open(const struct upcall_queue *);
+bool upcall_queue_has_flow(const struct upcall_queue *, uint64_t hash);
+void upcall_queue_admit(struct upcall_queue *, struct dp_packet_batch *,
+                        struct dp_packet *const cold[], size_t n_cold,
+                        odp_port_t in_port, uint32_t depth);
+int upcall_queue_take_turn(struct upcall_queue *);
+void upcall_queue_drain(struct upcall_queue *);
 
 static inline bool
-waiting_is_empty(const struct waiting_room *room)
+upcall_queue_is_empty(const struct upcall_queue *queue)
 {
-    return !room->oldest;
+    return !queue->oldest;
 }
 
 static inline void
-waiting_note_hits(struct waiting_room *room, size_t n, long long int now)
+upcall_queue_note_hits(struct upcall_queue *queue, size_t n, long long int now)
 {
-    room->n_hits += n;
-    room->last_hit = n ? now : room->last_hit;
+    queue->n_hits += n;
+    queue->last_hit = n ? now : queue->last_hit;
 }
 
 static inline ALWAYS_INLINE uint64_t
-waiting_mix(uint64_t a, uint64_t b, const uint64_t secret[2])
+upcall_queue_mix(uint64_t a, uint64_t b, const uint64_t secret[2])
 {
     unsigned __int128 product = a ^ secret[0];
 
@@ -95,40 +95,40 @@ waiting_mix(uint64_t a, uint64_t b, const uint64_t secret[2])
 
 /* Returns what tells apart the flow of 'key'. */
 static inline ALWAYS_INLINE uint64_t
-waiting_hash(const struct waiting_room *room, const struct fastpath_key *key,
-             bool ipv6)
+upcall_queue_hash(const struct upcall_queue *queue,
+                  const struct fastpath_key *key, bool ipv6)
 {
     const uint64_t *a6 = key->a6.u64;
     uint64_t hash = (uint64_t) key->f.nw_proto << 32;
 
     hash += ipv6 ? 0 : (OVS_FORCE uint32_t) key->f.nw_src;
-    hash = waiting_mix(hash, key->f.u64[3], &room->secret[0]);
+    hash = upcall_queue_mix(hash, key->f.u64[3], &queue->secret[0]);
     if (ipv6) {
-        hash ^= (waiting_mix(a6[0], a6[1], &room->secret[2])
-                 ^ waiting_mix(a6[2], a6[3], &room->secret[4]));
+        hash ^= (upcall_queue_mix(a6[0], a6[1], &queue->secret[2])
+                 ^ upcall_queue_mix(a6[2], a6[3], &queue->secret[4]));
     }
     return hash;
 }
 
 static inline ALWAYS_INLINE uint32_t
-waiting_word(uint64_t hash)
+upcall_queue_word(uint64_t hash)
 {
-    return (hash >> 32) % WAITING_N_WORDS;
+    return (hash >> 32) % UPCALL_QUEUE_N_WORDS;
 }
 
 static inline ALWAYS_INLINE uint64_t
-waiting_bits(uint64_t hash)
+upcall_queue_bits(uint64_t hash)
 {
     return UINT64_C(1) << hash % 64 | UINT64_C(1) << (hash >> 16) % 64;
 }
 
-/* Like waiting_has_flow(), and quick where the answer is no. */
+/* Like upcall_queue_has_flow(), and quick where the answer is no. */
 static inline ALWAYS_INLINE bool
-waiting_holds(const struct waiting_room *room, uint64_t hash)
+upcall_queue_holds(const struct upcall_queue *queue, uint64_t hash)
 {
-    return (OVS_UNLIKELY(!(waiting_bits(hash)
-                           & ~room->marks[waiting_word(hash)]))
-            && waiting_has_flow(room, hash));
+    return (OVS_UNLIKELY(!(upcall_queue_bits(hash)
+                           & ~queue->marks[upcall_queue_word(hash)]))
+            && upcall_queue_has_flow(queue, hash));
 }
 
-#endif /* fastpath/waiting.h */
+#endif /* fastpath/upcall-queue.h */

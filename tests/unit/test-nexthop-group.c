@@ -8,21 +8,21 @@
 
 #include "check.h"
 #include "hash.h"
-#include "select/spread.h"
+#include "select/group.h"
 #include "util.h"
 
-static struct select_spread *
-make_spread(const struct select_member members[], size_t n)
+static struct nexthop_group *
+make_nexthop_group(const struct select_member members[], size_t n)
 {
-    struct select_spread *spread = xzalloc(sizeof *spread
-                                           + n * sizeof *members);
+    struct nexthop_group *nhg = xzalloc(sizeof *nhg
+                                        + n * sizeof *members);
 
-    spread->n = n;
+    nhg->n = n;
     for (size_t i = 0; i < n; i++) {
-        spread->members[i] = members[i];
-        spread->weighted |= members[i].weight != members[0].weight;
+        nhg->members[i] = members[i];
+        nhg->weighted |= members[i].weight != members[0].weight;
     }
-    return spread;
+    return nhg;
 }
 
 /* Shares follow the weights.  A member's death is the same as its removal, and
@@ -31,7 +31,7 @@ static void
 check_members(size_t n, int max_weight)
 {
     struct select_member members[8];
-    struct select_spread *all, *fewer;
+    struct nexthop_group *all, *fewer;
     double counts[8] = { 0 }, total = 0;
 
     memset(members, 0, sizeof members);
@@ -40,23 +40,23 @@ check_members(size_t n, int max_weight)
         members[i].weight = 10 + random_range(max_weight - 9);
         total += members[i].weight;
     }
-    all = make_spread(members, n);
-    fewer = make_spread(members, n - 1);
+    all = make_nexthop_group(members, n);
+    fewer = make_nexthop_group(members, n - 1);
 
-    for (uint32_t slot = 0; slot < SELECT_SPREAD_SLOTS; slot++) {
-        size_t first = select_spread_score(all, slot, n);
-        size_t second = select_spread_score(fewer, slot, n);
+    for (uint32_t slot = 0; slot < NEXTHOP_GROUP_SLOTS; slot++) {
+        size_t first = nexthop_group_score(all, slot, n);
+        size_t second = nexthop_group_score(fewer, slot, n);
 
         CHECK(first < n);
         CHECK(first == second || first == n - 1);
         counts[first]++;
 
         atomic_store(&all->dead[n - 1], true);
-        CHECK_EQ(select_spread_pick(all, first, slot), second);
+        CHECK_EQ(nexthop_group_pick(all, first, slot), second);
         atomic_store(&all->dead[n - 1], false);
     }
     for (size_t i = 0; i < n; i++) {
-        double share = SELECT_SPREAD_SLOTS * members[i].weight / total;
+        double share = NEXTHOP_GROUP_SLOTS * members[i].weight / total;
 
         CHECK(fabs(counts[i] - share) <= 5 * sqrt(share));
     }
@@ -72,18 +72,19 @@ check_known_values(void)
         { .name = 1, .weight = 100 }, { .name = 77, .weight = 100 },
         { .name = 0xfedcba98, .weight = 100 },
     };
-    struct select_spread *spread = make_spread(members, ARRAY_SIZE(members));
+    struct nexthop_group *nhg =
+        make_nexthop_group(members, ARRAY_SIZE(members));
     uint32_t hash = 0;
 
-    for (uint32_t slot = 0; slot < SELECT_SPREAD_SLOTS; slot++) {
-        hash = mhash_add(hash, select_spread_score(spread, slot, 0) + 1);
+    for (uint32_t slot = 0; slot < NEXTHOP_GROUP_SLOTS; slot++) {
+        hash = mhash_add(hash, nexthop_group_score(nhg, slot, 0) + 1);
     }
     CHECK_EQ(hash, 0xdc85e973);
-    free(spread);
+    free(nhg);
 }
 
 void
-test_spread(void)
+test_nexthop_group(void)
 {
     for (int i = 0; i < 40; i++) {
         check_members(2 + random_range(7), one_in(2) ? 10 : 50);

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "select/steer.h"
+#include "select/map.h"
 
 #include <stdlib.h>
 
@@ -10,11 +10,11 @@
 #include "hash.h"
 #include "ofproto/ofproto-dpif.h"
 #include "openvswitch/ofp-actions.h"
-#include "ovs/steer-hooks.h"
+#include "ovs/nexthop-hooks.h"
 #include "select/fields.h"
 #include "select/hops.h"
 #include "select/select.h"
-#include "select/spread.h"
+#include "select/group.h"
 
 /* What kind a group is. */
 
@@ -110,7 +110,7 @@ goes_by_address(const struct group_dpif *group)
 }
 
 bool
-spillway_group_is_steered(const struct group_dpif *group)
+spillway_group_is_mapped(const struct group_dpif *group)
 {
     return (group->selection_method != SEL_METHOD_DEFAULT
             && group->up.n_buckets <= SELECT_MAX_MEMBERS
@@ -128,7 +128,7 @@ spillway_group_is_watched(const struct group_dpif *group)
             && !spillway_group_balances_load(group));
 }
 
-/* Making a steering. */
+/* Making a next-hop map. */
 
 struct candidate {
     const struct spillway_probe *probe;
@@ -187,12 +187,12 @@ make_candidates(const struct spillway_probe probes[], size_t n,
     return candidates;
 }
 
-static const struct select_spread *
-make_spread(const struct candidate candidates[], size_t n, bool has_slots,
-            bool reroutes, struct recirc_refs *refs)
+static const struct nexthop_group *
+make_nexthop_group(const struct candidate candidates[], size_t n,
+                   bool has_slots, bool reroutes, struct recirc_refs *refs)
 {
     struct select_member *members = xcalloc(n, sizeof *members);
-    const struct select_spread *spread;
+    const struct nexthop_group *nhg;
 
     for (size_t i = 0; i < n; i++) {
         const struct spillway_probe *probe = candidates[i].probe;
@@ -201,9 +201,9 @@ make_spread(const struct candidate candidates[], size_t n, bool has_slots,
         members[i].weight = probe->bucket->weight;
         members[i].ports = select_hop_get(probe, refs)->key.ports;
     }
-    spread = select_spread_get(members, n, has_slots, reroutes, refs);
+    nhg = nexthop_group_get(members, n, has_slots, reroutes, refs);
     free(members);
-    return spread;
+    return nhg;
 }
 
 /* Returns the member that has 'bucket_id', or 'n' if none has. */
@@ -219,7 +219,7 @@ find_member(const struct candidate candidates[], size_t n, uint32_t bucket_id)
 }
 
 /* Stores in 'slots' the member that each slot of 'group' would have if it were
- * not steered, and returns their number.  For a group that hashes on fields,
+ * not mapped, and returns their number.  For a group that hashes on fields,
  * a "slot" is a bucket's id. */
 static size_t
 copy_slots(struct group_dpif *group, const struct candidate candidates[],
@@ -251,24 +251,25 @@ copy_slots(struct group_dpif *group, const struct candidate candidates[],
     return mask + 1;
 }
 
-/* Returns the id of a steering for 'group', whose 'n' live buckets lead where
- * 'probes' say.  If it were not steered, 'group' would hash by 'alg' and
+/* Returns the id of a next-hop map for 'group', whose 'n' live buckets lead
+ * where 'probes' say.  If it were not mapped, 'group' would hash by 'alg' and
  * 'basis'.  The id lasts as 'refs' does. */
 uint32_t
-spillway_steering_create(struct group_dpif *group,
-                         const struct spillway_probe probes[], size_t n,
-                         uint32_t alg, uint32_t basis,
-                         struct recirc_refs *refs)
+spillway_nexthop_map_create(struct group_dpif *group,
+                            const struct spillway_probe probes[], size_t n,
+                            uint32_t alg, uint32_t basis,
+                            struct recirc_refs *refs)
 {
     struct select_settings settings = select_settings(group->up.ofproto->type);
     bool by_address = goes_by_address(group);
     uint8_t slots[SELECT_N_SLOTS] = { 0 };
-    struct select_steering *steering;
+    struct nexthop_map *map;
     struct candidate *candidates;
     size_t n_slots = 4, size;
     uint32_t id;
 
-    /* Even where flows stay in stock's slots, OVN's routes share a spread. */
+    /* Even where flows stay in stock's slots, OVN's routes share a next-hop
+     * group. */
     candidates = make_candidates(probes, n, probes[0].is_ovns);
     if (!by_address) {
         n_slots = copy_slots(group, candidates, n, slots);
@@ -280,82 +281,82 @@ spillway_steering_create(struct group_dpif *group,
         basis = mhash_finish(mhash_add(1, settings.seed));
     }
 
-    size = sizeof *steering + n * sizeof *steering->bucket_ids + n_slots;
-    steering = xmalloc(size);
-    *steering = (struct select_steering) {
-        .kind = SELECT_KEY_STEERING,
+    size = sizeof *map + n * sizeof *map->bucket_ids + n_slots;
+    map = xmalloc(size);
+    *map = (struct nexthop_map) {
+        .kind = SELECT_KEY_MAP,
         .n_members = n,
-        .spread = make_spread(candidates, n, by_address, settings.reroute,
-                              refs)->entry.id,
+        .nhg = make_nexthop_group(candidates, n, by_address, settings.reroute,
+                                  refs)->entry.id,
         .alg = alg,
         .basis = basis,
         .n_slots = n_slots,
     };
     for (size_t i = 0; i < n; i++) {
-        steering->bucket_ids[i] = candidates[i].probe->bucket->bucket_id;
+        map->bucket_ids[i] = candidates[i].probe->bucket->bucket_id;
     }
-    memcpy(&steering->bucket_ids[n], slots, n_slots);
-    id = select_key_intern(steering, size, refs);
+    memcpy(&map->bucket_ids[n], slots, n_slots);
+    id = select_key_intern(map, size, refs);
 
-    free(steering);
+    free(map);
     free(candidates);
     select_allow_extra_depth();
     return id;
 }
 
-/* Using a steering. */
+/* Using a next-hop map. */
 
-/* Returns the steering in the 'size' bytes at 'key', or null if they are
+/* Returns the next-hop map in the 'size' bytes at 'key', or null if they are
  * anything else, such as what a controller has left in a frozen state. */
-const struct select_steering *
-spillway_steering_cast(const void *key, size_t size)
+const struct nexthop_map *
+spillway_nexthop_map_cast(const void *key, size_t size)
 {
-    const struct select_steering *steering = key;
+    const struct nexthop_map *map = key;
 
-    return (size > sizeof *steering && steering->kind == SELECT_KEY_STEERING
-            && steering->n_members
-            && size == (sizeof *steering + steering->n_slots
-                        + steering->n_members * sizeof *steering->bucket_ids)
-            ? steering : NULL);
+    return (size > sizeof *map && map->kind == SELECT_KEY_MAP
+            && map->n_members
+            && size == (sizeof *map + map->n_slots
+                        + map->n_members * sizeof *map->bucket_ids)
+            ? map : NULL);
 }
 
 /* Returns null if 'id' has expired.  RCU protects the result. */
-const struct select_steering *
-select_steering_find(uint32_t id)
+const struct nexthop_map *
+nexthop_map_find(uint32_t id)
 {
     size_t size;
     const void *key = select_key_find(id, &size);
 
-    return spillway_steering_cast(key, size);
+    return spillway_nexthop_map_cast(key, size);
 }
 
-/* Returns the member for a packet to which the steering's own hash gives
+/* Returns the member for a packet to which the next-hop map's own hash gives
  * 'hash'. */
 size_t
-select_steering_pick(const struct select_steering *steering, uint32_t hash)
+nexthop_map_pick(const struct nexthop_map *map, uint32_t hash)
 {
-    const struct select_spread *spread = select_spread_find(steering->spread);
+    const struct nexthop_group *nhg = nexthop_group_find(map->nhg);
     uint32_t slot = hash;
 
-    if (select_alg_is_fields(steering->alg) && spread && !spread->slots) {
-        slot = select_fields_pick(steering->alg, hash);
+    if (select_alg_is_fields(map->alg) && nhg && !nhg->slots) {
+        slot = select_fields_pick(map->alg, hash);
     }
-    return select_spread_pick(
-        spread, select_steering_slots(steering)[slot % steering->n_slots],
+    return nexthop_group_pick(
+        nhg, nexthop_map_slots(map)[slot % map->n_slots],
         hash);
 }
 
 /* Returns the bucket of 'group' that 'dp_hash' names, or null.  If 'any_hash',
- * one that names none is taken for a result of the steering's own hash. */
+ * one that names none is taken for a result of the next-hop map's own hash. */
 struct ofputil_bucket *
-spillway_steering_bucket(const struct select_steering *steering,
-                         struct group_dpif *group, uint32_t dp_hash,
-                         bool any_hash)
+spillway_nexthop_map_bucket(const struct nexthop_map *map,
+                            struct group_dpif *group, uint32_t dp_hash,
+                            bool any_hash)
 {
     size_t member = (any_hash && !select_hash_is_pick(dp_hash)
-                     ? select_steering_pick(steering, dp_hash)
+                     ? nexthop_map_pick(map, dp_hash)
                      : dp_hash & SELECT_LAST_BUCKET);
-    uint32_t id = steering->bucket_ids[member % steering->n_members];
+    uint32_t id = map->bucket_ids[member % map->n_members];
     struct ofputil_bucket *bucket;
 
     LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
@@ -366,17 +367,17 @@ spillway_steering_bucket(const struct select_steering *steering,
     return NULL;
 }
 
-/* Returns true if 'steering' keeps packets from the bucket with 'bucket_id'
+/* Returns true if 'map' keeps packets from the bucket with 'bucket_id'
  * at present. */
 bool
-spillway_steering_avoids(const struct select_steering *steering,
-                         uint32_t bucket_id)
+spillway_nexthop_map_avoids(const struct nexthop_map *map,
+                            uint32_t bucket_id)
 {
-    const struct select_spread *spread = select_spread_find(steering->spread);
+    const struct nexthop_group *nhg = nexthop_group_find(map->nhg);
 
-    for (size_t i = 0; spread && i < steering->n_members; i++) {
-        if (steering->bucket_ids[i] == bucket_id) {
-            return select_spread_is_dead(spread, i);
+    for (size_t i = 0; nhg && i < map->n_members; i++) {
+        if (map->bucket_ids[i] == bucket_id) {
+            return nexthop_group_is_dead(nhg, i);
         }
     }
     return false;
