@@ -9,7 +9,7 @@ from typing import Iterator
 
 # Folders that share a line do not include each other.
 LAYERS = (("lib/ovs",),
-          ("lib/conntrack", "lib/cpus", "lib/select"),
+          ("lib/conntrack", "lib/cpus", "lib/nexthop"),
           ("lib/backlog", "lib/state"),
           ("lib/fastpath",),
           ("lib",),

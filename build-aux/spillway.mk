@@ -23,11 +23,12 @@ spillway/%.lo: $(SPILLWAY)/%.c | $(BUILT_SOURCES)
 	@mkdir -p $(@D)
 	@echo "  CC       $*.c"
 	@$(LTCOMPILE) $(spillway_flags) -MT $@ -MMD -MP -c -o $@ $<
--include $(wildcard spillway/*/*.d spillway/*/*/*.d)
+-include $(wildcard spillway/*/*.d spillway/*/*/*.d spillway/*/*/*/*.d)
 
 # The hooks are in libopenvswitch, so what they call goes there too.
 spillway_library := \
-    $(call spillway_objects,lib/*.c lib/*/*.c vswitchd/*.c vswitchd/*/*.c)
+    $(call spillway_objects,lib/*.c lib/*/*.c lib/*/*/*.c \
+    vswitchd/*.c vswitchd/*/*.c)
 lib_libopenvswitch_la_OBJECTS += $(spillway_library)
 lib/libopenvswitch.la: $(spillway_library)
 

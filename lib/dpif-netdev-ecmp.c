@@ -7,10 +7,10 @@
 #include <config.h>
 #include "dpif-netdev-ecmp.h"
 
-#include "fastpath/cache.h"
+#include "fastpath/compile/cache.h"
 #include "fastpath/side-actions.h"
-#include "fastpath/walk.h"
 #include "fastpath/snapshot.h"
+#include "fastpath/walk.h"
 #include "ovs/datapath.h"
 #include "ovs/hw-offload.h"
 

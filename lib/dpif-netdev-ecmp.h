@@ -4,7 +4,8 @@
 #ifndef DPIF_NETDEV_ECMP_H
 #define DPIF_NETDEV_ECMP_H 1
 
-/* The fast path's front door.  fastpath/cache.h says who the "owner" is. */
+/* The fast path's front door.  fastpath/compile/cache.h says who the "owner"
+ * is. */
 
 #include "fastpath/fastpath.h"
 

@@ -9,7 +9,7 @@
 #include "backlog/memory.h"
 #include "dpdk.h"
 #include "dpif-netdev.h"
-#include "fastpath/cache.h"
+#include "fastpath/compile/cache.h"
 #include "netdev-dpdk-backlog.h"
 #include "netdev-provider.h"
 #include "openvswitch/dynamic-string.h"

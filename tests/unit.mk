@@ -7,12 +7,12 @@
 
 FUZZ_CC ?= clang
 
-unit_shared = lib/backlog/lane.c lib/fastpath/action.c lib/fastpath/dp-hash.c \
-    lib/fastpath/key.c tests/unit/actions.c tests/unit/check.c \
+unit_shared = lib/backlog/lane.c lib/fastpath/compile/action.c lib/fastpath/compile/dp-hash.c \
+    lib/fastpath/compile/key.c tests/unit/actions.c tests/unit/check.c \
     tests/unit/differential.c
 unit_test_sources = $(unit_shared) lib/backlog/pool.c lib/backlog/ring.c \
-    lib/conntrack/pool.c lib/conntrack/table.c lib/fastpath/trie.c \
-    lib/select/slots.c lib/select/group.c vswitchd/report/report.c \
+    lib/conntrack/pool.c lib/conntrack/table.c lib/fastpath/compile/trie.c \
+    lib/nexthop/slots.c lib/nexthop/group.c vswitchd/report/report.c \
     tests/unit/frames.c tests/unit/mbufs.c \
     $(patsubst $(SPILLWAY)/%,%,$(wildcard $(SPILLWAY)/tests/unit/test-*.c))
 unit_fuzz_sources = $(unit_shared) tests/unit/fuzz-parser.c

@@ -7,10 +7,10 @@
 #include <strings.h>
 
 #include "fastpath/fastpath.h"
+#include "nexthop/links.h"
+#include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/conntrack-hooks.h"
-#include "select/links.h"
-#include "select/select.h"
 #include "util.h"
 
 #define MAX_BACKLOG_SIZE (1u << 24)

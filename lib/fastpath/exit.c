@@ -6,7 +6,7 @@
 #include <config.h>
 #include "fastpath/walk.h"
 
-#include "fastpath/cache.h"
+#include "fastpath/compile/cache.h"
 #include "fastpath/handoff.h"
 #include "fastpath/tunnel.h"
 #include "netlink.h"

@@ -4,10 +4,10 @@
 #ifndef FASTPATH_FASTPATH_H
 #define FASTPATH_FASTPATH_H 1
 
-/* The state of one PMD's fast path.  fastpath/cache.h gives the locking rules
- * and says who the "owner" is. */
+/* The state of one PMD's fast path.  fastpath/compile/cache.h gives the
+ * locking rules and says who the "owner" is. */
 
-#include "fastpath/action.h"
+#include "fastpath/compile/action.h"
 #include "fastpath/upcall-queue.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"

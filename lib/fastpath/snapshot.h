@@ -11,7 +11,7 @@
  * table, and must leave each connection just so. */
 
 #include "conntrack/open.h"
-#include "fastpath/ct.h"
+#include "fastpath/compile/ct.h"
 
 struct conn_snapshot {
     struct conn_key key;        /* Only its zone, for a snapshot by 'hash'. */

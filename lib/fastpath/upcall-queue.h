@@ -22,7 +22,7 @@
  * A PMD that has had no hit of late has nothing to protect, and makes its
  * upcalls at once.  All but the counters is the PMD's alone. */
 
-#include "fastpath/key.h"
+#include "fastpath/compile/key.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"
 

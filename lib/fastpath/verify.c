@@ -13,9 +13,9 @@
 #include "fastpath/verify.h"
 
 #include "coverage.h"
-#include "fastpath/cache.h"
-#include "fastpath/side-actions.h"
+#include "fastpath/compile/cache.h"
 #include "fastpath/fastpath.h"
+#include "fastpath/side-actions.h"
 #include "fastpath/snapshot.h"
 #include "netlink.h"
 #include "odp-execute.h"

@@ -4,7 +4,7 @@
 #ifndef FASTPATH_VERIFY_H
 #define FASTPATH_VERIFY_H 1
 
-#include "fastpath/action.h"
+#include "fastpath/compile/action.h"
 #include "ovs/datapath.h"
 
 struct fastpath;

@@ -7,11 +7,11 @@
 /* The state of one batch in the packet loop.  Private to that loop. */
 
 #include "conntrack/open.h"
-#include "fastpath/cache.h"
-#include "fastpath/checksum.h"
-#include "fastpath/dp-hash8.h"
-#include "fastpath/walk.h"
+#include "fastpath/compile/cache.h"
+#include "fastpath/compile/checksum.h"
+#include "fastpath/compile/dp-hash8.h"
 #include "fastpath/snapshot.h"
+#include "fastpath/walk.h"
 
 struct conn_bucket;
 struct shortcut;

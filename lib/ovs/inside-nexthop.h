@@ -4,7 +4,7 @@
 #ifndef OVS_INSIDE_NEXTHOP_H
 #define OVS_INSIDE_NEXTHOP_H 1
 
-/* Translates the groups of select/map.h.  This needs what is private to
+/* Translates the groups of nexthop/map.h.  This needs what is private to
  * ofproto/ofproto-dpif-xlate.c, and only ovs/inside-xlate.h includes it. */
 
 #include "ovs/inside-probe.h"

@@ -87,7 +87,7 @@ spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
     return bucket;
 }
 
-/* Stands in for pick_select_group().  select/fields.c says why. */
+/* Stands in for pick_select_group().  nexthop/fields.c says why. */
 static struct ofputil_bucket *
 spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
                      bool is_last_action)

@@ -4,7 +4,7 @@
 #ifndef OVS_NEXTHOP_HOOKS_H
 #define OVS_NEXTHOP_HOOKS_H 1
 
-/* What ovs/inside-probe.h and ovs/inside-xlate.h need of select/map.h and
+/* What ovs/inside-probe.h and ovs/inside-xlate.h need of nexthop/map.h and
  * its neighbors. */
 
 #include <netinet/in.h>

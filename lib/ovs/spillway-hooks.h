@@ -199,7 +199,7 @@ struct ofputil_bucket *spillway_select_fields_bucket(struct spillway_select *,
                                                      uint32_t dp_hash,
                                                      struct flow_wildcards *);
 
-/* What a translation finds out for select/inline.c. */
+/* What a translation finds out for nexthop/inline.c. */
 struct spillway_survey {
     /* Its last recirculation for a hash, if 'flow' is nonnull. */
     struct flow *flow;

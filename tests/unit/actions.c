@@ -4,7 +4,7 @@
 #include <config.h>
 #include "actions.h"
 
-#include "fastpath/dp-hash.h"
+#include "fastpath/compile/dp-hash.h"
 #include "netlink.h"
 #include "odp-netlink.h"
 #include "openvswitch/ofpbuf.h"

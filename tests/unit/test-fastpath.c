@@ -11,7 +11,7 @@
 #include "actions.h"
 #include "check.h"
 #include "differential.h"
-#include "fastpath/key.h"
+#include "fastpath/compile/key.h"
 #include "frames.h"
 
 #define N_ROUNDS 20000

@@ -5,7 +5,7 @@
 #include "test-spillway.h"
 
 #include "check.h"
-#include "fastpath/dp-hash8.h"
+#include "fastpath/compile/dp-hash8.h"
 #include "fastpath/walk.h"
 
 #define N_ROUNDS 5000

@@ -8,7 +8,7 @@
 
 #include "check.h"
 #include "hash.h"
-#include "select/group.h"
+#include "nexthop/group.h"
 #include "util.h"
 
 static struct nexthop_group *

@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "hash.h"
-#include "select/select.h"
+#include "nexthop/select.h"
 
 #define MAX_BUCKETS 300
 

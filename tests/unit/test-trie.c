@@ -5,7 +5,7 @@
 #include "test-spillway.h"
 
 #include "check.h"
-#include "fastpath/trie.h"
+#include "fastpath/compile/trie.h"
 
 enum { N_PREFIXES = 1500, N_HOSTS = 4 };
 

@@ -13,7 +13,7 @@
 
 #include <rte_ethdev.h>
 
-#include "fastpath/cache.h"
+#include "fastpath/compile/cache.h"
 #include "fastpath/fastpath.h"
 #include "openvswitch/match.h"
 #include "ovs/datapath.h"

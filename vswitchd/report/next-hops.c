@@ -6,11 +6,11 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
+#include "nexthop/group.h"
+#include "nexthop/hops.h"
+#include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
 #include "packets.h"
-#include "select/hops.h"
-#include "select/select.h"
-#include "select/group.h"
 #include "timeval.h"
 
 static struct json *

@@ -1,0 +1,98 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_COMPILE_VECTOR_H
+#define FASTPATH_COMPILE_VECTOR_H 1
+
+/* The fast path's vectors.
+ *
+ * Its code is written once, in the compiler's portable vector types, and
+ * inlined into one function for each instruction set.  The base set is what
+ * the whole build targets: SSE2 on x86-64, NEON on arm64, and plain integers
+ * where there is no vector unit.  Vectors of 32 bytes are passed by address,
+ * because their calling convention depends on the instruction set. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "openvswitch/compiler.h"
+#include "util.h"
+
+typedef uint32_t fastpath_u32x4 __attribute__((vector_size(16)));
+typedef uint32_t fastpath_u32x8 __attribute__((vector_size(32), aligned(16)));
+
+#define FASTPATH_UNROLL _Pragma("GCC unroll 8")
+
+enum fastpath_isa {
+    FASTPATH_ISA_BASE,
+    FASTPATH_ISA_AVX2,
+};
+
+#ifdef __x86_64__
+#define FASTPATH_TARGET_AVX2                                                  \
+    __attribute__((target("avx2,bmi,bmi2,movbe,prfchw")))
+
+static inline FASTPATH_TARGET_AVX2 bool
+fastpath_is_zero_avx2(const fastpath_u32x8 *v)
+{
+    return _mm256_testz_si256((__m256i) *v, (__m256i) *v);
+}
+#else
+#define FASTPATH_TARGET_AVX2
+#endif
+
+static inline ALWAYS_INLINE bool
+fastpath_is_zero(const fastpath_u32x8 *v, enum fastpath_isa isa OVS_UNUSED)
+{
+    union {
+        fastpath_u32x8 whole;
+        fastpath_u32x4 halves[2];
+        uint64_t u64[4];
+    } u = { *v };
+
+#ifdef __x86_64__
+    if (isa == FASTPATH_ISA_AVX2) {
+        return fastpath_is_zero_avx2(v);
+    }
+#endif
+    u.halves[0] |= u.halves[1];
+#ifdef __aarch64__
+    return !vmaxvq_u32((uint32x4_t) u.halves[0]);
+#else
+    return !(u.u64[0] | u.u64[1]);
+#endif
+}
+
+/* Makes element 'i' of 'columns[j]' equal to element 'j' of 'rows[i]'. */
+static inline ALWAYS_INLINE void
+fastpath_transpose(const fastpath_u32x4 rows[8], fastpath_u32x8 columns[4])
+{
+    fastpath_u32x4 out[2][4];
+
+    FASTPATH_UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        const fastpath_u32x4 *r = &rows[4 * i];
+        fastpath_u32x4 a = __builtin_shufflevector(r[0], r[1], 0, 4, 1, 5);
+        fastpath_u32x4 b = __builtin_shufflevector(r[0], r[1], 2, 6, 3, 7);
+        fastpath_u32x4 c = __builtin_shufflevector(r[2], r[3], 0, 4, 1, 5);
+        fastpath_u32x4 d = __builtin_shufflevector(r[2], r[3], 2, 6, 3, 7);
+
+        out[i][0] = __builtin_shufflevector(a, c, 0, 1, 4, 5);
+        out[i][1] = __builtin_shufflevector(a, c, 2, 3, 6, 7);
+        out[i][2] = __builtin_shufflevector(b, d, 0, 1, 4, 5);
+        out[i][3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
+    }
+    FASTPATH_UNROLL
+    for (size_t j = 0; j < 4; j++) {
+        columns[j] = __builtin_shufflevector(out[0][j], out[1][j],
+                                             0, 1, 2, 3, 4, 5, 6, 7);
+    }
+}
+
+#endif /* fastpath/compile/vector.h */
