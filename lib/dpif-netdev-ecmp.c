@@ -163,7 +163,7 @@ fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
 {
     size_t n = dp_packet_batch_size(batch);
     struct fastpath_port *port = enter_port(fp, in_port, n);
-    struct upcall_queue *upcalls = &fp->upcalls;
+    struct upcall_queue *upcalls = fp->upcalls;
     size_t n_hits;
 
     if (OVS_UNLIKELY(!port)) {
@@ -226,13 +226,13 @@ resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
 
     /* A packet that has just left a tunnel is like one from a port. */
     entry.may_wait =
-        !entry.context.recirc_id && upcall_queue_is_open(&fp->upcalls);
+        !entry.context.recirc_id && upcall_queue_is_open(fp->upcalls);
     fastpath_walk(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
     fastpath_exits_flush(fp, &exits);
     if (OVS_UNLIKELY(entry.n_cold)) {
-        upcall_queue_admit(&fp->upcalls, batch, entry.cold, entry.n_cold,
+        upcall_queue_admit(fp->upcalls, batch, entry.cold, entry.n_cold,
                            entry.context.in_port, depth);
     }
 }
@@ -251,10 +251,10 @@ fastpath_resume(struct fastpath *fp, struct dp_packet_batch *batch,
                                  dp_packet_batch_size(batch));
         }
     }
-    if (OVS_UNLIKELY(!upcall_queue_is_empty(&fp->upcalls))
+    if (OVS_UNLIKELY(!upcall_queue_is_empty(fp->upcalls))
         && !dp_packet_batch_is_empty(batch)
         && !batch->packets[0]->md.recirc_id) {
-        upcall_queue_admit(&fp->upcalls, batch, NULL, 0,
+        upcall_queue_admit(fp->upcalls, batch, NULL, 0,
                            batch->packets[0]->md.in_port.odp_port, depth);
     }
 }
@@ -305,13 +305,14 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
 }
 
 void
-fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd)
+fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd,
+              struct upcall_queue *upcalls)
 {
     memset(fp, 0, sizeof *fp);
+    fp->upcalls = upcalls;
     fp->pmd = pmd;
     fp->isa = fastpath_best_isa();
     hmap_init(&fp->ports);
-    upcall_queue_init(&fp->upcalls, pmd);
 }
 
 void
@@ -319,7 +320,6 @@ fastpath_uninit(struct fastpath *fp)
 {
     fastpath_reload(fp, FASTPATH_OFF, false);
     hmap_destroy(&fp->ports);
-    upcall_queue_uninit(&fp->upcalls);
 }
 
 uint64_t

@@ -8,8 +8,10 @@
  * is. */
 
 #include "fastpath/fastpath.h"
+#include "fastpath/upcall-queue.h"
 
-void fastpath_init(struct fastpath *, struct dp_netdev_pmd_thread *);
+void fastpath_init(struct fastpath *, struct dp_netdev_pmd_thread *,
+                   struct upcall_queue *);
 void fastpath_uninit(struct fastpath *);
 
 /* For the owner. */

@@ -66,7 +66,7 @@ count_received_packets(void)
     ovs_mutex_lock(&all_pmds_mutex);
     LIST_FOR_EACH (s, node, &all_pmds) {
         n += spillway_gauge_level(&s->rx.depth);
-        n += spillway_gauge_level(&s->fp.upcalls.depth);
+        n += spillway_gauge_level(&s->upcalls.depth);
     }
     ovs_mutex_unlock(&all_pmds_mutex);
     return n;
@@ -312,7 +312,8 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = xzalloc_cacheline(sizeof *s);
     struct ovs_list *before;
 
-    fastpath_init(&s->fp, pmd);
+    upcall_queue_init(&s->upcalls, pmd);
+    fastpath_init(&s->fp, pmd, &s->upcalls);
     backlog_tx_init(&s->tx);
     hmapx_init(&s->tx_netdevs);
     s->next.rx.target_us = config.backlog_target_us;
@@ -353,6 +354,7 @@ spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = pmd->spillway;
 
     fastpath_uninit(&s->fp);
+    upcall_queue_uninit(&s->upcalls);
     backlog_budget_uninit(&s->rx);
     backlog_tx_uninit(&s->tx);
     hmapx_destroy(&s->tx_netdevs);
@@ -364,7 +366,7 @@ spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
 void
 spillway_pmd_leave_loop(struct dp_netdev_pmd_thread *pmd)
 {
-    upcall_queue_drain(&pmd->spillway->fp.upcalls);
+    upcall_queue_drain(&pmd->spillway->upcalls);
 }
 
 void
@@ -430,13 +432,13 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     const struct backlog_port *port = rx->backlog_port;
     int n_more = 0;
 
-    fp->upcalls.may_shed = (!port || port->endless
+    fp->upcalls->may_shed = (!port || port->endless
                             || !backlog_port_is_patient(port));
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = (spillway_batch_is_full(batch)
                          || spillway_poll_was_full(&rx->polls));
 
-        fp->upcalls.pressed |= was_full;
+        fp->upcalls->pressed |= was_full;
         if (!fastpath_input(fp, batch, in_port) || !was_full
             || i == MAX_BATCHES_PER_TURN) {
             break;
@@ -518,17 +520,17 @@ spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *pmd, uint64_t *n_sent)
 {
     struct spillway_pmd *s = pmd->spillway;
 
-    if (OVS_UNLIKELY(!upcall_queue_is_empty(&s->fp.upcalls))) {
-        *n_sent += upcall_queue_take_turn(&s->fp.upcalls);
+    if (OVS_UNLIKELY(!upcall_queue_is_empty(&s->upcalls))) {
+        *n_sent += upcall_queue_take_turn(&s->upcalls);
     }
-    s->fp.upcalls.pressed = false;
+    s->upcalls.pressed = false;
 
     if (OVS_UNLIKELY(backlog_tx_holds(&s->tx))) {
         *n_sent += backlog_tx_retry(&s->tx);
         return true;
     }
     return (spillway_gauge_level(&s->rx.depth) != 0
-            || !upcall_queue_is_empty(&s->fp.upcalls));
+            || !upcall_queue_is_empty(&s->upcalls));
 }
 
 /* Call this before 'flow' is removed or given new actions.  Clang cannot tell
@@ -593,8 +595,8 @@ spillway_pmd_clear_stats(struct dp_netdev_pmd_thread *pmd)
     struct backlog_port *port;
 
     fastpath_stats_clear(&s->fp.stats);
-    spillway_counter_clear(&s->fp.upcalls.n_waited);
-    spillway_counter_clear(&s->fp.upcalls.n_shed);
+    spillway_counter_clear(&s->upcalls.n_waited);
+    spillway_counter_clear(&s->upcalls.n_shed);
     backlog_budget_clear_stats(&s->rx);
     backlog_budget_clear_stats(&s->tx.budget);
 

@@ -32,6 +32,7 @@ struct spillway_pmd_settings {
 
 struct spillway_pmd {
     struct fastpath fp;
+    struct upcall_queue upcalls;
     struct backlog_budget rx;
     struct backlog_tx tx;
 

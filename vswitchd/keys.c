@@ -6,7 +6,7 @@
 
 #include <strings.h>
 
-#include "fastpath/fastpath.h"
+#include "dpif-netdev-ecmp.h"
 #include "nexthop/links.h"
 #include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"

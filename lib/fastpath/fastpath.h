@@ -8,12 +8,12 @@
  * locking rules and says who the "owner" is. */
 
 #include "fastpath/compile/action.h"
-#include "fastpath/upcall-queue.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"
 
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
+struct upcall_queue;
 
 /* The packets that are walked together.  A longer batch goes in slices. */
 #define FASTPATH_BURST 32
@@ -82,7 +82,7 @@ struct fastpath {
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;
-    struct upcall_queue upcalls;
+    struct upcall_queue *upcalls;
 };
 
 #endif /* fastpath/fastpath.h */

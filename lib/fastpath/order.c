@@ -134,7 +134,7 @@ fastpath_keep_connections_together(struct pipeline *p, bool ipv6)
 void
 fastpath_keep_behind_upcalls(struct pipeline *p, bool ipv6)
 {
-    const struct upcall_queue *upcalls = &p->fp->upcalls;
+    const struct upcall_queue *upcalls = p->fp->upcalls;
     struct packet_list *family = &p->families[ipv6];
     size_t n = 0;
 

@@ -99,7 +99,7 @@ process(struct pipeline *w, bool stateful, enum fastpath_isa isa)
     } else {
         parse_packets(w, stateful, false);
     }
-    if (OVS_UNLIKELY(!upcall_queue_is_empty(&w->fp->upcalls))
+    if (OVS_UNLIKELY(!upcall_queue_is_empty(w->fp->upcalls))
         && !w->entry->context.recirc_id) {
         fastpath_keep_behind_upcalls(w, false);
         fastpath_keep_behind_upcalls(w, true);

@@ -11,6 +11,7 @@
 #include "fastpath/compile/checksum.h"
 #include "fastpath/compile/dp-hash8.h"
 #include "fastpath/snapshot.h"
+#include "fastpath/upcall-queue.h"
 #include "fastpath/walk.h"
 
 struct conn_bucket;

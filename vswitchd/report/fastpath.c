@@ -60,8 +60,8 @@ pmd_report(struct fastpath *fp, size_t max_chains)
     put_integer(json, "tracked", spillway_counter_read(&stats->tracked));
     put_integer(json, "shortcuts", spillway_counter_read(&stats->shortcuts));
     put_integer(json, "evictions", spillway_counter_read(&stats->evictions));
-    put_integer(json, "waited", spillway_counter_read(&fp->upcalls.n_waited));
-    put_integer(json, "shed", spillway_counter_read(&fp->upcalls.n_shed));
+    put_integer(json, "waited", spillway_counter_read(&fp->upcalls->n_waited));
+    put_integer(json, "shed", spillway_counter_read(&fp->upcalls->n_shed));
     put_integer(json, "handoffs", spillway_counter_read(&stats->handoffs));
     put_integer(json, "resumed", spillway_counter_read(&stats->resumed));
     json_object_put(json, "resume_miss_reasons",
