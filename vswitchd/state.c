@@ -8,8 +8,11 @@
 #include <config.h>
 #include "vswitchd/state.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "dirs.h"
 #include "dpdk.h"
@@ -37,6 +40,11 @@ VLOG_DEFINE_THIS_MODULE(state);
 /* In the run directory, once DPDK is initialized. */
 #define DEFAULT_FILE "spillway.state"
 
+/* Also there.  Its time is when a daemon last started without a state file's
+ * contents.  That daemon may have been unable to remove the file, or unaware
+ * of it, so the rules in any older one are out of date. */
+#define COLD_START_FILE "spillway.cold-start"
+
 /* Checkpoints are at least this many times as far apart as they are long. */
 #define REST_FACTOR 50
 
@@ -49,6 +57,7 @@ VLOG_DEFINE_THIS_MODULE(state);
 static struct state_status status;
 static struct ovsdb_idl *idl;
 static bool started;            /* The bridges have had their first state. */
+static bool moved;              /* The file has a path that is yet unused. */
 static bool stopped;            /* The last save has been made. */
 
 static struct checkpoint {
@@ -199,8 +208,16 @@ why_not_save(void)
 const char *
 state_why_not_hand_over(void)
 {
+    const char *init = smap_get_def(state_other_config(), "dpdk-init", "");
+
     return (!ovsdb_idl_is_connected(idl) || !ovsdb_idl_has_lock(idl)
-            ? "the database is not available" : why_not_save());
+            ? "the database is not available"
+            : smap_get_bool(state_other_config(), "flow-restore-wait", false)
+            ? "other_config:flow-restore-wait would stop all traffic"
+            : dpdk_available() && strcasecmp(init, "true") != 0
+              && strcasecmp(init, "try") != 0
+            ? "other_config:dpdk-init is off, so DPDK's ports would be lost"
+            : why_not_save());
 }
 
 /* Saves the state at once.  Returns null, or why it cannot. */
@@ -225,6 +242,10 @@ stop_for_good(void)
 {
     if (may_save()) {
         stop_forwarding();
+
+        /* This failure is logged even if the last was the same. */
+        free(status.save_error);
+        status.save_error = NULL;
         save(rules_to_save(true), true);
     }
 }
@@ -327,12 +348,39 @@ count_dropped(const struct state_reader *r)
     return n;
 }
 
+static void
+note_cold_start(void)
+{
+    char *path = abs_file_name(ovs_rundir(), COLD_START_FILE);
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd >= 0) {
+        close(fd);
+    }
+    free(path);
+}
+
+static bool
+predates_cold_start(int fd)
+{
+    char *path = abs_file_name(ovs_rundir(), COLD_START_FILE);
+    struct stat start, file;
+    bool older = (!stat(path, &start) && !fstat(fd, &file)
+                  && (timespec_to_msec(&file.st_mtim)
+                      < timespec_to_msec(&start.st_mtim)));
+
+    free(path);
+    return older;
+}
+
 /* Returns null if rules are to be restored. */
 static const char *
 why_no_rules(void)
 {
     return (restart_is_resuming() ? NULL
             : !status.keeps_rules ? "other_config:state-file is not set"
+            : predates_cold_start(status.reader.fd)
+            ? "a daemon has since run without the file"
             : ofproto_get_flow_restore_wait()
             ? "flow-restore-wait leaves them to another program" : NULL);
 }
@@ -358,17 +406,19 @@ restore(void)
         return xstrdup(status.cold_start);
     }
 
+    r->is_hand_over = restart_is_resuming();
     shortfall = state_restore(r, idl, spillway_conntrack(), why_no_rules());
     status.restore_ms = time_msec() - start;
     VLOG_INFO("Restored %"PRIu64" connections and %"PRIu64" flows from %s, "
-              "which is %lld ms old.  %"PRIu64" entries no longer fit; see "
+              "which is %lld ms old.  %"PRIu64" entries were left out; see "
               "spillway/state-show.",
               r->counts[STATE_CONNECTIONS][STATE_RESTORED],
               r->counts[STATE_FLOWS][STATE_RESTORED], status.path, r->age_ms,
               count_dropped(r));
     SMAP_FOR_EACH (cold, &r->cold_bridges) {
-        VLOG_INFO("Bridge %s does not get its rules back: %s.", cold->key,
-                  cold->value);
+        VLOG(status.keeps_rules ? VLL_WARN : VLL_INFO,
+             "Bridge %s does not get its rules back: %s.", cold->key,
+             cold->value);
     }
     return shortfall;
 }
@@ -435,12 +485,14 @@ spillway_state_begin_reconfigure(void)
         if (path) {
             state_file_remove(path);
         }
+        moved = true;
     } else if (started && status.keeps_rules && !key) {
         spillway_bridge_changing(NULL);
     }
     free(status.path);
     status.path = path;
     status.keeps_rules = key && path;
+    status.is_off = key && !path;
     if (status.path) {
         catch_termination();
     }
@@ -456,6 +508,10 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
     char *shortfall;
 
     if (started) {
+        if (moved) {
+            moved = false;
+            state_save();
+        }
         return;
     } else if (!status.path) {
         status.cold_start = xstrdup(why_no_file());
@@ -466,6 +522,9 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
     restart_check(shortfall);
     free(shortfall);
     state_marks_suspend(false);
+    if (status.cold_start && (status.path || status.is_off)) {
+        note_cold_start();
+    }
     if (status.path) {
         adopt_file();
     }

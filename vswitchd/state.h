@@ -12,6 +12,7 @@ struct smap;
 
 struct state_status {
     char *path;                 /* Null if there is no state file. */
+    bool is_off;                /* The key says to have no file. */
     bool keeps_rules;           /* Other than for a hand-over. */
 
     /* The start. */

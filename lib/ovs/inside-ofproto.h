@@ -110,6 +110,22 @@ ofproto_restore_frags(struct ofproto *ofproto, uint8_t handling)
     }
 }
 
+/* Lists the numbers that alloc_ofp_port() avoids because flows may still name
+ * the ports that had them. */
+void
+ofproto_list_retired_ports(const struct ofproto *ofproto,
+                           void (*cb)(ofp_port_t, void *), void *aux)
+{
+    long long int an_hour_ago = time_msec() - 60LL * 60 * 1000;
+    const struct ofport_usage *usage;
+
+    HMAP_FOR_EACH (usage, hmap_node, &ofproto->ofport_usage) {
+        if (usage->last_used != LLONG_MAX && usage->last_used > an_hour_ago) {
+            cb(usage->ofp_port, aux);
+        }
+    }
+}
+
 /* Keeps new ports off 'number', as if its port had just been removed. */
 void
 ofproto_retire_port_number(struct ofproto *ofproto, ofp_port_t number)

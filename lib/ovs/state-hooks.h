@@ -17,6 +17,7 @@
 struct ofproto;
 struct ofproto_dpif;
 struct ofputil_group_mod;
+struct mac_entry;
 struct ofputil_meter_config;
 struct ofputil_table_desc;
 struct ofputil_table_mod;
@@ -29,6 +30,10 @@ void spillway_state_run(struct ovsdb_idl *);
 void spillway_state_begin_reconfigure(void);
 void spillway_state_end_reconfigure(void (*run_bridges)(void));
 void spillway_state_exit(bool cleanup);
+
+/* From ofproto and the table of Ethernet addresses, in any thread. */
+void spillway_bridge_learning(const char *name);
+void spillway_mac_expiring(const struct mac_entry *);
 
 /* Into daemon-unix. */
 void daemon_stay_attached(void);
@@ -56,6 +61,8 @@ void ofproto_describe_table(struct ofproto *, uint8_t id,
 void ofproto_restore_table(struct ofproto *, const struct ofputil_table_mod *);
 void ofproto_restore_port(struct ofproto *, ofp_port_t, uint32_t config);
 void ofproto_restore_frags(struct ofproto *, uint8_t handling);
+void ofproto_list_retired_ports(const struct ofproto *,
+                                void (*)(ofp_port_t, void *), void *aux);
 void ofproto_retire_port_number(struct ofproto *, ofp_port_t);
 void ofproto_start_afresh(struct ofproto *);
 void ofproto_dpif_note_carriers(struct ofproto_dpif *);

@@ -29,7 +29,7 @@ struct restorer {
     bool has_setup;             /* The first release wrote none. */
     enum state_fate fate;       /* Of the whole. */
     uint64_t n_objects[STATE_N_KINDS];
-    uint64_t n_expired;
+    struct ofpbuf expired;      /* A 'struct ofputil_flow_mod' for each. */
 };
 
 typedef void record_handler(struct restorer *, enum state_type,
@@ -126,11 +126,26 @@ check_port(struct restorer *s, ofp_port_t number, const char *name)
 {
     const struct ofport *port = ofproto_get_port(s->ofproto, number);
 
-    if (port ? strcmp(netdev_get_name(port->netdev), name) != 0
-        : may_open_elsewhere(s, name, number)) {
+    if (!port && may_open_elsewhere(s, name, number)) {
+        give_up(s, STATE_PORT_GONE, "port %s is absent, and no longer has "
+                "number %"PRIu32, name, ofp_to_u16(number));
+    } else if (port && strcmp(netdev_get_name(port->netdev), name) != 0) {
         give_up(s, STATE_PORT_GONE, "port %s no longer has number %"PRIu32,
                 name, ofp_to_u16(number));
     } else if (!port) {
+        ofproto_retire_port_number(s->ofproto, number);
+    }
+}
+
+static void
+check_retired_port(struct restorer *s, ofp_port_t number)
+{
+    const struct ofport *port = ofproto_get_port(s->ofproto, number);
+
+    if (port) {
+        give_up(s, STATE_PORT_GONE, "port %s has the number of one that was "
+                "removed", netdev_get_name(port->netdev));
+    } else {
         ofproto_retire_port_number(s->ofproto, number);
     }
 }
@@ -141,7 +156,8 @@ check_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
     size_t size = (type == STATE_BRIDGE_SETUP ? sizeof(struct state_bridge)
                    : type == STATE_TABLE ? sizeof(struct state_table)
                    : type == STATE_PORT_CONFIG ? 2 * sizeof(ovs_be32)
-                   : type == STATE_PORT ? sizeof(ovs_be32) : 0);
+                   : type == STATE_PORT || type == STATE_PORT_RETIRED
+                   ? sizeof(ovs_be32) : 0);
     const void *head = ofpbuf_try_pull(record, size);
     const struct state_table *table = head;
     const ovs_be32 *number = head;
@@ -157,6 +173,8 @@ check_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
 
         check_port(s, u16_to_ofp(ntohl(*number)), name);
         free(name);
+    } else if (type == STATE_PORT_RETIRED) {
+        check_retired_port(s, u16_to_ofp(ntohl(*number)));
     } else if (type == STATE_PORT_CONFIG
                && !ofproto_get_port(s->ofproto, u16_to_ofp(ntohl(*number)))) {
         give_up(s, STATE_PORT_GONE, "port %"PRIu32" is absent, and would lack "
@@ -228,8 +246,34 @@ restore_group(struct ofproto *ofproto, const struct ofp_header *oh)
     return ofproto_restore_group(ofproto, &mod);
 }
 
+/* A lower limit leaves a running table's flows alone, so a hand-over may pass
+ * it.  Otherwise this refuses a flow that would evict another. */
+static enum ofperr
+add_flow(const struct restorer *s, const struct ofputil_flow_mod *mod)
+{
+    struct oftable *table;
+    unsigned int limit;
+    enum ofperr error;
+
+    if (mod->table_id >= s->ofproto->n_tables) {
+        return OFPERR_OFPFMFC_BAD_TABLE_ID;
+    }
+    table = &s->ofproto->tables[mod->table_id];
+    limit = table->max_flows;
+    if (table->n_flows >= limit && !s->r->is_hand_over) {
+        return OFPERR_OFPFMFC_TABLE_FULL;
+    }
+    table->max_flows = UINT_MAX;
+    error = ofproto_flow_mod(s->ofproto, mod);
+    table->max_flows = limit;
+    return error;
+}
+
 /* A flow's idle time starts again, since the file cannot say for how long it
- * went on being used. */
+ * went on being used.
+ *
+ * A flow that has expired is added too, and later deleted, since that takes
+ * with it the flows that it has learned with "delete_learned". */
 static enum ofperr
 restore_flow(struct restorer *s, const struct ofp_header *oh,
              long long int age_ms)
@@ -241,19 +285,37 @@ restore_flow(struct restorer *s, const struct ofp_header *oh,
 
     if (!error) {
         age_ms += MAX(s->r->age_ms, 0);
-        if (mod.command != OFPFC_ADD) {
-            error = OFPERR_OFPFMFC_BAD_COMMAND;
-        } else if (mod.hard_timeout && age_ms >= mod.hard_timeout * 1000LL) {
-            s->n_expired++;
-        } else {
-            mod.hard_timeout -= mod.hard_timeout ? age_ms / 1000 : 0;
-            mod.flags &= ~OFPUTIL_FF_CHECK_OVERLAP;
-            error = ofproto_flow_mod(s->ofproto, &mod);
+        if (mod.hard_timeout && age_ms >= mod.hard_timeout * 1000LL) {
+            struct ofputil_flow_mod *deletion;
+
+            deletion = ofpbuf_put(&s->expired, &mod, sizeof mod);
+            deletion->command = OFPFC_DELETE_STRICT;
+            deletion->ofpacts = NULL;
+            deletion->ofpacts_len = 0;
+            minimatch_clone(&deletion->match, &mod.match);
+        } else if (mod.hard_timeout) {
+            mod.hard_timeout -= age_ms / 1000;
         }
+        mod.flags &= ~OFPUTIL_FF_CHECK_OVERLAP;
+        error = (mod.command == OFPFC_ADD ? add_flow(s, &mod)
+                 : OFPERR_OFPFMFC_BAD_COMMAND);
         minimatch_destroy(&mod.match);
     }
     ofpbuf_uninit(&actions);
     return error;
+}
+
+static void
+delete_expired_flows(struct restorer *s)
+{
+    struct ofputil_flow_mod *mod;
+
+    while ((mod = ofpbuf_try_pull(&s->expired, sizeof *mod))) {
+        ofproto_flow_mod(s->ofproto, mod);
+        minimatch_destroy(&mod->match);
+        s->n_objects[STATE_FLOWS]--;
+        s->r->counts[STATE_FLOWS][STATE_EXPIRED]++;
+    }
 }
 
 /* Counts what 'oh' makes, and makes it unless the bridge is to stay cold. */
@@ -334,7 +396,10 @@ add_objects(struct restorer *s)
     OFPROTO_FOR_EACH_TABLE (table, ofproto) {
         classifier_defer(&table->cls);
     }
+    ofpbuf_init(&s->expired, 0);
     for_each_record(s, add_object);
+    delete_expired_flows(s);
+    ofpbuf_uninit(&s->expired);
     OFPROTO_FOR_EACH_TABLE (table, ofproto) {
         classifier_publish(&table->cls);
     }
@@ -402,8 +467,6 @@ state_restore_rules(struct state_reader *r, const char *name,
         for_each_record(&s, apply_setting);
     }
 
-    s.n_objects[STATE_FLOWS] -= s.n_expired;
-    r->counts[STATE_FLOWS][STATE_EXPIRED] += s.n_expired;
     for (size_t kind = 0; kind < STATE_N_KINDS; kind++) {
         r->counts[kind][s.fate] += s.n_objects[kind];
     }

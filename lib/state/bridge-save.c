@@ -7,6 +7,8 @@
 #include <config.h>
 #include "state/bridge.h"
 
+#include <errno.h>
+
 #include "lib/vswitch-idl.h"
 #include "netdev.h"
 #include "ofproto/connmgr.h"
@@ -244,7 +246,8 @@ put_flow(struct state_writer *w, struct rule *rule)
     protocol = protocol_for(rule, &match);
     message = ofputil_encode_flow_mod(&mod, protocol);
     is_exact = (protocol == OFPUTIL_P_OF15_OXM
-                || keeps_actions(rule->ofproto, message, &mod));
+                || (!mod.importance
+                    && keeps_actions(rule->ofproto, message, &mod)));
     put_message(w, message, w->now_ms - modified);
     minimatch_destroy(&mod.match);
     w->counts[STATE_FLOWS]++;
@@ -252,17 +255,33 @@ put_flow(struct state_writer *w, struct rule *rule)
 }
 
 static void
+put_retired_port(ofp_port_t number, void *w)
+{
+    ovs_be32 word = htonl(ofp_to_u16(number));
+
+    state_put(w, STATE_PORT_RETIRED, &word, sizeof word, NULL, 0);
+}
+
+static void
 put_port(struct state_writer *w, const struct ofport *port)
 {
-    enum ofputil_port_config config = port->pp.config;
+    enum ofputil_port_config config = port->pp.config & ~OFPUTIL_PC_PORT_DOWN;
     ovs_be32 words[2] = { htonl(ofp_to_u16(port->ofp_port)) };
+    enum netdev_flags flags;
 
+    /* A port can outlast its device for a while. */
+    if (!strcmp(netdev_get_type(port->netdev), "system")
+        && netdev_get_ifindex(port->netdev) == -ENODEV) {
+        put_retired_port(port->ofp_port, w);
+        return;
+    }
     state_put_named(w, STATE_PORT, words, sizeof *words,
                     netdev_get_name(port->netdev));
 
     /* The kernel knows whether its own interfaces are up. */
-    if (!netdev_dpdk_get_info(port->netdev, NULL)) {
-        config &= ~OFPUTIL_PC_PORT_DOWN;
+    if (netdev_dpdk_get_info(port->netdev, NULL)
+        && !netdev_get_flags(port->netdev, &flags) && !(flags & NETDEV_UP)) {
+        config |= OFPUTIL_PC_PORT_DOWN;
     }
     if (config) {
         words[1] = htonl(config);
@@ -320,14 +339,16 @@ boot_id(void)
     return &id;
 }
 
-/* Fills in 'setup' for 'ofproto', which is made from 'row', as it is now. */
+/* Fills in 'setup' for 'ofproto' as it is now.  'row' is its bridge's, and may
+ * have changes that are yet to be applied. */
 void
 state_describe_bridge(const struct ofproto *ofproto,
                       const struct ovsrec_bridge *row,
                       struct state_bridge *setup)
 {
     *setup = (struct state_bridge) {
-        .is_secure = nullable_string_is_equal(row->fail_mode, "secure"),
+        .is_secure = (connmgr_get_fail_mode(ofproto->connmgr)
+                      == OFPROTO_FAIL_SECURE),
         .has_controller = connmgr_has_controllers(ofproto->connmgr),
         .is_kernels = !strcmp(ofproto->type, "system"),
         .frags = ofproto->frag_handling,
@@ -363,6 +384,7 @@ state_save_rules(struct state_writer *w, struct ofproto *ofproto,
     HMAP_FOR_EACH (port, hmap_node, &ofproto->ports) {
         put_port(w, port);
     }
+    ofproto_list_retired_ports(ofproto, put_retired_port, w);
     put_options(w, ofproto);
     ofproto_list_meters(ofproto, put_meter, w);
     CMAP_FOR_EACH (group, cmap_node, &ofproto->groups) {

@@ -67,6 +67,8 @@ struct state_reader {
     long long int age_ms;
     uint64_t counts[STATE_N_KINDS][STATE_N_FATES];
 
+    bool is_hand_over;          /* It has only just been saved. */
+
     const uint8_t *data;
     size_t size, offset;
 

@@ -42,6 +42,7 @@ enum state_type {
     STATE_ZONE_START,           /* A 'struct state_zone'. */
     STATE_PORT_CONFIG,          /* An OpenFlow number, and OFPPC_* of 1.0. */
     STATE_TABLE,                /* A 'struct state_table'. */
+    STATE_PORT_RETIRED,         /* The OpenFlow number of a removed port. */
 };
 
 /* Zeros, while the part of the file that it starts is in force.  What revokes

@@ -5,12 +5,14 @@
 #include "state/marks.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "openvswitch/thread.h"
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
+#include "ovs/state-hooks.h"
 #include "sset.h"
 #include "state/format.h"
 
@@ -26,11 +28,15 @@ static const struct state_mark revoked = STATE_MARK_REVOKED;
 static struct ovs_mutex mutex = OVS_MUTEX_INITIALIZER;
 static bool suspended OVS_GUARDED_BY(mutex);
 
-/* The file in force, unless 'path' is null.  'marks' has those not revoked. */
+/* The file in force, unless 'path' is null.  'marks' has those not revoked.
+ *
+ * A file that is 'inherited' from an earlier process can have rules that
+ * outlast a boot.  What ends those must outlast a power failure too. */
 static struct {
     char *path;
     int fd;
     struct state_marks marks;
+    bool inherited;
 } file OVS_GUARDED_BY(mutex);
 
 /* The keys of the parts that have changed since the last file was begun. */
@@ -117,9 +123,26 @@ revoke_key(int fd, struct state_marks *marks, const char *key)
 }
 
 static void
+sync_directory(const char *path)
+{
+    char *directory = dir_name(path);
+    int fd = open(directory, O_RDONLY | O_CLOEXEC);
+
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    free(directory);
+}
+
+/* Call this once the file in force has been removed or replaced. */
+static void
 forget_file(void)
     OVS_REQUIRES(mutex)
 {
+    if (file.path && file.inherited) {
+        sync_directory(file.path);
+    }
     if (file.path) {
         close(file.fd);
         state_marks_destroy(&file.marks);
@@ -142,29 +165,41 @@ remove_file(void)
 }
 
 static void
-adopt_file(int fd, const char *path, struct state_marks *marks)
+adopt_file(int fd, const char *path, struct state_marks *marks, bool inherited)
     OVS_REQUIRES(mutex)
 {
     forget_file();
     file.path = xstrdup(path);
     file.fd = fd;
+    file.inherited = inherited;
     state_marks_init(&file.marks);
     shash_swap(&file.marks.offsets, &marks->offsets);
     file.marks.incomplete = marks->incomplete;
 }
 
+/* Returns false if the file in force may still offer what 'key' stands for. */
+static bool
+revoke_in_file(const char *key)
+    OVS_REQUIRES(mutex)
+{
+    size_t n = shash_count(&file.marks.offsets);
+
+    return (!file.marks.incomplete && !revoke_key(file.fd, &file.marks, key)
+            && (!file.inherited || n == shash_count(&file.marks.offsets)
+                || !fdatasync(file.fd)));
+}
+
 /* Takes 'key'. */
 static void
-revoke_part(char *key)
+revoke_part(char *key, bool even_if_suspended)
     OVS_EXCLUDED(mutex)
 {
     ovs_mutex_lock(&mutex);
-    if (!suspended) {
+    if (!suspended || even_if_suspended) {
         if (is_writing) {
             sset_add(&changes, key);
         }
-        if (file.path && (file.marks.incomplete
-                          || revoke_key(file.fd, &file.marks, key))) {
+        if (file.path && !revoke_in_file(key)) {
             remove_file();
         }
     }
@@ -177,7 +212,16 @@ revoke_part(char *key)
 void
 spillway_bridge_changing(const char *name)
 {
-    revoke_part(xasprintf(BRIDGE"%s", name ? name : ""));
+    revoke_part(xasprintf(BRIDGE"%s", name ? name : ""), false);
+}
+
+/* Call this before and after the bridge with 'name' learns a flow.  The
+ * kernel's datapath and the revalidators go on learning after the last save,
+ * and a packet-out learns without a new version of the tables. */
+void
+spillway_bridge_learning(const char *name)
+{
+    revoke_part(xasprintf(BRIDGE"%s", name), true);
 }
 
 /* Call this before connections are flushed from '*zone', or if that is null
@@ -185,7 +229,7 @@ spillway_bridge_changing(const char *name)
 void
 spillway_zone_changing(const uint16_t *zone)
 {
-    revoke_part(zone ? xasprintf(ZONE"%"PRIu16, *zone) : xstrdup(ZONE));
+    revoke_part(zone ? xasprintf(ZONE"%"PRIu16, *zone) : xstrdup(ZONE), false);
 }
 
 /* Call this before reading anything that is to go into a new file. */
@@ -219,7 +263,7 @@ state_marks_replace_file(int fd, const char *temporary, const char *path,
     old = file.path ? dup(file.fd) : -1;
     error = error ? error : rename(temporary, path) ? errno : 0;
     if (!error) {
-        adopt_file(fd, path, marks);
+        adopt_file(fd, path, marks, false);
     }
     ovs_mutex_unlock(&mutex);
 
@@ -234,7 +278,7 @@ void
 state_marks_adopt_file(int fd, const char *path, struct state_marks *marks)
 {
     ovs_mutex_lock(&mutex);
-    adopt_file(fd, path, marks);
+    adopt_file(fd, path, marks, true);
     ovs_mutex_unlock(&mutex);
 }
 
@@ -246,8 +290,8 @@ state_marks_remove_file(void)
     ovs_mutex_unlock(&mutex);
 }
 
-/* While 'suspend' is true, nothing is revoked.  That is for changes which no
- * packet will meet. */
+/* While 'suspend' is true, only learning revokes.  That is for the changes
+ * of a switch that is being taken down, which no packet will meet. */
 void
 state_marks_suspend(bool suspend)
 {

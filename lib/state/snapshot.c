@@ -240,6 +240,7 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
     case STATE_BRIDGE_SETUP:
     case STATE_OPENFLOW:
     case STATE_PORT_CONFIG:
+    case STATE_PORT_RETIRED:
     case STATE_TABLE:
     case STATE_END:
     default:

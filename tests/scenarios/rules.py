@@ -4,6 +4,7 @@
 
 import random
 import re
+import signal
 from pathlib import Path
 
 from spillway import packets, sandbox
@@ -120,7 +121,13 @@ def older_version(box):
         bench.stop("kill", "set-fail-mode", "br0", "standalone")
         bench.stop("kill", "set-fail-mode", "br0", "secure")
 
-    for case in (crash, full_disk, after_a_restore, after_a_cold_start):
+    def packet_out():
+        switch.ofctl("packet-out", "br0", f"in_port=3 packet={FRAME.hex()} "
+                     "actions=learn(table=0,priority=9,eth_type=0x800)")
+        bench.stop("kill")
+
+    for case in (crash, full_disk, after_a_restore, after_a_cold_start,
+                 packet_out):
         switch.set_flows("br0", [ALLOW])
         switch.appctl("spillway/state-save")
         assert bench.exits() == [2]
@@ -198,6 +205,109 @@ def changed_while_stopped(box):
         switch.set_flows("br0", flows)
         bench.stop("exit", *changes)
         assert bench.exits() == exits and why in bench.why_cold(), changes
+
+
+def unapplied_change(box):
+    """The fail mode changes in the same turn as SIGTERM comes."""
+    bench = Bench(box)
+    switch = bench.switch
+    switch.vsctl("set-fail-mode", "br0", "standalone")
+    switch.process.send_signal(signal.SIGSTOP)
+    switch.vsctl("--no-wait", "set-fail-mode", "br0", "secure")
+    switch.process.terminate()
+    switch.process.send_signal(signal.SIGCONT)
+    start_again(switch)
+    assert not bench.flows() and not bench.exits()
+
+
+def file_unused(box):
+    """A daemon runs without the file, and then one has it again."""
+    bench = Bench(box)
+    switch = bench.switch
+    key = ["set", "Open_vSwitch", "."]
+    for value in ("off", "elsewhere"):
+        switch.set_flows("br0", [ALLOW])
+        bench.stop("exit", *key, f"other_config:state-file={value}")
+        switch.set_flows("br0", [ALLOW, DENY])
+        bench.stop("exit", *key, f"other_config:state-file={bench.disk}/state")
+        assert not bench.exits() and "without the file" in bench.why_cold()
+
+    # A file that moves while the daemon runs is there at once.
+    switch.set_flows("br0", [ALLOW])
+    switch.configure({"state-file": "moved"})
+    bench.stop("kill")
+    assert bench.exits() == [2]
+
+
+def static_address(box):
+    """A change of its port's VLANs removes one."""
+    bench = Bench(box)
+    switch = bench.switch
+    switch.appctl("fdb/add", "br0", "p2", "0", "02:00:00:00:00:09")
+    switch.appctl("spillway/state-save")
+    switch.vsctl("set", "Port", "p2", "trunks=0,5")
+    bench.stop("kill")
+    assert "static" not in switch.appctl("fdb/show", "br0")
+
+
+def expired_teacher(box):
+    """A flow with delete_learned expires while the daemon is stopped."""
+    bench = Bench(box)
+    switch = bench.switch
+    switch.set_flows("br0", [
+        "arp,actions=drop", "hard_timeout=300,priority=5,ip,actions=learn("
+        "delete_learned,cookie=7,table=0,priority=9,eth_type=0x800)"])
+    bench.exits()
+    assert len(bench.flows()) == 3
+    switch.appctl("exit")
+    switch.process.wait(60)
+    path = bench.there / "state"
+    path.write_bytes(encode(decode(path.read_bytes()), age=400))
+    start_again(switch)
+    assert bench.flows() == [" arp actions=drop"]
+
+
+def removed_port(box):
+    """The flows for a port that has been removed do not pass to a new one."""
+    bench = Bench(box)
+    switch = bench.switch
+    switch.set_flows("br0", ["in_port=3,actions=output:2"])
+    switch.vsctl("del-port", "p3")
+    for _ in range(2):
+        bench.stop("exit")
+    switch.add_port("br0", "new", "type=dummy")
+    assert bench.flows()
+    assert switch.vsctl("get", "Interface", "new", "ofport").strip() != "3"
+    bench.stop("exit", *bench.port(3, "other"))
+    assert not bench.flows() and "was removed" in bench.why_cold()
+
+
+def hand_over_keeps_all(box):
+    """A table is over its limit, and a port has lost its device."""
+    bench = Bench(box)
+    switch = bench.switch
+    switch.set_flows("br0", [ALLOW, DENY, "tcp,actions=drop"])
+    before = bench.flows()
+    switch.vsctl("--", "--id=@t", "create", "Flow_Table", "flow_limit=2",
+                 "--", "set", "Bridge", "br0", "flow_tables:0=@t")
+    ip = ["nsenter", "-n", f"-t{switch.process.pid}", "ip", "link"]
+    box.run(box.dir, *ip, "add", "v1", "type", "veth", "peer", "name", "v2")
+    switch.vsctl("add-port", "br0", "v1")
+    box.run(box.dir, *ip, "delete", "v1")
+    restart(switch)
+    assert bench.flows() == before
+
+
+def hand_over_refused(box):
+    """These keys would take effect in the new process, and stop traffic."""
+    switch = bridge(box)
+    switch.set_flows("br0", [DENY])
+    for key, bad, good in (("flow-restore-wait", True, None),
+                           ("dpdk-init", False, True)):
+        switch.configure({key: bad})
+        assert key in restart(switch, status=3).stderr
+        switch.configure({key: good})
+    assert "udp" in switch.ofctl("dump-flows", "br0")
 
 
 def late_port(box):
@@ -314,6 +424,13 @@ def refused(box):
     assert "group_id" not in switch.ofctl("dump-groups", "br0")
     assert counts(switch)["flows", "refused"] == 3
     switch.ofctl("add-tlv-map", "br0", "{class=2,type=1,len=8}->tun_metadata0")
+
+    # Nor does one evict another.
+    switch.set_flows("br0", [ALLOW, "hard_timeout=900," + DENY])
+    bench.stop("exit", "--", "--id=@t", "create", "Flow_Table", "flow_limit=1",
+               "overflow_policy=evict", "--", "set", "Bridge", "br0",
+               "flow_tables:0=@t")
+    assert not bench.flows() and "TABLE_FULL" in bench.why_cold()
 
 
 def no_message_for_it(box):

@@ -48,6 +48,25 @@ complain(const char *title, const char *text)
     free(printable);
 }
 
+/* Returns true if there is any. */
+static bool
+complain_of_cold_bridges(const struct json *bridges)
+{
+    const struct shash_node *node;
+
+    if (!bridges) {
+        return false;
+    }
+    SHASH_FOR_EACH (node, json_object(bridges)) {
+        char *text = xasprintf("%s: %s", node->name,
+                               member_string(bridges, node->name));
+
+        complain("a bridge has lost its rules", text);
+        free(text);
+    }
+    return !shash_is_empty(json_object(bridges));
+}
+
 enum status
 restart_main(const struct options *options)
 {
@@ -77,6 +96,7 @@ restart_main(const struct options *options)
         complain("the old program runs again",
                  member_string(report, "restart_error"));
     }
+    ok &= !complain_of_cold_bridges(member(report, "cold_bridges"));
     if (options->json) {
         text_print_json(report);
     } else if (ok) {

@@ -70,6 +70,7 @@ state_report(void)
     struct json *json = json_object_create();
 
     put_text(json, "file", status->path);
+    json_object_put(json, "off", json_boolean_create(status->is_off));
     json_object_put(json, "keeps_rules",
                     json_boolean_create(status->keeps_rules));
     json_object_put(json, "cold_bridges",
@@ -120,7 +121,8 @@ state_report_format(const struct json *report, struct ds *ds)
     const struct json *save = member(report, "last_save");
 
     if (!*member_string(report, "file")) {
-        ds_put_cstr(ds, "state-file: not set\n");
+        ds_put_format(ds, "state-file: %s\n",
+                      member_is(report, "off", JSON_TRUE) ? "off" : "not set");
         return;
     }
     format_text(report, "file", "state-file: ", ds);
