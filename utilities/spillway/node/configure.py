@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Iterator
 
 from . import ctl, dbfile, environment, parser, process, switch
-from ..sandbox import Error
 from .description import Description
+from .errors import Error
 
 # Exit statuses of "ovs-spillway check".
 CHECK_PASSED, CHECK_WARNED, CHECK_FAILED = range(3)

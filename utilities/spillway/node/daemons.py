@@ -10,8 +10,8 @@ import time
 from typing import NoReturn
 
 from . import ctl, dbfile, environment, parser, process, router
-from ..sandbox import Error
 from .description import Description, Tunnel
+from .errors import Error
 
 LOGGING = ("-vconsole:info", "-vsyslog:off", "-vfile:off")
 OVN_PORTS = {"nb": 6641, "sb": 6642}

@@ -5,7 +5,7 @@
 import os
 from pathlib import Path
 
-from ..sandbox import Error
+from .errors import Error
 
 
 def _get(name: str, default: str) -> str:

@@ -6,8 +6,9 @@ import os
 from typing import Callable, Iterator
 
 from . import directives, environment
-from ..sandbox import Error, LIBC
 from .description import Description
+from .errors import Error
+from .process import LIBC
 from .words import Mistake, quote
 
 MOST_MEGABYTES = 4

@@ -5,16 +5,22 @@
 The agent may be a container's PID 1, which gets only the signals that it
 handles, and cannot be ended by one."""
 
+import ctypes
 import fcntl
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Callable, NoReturn
 
 from . import environment
-from ..sandbox import Error, LIBC, PR_SET_PDEATHSIG, SIGNALS, wait_until
+from .errors import Error
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+PR_SET_PDEATHSIG = 1
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Failed(Error):
@@ -121,7 +127,8 @@ def take_lock(name: str) -> None:
 
 
 def wait_for_socket(path: Path) -> None:
-    try:
-        wait_until(path.name, path.is_socket, 60)
-    except Error:
-        raise Error(f"{path} has not appeared") from None
+    deadline = time.monotonic() + 60
+    while not path.is_socket():
+        if time.monotonic() > deadline:
+            raise Error(f"{path} has not appeared")
+        time.sleep(0.01)

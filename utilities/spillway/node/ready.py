@@ -12,8 +12,8 @@ import subprocess
 import time
 
 from . import ctl, environment, parser, process, router
-from ..sandbox import Error
 from .description import Description
+from .errors import Error
 
 APPCTL = ("ovs-appctl", "--timeout=5")
 POLL_SECONDS = 0.2

@@ -10,9 +10,9 @@ NAT, load balancers and workloads that others add stay."""
 from typing import Iterator
 
 from . import ctl
-from ..sandbox import Error
 from .ctl import Command, MARK
 from .description import Description, Network
+from .errors import Error
 
 
 def localnet_port(switch: str) -> str:
