@@ -10,9 +10,13 @@ B = build
 PATCHES = $(wildcard $(srcdir)/patches/* $(srcdir)/patches/*/*.patch)
 OVS_MAKE = $(MAKE) --no-print-directory -C $(B)/ovs
 
-# $(call launcher,MODULE,DIRECTORY,PROGRAMS PYTHON-MODULES)
+bench_module = spillway_bench
+demo_module = spillway_bench.demo
+node_module = spillway_node
+
+# $(call launcher,COMMAND,DIRECTORY,PROGRAMS PYTHON-MODULES)
 launcher = rm -f $(2)/ovs-spillway-$(1) && \
-    sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$(1)|' \
+    sed -e 's|@''PYTHON3@|$(PYTHON3)|; s|@''MODULE@|$($(1)_module)|' \
     -e 's|@''BIN@|$(word 1,$(3))|; s|@''PATH@|$(word 2,$(3))|' \
     $(srcdir)/utilities/launcher.in > $(2)/ovs-spillway-$(1) && \
     chmod 755 $(2)/ovs-spillway-$(1)

@@ -34,7 +34,8 @@ install-exec-local: all
 
 install-data-local: $(if $(SPHINXBUILD),man)
 	$(MKDIR_P) $(DESTDIR)$(completions)
-	for package in spillway spillway/bench spillway/node; do \
+	for package in spillway_node spillway_bench spillway_rig \
+	    spillway_rig/deployments; do \
 	    $(INSTALL_DATA) -D -t $(DESTDIR)$(pkgdatadir)/$$package \
 	        $(srcdir)/utilities/$$package/*.py || exit; \
 	done

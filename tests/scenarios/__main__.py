@@ -11,8 +11,8 @@ import re
 import signal
 import sys
 
-from spillway import sandbox
-from spillway.switch import NIC_MODELS
+from spillway_rig import sandbox
+from spillway_rig.switch import NIC_MODELS
 
 from . import common
 

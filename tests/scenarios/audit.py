@@ -8,8 +8,8 @@ import random
 import threading
 import time
 
-from spillway import ovn, packets, sandbox
-from spillway.generator import Generator
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.generator import Generator
 
 from .common import (NO_SHEDDING, losses, need_two_cpus, start_switch,
                      wait_until)

@@ -5,9 +5,9 @@
 import re
 import time
 
-from spillway import packets
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig import packets
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from .common import (NO_SHEDDING, bridge, mbufs_in_use, mempool_size, numbered,
                      openflow_rig, slowly, tool, wait_until)

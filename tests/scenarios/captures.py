@@ -8,8 +8,8 @@ import struct
 from ipaddress import ip_address
 from pathlib import Path
 
-from spillway import packets
-from spillway.packets import ACK, SCTP, SYN, TCP, UDP
+from spillway_rig import packets
+from spillway_rig.packets import ACK, SCTP, SYN, TCP, UDP
 
 from .datagrams import Datagram
 

@@ -9,9 +9,9 @@ import re
 import signal
 import subprocess
 
-from spillway import sandbox
-from spillway.generator import Generator
-from spillway.switch import Database
+from spillway_rig import sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.switch import Database
 
 from . import hosts
 from .common import (HOSTILE, assert_plain_text, bridge, need_two_cpus,

@@ -10,9 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from spillway import ovn, packets, sandbox
-from spillway.generator import Generator
-from spillway.switch import NO_PERIODIC_DUMPS, OFF, STOCK_PLACEMENT, Switch
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NO_PERIODIC_DUMPS, OFF, STOCK_PLACEMENT, Switch
 
 # A generator that waits for room overloads any NIC.  With this target, that
 # does not make the backlog shed its packets.

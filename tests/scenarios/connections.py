@@ -7,10 +7,10 @@ import random
 import time
 from ipaddress import ip_address
 
-from spillway import packets
-from spillway.generator import Generator
-from spillway.packets import TCP, UDP
-from spillway.switch import NULL_PORT
+from spillway_rig import packets
+from spillway_rig.generator import Generator
+from spillway_rig.packets import TCP, UDP
+from spillway_rig.switch import NULL_PORT
 
 from . import pipelines
 from .common import (Rig, assert_losses, assert_same_output, bridge,

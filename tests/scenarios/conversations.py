@@ -18,8 +18,8 @@ import collections
 import copy
 import struct
 
-from spillway import packets
-from spillway.packets import ACK, RST, SYN, TCP, UDP
+from spillway_rig import packets
+from spillway_rig.packets import ACK, RST, SYN, TCP, UDP
 
 from .common import flipped
 

@@ -6,8 +6,8 @@ import collections
 import struct
 from ipaddress import ip_address
 
-from spillway import packets
-from spillway.packets import TCP, UDP
+from spillway_rig import packets
+from spillway_rig.packets import TCP, UDP
 
 ICMP, ICMP6, FRAGMENT = 1, 58, 44
 CHECKSUM_AT = {TCP: 16, UDP: 6, ICMP: 2, ICMP6: 2}

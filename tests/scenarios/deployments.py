@@ -5,12 +5,12 @@
 
 import itertools
 
-from spillway.bench.dialogue import Dialogue, play
-from spillway.bench.kubernetes import Kubernetes
-from spillway.bench.layout import PORTS
-from spillway.bench.openstack import OpenStack
-from spillway.bench.site import Site
-from spillway.generator import Generator
+from spillway_rig.deployments.dialogue import Dialogue, play
+from spillway_rig.deployments.kubernetes import Kubernetes
+from spillway_rig.deployments.layout import PORTS
+from spillway_rig.deployments.openstack import OpenStack
+from spillway_rig.deployments.site import Site
+from spillway_rig.generator import Generator
 
 from .common import Rig, start_switch
 from .stateful import connections

@@ -6,9 +6,9 @@ import itertools
 import re
 import struct
 
-from spillway import packets
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig import packets
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from . import datagrams
 from .common import bridge, each_mode, openflow_rig, wait_until

@@ -15,9 +15,9 @@ import sys
 import time
 from pathlib import Path
 
-from spillway import ovn, sandbox
-from spillway.generator import Generator
-from spillway.switch import Switch
+from spillway_rig import ovn, sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.switch import Switch
 
 from . import probe
 from .common import QUICK, howto_blocks, start_switch, wait_until

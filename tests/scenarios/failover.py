@@ -7,10 +7,10 @@ import struct
 import subprocess
 import time
 
-from spillway import ovn, packets, sandbox
-from spillway.generator import Generator
-from spillway.packets import ACK, SYN
-from spillway.switch import STOCK_PLACEMENT
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.packets import ACK, SYN
+from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import gateway_rig, howto_blocks, start_switch, wait_until
 

@@ -7,8 +7,8 @@ import random
 import re
 import time
 
-from spillway import packets, traffic
-from spillway.switch import STOCK_PLACEMENT
+from spillway_rig import packets, traffic
+from spillway_rig.switch import STOCK_PLACEMENT
 
 from . import captures
 from .checks import live_findings

@@ -12,8 +12,8 @@ import signal
 import statistics
 import time
 
-from spillway import packets, sandbox
-from spillway.switch import NULL_PORT
+from spillway_rig import packets, sandbox
+from spillway_rig.switch import NULL_PORT
 
 from . import common
 from .edge import PUBLIC, UPLINK_MAC, Edge

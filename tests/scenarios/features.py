@@ -8,7 +8,7 @@ import re
 import struct
 from ipaddress import ip_address
 
-from spillway import ovn, packets, services
+from spillway_rig import ovn, packets, services
 
 from .checks import live_findings
 from .common import ON, gateway_rig, openflow_rig, tool, wait_until

@@ -5,8 +5,8 @@
 import random
 from ipaddress import ip_address
 
-from spillway import ovn, packets, services
-from spillway.generator import Generator
+from spillway_rig import ovn, packets, services
+from spillway_rig.generator import Generator
 
 from .common import (Rig, assert_losses, bridge, each_mode, losses,
                      openflow_rig, start_switch, wait_until)

@@ -9,7 +9,7 @@ import re
 import sys
 import time
 
-from spillway.switch import OFF
+from spillway_rig.switch import OFF
 
 from .checks import live_findings
 from .common import VERIFY, wait_until

@@ -13,8 +13,8 @@ import subprocess
 import tty
 from pathlib import Path
 
-from spillway import packets, sandbox
-from spillway.switch import OFF, STOCK_PLACEMENT
+from spillway_rig import packets, sandbox
+from spillway_rig.switch import OFF, STOCK_PLACEMENT
 
 from . import qemu
 from .common import (NO_SHEDDING, VERIFY, assert_same_output, bridge, flipped,

@@ -4,8 +4,8 @@
 
 import re
 
-from spillway import sandbox
-from spillway.switch import NULL_PORT, OFF
+from spillway_rig import sandbox
+from spillway_rig.switch import NULL_PORT, OFF
 
 from .common import base_version, bridge, numbered, openflow_rig, wait_until
 

@@ -11,7 +11,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from spillway import sandbox
+from spillway_rig import sandbox
 
 from . import qemu
 from .common import skip

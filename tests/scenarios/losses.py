@@ -8,9 +8,9 @@ import struct
 from ipaddress import ip_address
 from pathlib import Path
 
-from spillway import packets, services
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig import packets, services
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from . import datagrams
 from .common import (Rig, assert_losses, base_version, bridge, each_mode,

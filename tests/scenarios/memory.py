@@ -5,8 +5,8 @@
 import os
 import re
 
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT, OFF
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT, OFF
 
 from . import hosts
 from .backlog import depth, dpdk_bytes, slow_sink

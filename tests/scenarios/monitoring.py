@@ -15,9 +15,9 @@ import threading
 from ipaddress import ip_address
 from pathlib import Path
 
-from spillway import ovn, packets, sandbox
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from .checks import live_findings
 from .common import (HOSTILE, NO_SHEDDING, assert_plain_text, bridge, numbered,

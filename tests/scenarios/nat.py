@@ -6,8 +6,8 @@ import random
 import re
 from ipaddress import ip_address, ip_network
 
-from spillway import ovn, packets, sandbox
-from spillway.packets import ACK, RST, SYN
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.packets import ACK, RST, SYN
 
 from . import datagrams
 from .common import (assert_losses, base_version, each_mode, gateway_rig,

@@ -11,11 +11,11 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from spillway import cables, ovn, packets
-from spillway.cables import port
-from spillway.generator import Generator
-from spillway.sandbox import program
-from spillway.switch import OFF, STOCK_PLACEMENT
+from spillway_rig import cables, ovn, packets
+from spillway_rig.cables import port
+from spillway_rig.generator import Generator
+from spillway_rig.sandbox import program
+from spillway_rig.switch import OFF, STOCK_PLACEMENT
 
 from .common import VERIFY, start_switch, stop_all, tool, wait_until
 

@@ -5,8 +5,8 @@
 import json
 import signal
 
-from spillway import ovn, packets
-from spillway.generator import Generator
+from spillway_rig import ovn, packets
+from spillway_rig.generator import Generator
 
 from .common import (base_version, bridge, each_mode, flipped, openflow_rig,
                      slowly, tool, wait_until)

@@ -9,9 +9,9 @@ import signal
 import subprocess
 from pathlib import Path
 
-from spillway import ovn, packets, sandbox
-from spillway.generator import Generator
-from spillway.node import keys, parser
+from spillway_node import keys, parser
+from spillway_rig import ovn, packets, sandbox
+from spillway_rig.generator import Generator
 
 from . import hosts
 from .checks import live_findings
@@ -277,7 +277,7 @@ def signals(box):
     pod.start("controller")
     controller = pod.processes["controller"].pid
     wait_until("the helper", lambda: subprocess.run(
-        ["pgrep", "-P", str(controller), "-f", "spillway.node"],
+        ["pgrep", "-P", str(controller), "-f", "spillway_node"],
         capture_output=True).stdout)
     pod.stop("controller")
     wait_until("its end", lambda: subprocess.run(

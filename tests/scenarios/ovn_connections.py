@@ -8,9 +8,9 @@ import struct
 import time
 from ipaddress import ip_address
 
-from spillway import ovn
-from spillway.generator import Generator
-from spillway.packets import TCP, UDP
+from spillway_rig import ovn
+from spillway_rig.generator import Generator
+from spillway_rig.packets import TCP, UDP
 
 from .common import Rig, start_switch
 from .conversations import CLIENT, SERVER, Tcp, Tuple, Udp, interleave

@@ -14,7 +14,7 @@ choose from, because any other choice depends on a random hash basis."""
 import dataclasses
 from ipaddress import ip_address
 
-from spillway.packets import TCP
+from spillway_rig.packets import TCP
 
 from .conversations import TAKE_OVER, Tcp, Tuple, Udp
 

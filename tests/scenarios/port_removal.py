@@ -4,9 +4,9 @@
 
 import re
 
-from spillway import packets, services
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig import packets, services
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from .backlog import depth, slow_sink
 from .common import (assert_losses, each_mode, losses, numbered, openflow_rig,

@@ -4,7 +4,7 @@
 
 import subprocess
 
-from spillway import sandbox
+from spillway_rig import sandbox
 
 
 def make_disks(box, root, files):

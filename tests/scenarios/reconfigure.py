@@ -5,8 +5,8 @@
 import random
 import re
 
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from .common import (NO_SHEDDING, bridge, losses, mbufs_in_use, need_two_cpus,
                      numbered, openflow_rig, slowly, wait_until)

@@ -17,9 +17,9 @@ import threading
 import time
 from pathlib import Path
 
-from spillway import ovn, packets, rpc, sandbox, veths
-from spillway.sandbox import in_network_of
-from spillway.switch import NULL_PORT, Switch
+from spillway_rig import ovn, packets, rpc, sandbox, veths
+from spillway_rig.sandbox import in_network_of
+from spillway_rig.switch import NULL_PORT, Switch
 
 from .common import (QUICK, VERIFY, adopt, bridge, mempool_size, tool,
                      wait_until)

@@ -6,7 +6,7 @@ Each of these passes on the stock daemon too."""
 
 import re
 
-from spillway import ovn
+from spillway_rig import ovn
 
 from .common import start_switch, wait_until
 from .edge import Namespace, wait_listening

@@ -6,8 +6,8 @@ import ipaddress
 import random
 import re
 
-from spillway import internet, ovn, packets
-from spillway.switch import STOCK_PLACEMENT
+from spillway_rig import internet, ovn, packets
+from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import (NO_WAITING, ON, VERIFY, gateway_rig, openflow_rig,
                      wait_until)

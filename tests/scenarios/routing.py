@@ -4,8 +4,8 @@
 
 import random
 
-from spillway import ovn, packets, traffic
-from spillway.generator import Generator
+from spillway_rig import ovn, packets, traffic
+from spillway_rig.generator import Generator
 
 from . import captures
 from .common import (NO_SHEDDING, VERIFY, Rig, gateway_rig, need_two_cpus,

@@ -7,7 +7,7 @@ import re
 import signal
 from pathlib import Path
 
-from spillway import packets, sandbox
+from spillway_rig import packets, sandbox
 
 from .common import bridge
 from .restarts import restart, start_again

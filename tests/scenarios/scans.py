@@ -5,8 +5,8 @@
 import collections
 import ipaddress
 
-from spillway import packets
-from spillway.generator import Generator
+from spillway_rig import packets
+from spillway_rig.generator import Generator
 
 from .checks import live_findings
 from .common import (NO_SHEDDING, NO_WAITING, bridge, numbered, openflow_rig,

@@ -7,7 +7,7 @@ import random
 import re
 import time
 
-from spillway import packets, traffic
+from spillway_rig import packets, traffic
 
 from .audit import Audit
 from .common import VERIFY, mbufs_in_use, wait_until

@@ -7,9 +7,9 @@ import ipaddress
 import random
 import struct
 
-from spillway import packets, traffic
-from spillway.generator import Generator
-from spillway.switch import STOCK_PLACEMENT
+from spillway_rig import packets, traffic
+from spillway_rig.generator import Generator
+from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import (VERIFY, gateway_rig, need_two_cpus, openflow_rig,
                      wait_until)

@@ -11,9 +11,9 @@ import zlib
 from pathlib import Path
 from subprocess import Popen
 
-from spillway import packets, sandbox
-from spillway.packets import ACK, RST, SYN
-from spillway.switch import NULL_PORT
+from spillway_rig import packets, sandbox
+from spillway_rig.packets import ACK, RST, SYN
+from spillway_rig.switch import NULL_PORT
 
 from .checks import live_findings
 from .common import bridge, openflow_rig, wait_until

@@ -6,10 +6,10 @@ import itertools
 import random
 import re
 
-from spillway import ovn, packets, services, traffic
-from spillway.generator import Generator
-from spillway.packets import ACK, RST, SYN
-from spillway.switch import STOCK_PLACEMENT
+from spillway_rig import ovn, packets, services, traffic
+from spillway_rig.generator import Generator
+from spillway_rig.packets import ACK, RST, SYN
+from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import (NO_WAITING, VERIFY, Rig, assert_same_counts,
                      assert_same_output, base_version, openflow_rig,

@@ -10,8 +10,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from spillway import packets, sandbox
-from spillway.generator import Generator
+from spillway_rig import packets, sandbox
+from spillway_rig.generator import Generator
 
 from . import captures
 from .common import bridge, need_two_cpus, numbered, wait_until

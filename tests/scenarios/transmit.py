@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The transmit backlog."""
 
-from spillway.generator import Generator
-from spillway.switch import NULL_PORT
+from spillway_rig.generator import Generator
+from spillway_rig.switch import NULL_PORT
 
 from .common import NO_SHEDDING, bridge, mbufs_in_use, numbered, wait_until
 

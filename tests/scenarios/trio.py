@@ -6,10 +6,10 @@ import collections
 import re
 import time
 
-from spillway import sandbox
-from spillway.generator import Generator
-from spillway.packets import ACK, RST, SYN, TCP, UDP
-from spillway.switch import NO_PERIODIC_DUMPS, STOCK_PLACEMENT
+from spillway_rig import sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.packets import ACK, RST, SYN, TCP, UDP
+from spillway_rig.switch import NO_PERIODIC_DUMPS, STOCK_PLACEMENT
 
 from . import pipelines
 from .common import (VERIFY, Rig, assert_same_counts, assert_same_output,

@@ -7,8 +7,8 @@ import math
 import random
 import struct
 
-from spillway import ovn, packets, sandbox, services, traffic
-from spillway.generator import Generator
+from spillway_rig import ovn, packets, sandbox, services, traffic
+from spillway_rig.generator import Generator
 
 from .common import ON, VERIFY, Rig, base_version, bridge
 from .stateful import NETWORKS, compare, pair

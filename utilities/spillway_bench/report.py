@@ -1,0 +1,248 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""Tables, targets and plots."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any, Mapping
+
+from spillway_rig.sandbox import Error
+
+from . import bursts, failover
+from .arena import CONTENDERS, Series
+
+Results = Mapping[str, list[Series]]
+
+STOCK = ("stock", "stock-smc")
+DEPLOYMENTS = ("openstack", "kubernetes")
+
+Key = tuple[str, str, str]      # Experiment, case and unit.
+
+# The contender, those whose best it is divided by, and the lowest ratio.
+RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
+    ("throughput", "ipv4", "Mpps"): [("fastpath", STOCK, 3),
+                                     ("fastpath", ("vpp",), 1.5)],
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4),
+                                      ("fastpath", ("vpp",), target)]
+       for case, target in (("1000-routes", 0.8), ("ipv6", 1.5))},
+    **{("routes", case, "Mpps"): [("fastpath", STOCK, 0),
+                                  ("fastpath", ("vpp",), target)]
+       for case, target in (("ipv4-1000", 1.2), ("ipv4-10000", 1.0),
+                            ("ipv6-10000", 1.0), ("ipv4-100000", 0.7))},
+    ("routes", "cold", "seconds"): [("stock", ("fastpath",), 5)],
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 4)]
+       for case in ("bond", "bond-lb-output")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1)]
+       for case in ("10000-routes", "1000-routes-churn",
+                    "10000-routes-churn")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5)]
+       for case in ("snat", "load-balancer")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5),
+                                      ("fastpath", ("vpp",), 1.0)]
+       for case in ("geneve-out", "geneve-in")},
+    **{("throughput", case, "Mpps"): [("fastpath", STOCK, 1.5),
+                                      ("fastpath", ("plain",), 0.7)]
+       for case in ("metered", "mirrored", "stateless-nat")},
+    **{("throughput", case, "Mpps"): [("fastpath", ("stock",), 0.97)]
+       for case in ("all-miss", "most-miss")},
+    **{("backlog-cost", case, "Mpps"): [("both", ("fastpath",), 0.98)]
+       for case in ("replay", "generator")},
+    **{("hashes", case, "Mpps"): [("5-tuple", ("fastpath",), 0.9),
+                                  ("tunnel", ("fastpath",), 0.9),
+                                  ("reroute", ("fastpath",), 0.9)]
+       for case in ("ipv4", "ipv6", "gtp-u")},
+    **{("overload", case, "Mpps"): [("both", ("fastpath",), 0.85)]
+       for case in ("150%", "never-dry")},
+    **{("connections", f"{traffic}-{size}", "Mpps"):
+       [("fastpath", STOCK, 0), ("fastpath", ("vpp",), target)]
+       for traffic in ("udp-unanswered", "udp", "tcp")
+       for size, target in (("4096", 1.2), ("1m", 1.0))},
+    ("connections", "lb-acl-snat", "Mpps"): [("fastpath", STOCK, 6)],
+    ("connections", "500-rules", "Mpps"): [("fastpath", ("one-rule",), 0.8)],
+    ("connections", "new", "thousand a second"): [("fastpath", STOCK, 3)],
+    ("connections", "routing", "Mpps"): [("fastpath", ("baseline",), 1.0)],
+    **{("deployments", case, "Mpps"): [("fastpath", STOCK, 5)]
+       for case in DEPLOYMENTS},
+}
+
+# The contender, its base, and the most by which its median may be higher.
+EXCESS_TARGETS: dict[Key, tuple[str, str, float]] = {
+    ("connections", "memory", "bytes a connection"): ("fastpath", "stock",
+                                                      128),
+}
+
+# The contender, and its lowest median.
+FLOOR_TARGETS: dict[Key, tuple[str, float]] = {
+    ("deployments", case, "% hit"): ("fastpath", 98) for case in DEPLOYMENTS}
+
+# The contender, and its highest median.
+LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
+    ("bursts", "backlog of 1024-slot case", "MB"): ("backlog", 32),
+    **{("bursts", case, "% lost"): ("default", 0) for case in bursts.CASES},
+    **{("overload", case, "us p99 in backlog"): ("both", 2000)
+       for case in ("150%", "never-dry")},
+    **{("polling", case, "% cost"): ("both", 1)
+       for case in ("ipv4", "1000-routes")},
+    **{("routes", case, "% lost"): ("both", 0)
+       for case in ("churn", "churn-openflow")},
+    **{("failover", case, unit): ("reroute", limit) for case in failover.CASES
+       for unit, limit in (("ms lost", 50),
+                           ("other packets lost or moved", 0))},
+    ("restart", "100000", "ms interrupted"): ("both", 200),
+    ("restart", "1m", "ms to restore"): ("both", 2000),
+    ("restart", "checkpoints", "% cost"): ("fastpath", 2),
+    ("routes", "scrape", "ms"): ("fastpath", 100),
+    ("routes", "scrape", "% cost"): ("fastpath", 1),
+    ("keepalive", "keepalive", "flaps"): ("both", 0),
+    ("vhost-pause", "vhost-pause", "% lost"): ("both-tx", 0),
+    ("verify", "verify", "differences"): ("verify", 0),
+}
+
+# The same, for the backlog in front of the stock path.
+ALONE_TARGETS: dict[Key, tuple[str, float]] = {
+    ("bursts", f"14.88-into-{slots}{suffix}", "% lost"): ("backlog", limit)
+    for suffix in bursts.PLAIN for slots, limit in ((1024, 0), (256, 0.5))}
+
+# Contenders, and what each is without its backlog.
+HARM_PAIRS = (("backlog", "stock"), ("both", "fastpath"))
+
+
+def spread(values: list[float]) -> str:
+    """Returns the median, with the range if there is one."""
+    low, high = f"{min(values):.4g}", f"{max(values):.4g}"
+    return (f"{statistics.median(values):.4g}"
+            + (f" ({low}-{high})" if low != high else ""))
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def format_series(experiment: str, series: Series) -> str:
+    key = experiment, series.case, series.unit
+    lines = [f"{series.case}, {series.unit}"]
+    lines += [f"  {name:<16}{spread(series.samples[name])}"
+              for name in sorted(series.samples, key=_rank)]
+
+    default = [("fastpath", bases, 0.0) for bases in (STOCK, ("vpp",))
+               if experiment in ("throughput", "flows")
+               and series.unit == "Mpps"]
+    for contender, bases, target in RATIO_TARGETS.get(key, default):
+        base = series.best(*bases)
+        if ratios := series.ratios(contender, base):
+            lines.append(f"  {contender} / {base}: {spread(ratios)}")
+            if target:
+                lines[-1] += (f", target {target}: "
+                              + _verdict(statistics.median(ratios) >= target))
+
+    contender, base, limit = EXCESS_TARGETS.get(key, ("", "", 0))
+    if contender in series.samples and base in series.samples:
+        excess = series.median(contender) - series.median(base)
+        lines.append(f"  {contender} - {base}: {excess:.4g}, "
+                     f"at most {limit}: {_verdict(excess <= limit)}")
+
+    contender, limit = FLOOR_TARGETS.get(key, ("", 0))
+    if contender in series.samples:
+        lines.append(f"  {contender} at least {limit}: "
+                     + _verdict(series.median(contender) >= limit))
+
+    for targets in (ALONE_TARGETS, LIMIT_TARGETS):
+        contender, limit = targets.get(key, ("", 0))
+        if contender in series.samples:
+            lines.append(f"  {contender} at most {limit}: "
+                         + _verdict(series.median(contender) <= limit))
+
+    if experiment == "loss" and series.unit == "% lost":
+        lines += [f"  {contender} within the range of {base}, or below: "
+                  + _verdict(series.median(contender)
+                             <= max(series.samples[base]))
+                  for contender, base in HARM_PAIRS
+                  if {contender, base} <= set(series.samples)]
+    return "\n".join(lines)
+
+
+def _rank(contender: str) -> int:
+    return [*CONTENDERS, contender].index(contender)
+
+
+def to_json(results: Results) -> dict[str, Any]:
+    return {experiment: [vars(series) for series in all_series]
+            for experiment, all_series in results.items()}
+
+
+def to_text(results: Results, notes: Mapping[str, str]) -> str:
+    """Returns a report that can be read before it is sent to anyone."""
+    sections = {
+        **{f"{experiment}: median (range)": "\n".join(
+            format_series(experiment, series) for series in all_series)
+           for experiment, all_series in results.items()},
+        **notes, "samples": json.dumps(to_json(results))}
+    return "\n".join(f"== {title} ==\n{text.strip()}\n"
+                     for title, text in sections.items())
+
+
+def pyplot() -> Any:
+    try:
+        import matplotlib       # type: ignore[import]
+        matplotlib.use("svg")
+        import matplotlib.pyplot  # type: ignore[import]
+    except ImportError:
+        raise Error("plots need the package python3-matplotlib") from None
+    matplotlib.rcParams["svg.fonttype"] = "none"
+    return matplotlib.pyplot
+
+
+def _plot_loss(results: list[Series]) -> Any:
+    by_key = {(series.case, series.unit): series for series in results}
+    panels: dict[tuple[str, str], list[str]] = {}
+    for case in dict.fromkeys(series.case for series in results):
+        size, slots, _ = case.split("/")
+        panels.setdefault((size, slots), []).append(case)
+    sizes, rings = (list(dict.fromkeys(key[i] for key in panels))
+                    for i in (0, 1))
+
+    figure, axes = pyplot().subplots(len(sizes), len(rings), sharey=True,
+                                     squeeze=False, figsize=(10, 8))
+    for (size, slots), cases in panels.items():
+        panel = axes[sizes.index(size)][rings.index(slots)]
+        for name, style in zip(sorted(results[0].samples, key=_rank),
+                               ("s-", "^--", "v--", "o-")):
+            panel.plot(*([by_key[case, unit].median(name) for case in cases]
+                         for unit in ("Mpps offered", "% lost")),
+                       style, label=name, fillstyle="none")
+        frames = "IMIX" if size == "imix" else f"{size} bytes"
+        panel.set(title=f"{frames}, {slots} descriptors",
+                  xlabel="Mpps offered", ylabel="% lost")
+    axes[0][0].legend()
+    return figure
+
+
+def _plot_bars(results: list[Series]) -> Any:
+    results = [series for series in results if series.unit == results[0].unit]
+    names = sorted({name for series in results for name in series.samples},
+                   key=_rank)
+    figure, panel = pyplot().subplots(
+        figsize=(8, 1 + 0.15 * len(results) * (len(names) + 1)))
+    for i, name in enumerate(names):
+        rows = [(row + (i + 1) / (len(names) + 1) - 0.5, series.median(name))
+                for row, series in enumerate(results)
+                if name in series.samples]
+        panel.barh(*zip(*rows), height=1 / (len(names) + 1), label=name)
+    panel.set_yticks(range(len(results)), [series.case for series in results])
+    panel.invert_yaxis()
+    panel.set_xlabel(results[0].unit)
+    panel.legend()
+    return figure
+
+
+def plot(results: Results, directory: Path) -> None:
+    """Writes an SVG file for each experiment."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for experiment, series in results.items():
+        if series:
+            draw = _plot_loss if experiment == "loss" else _plot_bars
+            figure = draw(series)
+            figure.tight_layout()
+            figure.savefig(directory / f"{experiment}.svg",
+                           metadata={"Date": None})
