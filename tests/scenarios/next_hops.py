@@ -23,6 +23,13 @@ NO_REROUTE = {"ecmp-reroute": False}
 NETWORKS = ["20.0.0.0/16", "2001:db8:1::/48"]
 
 
+def _ports_by_flow(output):
+    result = collections.defaultdict(list)
+    for seen in output:
+        result[seen.flow].append(seen.port)
+    return result
+
+
 def gateway(box, n_hops, config, taps=None):
     """Returns a gateway that has yet to be given routes and finished."""
     switch = start_switch(box, {"max-idle": 3600000, "ecmp-hold-down-ms": 0,
@@ -127,7 +134,7 @@ def fail_under_traffic(rig, frames, name):
     settle("up")
     rounds = rig.generator.stop()["sent"] // len(frames)
 
-    ports = cables.ports_by_flow(output + rig.output())
+    ports = _ports_by_flow(output + rig.output())
     wrong = collections.Counter(
         (before[flow], *set(ports[flow]), len(ports[flow]) - rounds)
         for flow in before.keys() - victims
@@ -255,7 +262,7 @@ def edits_under_traffic(box):
         rig.ovn.sync()
     rounds = rig.generator.stop()["sent"] // len(frames)
 
-    ports = cables.ports_by_flow(rig.output())
+    ports = _ports_by_flow(rig.output())
     assert not collections.Counter(before[flow] for flow in before
                                    if len(ports[flow]) < rounds)
     assert all(set(ports[flow]) == {name} for flow, name in before.items()
@@ -284,7 +291,7 @@ def flaps(box):
         set_link(rig, port(2), "up")
     rounds = rig.generator.stop()["sent"] // len(frames)
 
-    ports = cables.ports_by_flow(rig.output())
+    ports = _ports_by_flow(rig.output())
     assert all(set(ports[flow]) == {name} and len(ports[flow]) >= rounds
                for flow, name in before.items() if name != port(2))
     assert rig.placement(frames) == before

@@ -5,7 +5,6 @@
 Each uplink is a net_tap port, whose driver shows the link of a kernel
 interface."""
 
-import collections
 import fcntl
 import functools
 import ipaddress
@@ -194,10 +193,3 @@ class Cables:
         """Waits until Open vSwitch itself knows."""
         wait_until(f"{name} to be {state}", lambda: self.switch.vsctl(
             "get", "Interface", name, "link_state").strip() == state)
-
-
-def ports_by_flow(output: Iterable[Seen]) -> dict[bytes, list[str]]:
-    result = collections.defaultdict(list)
-    for seen in output:
-        result[seen.flow].append(seen.port)
-    return result
