@@ -4,27 +4,56 @@
 
 Running ovs-appctl instead would add milliseconds to each sample."""
 
-import json
-import socket
+import errno
+import time
 from pathlib import Path
 from typing import Any, Iterable
 
+from ovs import jsonrpc, poller, stream, util  # type: ignore[import]
+
 from .sandbox import Error
+
+TIMEOUT = 300                   # Seconds.
+
+
+def _connect(path: Path) -> Any:
+    """Returns an error number or 0, and a stream or None."""
+    return stream.Stream.open_block(
+        stream.Stream.open(f"unix:{path.absolute()}"))
+
+
+def _exchange(connection: Any, request: Any) -> tuple[int, Any]:
+    """Connection.transact_block() would wait forever if the daemon hung."""
+    deadline = time.monotonic() + TIMEOUT
+    connection.send(request)
+    while (left := deadline - time.monotonic()) > 0:
+        connection.run()
+        error, reply = connection.recv()
+        if error != errno.EAGAIN:
+            return error, reply
+        events = poller.Poller()
+        connection.wait(events)
+        connection.recv_wait(events)
+        events.timer_wait(1000 * left)
+        events.block()
+    return errno.ETIMEDOUT, None
 
 
 def call(path: Path, method: str, params: list[Any]) -> Any:
-    request = {"id": 0, "method": method, "params": params}
-    try:
-        with socket.socket(socket.AF_UNIX) as sock:
-            sock.settimeout(300)
-            sock.connect(str(path))
-            sock.sendall(json.dumps(request).encode())
-            reply = _receive(sock)
-    except OSError as error:
-        raise Error(f"{path.name}: {method}: {error}") from None
-    if reply.get("error"):
-        raise Error(f"{method}: {str(reply['error']).strip()}")
-    return reply["result"]
+    error, opened = _connect(path)
+    if not error:
+        connection = jsonrpc.Connection(opened)
+        try:
+            error, reply = _exchange(
+                connection, jsonrpc.Message.create_request(method, params))
+        finally:
+            connection.close()
+    if error:
+        raise Error(f"{path.name}: {method}: "
+                    + util.ovs_retval_to_string(error))
+    if reply.error is not None:
+        raise Error(f"{method}: {str(reply.error).strip()}")
+    return reply.result
 
 
 def transact(path: Path, database: str,
@@ -36,18 +65,8 @@ def transact(path: Path, database: str,
     return results
 
 
-def _receive(sock: socket.socket) -> Any:
-    data = bytearray()
-    while chunk := sock.recv(1 << 20):
-        data += chunk
-        if chunk.endswith(b"}"):
-            try:
-                return json.loads(data)
-            except ValueError:
-                continue
-    raise ConnectionResetError("the daemon closed the connection")
-
-
 def is_listening(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as sock:
-        return sock.connect_ex(str(path)) == 0
+    error, opened = _connect(path)
+    if not error:
+        opened.close()
+    return not error
