@@ -10,6 +10,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+from spillway_bench import report
+from spillway_bench.arena import Series
 from spillway_rig import packets, sandbox
 from spillway_rig.generator import Generator
 
@@ -94,7 +96,9 @@ def bench(box):
     need_two_cpus(box)
     output = _run(box, "ovs-spillway-bench", "throughput", "bursts", "latency",
                   "--case=ipv4", "--case=14.88-into-1024", "--rounds=1",
-                  "--seconds=0.1", "--json=out.json")
+                  "--seconds=0.1", "--json=out.json",
+                  "--baseline", sandbox.program("ovs-vswitchd"))
+    assert re.search(r"default / baseline-default: [\d.]+$", output, re.M)
     assert re.search(r"fastpath / stock\S*: [\d.]+, target 3", output), output
     results = json.loads((box.dir / "out.json").read_text())["results"]
     assert list(results) == ["throughput", "bursts", "latency"]
@@ -103,6 +107,19 @@ def bench(box):
         assert all(samples[0] > 0 for samples in series["samples"].values())
     assert "unknown experiment" in _run(box, "ovs-spillway-bench", "speed",
                                         status=2)
+
+
+def bench_targets(box):
+    """The verdicts against VPP, from samples, since it is seldom installed."""
+    for experiment, case, target in (("throughput", "ipv4", 1.5),
+                                     ("throughput", "geneve-in", 1.3),
+                                     ("routes", "ipv4-1000", 1.3),
+                                     ("routes", "ipv4-10000", 1.5)):
+        for rate, verdict in ((target, "met"), (target - 0.01, "MISSED")):
+            text = report.format_series(experiment, Series(
+                case, "Mpps", {"default": [rate], "vpp": [1]}))
+            assert text.endswith(
+                f"default / vpp: {rate:.4g}, target {target}: {verdict}"), text
 
 
 def bench_remote(box):

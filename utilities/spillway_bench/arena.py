@@ -42,6 +42,7 @@ CONTENDERS: dict[str, tuple[str, Config]] = {
     "plain": ("spillway-plain", FASTPATH),
     "baseline": ("baseline", FASTPATH),
     "baseline-both": ("baseline", {**FASTPATH, **BACKLOG}),
+    "baseline-default": ("baseline", {}),
     "vpp": ("vpp", {}),
     "testpmd": ("testpmd", {}),
 }

@@ -66,6 +66,14 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
        for case in DEPLOYMENTS},
 }
 
+# The lowest ratio to VPP with no key set.  --baseline takes part in these.
+DEFAULT_TARGETS: dict[Key, float] = {
+    ("throughput", "ipv4", "Mpps"): 1.5,
+    ("routes", "ipv4-1000", "Mpps"): 1.3,
+    ("routes", "ipv4-10000", "Mpps"): 1.5,
+    ("throughput", "geneve-in", "Mpps"): 1.3,
+}
+
 # The contender, its base, and the most by which its median may be higher.
 EXCESS_TARGETS: dict[Key, tuple[str, str, float]] = {
     ("connections", "memory", "bytes a connection"): ("fastpath", "stock",
@@ -122,13 +130,17 @@ def _verdict(met: bool) -> str:
 def format_series(experiment: str, series: Series) -> str:
     key = experiment, series.case, series.unit
     lines = [f"{series.case}, {series.unit}"]
-    lines += [f"  {name:<16}{spread(series.samples[name])}"
+    lines += [f"  {name:<18}{spread(series.samples[name])}"
               for name in sorted(series.samples, key=_rank)]
 
     default = [("fastpath", bases, 0.0) for bases in (STOCK, ("vpp",))
                if experiment in ("throughput", "flows")
                and series.unit == "Mpps"]
-    for contender, bases, target in RATIO_TARGETS.get(key, default):
+    comparisons = [*RATIO_TARGETS.get(key, default)]
+    if key in DEFAULT_TARGETS:
+        comparisons += [("default", ("vpp",), DEFAULT_TARGETS[key]),
+                        ("default", ("baseline-default",), 0)]
+    for contender, bases, target in comparisons:
         base = series.best(*bases)
         if ratios := series.ratios(contender, base):
             lines.append(f"  {contender} / {base}: {spread(ratios)}")

@@ -19,15 +19,15 @@ FLOWS_A_ROUTE = 8
 # net_pcap keeps each frame in one of the daemon's 262,144 buffers.
 MOST_FLOWS = 250000
 
-RATE_CONTENDERS = ("stock", "fastpath", "vpp")
+IPV4_CONTENDERS = ("stock", "fastpath", "baseline-default", "default", "vpp")
 CONTENDERS = {
-    "ipv4-1000": RATE_CONTENDERS,
-    "ipv4-10000": RATE_CONTENDERS,
+    "ipv4-1000": IPV4_CONTENDERS,
+    "ipv4-10000": IPV4_CONTENDERS,
     "cold": misses.CONTENDERS,
     "scan": misses.CONTENDERS,
     "churn": churn.CONTENDERS,
     "churn-openflow": churn.CONTENDERS,
-    "ipv6-10000": RATE_CONTENDERS,
+    "ipv6-10000": ("stock", "fastpath", "vpp"),
     "ipv4-100000": ("fastpath", "vpp"),
     "scrape": ("fastpath",),
 }

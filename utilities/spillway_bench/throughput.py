@@ -33,6 +33,8 @@ CASES = {
 }
 CONTENDERS = ("stock", "stock-smc", "fastpath", "default", "vpp", "testpmd")
 OTHER_CONTENDERS: dict[str, tuple[str, ...]] = {
+    **{case: ("stock", "stock-smc", "fastpath", "baseline-default", "default",
+              "vpp", "testpmd") for case in ("ipv4", "geneve-in")},
     **{case: ("stock", "stock-smc", "fastpath", "plain")
        for case in ("metered", "mirrored", "stateless-nat")},
     **{case: ("stock", "fastpath") for case in ("all-miss", "most-miss")}}
