@@ -8,8 +8,8 @@
 #include "dpif-netdev-ecmp.h"
 
 #include "fastpath/compile/cache.h"
-#include "fastpath/side-actions.h"
-#include "fastpath/snapshot.h"
+#include "fastpath/batch/copy.h"
+#include "fastpath/batch/snapshot.h"
 #include "fastpath/walk.h"
 #include "ovs/datapath.h"
 #include "ovs/hw-offload.h"

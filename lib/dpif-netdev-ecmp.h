@@ -7,7 +7,7 @@
 /* The fast path's front door.  fastpath/compile/cache.h says who the "owner"
  * is. */
 
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 #include "fastpath/upcall-queue.h"
 
 void fastpath_init(struct fastpath *, struct dp_netdev_pmd_thread *,

@@ -7,12 +7,12 @@
 /* The last step of the packet loop, which is the only one to change anything.
  * It is a header so that it is compiled for each vector unit. */
 
-#include "fastpath/side-actions.h"
+#include "fastpath/batch/copy.h"
 #include "fastpath/express.h"
-#include "fastpath/handoff.h"
+#include "fastpath/batch/handoff.h"
 #include "fastpath/verify.h"
-#include "fastpath/walker.h"
-#include "fastpath/windows.h"
+#include "fastpath/batch/context.h"
+#include "fastpath/batch/windows.h"
 
 static inline ALWAYS_INLINE void
 credit_megaflows(struct pipeline *p, const struct packet_list *list, bool ipv6,

@@ -6,7 +6,7 @@
 
 /* Runs the hash actions of a batch's packet contexts. */
 
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 static inline ALWAYS_INLINE void
 set_hash(struct packet_ctx *ctx, uint32_t dp_hash)

@@ -8,7 +8,7 @@
  * memory overlap.  It is a header so that it is compiled for each vector
  * unit. */
 
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 /* Stores in 'lengths' the guess of 'trie' for each of 'list'. */
 static inline ALWAYS_INLINE void

@@ -1,10 +1,10 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The meter action.  fastpath/side-actions.h has the rules. */
+/* The meter action.  fastpath/batch/copy.h has the rules. */
 
 #include <config.h>
-#include "fastpath/side-actions.h"
+#include "fastpath/batch/copy.h"
 
 #include "coverage.h"
 

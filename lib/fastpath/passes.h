@@ -7,12 +7,12 @@
 /* The step of the packet loop that takes packets through their megaflows.  It
  * is a header so that it is compiled for each vector unit. */
 
-#include "fastpath/side-actions.h"
+#include "fastpath/batch/copy.h"
 #include "fastpath/express.h"
 #include "fastpath/lookup.h"
 #include "fastpath/repeat.h"
 #include "fastpath/track.h"
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 /* Guessing that a packet repeats the last one's megaflow saves a table lookup.
  * A wrong guess costs this many times as much. */

@@ -7,7 +7,7 @@
 /* The step of the packet loop that takes shortcuts.  It is a header so that it
  * is compiled for each vector unit. */
 
-#include "fastpath/shortcut.h"
+#include "fastpath/batch/shortcut.h"
 #include "fastpath/track.h"
 
 /* Hashes the key of 'ctx', and fetches the set that its shortcut is in. */

@@ -20,8 +20,8 @@
  * can thus leave the timeout for unanswered UDP, until the next packet. */
 
 #include "conntrack/table.h"
-#include "fastpath/shortcut.h"
-#include "fastpath/walker.h"
+#include "fastpath/batch/shortcut.h"
+#include "fastpath/batch/context.h"
 
 struct track_marks {
     ovs_u128 label;

@@ -6,17 +6,17 @@
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
  * copy is neither sent nor counted.  The ct actions that the fast path has
- * done run on the real table: see fastpath/snapshot.h.  The copy stops short
- * of a tail, and is compared in all that the tail would be given. */
+ * done run on the real table: see fastpath/batch/snapshot.h.  The copy stops
+ * short of a tail, and is compared in all that the tail would be given. */
 
 #include <config.h>
 #include "fastpath/verify.h"
 
 #include "coverage.h"
 #include "fastpath/compile/cache.h"
-#include "fastpath/fastpath.h"
-#include "fastpath/side-actions.h"
-#include "fastpath/snapshot.h"
+#include "fastpath/batch/state.h"
+#include "fastpath/batch/copy.h"
+#include "fastpath/batch/snapshot.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"

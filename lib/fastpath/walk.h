@@ -4,7 +4,7 @@
 #ifndef FASTPATH_WALK_H
 #define FASTPATH_WALK_H 1
 
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 
 /* Where the packets of a batch enter the cache. */
 struct fastpath_entry {

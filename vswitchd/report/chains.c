@@ -14,7 +14,7 @@
 #include <rte_ethdev.h>
 
 #include "fastpath/compile/cache.h"
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 #include "openvswitch/match.h"
 #include "ovs/datapath.h"
 

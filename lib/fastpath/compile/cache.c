@@ -6,7 +6,7 @@
 
 #include "coverage.h"
 #include "fastpath/compile/share.h"
-#include "fastpath/shortcut.h"
+#include "fastpath/batch/shortcut.h"
 #include "odp-util.h"
 #include "ovs/datapath.h"
 #include "random.h"

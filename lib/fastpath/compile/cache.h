@@ -59,7 +59,7 @@
 
 #include "fastpath/compile/guard.h"
 #include "fastpath/compile/trie.h"
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
 #include "ovs/datapath.h"
@@ -140,7 +140,8 @@ struct fastpath_exit {
     struct fastpath_exit_id {
         struct fastpath_exit_spec spec;
         const struct fastpath_tail *tail; /* If nonnull, runs instead. */
-        const struct fastpath_tail *tunnel; /* Or this: fastpath/tunnel.h. */
+        const struct fastpath_tail *tunnel; /* Or this:
+                                             * fastpath/batch/tunnel.h. */
         uint16_t blocker;       /* Why there is a tail. */
         uint16_t traits;        /* FASTPATH_EXIT_*. */
         uint32_t start;         /* Keeps apart the walks that a tail nests. */

@@ -4,8 +4,8 @@
 #include <config.h>
 #include "fastpath/compile/share.h"
 
-#include "fastpath/side-actions.h"
-#include "fastpath/tunnel.h"
+#include "fastpath/batch/copy.h"
+#include "fastpath/batch/tunnel.h"
 #include "hash.h"
 
 /* In one megaflow.  Each has a tail of all that follows it. */

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_SIDE_ACTIONS_H
-#define FASTPATH_SIDE_ACTIONS_H 1
+#ifndef FASTPATH_BATCH_COPY_H
+#define FASTPATH_BATCH_COPY_H 1
 
 /* The steps of a walk other than ct: meters, and copies for mirrors, floods
  * and samples.
@@ -15,7 +15,7 @@
  * The fast path only passes packets that a meter has room for.  The rest stop
  * at the meter's tail, so each drop is stock's own. */
 
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 #include "random.h"
 
 /* Packets that would need more of either stop at the step's tail. */
@@ -129,4 +129,4 @@ take_side_actions(struct pipeline *p, struct packet_list *list,
     onward->n = ends.onward - onward->at;
 }
 
-#endif /* fastpath/side-actions.h */
+#endif /* fastpath/batch/copy.h */

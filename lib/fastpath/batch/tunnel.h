@@ -1,15 +1,15 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_TUNNEL_H
-#define FASTPATH_TUNNEL_H 1
+#ifndef FASTPATH_BATCH_TUNNEL_H
+#define FASTPATH_BATCH_TUNNEL_H 1
 
 /* The exits into and out of a tunnel.
  *
  * Their packets have offsets, but no metadata.  One that leaves a tunnel
  * resumes the fast path with its inner headers. */
 
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 
 bool fastpath_tail_is_tunnel(const struct fastpath_tail *);
 uint16_t fastpath_tunnel_traits(const struct fastpath_tail *);
@@ -21,4 +21,4 @@ bool fastpath_tunnel_push(const struct fastpath *, struct dp_packet_batch *,
 bool fastpath_tunnel_pop(const struct fastpath *, struct dp_packet_batch *,
                          odp_port_t, const struct fastpath_context *);
 
-#endif /* fastpath/tunnel.h */
+#endif /* fastpath/batch/tunnel.h */

@@ -7,7 +7,7 @@
 #include "fastpath/track.h"
 
 #include "coverage.h"
-#include "fastpath/snapshot.h"
+#include "fastpath/batch/snapshot.h"
 #include "ovs-thread.h"
 
 COVERAGE_DEFINE(conntrack_prefetch);

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/windows.h"
+#include "fastpath/batch/windows.h"
 
 /* Stores the connections that 't' touches, each once, in order of address.
  * Returns how many there are. */

@@ -4,7 +4,7 @@
 /* Puts on the outer headers of Geneve and VXLAN. */
 
 #include <config.h>
-#include "fastpath/tunnel.h"
+#include "fastpath/batch/tunnel.h"
 
 #include "netdev-native-tnl.h"
 #include "ovs/datapath.h"

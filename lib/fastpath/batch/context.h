@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_WALKER_H
-#define FASTPATH_WALKER_H 1
+#ifndef FASTPATH_BATCH_CONTEXT_H
+#define FASTPATH_BATCH_CONTEXT_H 1
 
 /* The state of one batch in the packet loop.  Private to that loop. */
 
@@ -10,7 +10,7 @@
 #include "fastpath/compile/cache.h"
 #include "fastpath/compile/checksum.h"
 #include "fastpath/compile/dp-hash8.h"
-#include "fastpath/snapshot.h"
+#include "fastpath/batch/snapshot.h"
 #include "fastpath/upcall-queue.h"
 #include "fastpath/walk.h"
 
@@ -332,4 +332,4 @@ credit_tag_size(uintptr_t credit)
     return (credit & 1) * VLAN_HEADER_LEN;
 }
 
-#endif /* fastpath/packet context.h */
+#endif /* fastpath/batch/context.h */

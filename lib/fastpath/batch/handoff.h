@@ -1,13 +1,13 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_HANDOFF_H
-#define FASTPATH_HANDOFF_H 1
+#ifndef FASTPATH_BATCH_HANDOFF_H
+#define FASTPATH_BATCH_HANDOFF_H 1
 
 /* Giving packets to stock's actions. */
 
 #include "conntrack/table.h"
-#include "fastpath/fastpath.h"
+#include "fastpath/batch/state.h"
 
 void fastpath_execute(struct fastpath *, struct dp_packet_batch *,
                       const struct fastpath_context *,
@@ -44,4 +44,4 @@ fastpath_set_metadata(struct pkt_metadata *md,
     }
 }
 
-#endif /* fastpath/handoff.h */
+#endif /* fastpath/batch/handoff.h */

@@ -4,7 +4,7 @@
 /* Making and forgetting shortcuts.  fastpath/repeat.h takes them. */
 
 #include <config.h>
-#include "fastpath/shortcut.h"
+#include "fastpath/batch/shortcut.h"
 
 /* While megaflows keep changing, a shortcut would not last to be taken. */
 #define PAUSE_BATCHES 256

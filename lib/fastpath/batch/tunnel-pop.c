@@ -4,7 +4,7 @@
 /* Takes off the outer headers of Geneve and VXLAN. */
 
 #include <config.h>
-#include "fastpath/tunnel.h"
+#include "fastpath/batch/tunnel.h"
 
 #include "netdev.h"
 #include "ovs/datapath.h"

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_SNAPSHOT_H
-#define FASTPATH_SNAPSHOT_H 1
+#ifndef FASTPATH_BATCH_SNAPSHOT_H
+#define FASTPATH_BATCH_SNAPSHOT_H 1
 
 /* ecmp-fastpath=verify's view of the connection table.
  *
@@ -48,4 +48,4 @@ bool conn_snapshots_agree(const struct conn_snapshots *,
 bool conn_snapshots_disturbed(const struct conn_snapshots *,
                               struct conntrack *, long long int now);
 
-#endif /* fastpath/snapshot.h */
+#endif /* fastpath/batch/snapshot.h */

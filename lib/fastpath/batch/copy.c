@@ -1,16 +1,16 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The actions that run on a copy of a packet.  fastpath/side-actions.h has the
+/* The actions that run on a copy of a packet.  fastpath/batch/copy.h has the
  * rules. */
 
 #include <config.h>
-#include "fastpath/side-actions.h"
+#include "fastpath/batch/copy.h"
 
 #include <rte_mbuf.h>
 #include <rte_memcpy.h>
 
-#include "fastpath/handoff.h"
+#include "fastpath/batch/handoff.h"
 #include "netlink.h"
 #include "ovs/batch.h"
 

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_FASTPATH_H
-#define FASTPATH_FASTPATH_H 1
+#ifndef FASTPATH_BATCH_STATE_H
+#define FASTPATH_BATCH_STATE_H 1
 
 /* The state of one PMD's fast path.  fastpath/compile/cache.h gives the
  * locking rules and says who the "owner" is. */
@@ -85,4 +85,4 @@ struct fastpath {
     struct upcall_queue *upcalls;
 };
 
-#endif /* fastpath/fastpath.h */
+#endif /* fastpath/batch/state.h */

@@ -2,9 +2,9 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/tunnel.h"
+#include "fastpath/batch/tunnel.h"
 
-#include "fastpath/handoff.h"
+#include "fastpath/batch/handoff.h"
 #include "netlink.h"
 #include "ovs/spillway-hooks.h"
 

@@ -7,8 +7,8 @@
 #include "fastpath/walk.h"
 
 #include "fastpath/compile/cache.h"
-#include "fastpath/handoff.h"
-#include "fastpath/tunnel.h"
+#include "fastpath/batch/handoff.h"
+#include "fastpath/batch/tunnel.h"
 #include "netlink.h"
 #include "ovs/batch.h"
 

@@ -2,7 +2,7 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/snapshot.h"
+#include "fastpath/batch/snapshot.h"
 
 #include "conntrack/table.h"
 #include "ovs-thread.h"

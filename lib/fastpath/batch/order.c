@@ -4,10 +4,10 @@
 /* Misses, and the packets that must stay behind them or behind a tail. */
 
 #include <config.h>
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 #include "bitmap.h"
-#include "fastpath/side-actions.h"
+#include "fastpath/batch/copy.h"
 
 void
 fastpath_count_misses(const struct pipeline *p, enum fastpath_miss reason,

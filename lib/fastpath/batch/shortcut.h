@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_SHORTCUT_H
-#define FASTPATH_SHORTCUT_H 1
+#ifndef FASTPATH_BATCH_SHORTCUT_H
+#define FASTPATH_BATCH_SHORTCUT_H 1
 
 /* Walks that a PMD remembers, from port to port.
  *
@@ -22,7 +22,7 @@
  * Shortcuts are the owner's alone. */
 
 #include "conntrack/table.h"
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 #define SHORTCUT_SETS 8192
 #define SHORTCUT_WAYS CONN_BUCKET_SLOTS
@@ -93,4 +93,4 @@ shortcut_at(struct fastpath_shortcuts *shortcuts,
     return &shortcuts->at[set->indexes[raw_ctz(ways) / 8]];
 }
 
-#endif /* fastpath/shortcut.h */
+#endif /* fastpath/batch/shortcut.h */

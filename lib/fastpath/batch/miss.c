@@ -5,7 +5,7 @@
  * no use to it. */
 
 #include <config.h>
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 /* Packets that look their megaflow up after one has found the wrong one in its
  * stage's slot.  That can cost a batch of searches, which this dilutes. */

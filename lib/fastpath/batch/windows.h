@@ -1,13 +1,13 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_WINDOWS_H
-#define FASTPATH_WINDOWS_H 1
+#ifndef FASTPATH_BATCH_WINDOWS_H
+#define FASTPATH_BATCH_WINDOWS_H 1
 
 /* TCP's sequence checks, for a packet that is otherwise sure to be a hit. */
 
 #include "conntrack/table.h"
-#include "fastpath/walker.h"
+#include "fastpath/batch/context.h"
 
 bool fastpath_move_windows(const struct tracker *, const struct tracking *,
                            const struct conn_tcp_segment *,
@@ -88,4 +88,4 @@ move_windows(const struct tracker *tracker, const struct tracking *t,
     return passed;
 }
 
-#endif /* fastpath/windows.h */
+#endif /* fastpath/batch/windows.h */
