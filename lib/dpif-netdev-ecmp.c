@@ -1,16 +1,19 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Decides, for each batch, whether the fast path is worth trying.  The packet
- * loop itself is in fastpath/walk.c. */
+/* Decides, for each batch, whether the fast path is worth trying.  The steps
+ * that it then takes are in fastpath/pipeline.c. */
 
 #include <config.h>
 #include "dpif-netdev-ecmp.h"
 
-#include "fastpath/compile/cache.h"
 #include "fastpath/batch/copy.h"
-#include "fastpath/batch/snapshot.h"
-#include "fastpath/walk.h"
+#include "fastpath/batch/exit.h"
+#include "fastpath/batch/shortcut.h"
+#include "fastpath/compile/cache.h"
+#include "fastpath/compile/share.h"
+#include "fastpath/compile/stage.h"
+#include "fastpath/run.h"
 #include "ovs/datapath.h"
 #include "ovs/hw-offload.h"
 
@@ -55,6 +58,14 @@ count_backoff(struct fastpath *fp, const struct fastpath_entry *entry,
     }
 }
 
+/* A shortcut holds on to nodes, and has picked its next hop. */
+static void
+refresh_cache(struct fastpath *fp)
+{
+    fastpath_cache_refresh(fp->cache);
+    fastpath_shortcuts_clear(fp->shortcuts);
+}
+
 /* Brings the cache up to date.  Returns the state of 'port_no', or null if
  * that cannot be created without waiting. */
 static struct fastpath_port *
@@ -65,7 +76,7 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
     struct fastpath_port *iter;
 
     if (OVS_UNLIKELY(fastpath_cache_is_stale(cache))) {
-        fastpath_cache_refresh(cache);
+        refresh_cache(fp);
     }
     HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &fp->ports) {
         port = iter;
@@ -102,7 +113,7 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
 
         spillway_counter_add(&fp->stats.evictions, n);
         if (n) {
-            fastpath_cache_refresh(cache);
+            refresh_cache(fp);
         }
     }
     fastpath_cache_reclaim(cache);
@@ -174,7 +185,7 @@ fastpath_input(struct fastpath *fp, struct dp_packet_batch *batch,
     }
 
     port->entry.may_wait = upcall_queue_is_open(upcalls);
-    fastpath_walk(fp, &port->entry, batch, &fp->exits);
+    fastpath_run(fp, &port->entry, batch, &fp->exits);
 
     n_hits = n - dp_packet_batch_size(batch);
     spillway_counter_add(&fp->stats.hits, n_hits);
@@ -227,7 +238,7 @@ resume(struct fastpath *fp, struct dp_packet_batch *batch, uint32_t depth)
     /* A packet that has just left a tunnel is like one from a port. */
     entry.may_wait =
         !entry.context.recirc_id && upcall_queue_is_open(fp->upcalls);
-    fastpath_walk(fp, &entry, batch, &exits);
+    fastpath_run(fp, &entry, batch, &exits);
     spillway_counter_add(&fp->stats.resumed,
                          n - dp_packet_batch_size(batch));
     fastpath_exits_flush(fp, &exits);
@@ -295,6 +306,10 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
 
+    if (fp->shortcuts && !fp->cache) {
+        free_size_align(fp->shortcuts);
+        fp->shortcuts = NULL;
+    }
     if (fp->sides) {
         free_cacheline(fp->sides);
     }
@@ -311,7 +326,7 @@ fastpath_init(struct fastpath *fp, struct dp_netdev_pmd_thread *pmd,
     memset(fp, 0, sizeof *fp);
     fp->upcalls = upcalls;
     fp->pmd = pmd;
-    fp->isa = fastpath_best_isa();
+    fastpath_choose_variant(fp);
     hmap_init(&fp->ports);
 }
 

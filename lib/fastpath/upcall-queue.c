@@ -7,6 +7,7 @@
 #include "backlog/lane.h"
 #include "backlog/queue.h"
 #include "coverage.h"
+#include "fastpath/batch/miss.h"
 #include "openvswitch/list.h"
 #include "ovs/batch.h"
 #include "ovs/datapath.h"
@@ -379,4 +380,23 @@ upcall_queue_take_turn(struct upcall_queue *queue)
     }
     queue->overfull = false;
     return n_sent;
+}
+
+/* Makes a miss of each packet in 'list' whose flow is in the queue, and
+ * removes it from 'list'. */
+void
+upcall_queue_keep_order(struct pipeline *p, struct packet_list *list)
+{
+    const struct upcall_queue *queue = p->fp->upcalls;
+    size_t n = 0;
+
+    FOR_EACH_CTX (ctx, list) {
+        if (upcall_queue_holds(queue, upcall_queue_hash(queue, &ctx->key,
+                                                        p->ipv6))) {
+            fastpath_miss(p, ctx, FASTPATH_MISS_ORDER);
+        } else {
+            list->at[n++] = ctx;
+        }
+    }
+    list->n = n;
 }

@@ -27,6 +27,8 @@
 #include "ovs/counter.h"
 
 struct dp_netdev_pmd_thread;
+struct packet_list;
+struct pipeline;
 
 #define UPCALL_QUEUE_DEFAULT_SHARE 5
 #define UPCALL_QUEUE_N_WORDS 1024
@@ -70,6 +72,7 @@ void upcall_queue_admit(struct upcall_queue *, struct dp_packet_batch *,
                         odp_port_t in_port, uint32_t depth);
 int upcall_queue_take_turn(struct upcall_queue *);
 void upcall_queue_drain(struct upcall_queue *);
+void upcall_queue_keep_order(struct pipeline *, struct packet_list *);
 
 static inline bool
 upcall_queue_is_empty(const struct upcall_queue *queue)

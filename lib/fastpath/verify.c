@@ -13,10 +13,9 @@
 #include "fastpath/verify.h"
 
 #include "coverage.h"
-#include "fastpath/compile/cache.h"
-#include "fastpath/batch/state.h"
 #include "fastpath/batch/copy.h"
-#include "fastpath/batch/snapshot.h"
+#include "fastpath/batch/windows.h"
+#include "fastpath/compile/tail.h"
 #include "netlink.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"
@@ -26,6 +25,34 @@
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_ecmp);
 
 COVERAGE_DEFINE(ecmp_verify_difference);
+
+/* A megaflow or a bucket that a packet went through, and what it was credited
+ * with. */
+struct fastpath_pass {
+    const struct flow_stats *stats;
+    uint32_t size;
+    uint16_t tcp_flags;
+};
+
+/* A copy of it that was not left to chance. */
+struct fastpath_outcome_copy {
+    struct dp_packet *packet;
+    const struct fastpath_tail *tail;
+};
+
+/* What the fast path did with a packet. */
+struct fastpath_outcome {
+    const struct dp_packet *packet;     /* As it is about to be sent. */
+    struct fastpath_exit_spec exit;
+    const struct fastpath_tail *tail;   /* If nonnull, replaces 'exit'. */
+    bool is_tunnel;                     /* If so, 'tail' needs no metadata. */
+    struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
+    int n_passes;
+    struct conn_snapshots *snapshots;
+    int n_cts;
+    const struct fastpath_outcome_copy *copies;
+    size_t n_copies;
+};
 
 struct shadow {
     struct dp_netdev_pmd_thread *pmd;
@@ -337,10 +364,10 @@ log_difference(const struct shadow *s, const struct dp_packet *original)
 /* Counts a difference unless the stock path does with 'original', which has
  * entered in 'context', just what 'outcome' says that the fast path did.
  * Returns false if the stock path has not come to all of the ct actions. */
-bool
-fastpath_verify(struct fastpath *fp, struct dp_packet *original,
-                const struct fastpath_context *context,
-                const struct fastpath_outcome *outcome)
+static bool
+compare_with_stock(struct fastpath *fp, struct dp_packet *original,
+                   const struct fastpath_context *context,
+                   const struct fastpath_outcome *outcome)
 {
     struct shadow s = {
         .pmd = fp->pmd,
@@ -387,4 +414,70 @@ fastpath_verify(struct fastpath *fp, struct dp_packet *original,
     }
     spillway_counter_add(&fp->stats.verified, 1);
     return s.n_cts >= outcome->n_cts;
+}
+
+static void
+describe_walk(const struct packet_ctx *ctx, struct fastpath_outcome *outcome)
+{
+    const struct fastpath_exit_id *id = &ctx->action->exit->id;
+
+    outcome->exit = ctx->action->exit_spec;
+    outcome->tail = id->tail ? id->tail : id->tunnel;
+    outcome->is_tunnel = id->tunnel != NULL;
+    outcome->n_passes = ctx->n_passes;
+    for (size_t i = 0; i < ctx->n_passes; i++) {
+        outcome->passes[i] = (struct fastpath_pass) {
+            .stats = credit_stats(ctx->credits[i]),
+            .size = (ctx->frame.untagged_size
+                     + credit_tag_size(ctx->credits[i])),
+            .tcp_flags = TCP_FLAGS(ctx->key.f.tcp_flags),
+        };
+    }
+}
+
+/* Has 'finish' finish the 'one' packet, and compares the result with what the
+ * stock path makes of a copy. */
+void
+fastpath_verify(struct pipeline *p, const struct packet_list *one,
+                void (*finish)(struct pipeline *, const struct packet_list *))
+{
+    struct packet_ctx *ctx = one->at[0];
+    struct dp_packet *original = dp_packet_clone(ctx->packet);
+    struct fastpath_outcome_copy copies[MAX_SIDE_ACTIONS];
+    struct fastpath_outcome outcome = {
+        .packet = ctx->packet,
+        .copies = copies,
+        .snapshots = ctx_snapshots(p, ctx),
+        .n_cts = p->stateful ? ctx->tracking->total.n_cts : 0,
+    };
+    bool touches = p->stateful && ctx->tracking->total.n_touches;
+    struct conn_tcp_segment segment;
+
+    if (!(p->had_rss & ctx_bit(p, ctx))) {
+        spillway_packet_forget_rss(original);
+    }
+    if (touches) {
+        segment = read_segment(&ctx->frame, p->ipv6);
+    }
+    for (size_t i = 0; i < p->n_copies; i++) {
+        const struct side_copy *side = &p->fp->sides->copies[i];
+
+        if (side->ctx == ctx
+            && side->spec->type != OVS_ACTION_ATTR_SAMPLE) {
+            copies[outcome.n_copies++] = (struct fastpath_outcome_copy) {
+                fastpath_copy_make(side), side->spec->tail };
+        }
+    }
+
+    finish(p, one);
+    describe_walk(ctx, &outcome);
+    if (!compare_with_stock(p->fp, original, &p->entry->context, &outcome)
+        && touches) {
+        fastpath_move_windows(&p->tracker, ctx->tracking, &segment, NULL);
+    }
+
+    dp_packet_delete(original);
+    for (size_t i = 0; i < outcome.n_copies; i++) {
+        dp_packet_delete(copies[i].packet);
+    }
 }

@@ -6,7 +6,6 @@
 
 #include "check.h"
 #include "fastpath/compile/dp-hash8.h"
-#include "fastpath/walk.h"
 
 #define N_ROUNDS 5000
 
@@ -18,7 +17,7 @@ struct sample {
 };
 
 static inline ALWAYS_INLINE void
-check_vectors(const struct sample *s, enum fastpath_isa isa)
+check_vectors(const struct sample *s)
 {
     const struct fastpath_key *keys[FASTPATH_HASH_WIDTH];
     fastpath_u32x8 hashes, one_bit = { 0 };
@@ -35,16 +34,18 @@ check_vectors(const struct sample *s, enum fastpath_isa isa)
                  : fastpath_hash_sym_l4(keys[i], s->ipv6, s->basis));
     }
 
-    CHECK(fastpath_is_zero(&one_bit, isa));
+    CHECK(fastpath_is_zero(&one_bit));
     one_bit[random_range(FASTPATH_HASH_WIDTH)] = 1u << random_range(32);
-    CHECK(!fastpath_is_zero(&one_bit, isa));
+    CHECK(!fastpath_is_zero(&one_bit));
 }
 
-static FASTPATH_TARGET_AVX2 void
+#ifdef __x86_64__
+static __attribute__((target("avx2"))) void
 check_vectors_avx2(const struct sample *s)
 {
-    check_vectors(s, FASTPATH_ISA_AVX2);
+    check_vectors(s);
 }
+#endif
 
 static void
 check_symmetry(const struct fastpath_key *key, bool ipv6)
@@ -106,10 +107,12 @@ test_hash(void)
 
         check_symmetry(&s.keys[0], s.ipv6);
         if (fastpath_hash_has_vector(s.alg)) {
-            check_vectors(&s, FASTPATH_ISA_BASE);
-            if (fastpath_best_isa() == FASTPATH_ISA_AVX2) {
+            check_vectors(&s);
+#ifdef __x86_64__
+            if (__builtin_cpu_supports("avx2")) {
                 check_vectors_avx2(&s);
             }
+#endif
         }
     }
     check_known_values();

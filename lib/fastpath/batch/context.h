@@ -4,15 +4,13 @@
 #ifndef FASTPATH_BATCH_CONTEXT_H
 #define FASTPATH_BATCH_CONTEXT_H 1
 
-/* The state of one batch in the packet loop.  Private to that loop. */
+/* The state of one batch, and of each of its packets, in the pipeline. */
 
 #include "conntrack/open.h"
-#include "fastpath/compile/cache.h"
+#include "fastpath/batch/snapshot.h"
+#include "fastpath/batch/state.h"
 #include "fastpath/compile/checksum.h"
 #include "fastpath/compile/dp-hash8.h"
-#include "fastpath/batch/snapshot.h"
-#include "fastpath/upcall-queue.h"
-#include "fastpath/walk.h"
 
 struct conn_bucket;
 struct shortcut;
@@ -92,8 +90,7 @@ struct packet_ctx {
     /* Each pass's statistics, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
 
-    /* Only in the stateful loop.  Apart, to keep the other's packet contexts
-     * close. */
+    /* Only if the batch is stateful or resumed. */
     struct tracking *tracking;
 };
 
@@ -103,24 +100,33 @@ struct packet_list {
     struct packet_ctx *at[FASTPATH_BURST + FASTPATH_HASH_WIDTH];
 };
 
-/* A family that is only routed.  See fastpath/express.h. */
-struct express {
-    bool applies;
-    const struct fastpath_node *train;      /* If all have this node. */
-    const struct fastpath_action *hasher;   /* One that has their hash. */
+/* Where the packets of a batch enter the cache. */
+struct fastpath_entry {
+    struct fastpath_context context; /* Except for 'ipv6'. */
+    struct fastpath_stage *stages[2]; /* For IPv4 and IPv6.  If the packets are
+                                     * resumed, the pipeline finds these. */
+    enum fastpath_miss last_miss;   /* The latest miss's reason, and... */
+    uint8_t last_blocker;           /* ...for FASTPATH_MISS_ACTION, more. */
+    bool learned;                   /* Set when a megaflow is compiled. */
+
+    /* If 'may_wait', the misses that only lack a megaflow. */
+    bool may_wait;
+    size_t n_cold;
+    struct dp_packet *cold[FASTPATH_BURST];
 };
 
 struct pipeline {
     struct packet_ctx contexts[FASTPATH_BURST];
     struct packet_list families[2];     /* IPv4 and IPv6. */
-    struct express express[2];
-    uint32_t misses;                    /* A bit for each of 'list'. */
+    bool ipv6;                          /* The family that steps now take. */
+    uint32_t misses;                    /* A bit for each of 'contexts'. */
     uint32_t unparsed;                  /* Those misses that have no key... */
     uint32_t flowless;                  /* ...or that no hit can be behind. */
     uint32_t put_off;                   /* For another walk. */
     uint32_t had_rss;                   /* When verifying. */
     struct tracker tracker;
-    bool stateful;
+    bool stateful;                      /* It may take steps, and NAT. */
+    bool guarded;                       /* Its nodes may have guards. */
     bool has_offloads;                  /* Some packet asks for one. */
     bool meter_ran_dry;
     size_t n_charges, n_copies;         /* In 'fp->sides'. */
@@ -141,28 +147,12 @@ BUILD_ASSERT_DECL(FASTPATH_BURST <= 32);
          *const *end__ = at__ + (LIST)->n, *CTX;                        \
          at__ < end__ && ((CTX) = *at__, true); at__++)
 
-#define FASTPATH_COLD __attribute__((noinline, cold))
-
-/* order.c. */
-void fastpath_count_misses(const struct pipeline *, enum fastpath_miss,
-                           size_t n);
-FASTPATH_COLD void fastpath_miss(struct pipeline *, const struct packet_ctx *,
-                                 enum fastpath_miss);
-FASTPATH_COLD void fastpath_miss_unparsed(struct pipeline *,
-                                          const struct packet_ctx *,
-                                          enum fastpath_miss);
-void fastpath_miss_late(struct pipeline *, const struct packet_ctx *,
-                        enum fastpath_miss);
-void fastpath_keep_connections_together(struct pipeline *, bool ipv6);
-void fastpath_keep_behind_upcalls(struct pipeline *, bool ipv6);
-void fastpath_keep_order(struct pipeline *);
-void fastpath_forget_misses(struct pipeline *);
-
-/* resolve.c. */
-const struct fastpath_node *fastpath_resolve(struct pipeline *,
-                                             struct packet_ctx *, int pass);
-FASTPATH_COLD void fastpath_refuse(struct pipeline *, struct packet_ctx *,
-                                   int pass, const struct fastpath_action *);
+/* Returns true if a node that the current family can meet has 'need'. */
+static inline ALWAYS_INLINE bool
+pipeline_needs(const struct pipeline *p, enum fastpath_need need)
+{
+    return p->entry->stages[p->ipv6]->needs->n_nodes[need];
+}
 
 static inline ALWAYS_INLINE uint32_t
 ctx_bit(const struct pipeline *p, const struct packet_ctx *ctx)
@@ -189,10 +179,10 @@ ctx_snapshots(const struct pipeline *p, const struct packet_ctx *ctx)
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata
-ctx_metadata(const struct packet_ctx *ctx, bool stateful)
+ctx_metadata(const struct packet_ctx *ctx, bool guarded)
 {
     return (struct fastpath_metadata) {
-        stateful ? &ctx->tracking->fields : NULL, ctx->packet
+        guarded ? &ctx->tracking->fields : NULL, ctx->packet
     };
 }
 
@@ -258,13 +248,13 @@ ctx_can_step(const struct packet_ctx *ctx, bool ipv6)
     return ctx_can_take(ctx, ctx->action->then, ipv6, true);
 }
 
-/* The ends of two lists, for packet contexts that have taken a step. */
+/* The ends of two lists, for packets that have taken a step. */
 struct list_ends {
     struct packet_ctx **again;          /* Those that come to another. */
     struct packet_ctx **onward;         /* Those that need another pass. */
 };
 
-/* For a packet context that has taken a step and the action after it. */
+/* For a packet that has taken a step and the action after it. */
 static inline ALWAYS_INLINE void
 ctx_advance(struct packet_ctx *ctx, struct list_ends *ends)
 {
@@ -286,32 +276,6 @@ ctx_set_rss(struct packet_ctx *ctx, bool ipv6)
 {
     ctx_keep_rss(ctx, ipv6);
     fastpath_hash_rss(ctx->packet, &ctx->key, ipv6);
-}
-
-/* Rewrites the packet of 'ctx', and adds it to 'exit', its action's. */
-static inline ALWAYS_INLINE void
-ctx_leave(struct pipeline *p, struct packet_ctx *ctx,
-          struct fastpath_exit *exit, bool ipv6, bool stateful)
-{
-    struct dp_packet *packet = ctx->packet;
-
-    if (OVS_UNLIKELY(!exit->is_open)) {
-        exit->is_open = true;
-        p->exits->at[p->exits->n++] = exit;
-        p->exits->traits |= exit->id.traits;
-    }
-    exit->packets[exit->n_packets++] = packet;
-
-    if (stateful && ctx->tracking->total.translated) {
-        if (p->fp->need_rss || exit->id.traits & FASTPATH_EXIT_RSS) {
-            ctx_keep_rss(ctx, ipv6);
-        }
-        fastpath_rewrite_tuple(packet, &ctx->frame, &ctx->key, ipv6);
-    }
-
-    /* This is all the metadata that sending a packet reads. */
-    packet->md.skb_priority = ctx->action->skb_priority;
-    fastpath_rewrite(packet, &ctx->frame, &ctx->key.f, ipv6);
 }
 
 static inline ALWAYS_INLINE uintptr_t

@@ -1,81 +1,19 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The actions that run on a copy of a packet.  fastpath/batch/copy.h has the
- * rules. */
-
 #include <config.h>
 #include "fastpath/batch/copy.h"
 
 #include <rte_mbuf.h>
 #include <rte_memcpy.h>
 
+#include "coverage.h"
+#include "fastpath/batch/exit.h"
 #include "fastpath/batch/handoff.h"
 #include "netlink.h"
 #include "ovs/batch.h"
 
-/* Returns true if 'list' cannot change what the original packet meets, as a ct
- * action or a recirculation could. */
-static bool
-is_harmless(const struct nlattr *list)
-{
-    const struct nlattr *a;
-    unsigned int left;
-
-    NL_NESTED_FOR_EACH_UNSAFE (a, left, list) {
-        switch (nl_attr_type(a)) {
-        case OVS_ACTION_ATTR_METER:
-        case OVS_ACTION_ATTR_OUTPUT:
-        case OVS_ACTION_ATTR_USERSPACE:
-            break;
-
-        default:
-            return false;
-        }
-    }
-    return nl_attr_get_size(list) > 0;
-}
-
-/* Returns true if 'a' is a step of this kind, given that it is not last. */
-bool
-fastpath_action_is_copy(const struct nlattr *a)
-{
-    int type = nl_attr_type(a);
-
-    if (type == OVS_ACTION_ATTR_SAMPLE) {
-        const struct nlattr *list
-            = nl_attr_find_nested(a, OVS_SAMPLE_ATTR_ACTIONS);
-
-        return (list && is_harmless(list)
-                && nl_attr_find_nested(a, OVS_SAMPLE_ATTR_PROBABILITY));
-    }
-    return (type == OVS_ACTION_ATTR_OUTPUT || type == OVS_ACTION_ATTR_LB_OUTPUT
-            || type == OVS_ACTION_ATTR_USERSPACE);
-}
-
-/* If 'tail' starts with such a step, fills in '*spec' but for its tail, and
- * returns that, which the caller must free.  Otherwise returns null. */
-struct fastpath_tail *
-fastpath_copy_compile(const struct fastpath_tail *tail,
-                      struct fastpath_copy *spec)
-{
-    const struct nlattr *a = tail->actions;
-    size_t size = NLA_ALIGN(a->nla_len);
-
-    if (size >= tail->size || !fastpath_action_is_copy(a)) {
-        return NULL;
-    }
-
-    spec->type = nl_attr_type(a);
-    if (spec->type == OVS_ACTION_ATTR_SAMPLE) {
-        spec->odds = nl_attr_get_u32(
-            nl_attr_find_nested(a, OVS_SAMPLE_ATTR_PROBABILITY));
-        a = nl_attr_find_nested(a, OVS_SAMPLE_ATTR_ACTIONS);
-        size = nl_attr_get_size(a);
-        a = nl_attr_get(a);
-    }
-    return fastpath_tail_create(&tail->context, a, size);
-}
+COVERAGE_DEFINE(datapath_copy_metered);
 
 static bool
 is_only_sent(const struct fastpath_copy *spec)
@@ -240,5 +178,17 @@ fastpath_copies_send(struct pipeline *p, const struct packet_list *list)
     }
     if (n) {
         send_copies(p, run, n);
+    }
+}
+
+/* Call this when a sample's 'actions' have run on a 'batch' of one copy.  The
+ * meter of a log stands first among them, and what it drops is no loss. */
+void
+spillway_copy_executed(const struct dp_packet_batch *batch,
+                       const struct nlattr *actions)
+{
+    if (dp_packet_batch_is_empty(batch)
+        && nl_attr_type(actions) == OVS_ACTION_ATTR_METER) {
+        COVERAGE_INC(datapath_copy_metered);
     }
 }

@@ -1,34 +1,13 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Hands the fast path's packets to stock's actions. */
-
 #include <config.h>
-#include "fastpath/walk.h"
+#include "fastpath/batch/exit.h"
 
-#include "fastpath/compile/cache.h"
 #include "fastpath/batch/handoff.h"
 #include "fastpath/batch/tunnel.h"
 #include "netlink.h"
 #include "ovs/batch.h"
-
-/* The packets may come back through fastpath_resume() before this returns. */
-void
-fastpath_execute(struct fastpath *fp, struct dp_packet_batch *batch,
-                 const struct fastpath_context *context,
-                 const struct nlattr *actions, size_t size)
-{
-    /* Without a helper, conntrack reads no more of the megaflow's match. */
-    static const struct flow flows[] = {
-        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
-        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
-    };
-
-    fp->n_tails_running++;
-    dp_netdev_pmd_execute(fp->pmd, batch, &flows[context->ipv6],
-                          context->depth, actions, size);
-    fp->n_tails_running--;
-}
 
 static void
 hand_off(struct fastpath *fp, struct dp_packet_batch *batch,

@@ -9,9 +9,23 @@
 #include "conntrack/table.h"
 #include "fastpath/batch/state.h"
 
-void fastpath_execute(struct fastpath *, struct dp_packet_batch *,
-                      const struct fastpath_context *,
-                      const struct nlattr *actions, size_t size);
+/* The packets may come back through fastpath_resume() before this returns. */
+static inline void
+fastpath_execute(struct fastpath *fp, struct dp_packet_batch *batch,
+                 const struct fastpath_context *context,
+                 const struct nlattr *actions, size_t size)
+{
+    /* Without a helper, conntrack reads no more of the megaflow's match. */
+    static const struct flow flows[] = {
+        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
+        { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
+    };
+
+    fp->n_tails_running++;
+    dp_netdev_pmd_execute(fp->pmd, batch, &flows[context->ipv6],
+                          context->depth, actions, size);
+    fp->n_tails_running--;
+}
 
 /* Makes 'md' what stock's passes would have left, for a packet that has come
  * to 'context' with conntrack's 'fields', the table's 'entry' and 'dp_hash'.

@@ -1,15 +1,64 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* What becomes of a packet whose compiled megaflow was not guessed, or is of
- * no use to it. */
-
 #include <config.h>
-#include "fastpath/batch/context.h"
+#include "fastpath/batch/miss.h"
+
+#include "fastpath/compile/cache.h"
+#include "fastpath/compile/share.h"
+#include "fastpath/compile/stage.h"
 
 /* Packets that look their megaflow up after one has found the wrong one in its
  * stage's slot.  That can cost a batch of searches, which this dilutes. */
 #define DOUBT_PACKETS 4096
+
+void
+fastpath_count_misses(const struct pipeline *p, enum fastpath_miss reason,
+                      size_t n)
+{
+    struct fastpath_stats *stats = &p->fp->stats;
+
+    spillway_counter_add(p->entry->context.start
+                         ? &stats->resume_misses[reason]
+                         : &stats->misses[reason], n);
+}
+
+void
+fastpath_miss(struct pipeline *p, const struct packet_ctx *ctx,
+              enum fastpath_miss reason)
+{
+    p->misses |= ctx_bit(p, ctx);
+    fastpath_count_misses(p, reason, 1);
+    if (reason != FASTPATH_MISS_ORDER) {
+        p->entry->last_miss = reason;
+    }
+}
+
+/* Like fastpath_miss(), for a packet that has no key. */
+void
+fastpath_miss_unparsed(struct pipeline *p, const struct packet_ctx *ctx,
+                       enum fastpath_miss reason)
+{
+    *(reason == FASTPATH_MISS_PROTOCOL ? &p->flowless : &p->unparsed)
+        |= ctx_bit(p, ctx);
+    fastpath_miss(p, ctx, reason);
+}
+
+/* Leaves in the families only the packets that are to be finished. */
+void
+fastpath_forget_misses(struct pipeline *p)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(p->families); i++) {
+        struct packet_list *family = &p->families[i];
+        size_t n_hits = 0;
+
+        FOR_EACH_CTX (ctx, family) {
+            family->at[n_hits] = ctx;
+            n_hits += !((p->misses | p->put_off) & ctx_bit(p, ctx));
+        }
+        family->n = n_hits;
+    }
+}
 
 /* Ends the walk of 'ctx' short of 'pass'.  Returns true for a miss. */
 static bool
@@ -33,7 +82,7 @@ learn_node(struct fastpath_cache *cache, struct pipeline *p,
            struct packet_ctx *ctx, int pass)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    struct fastpath_metadata md = ctx_metadata(ctx, p->stateful);
+    struct fastpath_metadata md = ctx_metadata(ctx, p->guarded);
     struct fastpath_context context = p->entry->context;
     struct fastpath_stage *stage;
     uint32_t index;
@@ -77,7 +126,7 @@ fastpath_resolve(struct pipeline *p, struct packet_ctx *ctx, int pass)
 
     stage->doubt = DOUBT_PACKETS;
     index = fastpath_stage_search(cache, stage, &ctx->key,
-                                  ctx_metadata(ctx, p->stateful));
+                                  ctx_metadata(ctx, p->guarded));
     if (index == FASTPATH_NO_NODE) {
         if (fastpath_cache_is_full(cache)) {
             cache->wants_room = true;
@@ -99,7 +148,7 @@ fastpath_resolve(struct pipeline *p, struct packet_ctx *ctx, int pass)
         }
     }
 
-    /* The next batch will have the loop that this node needs. */
+    /* The port's next batch will be stateful, as this node needs. */
     if (!p->stateful && translates(cache->nodes[index].action)) {
         give_up(p, ctx, pass, FASTPATH_MISS_NO_MEGAFLOW);
         return NULL;

@@ -1,45 +1,12 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Misses, and the packets that must stay behind them or behind a tail. */
-
 #include <config.h>
-#include "fastpath/batch/context.h"
+#include "fastpath/batch/order.h"
 
 #include "bitmap.h"
 #include "fastpath/batch/copy.h"
-
-void
-fastpath_count_misses(const struct pipeline *p, enum fastpath_miss reason,
-                      size_t n)
-{
-    struct fastpath_stats *stats = &p->fp->stats;
-
-    spillway_counter_add(p->entry->context.start
-                         ? &stats->resume_misses[reason]
-                         : &stats->misses[reason], n);
-}
-
-void
-fastpath_miss(struct pipeline *p, const struct packet_ctx *ctx,
-              enum fastpath_miss reason)
-{
-    p->misses |= ctx_bit(p, ctx);
-    fastpath_count_misses(p, reason, 1);
-    if (reason != FASTPATH_MISS_ORDER) {
-        p->entry->last_miss = reason;
-    }
-}
-
-/* Like fastpath_miss(), for a packet context that has no key. */
-void
-fastpath_miss_unparsed(struct pipeline *p, const struct packet_ctx *ctx,
-                       enum fastpath_miss reason)
-{
-    *(reason == FASTPATH_MISS_PROTOCOL ? &p->flowless : &p->unparsed)
-        |= ctx_bit(p, ctx);
-    fastpath_miss(p, ctx, reason);
-}
+#include "fastpath/batch/miss.h"
 
 static bool
 go_same_way(const struct pipeline *p, const struct packet_ctx *a,
@@ -86,17 +53,14 @@ hash_connection(const struct pipeline *p, const struct packet_ctx *ctx,
  * ahead of every exit.  So where a connection's packets part ways at a tail,
  * or beside copies, this puts off the later ones. */
 void
-fastpath_keep_connections_together(struct pipeline *p, bool ipv6)
+fastpath_keep_connections_together(struct pipeline *p,
+                                   const struct packet_list *family)
 {
     enum { SLOT_BITS = 8, N_SLOTS = 1 << SLOT_BITS };
-    const struct packet_list *family = &p->families[ipv6];
     uint8_t slots[N_SLOTS];     /* 0, or 1 + an index into 'family'. */
     uint64_t hashes[FASTPATH_BURST];
     bool at_risk = p->n_copies && !fastpath_copies_are_alike(p, family);
 
-    if (p->express[ipv6].applies) {
-        return;
-    }
     FOR_EACH_CTX (ctx, family) {
         at_risk |= (!(p->misses && p->misses & ctx_bit(p, ctx))
                     && ctx->action->hands_off);
@@ -113,7 +77,7 @@ fastpath_keep_connections_together(struct pipeline *p, bool ipv6)
         if (OVS_UNLIKELY(p->misses & ctx_bit(p, ctx))) {
             continue;
         }
-        hashes[i] = hash_connection(p, ctx, ipv6);
+        hashes[i] = hash_connection(p, ctx, p->ipv6);
         j = hashes[i] >> (64 - SLOT_BITS);
         while (OVS_UNLIKELY(slots[j]) && hashes[slots[j] - 1] != hashes[i]) {
             j = (j + 1) % N_SLOTS;
@@ -127,41 +91,6 @@ fastpath_keep_connections_together(struct pipeline *p, bool ipv6)
             }
         }
         slots[j] = i + 1;
-    }
-}
-
-/* Makes a miss of each packet context whose flow is in the upcall queue. */
-void
-fastpath_keep_behind_upcalls(struct pipeline *p, bool ipv6)
-{
-    const struct upcall_queue *upcalls = p->fp->upcalls;
-    struct packet_list *family = &p->families[ipv6];
-    size_t n = 0;
-
-    FOR_EACH_CTX (ctx, family) {
-        if (upcall_queue_holds(upcalls,
-                               upcall_queue_hash(upcalls, &ctx->key, ipv6))) {
-            fastpath_miss(p, ctx, FASTPATH_MISS_ORDER);
-        } else {
-            family->at[n++] = ctx;
-        }
-    }
-    family->n = n;
-}
-
-/* Leaves in the families only the packet contexts that are to be finished. */
-void
-fastpath_forget_misses(struct pipeline *p)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(p->families); i++) {
-        struct packet_list *family = &p->families[i];
-        size_t n_hits = 0;
-
-        FOR_EACH_CTX (ctx, family) {
-            family->at[n_hits] = ctx;
-            n_hits += !((p->misses | p->put_off) & ctx_bit(p, ctx));
-        }
-        family->n = n_hits;
     }
 }
 

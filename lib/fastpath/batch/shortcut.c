@@ -1,7 +1,7 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Making and forgetting shortcuts.  fastpath/repeat.h takes them. */
+/* Making and forgetting shortcuts.  A step takes them. */
 
 #include <config.h>
 #include "fastpath/batch/shortcut.h"
@@ -110,7 +110,7 @@ record(struct pipeline *p, const struct packet_ctx *ctx, bool ipv6)
         || fastpath_parse(ctx->packet, &in, &frame) != FASTPATH_HIT) {
         return;
     }
-    s = make_room(p->fp->cache->shortcuts, t->shortcut_hash, p->tracker.now);
+    s = make_room(p->fp->shortcuts, t->shortcut_hash, p->tracker.now);
     if (!s) {
         return;
     }
@@ -137,10 +137,9 @@ record(struct pipeline *p, const struct packet_ctx *ctx, bool ipv6)
 /* Remembers those of the finished walks in 'list' that can be repeated.
  * Their packets must be as they arrived. */
 void
-fastpath_shortcuts_record(struct pipeline *p, const struct packet_list *list,
-                          bool ipv6)
+fastpath_shortcuts_record(struct pipeline *p, const struct packet_list *list)
 {
-    struct fastpath_cache *cache = p->fp->cache;
+    struct fastpath *fp = p->fp;
 
     FOR_EACH_CTX (ctx, list) {
         const struct tracking_totals *total = &ctx->tracking->total;
@@ -148,12 +147,12 @@ fastpath_shortcuts_record(struct pipeline *p, const struct packet_list *list,
         if (!total->n_cts || p->misses & ctx_bit(p, ctx)
             || ctx->action->hands_off) {
             continue;
-        } else if (!cache->shortcuts) {
-            cache->shortcuts = spillway_reserve(sizeof *cache->shortcuts);
-            memset(cache->shortcuts, 0,
+        } else if (!fp->shortcuts) {
+            fp->shortcuts = spillway_reserve(sizeof *fp->shortcuts);
+            memset(fp->shortcuts, 0,
                    offsetof(struct fastpath_shortcuts, at));
         } else if (total->records && !fastpath_is_gtpu(&ctx->key.f)) {
-            record(p, ctx, ipv6);
+            record(p, ctx, p->ipv6);
         }
     }
 }

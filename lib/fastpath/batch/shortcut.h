@@ -61,8 +61,7 @@ BUILD_ASSERT_DECL(SHORTCUT_SETS * SHORTCUT_WAYS <= UINT16_MAX);
 void fastpath_shortcuts_clear(struct fastpath_shortcuts *);
 void fastpath_shortcut_note(const struct tracker *, struct packet_ctx *,
                             uintptr_t entry);
-void fastpath_shortcuts_record(struct pipeline *, const struct packet_list *,
-                               bool ipv6);
+void fastpath_shortcuts_record(struct pipeline *, const struct packet_list *);
 void fastpath_shortcut_snapshot(struct pipeline *, const struct packet_ctx *,
                                 const struct shortcut_check *);
 

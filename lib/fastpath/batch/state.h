@@ -4,20 +4,17 @@
 #ifndef FASTPATH_BATCH_STATE_H
 #define FASTPATH_BATCH_STATE_H 1
 
-/* The state of one PMD's fast path.  fastpath/compile/cache.h gives the
+/* The state of one PMD's fast path.  fastpath/compile/graph.h gives the
  * locking rules and says who the "owner" is. */
 
-#include "fastpath/compile/action.h"
+#include "fastpath/compile/graph.h"
 #include "openvswitch/hmap.h"
 #include "ovs/counter.h"
 
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
+struct pipeline;
 struct upcall_queue;
-
-/* The packets that are walked together.  A longer batch goes in slices. */
-#define FASTPATH_BURST 32
-BUILD_ASSERT_DECL(FASTPATH_BURST <= NETDEV_MAX_BURST);
 
 enum fastpath_mode {
     FASTPATH_OFF,
@@ -48,13 +45,6 @@ struct fastpath_stats {
     struct spillway_counter tails[FASTPATH_N_BLOCKERS];
 };
 
-/* What an exit asks of the packet loop. */
-enum {
-    FASTPATH_EXIT_RSS = 1 << 0,         /* It reads the RSS hash. */
-    FASTPATH_EXIT_PARSED = 1 << 1,      /* Or what stock's parser notes. */
-    FASTPATH_EXIT_URGENT = 1 << 2,      /* Do not wait for another batch. */
-};
-
 /* The exits that have packets, in the order of their first ones. */
 struct fastpath_exits {
     size_t n;
@@ -64,7 +54,7 @@ struct fastpath_exits {
 
 struct fastpath {
     struct dp_netdev_pmd_thread *pmd;
-    enum fastpath_isa isa;
+    void (*run)(struct pipeline *);     /* The variant for this CPU. */
 
     /* The owner changes these while it holds the PMD's 'flow_mutex'. */
     enum fastpath_mode mode;
@@ -76,9 +66,9 @@ struct fastpath {
     unsigned int n_batches;
     unsigned int n_tails_running;       /* With tunnels' pops... */
     unsigned int n_handoffs_running;    /* ...and without. */
+    struct fastpath_shortcuts *shortcuts; /* Null until one could be made. */
     struct side_actions *sides;         /* Of the walk in progress. */
-    struct conn_snapshots *snapshots; /* When verifying, one a packet
-                                       * context. */
+    struct conn_snapshots *snapshots; /* When verifying, for each packet. */
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;

@@ -11,8 +11,6 @@
 
 #include "fastpath/batch/state.h"
 
-bool fastpath_tail_is_tunnel(const struct fastpath_tail *);
-uint16_t fastpath_tunnel_traits(const struct fastpath_tail *);
 void fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
                          const struct fastpath_tail *);
 

@@ -28,7 +28,7 @@ sort_connections(const struct tracking *t, struct conn *conns[])
     return n;
 }
 
-/* Like move_windows(), but waits for window locks, and copes with a
+/* Like the step's move_windows(), but waits for locks, and copes with a
  * connection that is touched twice.  If there are 'snapshots', only shows them
  * the result, since stock is about to do the same. */
 bool

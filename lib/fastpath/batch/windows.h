@@ -58,34 +58,4 @@ touch_refresh(const struct tracker *tracker, const struct touch *touch)
     atomic_store_relaxed(&conn->expiration, touch->expiration);
 }
 
-/* Moves by 'segment' the windows of all the connections that 't' touches and
- * returns true, or else of none. */
-static inline ALWAYS_INLINE bool
-move_windows(const struct tracker *tracker, const struct tracking *t,
-             const struct conn_tcp_segment *segment)
-{
-    const struct touch *end = &t->touches[t->total.n_touches];
-    const struct touch *touch;
-    bool passed = true;
-
-    for (touch = t->touches; touch < end; touch++) {
-        if (OVS_UNLIKELY(
-                !conn_window_trylock(conn_entry_conn(touch->entry)))) {
-            while (touch > t->touches) {
-                conn_window_unlock(conn_entry_conn((--touch)->entry));
-            }
-            return fastpath_move_windows(tracker, t, segment, NULL);
-        }
-        passed &= touch_accepts(tracker, touch, segment);
-    }
-    for (touch = t->touches; touch < end; touch++) {
-        if (OVS_LIKELY(passed)) {
-            touch_advance(touch, segment);
-            touch_refresh(tracker, touch);
-        }
-        conn_window_unlock(conn_entry_conn(touch->entry));
-    }
-    return passed;
-}
-
 #endif /* fastpath/batch/windows.h */

@@ -54,7 +54,7 @@ struct fastpath_tail {
 enum fastpath_verdict {
     FASTPATH_VERDICT_EXIT,      /* Leave through 'exit'. */
     FASTPATH_VERDICT_RECIRC,    /* Take another pass. */
-    FASTPATH_VERDICT_SELECT,    /* Take one of the ways of 'select'. */
+    FASTPATH_VERDICT_SELECT,    /* Take one of the buckets of 'select'. */
     FASTPATH_VERDICT_PUNT,      /* Not compilable, because of 'blocker'. */
 };
 
@@ -83,6 +83,14 @@ enum fastpath_step {
     FASTPATH_STEP_COPY,
 };
 
+/* What an action, or one that follows it, asks of the pipeline. */
+enum fastpath_need {
+    FASTPATH_NEEDS_STATE,           /* It has a step, or translates. */
+    FASTPATH_NEEDS_SIDE_ACTIONS,    /* It has a meter or a copy. */
+    FASTPATH_NEEDS_ORDER,           /* It has a tail. */
+    FASTPATH_N_NEEDS
+};
+
 /* An action that runs on a copy of the packet. */
 struct fastpath_copy {
     const struct fastpath_tail *tail;   /* What becomes of the copy. */
@@ -91,7 +99,7 @@ struct fastpath_copy {
 };
 
 /* A select action, but for its statistics.  Routes with the same next hops
- * share one.  Taking a way counts as a pass, since for stock it would be
+ * share one.  Taking a bucket counts as a pass, since for stock it would be
  * one. */
 struct fastpath_select {
     const struct nexthop_group *nhg;        /* May be null. */
@@ -129,13 +137,14 @@ struct fastpath_action {
     uint32_t hash_basis;
     uint32_t skb_priority;      /* Final value. */
     uint16_t max_ip_len;        /* Longer packets take an uncompiled branch. */
-    uint16_t sure_ip_len;       /* Up to this, see fastpath/express.h. */
+    uint16_t route_ip_len;      /* Up to this, packets are only routed. */
     uint8_t verdict;            /* One of FASTPATH_VERDICT_*. */
     uint8_t blocker;            /* Of a punt, or the first of a tail. */
     bool translates;            /* It sets an address or a port. */
     bool hands_off;             /* Its exit has a tail. */
     uint8_t ports_proto;        /* If it sets a port, whose. */
 
+    uint8_t needs;              /* A bit for each FASTPATH_NEEDS_*. */
     uint8_t step;               /* One of FASTPATH_STEP_*. */
     const struct fastpath_action *then;     /* After a step, otherwise null. */
     union fastpath_next next;               /* Of 'then'. */

@@ -6,7 +6,7 @@
 
 #include "coverage.h"
 #include "fastpath/compile/share.h"
-#include "fastpath/batch/shortcut.h"
+#include "fastpath/compile/stage.h"
 #include "odp-util.h"
 #include "ovs/datapath.h"
 #include "random.h"
@@ -166,11 +166,9 @@ fastpath_cache_refresh(struct fastpath_cache *cache)
 {
     uint32_t index = atomic_exchange(&cache->retired, FASTPATH_NO_NODE);
 
-    /* A shortcut has made its picks.  The cache stays stale while they are
-     * changing. */
+    /* The cache stays stale while next hops are changing. */
     atomic_read(&nexthop_groups_epoch, &cache->nexthop_epoch);
     cache->nexthop_epoch &= ~1u;
-    fastpath_shortcuts_clear(cache->shortcuts);
     while (index != FASTPATH_NO_NODE) {
         uint32_t next = cache->rests[index].link;
 
@@ -275,8 +273,5 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     hmap_destroy(&cache->shared);
     free_size_align(cache->nodes);
     free_size_align(cache->rests);
-    if (cache->shortcuts) {
-        free_size_align(cache->shortcuts);
-    }
     free(cache);
 }

@@ -7,8 +7,8 @@
 /* The datapath's hashes, computed from a 'struct fastpath_key'.
  *
  * Stock's must come out bit for bit the same.  hash.h selects its function
- * from the compiler's target flags, so no Spillway file may be built with
- * flags that the rest of Open vSwitch lacks.  Use target attributes.
+ * from the compiler's target flags, so build-aux/spillway.mk hides from it
+ * those that only a variant of the pipeline has.
  *
  * Ours use murmur on every build.  Flows rely on them to stay in place across
  * an upgrade: do not change them. */

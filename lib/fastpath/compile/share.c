@@ -4,8 +4,7 @@
 #include <config.h>
 #include "fastpath/compile/share.h"
 
-#include "fastpath/batch/copy.h"
-#include "fastpath/batch/tunnel.h"
+#include "fastpath/compile/tail.h"
 #include "hash.h"
 
 /* In one megaflow.  Each has a tail of all that follows it. */
@@ -123,29 +122,25 @@ tail_unref(struct fastpath_cache *cache, const struct fastpath_tail *tail)
     }
 }
 
-/* Adds 'n' references on 'action' to the counts that choose a packet loop. */
+/* Fills in what 'action' says of itself and all that follows it. */
 static void
-count_action(struct fastpath_cache *cache,
-             const struct fastpath_action *action, int n)
+summarize(struct fastpath_action *action)
 {
-    cache->n_stateful += action->then || action->translates ? n : 0;
-    cache->n_side_actions += (action->then && action->step != FASTPATH_STEP_CT
-                              ? n : 0);
-    cache->n_tails += action->hands_off ? n : 0;
-}
-
-/* Returns the length up to which a packet is sure to leave by 'action' with no
- * other lookup, step or tail. */
-static uint16_t
-sure_ip_len(const struct fastpath_action *action)
-{
+    const struct fastpath_select *select = action->select;
+    const struct fastpath_action *then = action->then;
     uint16_t length = action->max_ip_len;
 
-    for (size_t i = 0; action->select && i < action->select->n_buckets; i++) {
-        length = MIN(length, action->select->buckets[i].action->sure_ip_len);
+    action->needs = ((then || action->translates) << FASTPATH_NEEDS_STATE
+                     | (then && action->step != FASTPATH_STEP_CT)
+                       << FASTPATH_NEEDS_SIDE_ACTIONS
+                     | action->hands_off << FASTPATH_NEEDS_ORDER
+                     | (then ? then->needs : 0));
+    for (size_t i = 0; select && i < select->n_buckets; i++) {
+        action->needs |= select->buckets[i].action->needs;
+        length = MIN(length, select->buckets[i].action->route_ip_len);
     }
-    return (action->verdict == FASTPATH_VERDICT_RECIRC || action->hands_off
-            || action->then || action->translates ? 0 : length);
+    action->route_ip_len = (action->verdict == FASTPATH_VERDICT_RECIRC
+                            || action->needs ? 0 : length);
 }
 
 /* Returns a shared copy of 'action', with its exit.  Frees any 'tail'. */
@@ -174,8 +169,7 @@ share_action(struct fastpath_cache *cache, struct fastpath_action *action,
         action->exit = fastpath_share(cache, &id, sizeof id,
                                       sizeof *action->exit);
     }
-    action->sure_ip_len = sure_ip_len(action);
-    count_action(cache, action, 1);
+    summarize(action);
     return fastpath_share(cache, action, sizeof *action, sizeof *action);
 }
 
@@ -328,9 +322,9 @@ fastpath_punt_ref(struct fastpath_cache *cache, int blocker)
 }
 
 /* Returns an action that has stock recirculate a packet into 'context'. */
-const struct fastpath_action *
-fastpath_escape_ref(struct fastpath_cache *cache,
-                    const struct fastpath_context *context)
+static const struct fastpath_action *
+escape_ref(struct fastpath_cache *cache,
+           const struct fastpath_context *context)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     const struct {
@@ -358,7 +352,6 @@ fastpath_action_unref(struct fastpath_cache *cache,
         return;
     }
 
-    count_action(cache, action, -1);
     if (action->then) {
         fastpath_next_unref(cache, action->then, action->next);
         fastpath_action_unref(cache, action->then);
@@ -375,4 +368,68 @@ fastpath_action_unref(struct fastpath_cache *cache,
         fastpath_unshare(cache, action->exit, sizeof *action->exit);
     }
     fastpath_unshare(cache, action, sizeof *action);
+}
+
+static uint32_t
+hash_context(const struct fastpath_context *c)
+{
+    return hash_3words(odp_to_u32(c->in_port), c->recirc_id,
+                       c->skb_priority * 31 + c->pkt_mark);
+}
+
+/* Returns the stage for 'context', or else the cache's 'no_stage'. */
+struct fastpath_stage *
+fastpath_stage_find(const struct fastpath_cache *cache,
+                    const struct fastpath_context *context)
+{
+    struct fastpath_stage *stage;
+
+    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash_context(context),
+                             &cache->stages) {
+        if (!memcmp(&stage->context, context, sizeof *context)) {
+            return stage;
+        }
+    }
+    return cache->no_stage;
+}
+
+struct fastpath_stage *
+fastpath_stage_ref(struct fastpath_cache *cache,
+                   const struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    struct fastpath_stage *stage = fastpath_stage_find(cache, context);
+    struct fastpath_needs_id id = { context->in_port, context->start };
+
+    if (stage != cache->no_stage) {
+        stage->n_refs++;
+        return stage;
+    }
+
+    stage = xzalloc_cacheline(sizeof *stage);
+    stage->slots = stage->inline_slots;
+    stage->needs = fastpath_share(cache, &id, sizeof id, sizeof *stage->needs);
+    stage->n_refs = 1;
+    stage->context = *context;
+    if (context->flags & FASTPATH_AFTER_CT) {
+        stage->escape = escape_ref(cache, context);
+    }
+    hmap_insert(&cache->stages, &stage->hmap_node, hash_context(context));
+    cache->n_bytes += sizeof *stage;
+    return stage;
+}
+
+void
+fastpath_stage_unref(struct fastpath_cache *cache,
+                     struct fastpath_stage *stage)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    if (stage && !--stage->n_refs) {
+        fastpath_action_unref(cache, stage->escape);
+        fastpath_unshare(cache, stage->needs, sizeof *stage->needs);
+        hmap_remove(&cache->stages, &stage->hmap_node);
+        cache->n_bytes -= sizeof *stage;
+        free(stage->tables);
+        free_cacheline(stage);
+    }
 }

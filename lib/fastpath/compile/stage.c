@@ -1,13 +1,10 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* A cache's stages, and their hash tables. */
-
 #include <config.h>
-#include "fastpath/compile/cache.h"
+#include "fastpath/compile/stage.h"
 
 #include "fastpath/compile/share.h"
-#include "hash.h"
 
 /* Tables. */
 
@@ -128,7 +125,7 @@ table_search(const struct fastpath_cache *cache,
         if (b.node == FASTPATH_NO_NODE
             || (b.hash == hash
                 && fastpath_node_matches(cache, &cache->nodes[b.node], key,
-                                         ipv6, FASTPATH_ISA_BASE)
+                                         ipv6)
                 && fastpath_guard_holds(cache->rests[b.node].guard, md))) {
             return b.node;
         }
@@ -162,53 +159,6 @@ table_search_by_trie(struct fastpath_cache *cache,
 
 /* Stages. */
 
-static uint32_t
-hash_context(const struct fastpath_context *c)
-{
-    return hash_3words(odp_to_u32(c->in_port), c->recirc_id,
-                       c->skb_priority * 31 + c->pkt_mark);
-}
-
-/* Returns the stage for 'context', or else the cache's 'no_stage'. */
-struct fastpath_stage *
-fastpath_stage_find(const struct fastpath_cache *cache,
-                    const struct fastpath_context *context)
-{
-    struct fastpath_stage *stage;
-
-    HMAP_FOR_EACH_WITH_HASH (stage, hmap_node, hash_context(context),
-                             &cache->stages) {
-        if (!memcmp(&stage->context, context, sizeof *context)) {
-            return stage;
-        }
-    }
-    return cache->no_stage;
-}
-
-struct fastpath_stage *
-fastpath_stage_ref(struct fastpath_cache *cache,
-                   const struct fastpath_context *context)
-    OVS_REQUIRES(cache->pmd->flow_mutex)
-{
-    struct fastpath_stage *stage = fastpath_stage_find(cache, context);
-
-    if (stage != cache->no_stage) {
-        stage->n_refs++;
-        return stage;
-    }
-
-    stage = xzalloc_cacheline(sizeof *stage);
-    stage->slots = stage->inline_slots;
-    stage->n_refs = 1;
-    stage->context = *context;
-    if (context->flags & FASTPATH_AFTER_CT) {
-        stage->escape = fastpath_escape_ref(cache, context);
-    }
-    hmap_insert(&cache->stages, &stage->hmap_node, hash_context(context));
-    cache->n_bytes += sizeof *stage;
-    return stage;
-}
-
 /* Makes the slots of 'stage' tell apart the hash bits in 'mask', and no
  * others.  This forgets every guess. */
 static void
@@ -230,21 +180,6 @@ stage_set_slots(struct fastpath_cache *cache, struct fastpath_stage *stage,
         cache->n_bytes += size;
     }
     stage->slot_mask = mask;
-}
-
-void
-fastpath_stage_unref(struct fastpath_cache *cache,
-                     struct fastpath_stage *stage)
-    OVS_REQUIRES(cache->pmd->flow_mutex)
-{
-    if (stage && !--stage->n_refs) {
-        fastpath_action_unref(cache, stage->escape);
-        stage_set_slots(cache, stage, 0);
-        hmap_remove(&cache->stages, &stage->hmap_node);
-        cache->n_bytes -= sizeof *stage;
-        free(stage->tables);
-        free_cacheline(stage);
-    }
 }
 
 /* Returns an empty table for the nodes that are like the one at 'index'. */
@@ -290,6 +225,15 @@ stage_fit_slots(struct fastpath_cache *cache, struct fastpath_stage *stage)
     }
 }
 
+static void
+count_needs(struct fastpath_stage *stage, const struct fastpath_node *node,
+            int n)
+{
+    for (int i = 0; i < FASTPATH_N_NEEDS; i++) {
+        stage->needs->n_nodes[i] += node->action->needs & 1u << i ? n : 0;
+    }
+}
+
 void
 fastpath_stage_insert(struct fastpath_cache *cache,
                       struct fastpath_stage *stage, uint32_t index)
@@ -320,6 +264,7 @@ fastpath_stage_insert(struct fastpath_cache *cache,
                     fastpath_mask_length(like.mask, ipv6), ipv6);
     }
     table_insert(cache, table, cache->rests[index].hash, index);
+    count_needs(stage, &cache->nodes[index], 1);
     stage->n_refs++;
 }
 
@@ -350,6 +295,7 @@ fastpath_stage_remove(struct fastpath_cache *cache,
         cache->n_bytes -= sizeof *table;
         stage_fit_slots(cache, stage);
     }
+    count_needs(stage, &cache->nodes[index], -1);
     fastpath_stage_unref(cache, stage);
 }
 

@@ -7,7 +7,7 @@
 /* The fast path's vectors.
  *
  * Its code is written once, in the compiler's portable vector types, and
- * inlined into one function for each instruction set.  The base set is what
+ * compiled once for each variant of the CPU.  The base variant is what
  * the whole build targets: SSE2 on x86-64, NEON on arm64, and plain integers
  * where there is no vector unit.  Vectors of 32 bytes are passed by address,
  * because their calling convention depends on the instruction set. */
@@ -15,10 +15,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#ifdef __x86_64__
+#ifdef __AVX2__
 #include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
 #endif
 
 #include "openvswitch/compiler.h"
@@ -29,42 +27,18 @@ typedef uint32_t fastpath_u32x8 __attribute__((vector_size(32), aligned(16)));
 
 #define FASTPATH_UNROLL _Pragma("GCC unroll 8")
 
-enum fastpath_isa {
-    FASTPATH_ISA_BASE,
-    FASTPATH_ISA_AVX2,
-};
-
-#ifdef __x86_64__
-#define FASTPATH_TARGET_AVX2                                                  \
-    __attribute__((target("avx2,bmi,bmi2,movbe,prfchw")))
-
-static inline FASTPATH_TARGET_AVX2 bool
-fastpath_is_zero_avx2(const fastpath_u32x8 *v)
-{
-    return _mm256_testz_si256((__m256i) *v, (__m256i) *v);
-}
-#else
-#define FASTPATH_TARGET_AVX2
-#endif
-
 static inline ALWAYS_INLINE bool
-fastpath_is_zero(const fastpath_u32x8 *v, enum fastpath_isa isa OVS_UNUSED)
+fastpath_is_zero(const fastpath_u32x8 *v)
 {
-    union {
-        fastpath_u32x8 whole;
-        fastpath_u32x4 halves[2];
-        uint64_t u64[4];
-    } u = { *v };
-
-#ifdef __x86_64__
-    if (isa == FASTPATH_ISA_AVX2) {
-        return fastpath_is_zero_avx2(v);
-    }
-#endif
-    u.halves[0] |= u.halves[1];
-#ifdef __aarch64__
-    return !vmaxvq_u32((uint32x4_t) u.halves[0]);
+#ifdef __AVX2__
+    return _mm256_testz_si256((__m256i) *v, (__m256i) *v);
 #else
+    const fastpath_u32x4 *halves = (const fastpath_u32x4 *) v;
+    union {
+        fastpath_u32x4 v;
+        uint64_t u64[2];
+    } u = { halves[0] | halves[1] };
+
     return !(u.u64[0] | u.u64[1]);
 #endif
 }

@@ -1,9 +1,6 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_TRACK_H
-#define FASTPATH_TRACK_H 1
-
 /* The ct action, for packets that change no connection's state.
  *
  * That covers UDP once its connection has had two packets, TCP between the
@@ -11,34 +8,19 @@
  * commits nothing.  Every other packet stops at the tail that starts with the
  * ct action.
  *
- * Like the rest of a walk this only changes the packet context, except that it
+ * Like the rest of a walk this only changes its context, except that it
  * keeps a UDP connection alive.  Stock would do the same if the packet went on
  * to miss.  Moving TCP's windows cannot be done twice, so that waits for
- * move_windows().
+ * windows.c.
  *
  * UDP takes no lock.  A request that crosses the first reply on another PMD
  * can thus leave the timeout for unanswered UDP, until the next packet. */
 
-#include "conntrack/table.h"
+#include <config.h>
+#include "fastpath/steps/steps.h"
+
 #include "fastpath/batch/shortcut.h"
-#include "fastpath/batch/context.h"
-
-struct track_marks {
-    ovs_u128 label;
-    uint32_t mark;
-};
-
-void fastpath_tracker_open(struct tracker *, const struct fastpath *);
-void fastpath_tracker_close(const struct tracker *);
-bool fastpath_tracker_use_policy(struct tracker *, uint16_t policy);
-uintptr_t fastpath_track_search(const struct tracker *,
-                                const struct packet_ctx *);
-void fastpath_track_prepare(const struct tracker *, const struct packet_ctx *);
-struct track_marks fastpath_track_marks(struct conn *);
-void fastpath_track_refresh(const struct tracker *, struct conn *,
-                            long long int expiration);
-void fastpath_track_snapshot(struct pipeline *, const struct packet_ctx *,
-                             uintptr_t entry);
+#include "fastpath/batch/tracker.h"
 
 /* How many packets ahead connections are fetched. */
 #define TRACK_LEAD 8
@@ -61,6 +43,106 @@ track_ends(const struct packet_ctx *ctx, bool ipv6)
     return (ctx->tracking->reversed
             ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
             : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
+}
+
+struct track_marks {
+    ovs_u128 label;
+    uint32_t mark;
+};
+
+static void
+make_key(const struct packet_ctx *ctx, struct conn_key *key)
+{
+    bool ipv6 = ctx->frame.ipv6;
+    size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
+    struct track_ends ends = track_ends(ctx, ipv6);
+
+    memset(key, 0, sizeof *key);
+    memcpy(&key->src.addr, ends.src, size);
+    memcpy(&key->dst.addr, ends.dst, size);
+    key->src.port = ends.src_port;
+    key->dst.port = ends.dst_port;
+    key->dl_type = htons(ipv6 ? ETH_TYPE_IPV6 : ETH_TYPE_IP);
+    key->zone = ctx->action->ct.zone;
+    key->nw_proto = ctx->key.f.nw_proto;
+}
+
+/* Like track_find(), after a wrong guess. */
+static __attribute__((noinline)) uintptr_t
+fastpath_track_search(const struct tracker *tracker,
+                      const struct packet_ctx *ctx)
+{
+    struct conn_key key;
+
+    make_key(ctx, &key);
+    return conn_table_find(tracker->table, &key, ctx->tracking->hash,
+                           tracker->now);
+}
+
+static void
+prefetch_home(const struct tracker *tracker, const struct conn_zone *zone,
+              struct track_ends ends, const struct packet_ctx *ctx)
+{
+    OVS_PREFETCH_WRITE(conn_zone_home(
+        zone, conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
+                        ends.dst_port, ctx->key.f.nw_proto,
+                        ctx->frame.ipv6)));
+}
+
+/* Fetches the buckets that stock will probably add to, for a packet that has
+ * no connection and stops at its ct action. */
+static void
+fastpath_track_prepare(const struct tracker *tracker,
+                       const struct packet_ctx *ctx)
+{
+    struct track_ends e = track_ends(ctx, ctx->frame.ipv6);
+
+    for (const struct fastpath_action *action = ctx->action;
+         action->step == FASTPATH_STEP_CT; action = action->then) {
+        const struct fastpath_ct *ct = &action->ct;
+        const struct conn_zone *zone = conn_table_zone(tracker->table,
+                                                       ct->zone);
+
+        if (!zone) {
+            continue;
+        }
+        prefetch_home(tracker, zone, e, ctx);
+        if (ct->nat_source) {
+            e.src = &ct->nat_address;
+        } else if (ct->nat_destination) {
+            e.dst = &ct->nat_address;
+            e.dst_port = ct->nat_port ? ct->nat_port : e.dst_port;
+        }
+        prefetch_home(tracker, zone, (struct track_ends) {
+                          e.dst, e.src, e.dst_port, e.src_port }, ctx);
+    }
+}
+
+static struct track_marks
+fastpath_track_marks(struct conn *conn)
+{
+    struct track_marks marks;
+
+    ovs_mutex_lock(&conn->lock);
+    marks = (struct track_marks) { conn->label, conn->mark };
+    ovs_mutex_unlock(&conn->lock);
+    return marks;
+}
+
+/* Notes that the next ct action of 'ctx' has found 'entry'. */
+static void
+fastpath_track_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
+                        uintptr_t entry)
+{
+    struct conn_key key;
+
+    if (ctx->tracking->home) {
+        make_key(ctx, &key);
+    } else {
+        key = *conn_entry_key(entry);
+    }
+    conn_snapshots_add(ctx_snapshots(p, ctx), &key,
+                       conn_entry_conn(entry), p->tracker.now);
 }
 
 /* Conntrack rejects port 0, and watches those of FTP and TFTP. */
@@ -265,33 +347,6 @@ track_sets_nothing(const struct fastpath_ct *ct, uint32_t mark, ovs_u128 label)
                         | ct->label.u64.hi) == label.u64.hi)));
 }
 
-/* Keeps the connection of 'entry' alive, or sees to it that
- * move_windows() will.  Returns false if only stock can. */
-static inline ALWAYS_INLINE bool
-track_keep_alive(struct tracker *tracker, struct tracking *t, uintptr_t entry,
-                 union conn_summary summary)
-{
-    struct conn *conn = conn_entry_conn(entry);
-    long long int expiration;
-
-    if (OVS_UNLIKELY(summary.policy != tracker->policy)
-        && !fastpath_tracker_use_policy(tracker, summary.policy)) {
-        return false;
-    }
-
-    expiration = tracker->now + tracker->lifetimes[summary.kind];
-    if (summary.kind == CONN_TCP_ESTABLISHED) {
-        t->touches[t->total.n_touches++] = (struct touch) { entry,
-                                                            expiration };
-        tracker->has_touches = true;
-    } else if (OVS_UNLIKELY(tracker->verifies)) {
-        fastpath_track_refresh(tracker, conn, expiration);
-    } else {
-        conn_set_expiration(conn, expiration, tracker->thread);
-    }
-    return true;
-}
-
 /* Passes the packet of 'ctx' on the connection of 'entry', and updates
  * '*state', or returns false and changes nothing. */
 static inline ALWAYS_INLINE bool
@@ -373,14 +428,6 @@ track_known(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
     return true;
 }
 
-static inline ALWAYS_INLINE void
-track_open(struct pipeline *p)
-{
-    if (!p->tracker.ct) {
-        fastpath_tracker_open(&p->tracker, p->fp);
-    }
-}
-
 /* Takes 'list' through the ct actions that their last actions end in.  Adds
  * to 'onward' those that then need another pass, and leaves in 'list' those
  * that come to another step. */
@@ -430,4 +477,13 @@ track(struct pipeline *p, struct packet_list *list, struct packet_list *onward,
     onward->n = ends.onward - onward->at;
 }
 
-#endif /* fastpath/track.h */
+void
+VARIANT(conntrack)(struct pipeline *p, struct pass_lists *lists)
+{
+    track_open(p);
+    if (p->ipv6) {
+        track(p, &lists->stopped, &lists->lookup, true);
+    } else {
+        track(p, &lists->stopped, &lists->lookup, false);
+    }
+}

@@ -1,14 +1,14 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef FASTPATH_REPEAT_H
-#define FASTPATH_REPEAT_H 1
+/* Ends the walks of the packets that repeat one which the PMD remembers.
+ * fastpath/batch/shortcut.h has the rules. */
 
-/* The step of the packet loop that takes shortcuts.  It is a header so that it
- * is compiled for each vector unit. */
+#include <config.h>
+#include "fastpath/steps/steps.h"
 
 #include "fastpath/batch/shortcut.h"
-#include "fastpath/track.h"
+#include "fastpath/batch/tracker.h"
 
 /* Hashes the key of 'ctx', and fetches the set that its shortcut is in. */
 static inline ALWAYS_INLINE void
@@ -27,7 +27,7 @@ repeat_hash(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
     }
     hash = (hash + odp_to_u32(p->entry->context.in_port)) * secret[8] >> 32;
     ctx->tracking->shortcut_hash = hash;
-    OVS_PREFETCH(shortcut_set(cache->shortcuts, hash));
+    OVS_PREFETCH(shortcut_set(p->fp->shortcuts, hash));
 }
 
 /* Returns the shortcut that 'ctx' probably has, or null.  Marks 'ctx' to
@@ -61,8 +61,7 @@ repeat_guess(struct fastpath_shortcuts *shortcuts, struct packet_ctx *ctx,
 /* Returns true if the guess for 'ctx' is for its key, and then fetches what
  * the checks will read. */
 static inline ALWAYS_INLINE bool
-repeat_match(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6,
-             enum fastpath_isa isa)
+repeat_match(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
 {
     static const ATOMIC(uintptr_t) nowhere;
 
@@ -74,7 +73,7 @@ repeat_match(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6,
     if (ipv6) {
         diff |= ctx->key.a6.v ^ s->in6.v;
     }
-    if (OVS_UNLIKELY(!fastpath_is_zero(&diff, isa) || s->ipv6 != ipv6
+    if (OVS_UNLIKELY(!fastpath_is_zero(&diff) || s->ipv6 != ipv6
                      || s->in_port != p->entry->context.in_port)) {
         /* Another flow has this one's tag, and keeps it while in use. */
         t->total.records = shortcut_is_idle(s, p->tracker.now);
@@ -174,9 +173,9 @@ repeat_take(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
  * others in 'rest'. */
 static inline ALWAYS_INLINE void
 repeat_walks(struct pipeline *p, const struct packet_list *family,
-             struct packet_list *rest, bool ipv6, enum fastpath_isa isa)
+             struct packet_list *rest, bool ipv6)
 {
-    struct fastpath_shortcuts *shortcuts = p->fp->cache->shortcuts;
+    struct fastpath_shortcuts *shortcuts = p->fp->shortcuts;
     const struct packet_ctx *evicts = &p->contexts[p->fp->n_batches
                                                    % p->n_packets];
     struct packet_ctx **others = rest->at, **next;
@@ -205,7 +204,7 @@ repeat_walks(struct pipeline *p, const struct packet_list *family,
 
     next = hopeful.at;
     FOR_EACH_CTX (ctx, &hopeful) {
-        if (OVS_LIKELY(repeat_match(p, ctx, ipv6, isa))) {
+        if (OVS_LIKELY(repeat_match(p, ctx, ipv6))) {
             *next++ = ctx;
         } else {
             *others++ = ctx;
@@ -225,7 +224,7 @@ repeat_walks(struct pipeline *p, const struct packet_list *family,
         }
     }
     rest->n = others - rest->at;
-    if (OVS_UNLIKELY(p->fp->cache->n_side_actions)) {
+    if (OVS_UNLIKELY(pipeline_needs(p, FASTPATH_NEEDS_SIDE_ACTIONS))) {
         /* Copies are sent in the order of the walk. */
         uint32_t bits = list_bits(p, rest);
 
@@ -236,4 +235,13 @@ repeat_walks(struct pipeline *p, const struct packet_list *family,
     spillway_counter_add(&p->fp->stats.shortcuts, family->n - rest->n);
 }
 
-#endif /* fastpath/repeat.h */
+void
+VARIANT(shortcut)(struct pipeline *p, const struct packet_list *list,
+                  struct packet_list *rest)
+{
+    if (p->ipv6) {
+        repeat_walks(p, list, rest, true);
+    } else {
+        repeat_walks(p, list, rest, false);
+    }
+}

@@ -1,0 +1,198 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* The steps that a batch goes through, in order.
+ *
+ * Each step is a short loop that does one thing for all the packets, and
+ * prefetches for the next.  Until finish(), they work on a packet's key and
+ * leave the packet alone.  So it can miss at any earlier point, and the stock
+ * path finds it as it arrived.
+ *
+ * A batch is "stateful" if some megaflow of its input port has conntrack, NAT,
+ * a meter or a copy.  The steps have a shorter loop for other batches, which
+ * makes plain routing YY% faster.
+ *
+ * Like the steps, this file is compiled once for each variant of the CPU. */
+
+#include <config.h>
+#include "fastpath/pipeline.h"
+
+#include "fastpath/batch/copy.h"
+#include "fastpath/batch/miss.h"
+#include "fastpath/batch/order.h"
+#include "fastpath/batch/shortcut.h"
+#include "fastpath/batch/tracker.h"
+#include "fastpath/steps/steps.h"
+#include "fastpath/upcall-queue.h"
+#include "fastpath/verify.h"
+
+/* Sets 'p->ipv6' and LIST for each IP version that has packets. */
+#define FOR_EACH_FAMILY(LIST, P)                                              \
+    for (struct packet_list *(LIST) = (P)->families;                          \
+         (LIST) < &(P)->families[2]; (LIST)++)                                \
+        if ((LIST)->n && ((P)->ipv6 = (LIST) != (P)->families, true))
+
+/* Takes the ct actions and side actions that packets have stopped at. */
+static void
+take_stops(struct pipeline *p, struct pass_lists *lists)
+{
+    size_t n = 0;
+
+    while (lists->stopped.n) {
+        if (pipeline_needs(p, FASTPATH_NEEDS_SIDE_ACTIONS)) {
+            VARIANT(side_actions)(p, lists);
+        }
+        if (lists->stopped.n) {
+            VARIANT(conntrack)(p, lists);
+        }
+    }
+
+    /* Those steps do not tell a select action from a recirculation. */
+    FOR_EACH_CTX (ctx, &lists->lookup) {
+        if (ctx->action->select) {
+            lists->select.at[lists->select.n++] = ctx;
+        } else {
+            lists->lookup.at[n++] = ctx;
+        }
+    }
+    lists->lookup.n = n;
+}
+
+/* Takes 'list', whose first nodes have been guessed, through a pass for each
+ * that stock would make. */
+static void
+take_passes(struct pipeline *p, const struct packet_list *list, int max_passes)
+{
+    struct pass_lists lists[2], *from, *to = lists;
+
+    to->lookup.n = to->select.n = to->stopped.n = 0;
+    VARIANT(apply_nodes)(p, list, 0, to);
+    for (int pass = 1; ; pass++) {
+        if (to->stopped.n) {
+            take_stops(p, to);
+        }
+        if (!(to->lookup.n | to->select.n) || pass >= max_passes) {
+            break;
+        }
+
+        from = to;
+        to = &lists[pass % 2];
+        to->lookup.n = to->select.n = to->stopped.n = 0;
+        if (from->lookup.n) {
+            VARIANT(hash)(p, &from->lookup);
+            VARIANT(lookup_next)(p, &from->lookup);
+            VARIANT(apply_nodes)(p, &from->lookup, pass, to);
+        }
+        if (from->select.n) {
+            VARIANT(hash)(p, &from->select);
+            VARIANT(apply_buckets)(p, &from->select, pass, to);
+        }
+    }
+    FOR_EACH_CTX (ctx, &to->lookup) {
+        fastpath_miss(p, ctx, FASTPATH_MISS_TOO_DEEP);
+    }
+    FOR_EACH_CTX (ctx, &to->select) {
+        fastpath_miss(p, ctx, FASTPATH_MISS_TOO_DEEP);
+    }
+}
+
+/* Finds out what is to become of each packet in 'list'. */
+static void
+walk(struct pipeline *p, struct packet_list *list)
+{
+    int max_passes = SPILLWAY_MAX_PASSES - p->entry->context.depth;
+    bool is_first = !p->entry->context.start;
+    struct packet_list unknown, others;
+
+    if (p->stateful && is_first && p->fp->shortcuts) {
+        VARIANT(shortcut)(p, list, &unknown);
+        list = &unknown;
+    }
+    if (list->n) {
+        VARIANT(lookup_first)(p, list);
+    }
+    if (list->n && list->at[0]->node->action->route_ip_len && max_passes > 1) {
+        VARIANT(route_only)(p, list, &others);
+        list = &others;
+    }
+    if (list->n) {
+        take_passes(p, list, max_passes);
+        if (p->tracker.ct && is_first) {
+            fastpath_shortcuts_record(p, list);
+        }
+    }
+}
+
+/* Does it, for packets that can no longer miss. */
+static void
+finish(struct pipeline *p, const struct packet_list *list)
+{
+    VARIANT(count)(p, list);
+    if (p->n_copies) {
+        fastpath_copies_send(p, list);
+    }
+    VARIANT(rewrite)(p, list);
+}
+
+/* Has stock repeat each packet, between it and the next. */
+static void
+finish_and_verify(struct pipeline *p, const struct packet_list *list)
+{
+    FOR_EACH_CTX (ctx, list) {
+        struct packet_list one = { .n = 1, .at = { ctx } };
+
+        if (p->tracker.has_touches) {
+            VARIANT(windows)(p, &one);
+        }
+        if (one.n) {
+            fastpath_verify(p, &one, finish);
+        }
+    }
+}
+
+/* Adds the packets of 'p' to its exits, or marks them as misses or put off. */
+void
+VARIANT(pipeline)(struct pipeline *p)
+{
+    bool may_have_upcalls = (!upcall_queue_is_empty(p->fp->upcalls)
+                             && !p->entry->context.recirc_id);
+
+    VARIANT(parse)(p);
+    FOR_EACH_FAMILY (list, p) {
+        if (OVS_UNLIKELY(may_have_upcalls)) {
+            upcall_queue_keep_order(p, list);
+        }
+        walk(p, list);
+    }
+
+    FOR_EACH_FAMILY (list, p) {
+        if (pipeline_needs(p, FASTPATH_NEEDS_ORDER)) {
+            fastpath_keep_connections_together(p, list);
+        }
+    }
+    if (OVS_UNLIKELY(p->misses | p->put_off)) {
+        if (p->misses) {
+            fastpath_keep_order(p);
+        }
+        fastpath_forget_misses(p);
+    }
+
+    FOR_EACH_FAMILY (list, p) {
+        if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
+            finish_and_verify(p, list);
+            continue;
+        } else if (p->tracker.has_touches) {
+            VARIANT(windows)(p, list);
+        }
+        if (list->n) {
+            finish(p, list);
+        }
+    }
+
+    if (p->tracker.ct) {
+        fastpath_tracker_close(&p->tracker);
+    }
+    if (OVS_UNLIKELY(p->n_charges && (p->misses | p->put_off))) {
+        VARIANT(refund)(p);
+    }
+}

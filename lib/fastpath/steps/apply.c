@@ -1,0 +1,96 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+/* Takes packets through one pass: applies the actions of a megaflow or of a
+ * bucket to their keys, and notes what to credit. */
+
+#include <config.h>
+#include "fastpath/steps/steps.h"
+
+#include "fastpath/batch/miss.h"
+
+/* The ends of a 'struct pass_lists', in registers. */
+struct ends {
+    struct packet_ctx **lookup, **select, **stopped;
+};
+
+static inline ALWAYS_INLINE void
+apply_action(struct pipeline *p, struct packet_ctx *ctx, int pass,
+             const struct fastpath_action *action, union fastpath_next next,
+             struct ends *to, bool ipv6, bool stateful)
+{
+    if (OVS_UNLIKELY(!ctx_can_take(ctx, action, ipv6, stateful))) {
+        fastpath_refuse(p, ctx, pass, action);
+        return;
+    }
+
+    ctx_take(ctx, action, ipv6, stateful);
+    ctx->action = action;
+    ctx->next = next;
+    ctx->n_passes = pass + 1;
+    if (!next.stage) {
+        if (stateful && action->then) {
+            *to->stopped++ = ctx;
+        }
+    } else if (action->select) {
+        OVS_PREFETCH_WRITE(next.stats);
+        *to->select++ = ctx;
+    } else {
+        OVS_PREFETCH(next.stage);
+        OVS_PREFETCH(next.stage->inline_slots);
+        *to->lookup++ = ctx;
+    }
+}
+
+static inline ALWAYS_INLINE void
+apply(struct pipeline *p, const struct packet_list *list, int pass,
+      struct pass_lists *lists, bool buckets, bool ipv6, bool stateful)
+{
+    const struct fastpath_cache *cache = p->fp->cache;
+    const bool guarded = stateful || p->guarded;
+    struct ends to = { &lists->lookup.at[lists->lookup.n],
+                       &lists->select.at[lists->select.n],
+                       &lists->stopped.at[lists->stopped.n] };
+
+    FOR_EACH_CTX (ctx, list) {
+        if (buckets) {
+            const struct fastpath_bucket *bucket
+                = pick_bucket(ctx->action->select, ctx->next.stats,
+                              ctx->dp_hash, &ctx->credits[pass]);
+
+            apply_action(p, ctx, pass, bucket->action,
+                         (union fastpath_next) { bucket->next }, &to, ipv6,
+                         stateful);
+        } else {
+            const struct fastpath_node *node = ctx->node;
+
+            if (OVS_LIKELY(ctx_matches(ctx, cache, node, ipv6, guarded))
+                || (node = fastpath_resolve(p, ctx, pass))) {
+                OVS_PREFETCH_WRITE(node->stats);
+                ctx->credits[pass] = credit_for(node);
+                apply_action(p, ctx, pass, node->action, node->next, &to, ipv6,
+                             stateful);
+            }
+        }
+    }
+    lists->lookup.n = to.lookup - lists->lookup.at;
+    lists->select.n = to.select - lists->select.at;
+    lists->stopped.n = to.stopped - lists->stopped.at;
+}
+
+/* For packets whose nodes have been guessed.  Adds to 'lists' those that need
+ * more. */
+void
+VARIANT(apply_nodes)(struct pipeline *p, const struct packet_list *list,
+                     int pass, struct pass_lists *lists)
+{
+    SPECIALIZE(apply, p->stateful, p, list, pass, lists, false);
+}
+
+/* Likewise, for hashed packets that have come to a select action. */
+void
+VARIANT(apply_buckets)(struct pipeline *p, const struct packet_list *list,
+                       int pass, struct pass_lists *lists)
+{
+    SPECIALIZE(apply, p->stateful, p, list, pass, lists, true);
+}

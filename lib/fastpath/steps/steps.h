@@ -1,0 +1,97 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef FASTPATH_STEPS_STEPS_H
+#define FASTPATH_STEPS_STEPS_H 1
+
+/* The steps of the pipeline, which fastpath/pipeline.c strings together.
+ *
+ * A step does one thing to each packet in a list.  Those of a list have the
+ * IP version in the pipeline's 'ipv6', and keep their order.
+ *
+ * Each file here is compiled once for each variant of the CPU.  So all that it
+ * exports must be named with VARIANT(), and it may have no state. */
+
+#include "fastpath/batch/context.h"
+
+#ifndef FASTPATH_VARIANT
+#define FASTPATH_VARIANT base
+#endif
+#define VARIANT(NAME) OVS_JOIN(fastpath_##NAME##_, FASTPATH_VARIANT)
+
+/* Calls the inline function FUNC(P, ..., ipv6, FLAG), with constants for the
+ * last two.  The compiler makes a loop for each case. */
+#define SPECIALIZE(FUNC, FLAG, P, ...)                                        \
+    (!(P)->ipv6 ? (!(FLAG) ? FUNC(P, __VA_ARGS__, false, false)               \
+                           : FUNC(P, __VA_ARGS__, false, true))               \
+                : (!(FLAG) ? FUNC(P, __VA_ARGS__, true, false)                \
+                           : FUNC(P, __VA_ARGS__, true, true)))
+
+/* The packets that need more after a pass, by what they need. */
+struct pass_lists {
+    struct packet_list lookup;  /* They recirculate. */
+    struct packet_list select;  /* They have come to a select action. */
+    struct packet_list stopped; /* To a ct action or a side action. */
+};
+
+/* A dp_hash for each packet of a list. */
+union hashes {
+    fastpath_u32x8 vectors[FASTPATH_BURST / FASTPATH_HASH_WIDTH];
+    uint32_t words[FASTPATH_BURST];
+};
+
+void VARIANT(parse)(struct pipeline *);
+void VARIANT(shortcut)(struct pipeline *, const struct packet_list *,
+                       struct packet_list *rest);
+void VARIANT(lookup_first)(struct pipeline *, const struct packet_list *);
+void VARIANT(lookup_next)(struct pipeline *, const struct packet_list *);
+void VARIANT(route_only)(struct pipeline *, struct packet_list *,
+                         struct packet_list *rest);
+void VARIANT(hash)(struct pipeline *, struct packet_list *);
+void VARIANT(hash_by)(struct pipeline *, struct packet_list *,
+                      const struct fastpath_action *, union hashes *);
+void VARIANT(apply_nodes)(struct pipeline *, const struct packet_list *,
+                          int pass, struct pass_lists *);
+void VARIANT(apply_buckets)(struct pipeline *, const struct packet_list *,
+                            int pass, struct pass_lists *);
+void VARIANT(side_actions)(struct pipeline *, struct pass_lists *);
+void VARIANT(refund)(const struct pipeline *);
+void VARIANT(conntrack)(struct pipeline *, struct pass_lists *);
+void VARIANT(windows)(struct pipeline *, struct packet_list *);
+void VARIANT(count)(struct pipeline *, const struct packet_list *);
+void VARIANT(rewrite)(struct pipeline *, const struct packet_list *);
+
+/* Returns the algorithm and the basis of the hash in 'action'. */
+static inline ALWAYS_INLINE uint64_t
+hash_of(const struct fastpath_action *action)
+{
+    return fastpath_load64(&action->hash_alg);
+}
+BUILD_ASSERT_DECL(offsetof(struct fastpath_action, hash_basis)
+                  == offsetof(struct fastpath_action, hash_alg) + 4);
+
+/* Returns true if 'ctx' matches 'node'. */
+static inline ALWAYS_INLINE bool
+ctx_matches(const struct packet_ctx *ctx, const struct fastpath_cache *cache,
+            const struct fastpath_node *node, bool ipv6, bool guarded)
+{
+    return (fastpath_node_matches(cache, node, &ctx->key, ipv6)
+            && (!guarded
+                || fastpath_guard_holds(
+                    cache->rests[node - cache->nodes].guard,
+                    ctx_metadata(ctx, true))));
+}
+
+/* Returns the bucket of 'select' for 'dp_hash', and stores in '*credit' which
+ * of 'stats' are that bucket's. */
+static inline ALWAYS_INLINE const struct fastpath_bucket *
+pick_bucket(const struct fastpath_select *select, struct flow_stats *stats,
+            uint32_t dp_hash, uintptr_t *credit)
+{
+    size_t i = fastpath_select_pick(select, dp_hash);
+
+    *credit = (uintptr_t) &stats[i] + (select->tag_size != 0);
+    return &select->buckets[i];
+}
+
+#endif /* fastpath/steps/steps.h */
