@@ -17,7 +17,7 @@
 
 #include "bitmap.h"
 #include "hash.h"
-#include "nexthop/select.h"
+#include "nexthop/settings.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/nexthop-hooks.h"
 

@@ -7,7 +7,7 @@
 #include <math.h>
 
 #include "hash.h"
-#include "nexthop/select.h"
+#include "nexthop/slots.h"
 #include "ovs/spillway-hooks.h"
 
 atomic_uint nexthop_groups_epoch;

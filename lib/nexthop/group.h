@@ -23,7 +23,7 @@
  * Only the flags change, under the registry's mutex.  A reader may see any
  * mixture of old and new ones, and each gives some member. */
 
-#include "nexthop/links.h"
+#include "nexthop/health.h"
 #include "nexthop/registry.h"
 #include "ovs-atomic.h"
 

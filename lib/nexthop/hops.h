@@ -9,7 +9,7 @@
 
 #include <netinet/in.h>
 
-#include "nexthop/links.h"
+#include "nexthop/health.h"
 #include "nexthop/registry.h"
 
 /* Equal next hops have equal bytes. */

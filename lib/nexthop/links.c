@@ -10,6 +10,7 @@
 #include "latch.h"
 #include "netdev.h"
 #include "nexthop/group.h"
+#include "nexthop/health.h"
 #include "nexthop/hops.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/poll-loop.h"
@@ -30,13 +31,7 @@ struct detour {
 };
 
 struct link {
-    struct cmap_node node;
-    odp_port_t port;
-    char *name;
-    char *bond;                 /* Null if it is in none. */
-
-    atomic_uint health;         /* An 'enum select_health'. */
-    atomic_llong since_ms;      /* By the wall clock. */
+    struct select_link up;
     OVSRCU_TYPE(struct detour *) detour;
 
     /* Under 'mutex'. */
@@ -50,7 +45,6 @@ struct link {
 };
 
 static struct ovs_mutex mutex = OVS_MUTEX_INITIALIZER;
-static struct cmap links = CMAP_INITIALIZER;
 static bool reroute OVS_GUARDED_BY(mutex);
 static uint32_t hold_down_ms OVS_GUARDED_BY(mutex);
 static bool changed OVS_GUARDED_BY(mutex);  /* Others have yet to follow. */
@@ -63,72 +57,15 @@ static struct latch watcher_exit;
 static struct link *
 link_find(odp_port_t port)
 {
-    const struct cmap_node *node = cmap_find(&links, odp_to_u32(port));
+    struct select_link *up = select_link_find(port);
 
-    return node ? CONTAINER_OF(node, struct link, node) : NULL;
+    return up ? CONTAINER_OF(up, struct link, up) : NULL;
 }
 
 static enum select_health
 link_health(struct link *link)
 {
-    unsigned int health;
-
-    atomic_read_relaxed(&link->health, &health);
-    return health;
-}
-
-const char *
-select_health_name(enum select_health health)
-{
-    return (health == SELECT_UP ? "up"
-            : health == SELECT_HELD ? "hold-down" : "down");
-}
-
-/* Returns the health of the best of 'ports'.  If 'since_ms' is nonnull, stores
- * there when the last of those that have it came to have it, or 0. */
-enum select_health
-select_ports_health(const struct select_ports *ports, long long int *since_ms)
-{
-    enum select_health best = ports->n ? SELECT_DOWN : SELECT_UP;
-    long long int latest = 0;
-
-    for (size_t i = 0; i < ports->n; i++) {
-        struct link *link = link_find(ports->at[i]);
-        enum select_health health = link ? link_health(link) : SELECT_DOWN;
-        long long int since;
-
-        if (link && health >= best) {
-            atomic_read_relaxed(&link->since_ms, &since);
-            latest = health > best ? since : MAX(latest, since);
-            best = health;
-        }
-    }
-    if (since_ms) {
-        *since_ms = latest;
-    }
-    return best;
-}
-
-/* Appends the names of 'ports', with a bond's in place of its members'. */
-void
-select_ports_format(const struct select_ports *ports, struct ds *ds)
-{
-    const char *last = NULL;
-
-    for (size_t i = 0; i < ports->n; i++) {
-        const struct link *link = link_find(ports->at[i]);
-        const char *name = !link ? NULL : link->bond ? link->bond : link->name;
-
-        if (!name || !nullable_string_is_equal(name, last)) {
-            ds_put_cstr(ds, i ? "," : "");
-            if (name) {
-                ds_put_cstr(ds, name);
-            } else {
-                ds_put_format(ds, "#%"PRIu32, odp_to_u32(ports->at[i]));
-            }
-        }
-        last = name;
-    }
+    return select_link_health(&link->up);
 }
 
 /* Bonds. */
@@ -168,20 +105,20 @@ static struct detour *
 detour_create(const struct link *link)
     OVS_REQUIRES(mutex)
 {
-    struct detour *detour = xzalloc(sizeof *detour + cmap_count(&links)
+    struct detour *detour = xzalloc(sizeof *detour + cmap_count(&select_links)
                                     * sizeof *detour->ports);
     enum select_health best = SELECT_HELD;
     struct link *other;
 
-    CMAP_FOR_EACH (other, node, &links) {
+    CMAP_FOR_EACH (other, up.node, &select_links) {
         enum select_health health = link_health(other);
 
         if (health >= best
-            && nullable_string_is_equal(other->bond, link->bond)) {
+            && nullable_string_is_equal(other->up.bond, link->up.bond)) {
             detour->n = health > best ? 0 : detour->n;
             best = health;
             if (link->hashes || !detour->n) {
-                detour->ports[detour->n++] = other->port;
+                detour->ports[detour->n++] = other->up.port;
             }
         }
     }
@@ -199,10 +136,10 @@ update_detours(void)
     struct link *link;
     bool any = false;
 
-    CMAP_FOR_EACH (link, node, &links) {
+    CMAP_FOR_EACH (link, up.node, &select_links) {
         struct detour *old = ovsrcu_get_protected(struct detour *,
                                                   &link->detour);
-        struct detour *new = (reroute && link->bond
+        struct detour *new = (reroute && link->up.bond
                               && link_health(link) == SELECT_DOWN
                               ? detour_create(link) : NULL);
 
@@ -235,11 +172,11 @@ update_link(struct link *link, long long int now)
     }
     if (new != old) {
         if (reroute && link->was_up) {
-            VLOG_INFO_RL(&rl, "%s is now %s", link->name,
+            VLOG_INFO_RL(&rl, "%s is now %s", link->up.name,
                          select_health_name(new));
         }
-        atomic_store_relaxed(&link->since_ms, time_wall_msec());
-        atomic_store_relaxed(&link->health, new);
+        atomic_store_relaxed(&link->up.since_ms, time_wall_msec());
+        atomic_store_relaxed(&link->up.health, new);
         link->was_up = changed = true;
     }
 }
@@ -251,7 +188,7 @@ update_all(bool asks_drivers)
     long long int now = time_msec();
     struct link *link;
 
-    CMAP_FOR_EACH (link, node, &links) {
+    CMAP_FOR_EACH (link, up.node, &select_links) {
         if (asks_drivers) {
             netdev_dpdk_poll_carrier(link->netdev, &link->carrier);
         }
@@ -330,8 +267,8 @@ static void
 link_free(struct link *link)
 {
     free(ovsrcu_get_protected(struct detour *, &link->detour));
-    free(link->name);
-    free(link->bond);
+    free(link->up.name);
+    free(link->up.bond);
     free(link);
 }
 
@@ -342,22 +279,23 @@ link_create(const struct spillway_link_spec *spec, struct link *old)
 {
     struct link *link = xzalloc(sizeof *link);
 
-    link->port = spec->port;
-    link->name = xstrdup(netdev_get_name(spec->netdev));
-    link->bond = nullable_xstrdup(spec->bond);
+    link->up.port = spec->port;
+    link->up.name = xstrdup(netdev_get_name(spec->netdev));
+    link->up.bond = nullable_xstrdup(spec->bond);
     link->netdev = netdev_ref(spec->netdev);
     link->may_enable = spec->may_enable;
     link->carrier = true;
-    atomic_init(&link->health, spec->may_enable ? SELECT_UP : SELECT_DOWN);
-    atomic_init(&link->since_ms, time_wall_msec());
+    atomic_init(&link->up.health, spec->may_enable ? SELECT_UP : SELECT_DOWN);
+    atomic_init(&link->up.since_ms, time_wall_msec());
     link->was_up = spec->may_enable;
 
     if (old) {
-        cmap_replace(&links, &old->node, &link->node, odp_to_u32(link->port));
+        cmap_replace(&select_links, &old->up.node, &link->up.node,
+                     odp_to_u32(spec->port));
         netdev_close(old->netdev);
         ovsrcu_postpone(link_free, old);
     } else {
-        cmap_insert(&links, &link->node, odp_to_u32(link->port));
+        cmap_insert(&select_links, &link->up.node, odp_to_u32(spec->port));
     }
     changed = true;
     return link;
@@ -373,7 +311,7 @@ spillway_links_set(const struct spillway_link_spec specs[], size_t n)
     for (const struct spillway_link_spec *s = specs; s < specs + n; s++) {
         link = link_find(s->port);
         if (!link || link->netdev != s->netdev
-            || !nullable_string_is_equal(link->bond, s->bond)) {
+            || !nullable_string_is_equal(link->up.bond, s->bond)) {
             link = link_create(s, link);
         }
 
@@ -385,9 +323,10 @@ spillway_links_set(const struct spillway_link_spec specs[], size_t n)
         link->listed = true;
     }
 
-    CMAP_FOR_EACH (link, node, &links) {
+    CMAP_FOR_EACH (link, up.node, &select_links) {
         if (!link->listed) {
-            cmap_remove(&links, &link->node, odp_to_u32(link->port));
+            cmap_remove(&select_links, &link->up.node,
+                        odp_to_u32(link->up.port));
             netdev_close(link->netdev);
             ovsrcu_postpone(link_free, link);
             changed = true;

@@ -18,44 +18,6 @@
 
 /* What kind a group is. */
 
-/* Returns true if 'a' sends a packet on to another address. */
-bool
-spillway_action_redirects(const struct ofpact *a)
-{
-    if (a->type == OFPACT_CT) {
-        const struct ofpact_conntrack *ct = ofpact_get_CT(a);
-        const struct ofpact *b;
-
-        OFPACT_FOR_EACH (b, ct->actions, ofpact_ct_get_action_len(ct)) {
-            if (b->type == OFPACT_NAT
-                && ofpact_get_NAT(b)->flags & NX_NAT_F_DST) {
-                return true;
-            }
-        }
-    } else if (a->type == OFPACT_SET_FIELD) {
-        enum mf_field_id id = ofpact_get_SET_FIELD(a)->field->id;
-
-        return id == MFF_IPV4_DST || id == MFF_IPV6_DST;
-    }
-    return a->type == OFPACT_SET_IPV4_DST;
-}
-
-bool
-spillway_group_balances_load(const struct group_dpif *group)
-{
-    const struct ofputil_bucket *bucket;
-    const struct ofpact *a;
-
-    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        OFPACT_FOR_EACH (a, bucket->ofpacts, bucket->ofpacts_len) {
-            if (spillway_action_redirects(a)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 /* Adds the registers that 'a' sets to 'masks'. */
 void
 spillway_action_note_registers(const struct ofpact *a, struct flow *masks)

@@ -14,10 +14,8 @@
  * Thread-safety
  * =============
  *
- * The main thread writes the settings, and any thread that translates reads
- * them.  One that sees a change only in part makes a megaflow that the
- * revalidation after the change corrects.  A group's buckets never change once
- * it is visible, so the first thread that needs its slots deals them. */
+ * A group's buckets never change once it is visible, so the first thread that
+ * needs its slots deals them. */
 
 #include <config.h>
 #include "nexthop/select.h"
@@ -26,101 +24,43 @@
 #include "nexthop/fields.h"
 #include "ofproto/ofproto-dpif-xlate.h"
 #include "ofproto/ofproto-dpif.h"
+#include "openvswitch/ofp-actions.h"
 #include "ovs/nexthop-hooks.h"
 
-/* Stock hashes once for any number of groups in series, and not at all for one
- * that hashes on fields.  Ours can each take a recirculation.  This many make
- * up for that: a load balancer and a route on each of three routers. */
-#define EXTRA_DEPTH 6
-
-static atomic_uint hash_kind;   /* An 'enum select_hash'. */
-static atomic_uint32_t seed;
-static atomic_bool resilient;
-static atomic_bool reroute;
-static atomic_bool fast;
-static bool changed;            /* The main thread's alone. */
-
-static atomic_bool adds_depth;  /* We have ever added a recirculation. */
-
-/* The kernel's datapath has none of our hashes, so its bridges get none of
- * this. */
-struct select_settings
-select_settings(const char *datapath_type)
-{
-    struct select_settings s = { .hash = SELECT_HASH_STOCK };
-    unsigned int kind;
-
-    if (strcmp(datapath_type, "system") != 0) {
-        atomic_read_relaxed(&hash_kind, &kind);
-        atomic_read_relaxed(&seed, &s.seed);
-        atomic_read_relaxed(&resilient, &s.resilient);
-        atomic_read_relaxed(&reroute, &s.reroute);
-        atomic_read_relaxed(&fast, &s.fast);
-        s.hash = kind;
-    }
-    return s;
-}
-
-void
-spillway_select_configure(const struct select_settings *new)
-{
-    struct select_settings old = select_settings("netdev");
-
-    if (old.hash != new->hash || old.seed != new->seed
-        || old.resilient != new->resilient || old.reroute != new->reroute
-        || old.fast != new->fast) {
-        atomic_store_relaxed(&hash_kind, new->hash);
-        atomic_store_relaxed(&seed, new->seed);
-        atomic_store_relaxed(&resilient, new->resilient);
-        atomic_store_relaxed(&reroute, new->reroute);
-        atomic_store_relaxed(&fast, new->fast);
-        changed = true;
-    }
-}
-
-/* Call this for a translation that may recirculate where stock's would not. */
-void
-select_allow_extra_depth(void)
-{
-    bool adds;
-
-    /* Every PMD reads the flag, so leave its cache line clean. */
-    atomic_read_relaxed(&adds_depth, &adds);
-    if (!adds) {
-        atomic_store_relaxed(&adds_depth, true);
-    }
-}
-
-/* Returns how many recirculations a packet gets beyond stock's limit. */
-uint32_t
-spillway_select_extra_depth(void)
-{
-    struct select_settings s;
-    bool adds;
-
-    atomic_read_relaxed(&adds_depth, &adds);
-    if (!adds) {
-        return 0;
-    }
-    s = select_settings("netdev");
-    return (s.fast || s.resilient || s.reroute || s.hash != SELECT_HASH_STOCK
-            ? EXTRA_DEPTH : 0);
-}
-
-/* Returns true if 'datapath_type' has the fast path on. */
+/* Returns true if 'a' sends a packet on to another address. */
 bool
-spillway_select_is_fast(const char *datapath_type)
+spillway_action_redirects(const struct ofpact *a)
 {
-    return select_settings(datapath_type).fast;
+    if (a->type == OFPACT_CT) {
+        const struct ofpact_conntrack *ct = ofpact_get_CT(a);
+        const struct ofpact *b;
+
+        OFPACT_FOR_EACH (b, ct->actions, ofpact_ct_get_action_len(ct)) {
+            if (b->type == OFPACT_NAT
+                && ofpact_get_NAT(b)->flags & NX_NAT_F_DST) {
+                return true;
+            }
+        }
+    } else if (a->type == OFPACT_SET_FIELD) {
+        enum mf_field_id id = ofpact_get_SET_FIELD(a)->field->id;
+
+        return id == MFF_IPV4_DST || id == MFF_IPV6_DST;
+    }
+    return a->type == OFPACT_SET_IPV4_DST;
 }
 
-/* Returns true, once, if a change calls for revalidating 'datapath_type'. */
 bool
-spillway_select_take_change(const char *datapath_type)
+spillway_group_balances_load(const struct group_dpif *group)
 {
-    if (changed && strcmp(datapath_type, "system") != 0) {
-        changed = false;
-        return true;
+    const struct ofputil_bucket *bucket;
+    const struct ofpact *a;
+
+    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
+        OFPACT_FOR_EACH (a, bucket->ofpacts, bucket->ofpacts_len) {
+            if (spillway_action_redirects(a)) {
+                return true;
+            }
+        }
     }
     return false;
 }

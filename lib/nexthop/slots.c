@@ -14,7 +14,7 @@
  * rely on that across restarts and upgrades: do not change it. */
 
 #include <config.h>
-#include "nexthop/select.h"
+#include "nexthop/slots.h"
 
 #include <stdlib.h>
 

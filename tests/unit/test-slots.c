@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "hash.h"
-#include "nexthop/select.h"
+#include "nexthop/slots.h"
 
 #define MAX_BUCKETS 300
 
