@@ -6,14 +6,15 @@
 
 /* Select groups whose bucket depends on where the buckets lead.
  *
- * Translation looks down each bucket of such a group (ovs/inside-probe.h), and
- * what it finds makes a next-hop group (nexthop/group.h).  It then
- * recirculates after a hash action that picks a member of that next-hop group,
- * and so takes account of the links as they are when the packet comes.
+ * Translation follows each bucket of such a group (nexthop/inside-probe.h),
+ * and makes a next-hop group (nexthop/group.h) of the next hops that it finds.
+ * It then recirculates after a hash action that picks one of them, and so
+ * takes account of the links as they are when the packet comes.
  * nexthop/inline.c usually makes one select action of all that.
  *
- * A "next-hop map" is what else that hash action needs.  It never changes.
- * The recirculation has a copy, to tell which bucket a member is. */
+ * A "next-hop map" ties the select group to its next-hop group: it says how to
+ * hash, and which bucket each member is.  It never changes.  The hash action
+ * names it by its id, and the recirculation has a copy. */
 
 #include <stddef.h>
 #include <stdint.h>

@@ -4,132 +4,106 @@
 #ifndef OVS_INSIDE_XLATE_H
 #define OVS_INSIDE_XLATE_H 1
 
-/* Functions of ours that need what is private to Open vSwitch's
- * ofproto/ofproto-dpif-xlate.c.  Only that file includes this. */
+/* Accessors for what is private to Open vSwitch's
+ * ofproto/ofproto-dpif-xlate.c.  Only code within that file includes this. */
 
-#include "ovs/inside-nexthop.h"
+#include "ovs-features.h"
+#include "ovs/nexthop-hooks.h"
 
-/* Returns true if a recirculation here would change no choice and no count.
- * After NAT or a push, a packet is not what translation takes it for.  A meter
- * or a tag changes what the later rules count, and sFlow and NetFlow only see
- * a packet's first pass.  A bond's hash would be lost. */
-static bool
-spillway_can_recirculate(const struct xlate_ctx *ctx)
+/* A translation that goes on from where another is, and has no effects. */
+struct spillway_xlate_copy {
+    struct xlate_ctx ctx;
+    struct xlate_in xin;
+    struct xlate_out xout;
+    struct ofpbuf odp_actions;
+    uint64_t stub[1024 / 8];
+};
+
+/* Makes 'copy' go on from 'from', and add the fields that it reads to 'wc'.
+ *
+ * This must replace each member through which a translation writes or frees.
+ * patches/reviewed lists the structs, so "make check-hooks" fails if they gain
+ * one. */
+static void
+spillway_xlate_copy_init(struct spillway_xlate_copy *copy,
+                         const struct xlate_ctx *from,
+                         struct flow_wildcards *wc)
 {
-    static const uint16_t obstacles[] = {
-        OVS_ACTION_ATTR_CT, OVS_ACTION_ATTR_TUNNEL_PUSH,
-        OVS_ACTION_ATTR_PUSH_VLAN, OVS_ACTION_ATTR_POP_VLAN,
-        OVS_ACTION_ATTR_METER, OVS_ACTION_ATTR_HASH,
+    struct xlate_ctx *ctx = &copy->ctx;
+    struct xlate_in *xin = &copy->xin;
+
+    *xin = *from->xin;
+    xin->packet = NULL;
+    xin->allow_side_effects = false;
+    xin->resubmit_stats = NULL;
+    xin->xcache = NULL;
+    xin->survey = NULL;
+    xin->trace = NULL;
+
+    copy->xout = (struct xlate_out) {
+        .recircs = RECIRC_REFS_EMPTY_INITIALIZER,
     };
-    const struct xlate_in *xin = ctx->xin;
+    ofpbuf_use_stub(&copy->odp_actions, copy->stub, sizeof copy->stub);
 
-    for (size_t i = 0; i < ARRAY_SIZE(obstacles); i++) {
-        if (nl_attr_find(ctx->odp_actions, 0, obstacles[i])) {
-            return false;
-        }
+    *ctx = *from;
+    ctx->xin = xin;
+    ctx->xout = &copy->xout;
+    ctx->wc = wc;
+    ctx->odp_actions = &copy->odp_actions;
+    ctx->probe = NULL;
+    ctx->pending_encap = false;
+    ctx->encap_data = NULL;
+#if OVS_HAS_CONJ_FLOWS
+    ctx->conj_flows = NULL;
+#endif
+    ofpbuf_init(&ctx->frozen_actions, 0);
+    ofpbuf_init(&ctx->action_set, 0);
+    ofpbuf_init(&ctx->stack, 0);
+    if (from->stack.size) {
+        ofpbuf_put(&ctx->stack, from->stack.data, from->stack.size);
     }
-    return (!ctx->was_mpls && !xin->flow.dp_hash
-            && !memcmp(xin->flow.vlans, ctx->base_flow.vlans,
-                       sizeof xin->flow.vlans)
-            && (xin->frozen_state || !(xin->ofproto->sflow
-                                       || xin->ofproto->ipfix
-                                       || xin->ofproto->netflow)));
 }
 
-/* Call this for each recirculation after a hash. */
 static void
-spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
+spillway_xlate_copy_destroy(struct spillway_xlate_copy *copy)
 {
-    struct spillway_survey *survey = ctx->xin->survey;
-
-    if (survey && survey->flow) {
-        *survey->flow = ctx->base_flow;
-        survey->recirc_id = recirc_id;
-        survey->tables_version = ctx->xin->tables_version;
-        survey->mapped = ctx->dp_hash_alg == SPILLWAY_HASH_NEXTHOP;
-    }
+    ofpbuf_uninit(&copy->ctx.stack);
+    ofpbuf_uninit(&copy->ctx.action_set);
+    ofpbuf_uninit(&copy->ctx.frozen_actions);
+    ofpbuf_delete(copy->ctx.encap_data);
+    ofpbuf_uninit(&copy->odp_actions);
+    xlate_out_uninit(&copy->xout);
 }
 
-/* Call this before looking a group up.  OVN's registers mean other routes in
- * another version of its tables, which may not even have the group. */
-static void
-spillway_keep_version(struct xlate_ctx *ctx)
+/* Call this before 'xcfg' takes effect. */
+void
+spillway_list_links(const struct xlate_cfg *xcfg)
 {
-    const struct spillway_survey *survey = ctx->xin->survey;
+    struct spillway_link_spec *specs = xcalloc(hmap_count(&xcfg->xports),
+                                               sizeof *specs);
+    const struct xport *xport;
+    size_t n = 0;
 
-    if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)) {
-        ctx->xin->tables_version = survey->tables_version;
-    }
-}
+    HMAP_FOR_EACH (xport, hmap_node, &xcfg->xports) {
+        struct bond *bond = xport->xbundle ? xport->xbundle->bond : NULL;
+        uint32_t recirc_id = 0, basis;
 
-/* Picks a bucket of 'group' by dp_hash, but leaves that out of the mask. */
-static struct ofputil_bucket *
-spillway_survey_group(struct xlate_ctx *ctx, struct group_dpif *group,
-                      struct spillway_survey *survey)
-{
-    const struct spillway_select history = ctx->select;
-    uint32_t *dp_hash = &ctx->xin->flow.dp_hash, own = *dp_hash;
-    struct ofputil_bucket *bucket = pick_select_group(ctx, group);
-    uint32_t mask = ctx->wc->masks.dp_hash;
-
-    if (!bucket || mask >= ARRAY_SIZE(survey->buckets)) {
-        return bucket;
-    }
-    for (; survey->n_slots <= mask; survey->n_slots++) {
-        ctx->select = history;
-        *dp_hash = (own & ~mask) | survey->n_slots;
-        survey->buckets[survey->n_slots] = pick_select_group(ctx, group);
-    }
-    *dp_hash = own;
-
-    ctx->wc->masks.dp_hash = 0;
-    survey->picked = survey->n_slots == mask + 1 ? bucket : NULL;
-    return bucket;
-}
-
-/* Stands in for pick_select_group().  nexthop/fields.c says why. */
-static struct ofputil_bucket *
-spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
-                     bool is_last_action)
-{
-    struct spillway_survey *survey = ctx->xin->survey;
-    const struct flow *flow = &ctx->xin->flow;
-    struct ofputil_bucket *bucket;
-    uint32_t alg;
-
-    if (spillway_map_group(ctx, group, &bucket)) {
-        return bucket;
-    }
-    if (survey && !survey->flow && SPILLWAY_JUST_RESUMED(ctx)
-        && group->selection_method == SEL_METHOD_DP_HASH
-        && !ctx->select.picked && !ctx->wc->masks.dp_hash) {
-        return spillway_survey_group(ctx, group, survey);
-    }
-
-    /* A trace would stop at the recirculation, short of the same bucket. */
-    if (group->selection_method != SEL_METHOD_HASH || ctx->xin->trace) {
-        return pick_select_group(ctx, group);
-    }
-    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        if (!bucket_is_alive(ctx, group, bucket, 0)) {
-            return pick_select_group(ctx, group);
+        if (xport->odp_port == ODPP_NONE || xport->is_tunnel
+            || !strcmp(xport->xbridge->ofproto->up.type, "system")) {
+            continue;
+        } else if (bond) {
+            bond_get_recirc_id_and_hash_basis(bond, &recirc_id, &basis);
         }
+        specs[n++] = (struct spillway_link_spec) {
+            .port = xport->odp_port,
+            .netdev = xport->netdev,
+            .may_enable = xport->may_enable,
+            .bond = bond ? xport->xbundle->name : NULL,
+            .hashes = recirc_id != 0,
+        };
     }
-
-    if (SPILLWAY_JUST_RESUMED(ctx)) {
-        bucket = spillway_select_fields_bucket(&ctx->select, group,
-                                               flow->dp_hash, ctx->wc);
-        return bucket ? bucket : pick_select_group(ctx, group);
-    }
-
-    alg = (is_last_action && spillway_can_recirculate(ctx)
-           ? spillway_select_fields_alg(group, flow, ctx->wc) : 0);
-    if (!alg) {
-        return pick_select_group(ctx, group);
-    }
-    ctx_trigger_recirculate_with_hash(
-        ctx, alg, hash_uint64(group->up.props.selection_method_param));
-    return NULL;
+    spillway_links_set(specs, n);
+    free(specs);
 }
 
 #endif /* ovs/inside-xlate.h */

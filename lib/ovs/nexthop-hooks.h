@@ -4,8 +4,8 @@
 #ifndef OVS_NEXTHOP_HOOKS_H
 #define OVS_NEXTHOP_HOOKS_H 1
 
-/* What ovs/inside-probe.h and ovs/inside-xlate.h need of nexthop/map.h and
- * its neighbors. */
+/* What the code inside Open vSwitch's translation, nexthop/inside-*.h and
+ * ovs/inside-xlate.h, needs of the rest of lib/nexthop. */
 
 #include <netinet/in.h>
 

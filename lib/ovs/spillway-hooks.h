@@ -6,7 +6,7 @@
 
 /* Every call between the patched Open vSwitch and Spillway, but for those in
  * ovs/conntrack-hooks.h and ovs/nexthop-hooks.h.  Open vSwitch includes only
- * those headers of ours, and ovs/inside-*.h.  They define few types, so that a
+ * those headers of ours, and the inside-*.h.  They define few types, so that a
  * change to Spillway rarely rebuilds Open vSwitch. */
 
 #include <stdbool.h>
@@ -213,7 +213,7 @@ struct spillway_survey {
     const struct ofputil_bucket *buckets[256];
 };
 
-/* Within ofproto-dpif-xlate, for ovs/inside-probe.h. */
+/* Within ofproto-dpif-xlate, for the inside-*.h that it includes. */
 void spillway_list_links(const struct xlate_cfg *);
 bool spillway_probe_action(struct xlate_ctx *, const struct ofpact *);
 bool spillway_probe_bond(struct xlate_ctx *, const struct xbundle *);

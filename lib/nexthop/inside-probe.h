@@ -1,18 +1,18 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_INSIDE_PROBE_H
-#define OVS_INSIDE_PROBE_H 1
+#ifndef NEXTHOP_INSIDE_PROBE_H
+#define NEXTHOP_INSIDE_PROBE_H 1
 
 /* Finds out where a select group's bucket leads.  This needs what is private
- * to ofproto/ofproto-dpif-xlate.c, and only ovs/inside-xlate.h includes it.
+ * to ofproto/ofproto-dpif-xlate.c.  Only nexthop/inside-map.h includes it.
  *
  * A "probe" is told of each action and output of a bucket's translation.  It
  * either follows a real one, or "looks ahead" with a copy of the context whose
  * results are thrown away.  That copy goes where the datapath would be needed:
  * through conntrack, into all buckets of a later group, and into a bond. */
 
-#include "ovs-features.h"
+#include "ovs/inside-xlate.h"
 #include "ovs/nexthop-hooks.h"
 
 /* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
@@ -259,46 +259,15 @@ spillway_look_ahead(const struct xlate_ctx *from,
                     struct ofputil_bucket *bucket, struct flow_wildcards *wc,
                     struct spillway_probe *probe)
 {
-    uint64_t stub[1024 / 8];
-    struct ofpbuf odp_actions = OFPBUF_STUB_INITIALIZER(stub);
-    struct xlate_out xout = { .recircs = RECIRC_REFS_EMPTY_INITIALIZER };
-    struct xlate_in xin = *from->xin;
-    struct xlate_ctx ctx = *from;
+    struct spillway_xlate_copy copy;
+    struct xlate_ctx *ctx = &copy.ctx;
 
-    xin.packet = NULL;
-    xin.allow_side_effects = false;
-    xin.resubmit_stats = NULL;
-    xin.xcache = NULL;
-    xin.survey = NULL;
-    xin.trace = NULL;
-
-    ctx.xin = &xin;
-    ctx.xout = &xout;
-    ctx.wc = wc;
-    ctx.odp_actions = &odp_actions;
-    ctx.probe = probe;
-    ctx.pending_encap = false;
-    ctx.encap_data = NULL;
-#if OVS_HAS_CONJ_FLOWS
-    ctx.conj_flows = NULL;
-#endif
-    ofpbuf_init(&ctx.frozen_actions, 0);
-    ofpbuf_init(&ctx.action_set, 0);
-    ofpbuf_init(&ctx.stack, 0);
-    if (from->stack.size) {
-        ofpbuf_put(&ctx.stack, from->stack.data, from->stack.size);
-    }
-
+    spillway_xlate_copy_init(&copy, from, wc);
+    ctx->probe = probe;
     spillway_probe_init(probe, from, bucket, true);
-    xlate_group_bucket(&ctx, bucket, false);
-    probe->unsure |= ctx.error != XLATE_OK || ctx.resubmits >= MAX_RESUBMITS;
-
-    ofpbuf_uninit(&ctx.stack);
-    ofpbuf_uninit(&ctx.action_set);
-    ofpbuf_uninit(&ctx.frozen_actions);
-    ofpbuf_delete(ctx.encap_data);
-    ofpbuf_uninit(&odp_actions);
-    xlate_out_uninit(&xout);
+    xlate_group_bucket(ctx, bucket, false);
+    probe->unsure |= ctx->error != XLATE_OK || ctx->resubmits >= MAX_RESUBMITS;
+    spillway_xlate_copy_destroy(&copy);
 }
 
 /* Stands in for xlate_group_bucket(), to list the next hops of a group that is
@@ -329,35 +298,4 @@ spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
     spillway_hop_note(&probe, &ctx->xout->recircs);
 }
 
-/* Call this before 'xcfg' takes effect. */
-void
-spillway_list_links(const struct xlate_cfg *xcfg)
-{
-    struct spillway_link_spec *specs = xcalloc(hmap_count(&xcfg->xports),
-                                               sizeof *specs);
-    const struct xport *xport;
-    size_t n = 0;
-
-    HMAP_FOR_EACH (xport, hmap_node, &xcfg->xports) {
-        struct bond *bond = xport->xbundle ? xport->xbundle->bond : NULL;
-        uint32_t recirc_id = 0, basis;
-
-        if (xport->odp_port == ODPP_NONE || xport->is_tunnel
-            || !strcmp(xport->xbridge->ofproto->up.type, "system")) {
-            continue;
-        } else if (bond) {
-            bond_get_recirc_id_and_hash_basis(bond, &recirc_id, &basis);
-        }
-        specs[n++] = (struct spillway_link_spec) {
-            .port = xport->odp_port,
-            .netdev = xport->netdev,
-            .may_enable = xport->may_enable,
-            .bond = bond ? xport->xbundle->name : NULL,
-            .hashes = recirc_id != 0,
-        };
-    }
-    spillway_links_set(specs, n);
-    free(specs);
-}
-
-#endif /* ovs/inside-probe.h */
+#endif /* nexthop/inside-probe.h */

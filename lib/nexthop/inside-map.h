@@ -1,13 +1,13 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_INSIDE_NEXTHOP_H
-#define OVS_INSIDE_NEXTHOP_H 1
+#ifndef NEXTHOP_INSIDE_MAP_H
+#define NEXTHOP_INSIDE_MAP_H 1
 
 /* Translates the groups of nexthop/map.h.  This needs what is private to
- * ofproto/ofproto-dpif-xlate.c, and only ovs/inside-xlate.h includes it. */
+ * ofproto/ofproto-dpif-xlate.c.  Only nexthop/inside-select.h includes it. */
 
-#include "ovs/inside-probe.h"
+#include "nexthop/inside-probe.h"
 
 /* Returns the next-hop map that translation has just recirculated for, or
  * null. */
@@ -158,4 +158,4 @@ spillway_map_group(struct xlate_ctx *ctx, struct group_dpif *group,
     return true;
 }
 
-#endif /* ovs/inside-nexthop.h */
+#endif /* nexthop/inside-map.h */
