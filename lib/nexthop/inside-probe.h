@@ -12,13 +12,9 @@
  * results are thrown away.  That copy goes where the datapath would be needed:
  * through conntrack, into all buckets of a later group, and into a bond. */
 
+#include "nexthop/ovn.h"
 #include "ovs/inside-xlate.h"
 #include "ovs/nexthop-hooks.h"
-
-/* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
- * it goes where the request would. */
-static const struct eth_addr spillway_unresolved
-    = ETH_ADDR_C(02,5e,1e,c7,00,00);
 
 /* A bridge that floods has one port that counts, and others that lead to the
  * host or to guests. */
@@ -45,7 +41,7 @@ spillway_probe_add_port(struct xlate_ctx *ctx, const struct xport *xport)
     } else if (rank > probe->rank || !ports->n) {
         memset(ports, 0, sizeof *ports);
         probe->rank = rank;
-        probe->dl_dst = (eth_addr_equals(dl_dst, spillway_unresolved)
+        probe->dl_dst = (nexthop_ovn_is_unresolved(dl_dst)
                          || eth_addr_equals(dl_dst, probe->old_dl_dst)
                          ? eth_addr_zero : dl_dst);
     }
@@ -167,42 +163,13 @@ spillway_probe_ct(struct xlate_ctx *ctx, const struct ofpact_conntrack *ct)
     flow_wildcards_or(ctx->wc, ctx->wc, &before);
 }
 
-/* The rule after a bucket of OVN's loads the next hop, and resubmits. */
-static void
-spillway_probe_ovn_action(struct xlate_ctx *ctx, const struct ofpact *a)
-{
-    struct spillway_probe *probe = ctx->probe;
-    struct flow *flow = &ctx->xin->flow;
-
-    if (a->type == OFPACT_SET_FIELD && probe->n_resubmits == 1) {
-        struct flow masks;
-
-        memcpy(masks.regs, probe->loaded, sizeof probe->loaded);
-        spillway_action_note_registers(a, &masks);
-        memcpy(probe->loaded, masks.regs, sizeof probe->loaded);
-    } else if (a->type != OFPACT_RESUBMIT) {
-        return;
-    } else if (++probe->n_resubmits == 2) {
-        ovs_be128 xxreg0 = hton128(flow_get_xxreg(flow, 0));
-
-        if (is_all_ones(probe->loaded, sizeof probe->loaded)) {
-            memcpy(&probe->address, &xxreg0, sizeof xxreg0);
-        } else if (probe->loaded[0] == UINT32_MAX) {
-            in6_addr_set_mapped_ipv4(&probe->address, htonl(flow->regs[0]));
-        }
-        probe->dl_src = flow->dl_src;
-    } else if (probe->looks_ahead && eth_addr_is_zero(flow->dl_dst)) {
-        flow->dl_dst = spillway_unresolved;
-    }
-}
-
 bool
 spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
 {
     struct spillway_probe *probe = ctx->probe;
 
     if (probe->is_ovns) {
-        spillway_probe_ovn_action(ctx, a);
+        nexthop_ovn_follow(probe, &ctx->xin->flow, a);
     }
     spillway_probe_watched_ports(ctx, a);
     if (a->type == OFPACT_RESUBMIT && ofpact_get_RESUBMIT(a)->with_ct_orig
@@ -246,7 +213,7 @@ spillway_probe_init(struct spillway_probe *probe, const struct xlate_ctx *ctx,
 {
     *probe = (struct spillway_probe) {
         .bucket = bucket,
-        .is_ovns = spillway_bucket_is_ovns(bucket),
+        .is_ovns = nexthop_ovn_owns_bucket(bucket),
         .looks_ahead = looks_ahead,
         .old_dl_dst = ctx->xin->flow.dl_dst,
     };

@@ -11,48 +11,12 @@
 #include "nexthop/fields.h"
 #include "nexthop/group.h"
 #include "nexthop/hops.h"
+#include "nexthop/ovn.h"
 #include "nexthop/select.h"
 #include "ofproto/ofproto-dpif.h"
-#include "openvswitch/ofp-actions.h"
 #include "ovs/nexthop-hooks.h"
 
 /* What kind a group is. */
-
-/* Adds the registers that 'a' sets to 'masks'. */
-void
-spillway_action_note_registers(const struct ofpact *a, struct flow *masks)
-{
-    if (a->type == OFPACT_SET_FIELD) {
-        const struct ofpact_set_field *sf = ofpact_get_SET_FIELD(a);
-        const union mf_value *mask = ofpact_set_field_mask(sf);
-
-        if (sf->field->id >= MFF_REG0
-            && sf->field->id < MFF_XXREG0 + FLOW_N_XXREGS) {
-            mf_set_flow_value_masked(sf->field, mask, mask, masks);
-        }
-    }
-}
-
-/* Returns true if 'bucket' is one of OVN's for a route or a policy.  That only
- * puts its place in a list into reg8[16..31], and goes on to a rule that loads
- * the next hop's address into reg0 or xxreg0. */
-bool
-spillway_bucket_is_ovns(const struct ofputil_bucket *bucket)
-{
-    const struct ofpact *end = ofpact_end(bucket->ofpacts,
-                                          bucket->ofpacts_len);
-    const struct ofpact *first = bucket->ofpacts;
-    const struct ofpact *second = first < end ? ofpact_next(first) : end;
-    struct flow masks;
-
-    if (second == end || second->type != OFPACT_RESUBMIT
-        || ofpact_next(second) != end) {
-        return false;
-    }
-    memset(masks.regs, 0, sizeof masks.regs);
-    spillway_action_note_registers(first, &masks);
-    return masks.regs[8] == 0xffff0000;
-}
 
 /* Returns true if flows are to be placed by the addresses of next hops. */
 static bool
@@ -64,7 +28,7 @@ goes_by_address(const struct group_dpif *group)
         return false;
     }
     LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        if (!spillway_bucket_is_ovns(bucket)) {
+        if (!nexthop_ovn_owns_bucket(bucket)) {
             return false;
         }
     }

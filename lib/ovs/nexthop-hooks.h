@@ -37,8 +37,10 @@ struct spillway_probe {
     bool lost;                  /* That translation has gone out of sight. */
     struct eth_addr old_dl_dst;
     int rank;                   /* Of 'ports'. */
+
+    /* For nexthop/ovn.c. */
     int n_resubmits;
-    uint32_t loaded[4];         /* The bits of xxreg0 that have been set. */
+    uint32_t loaded[4];         /* The bits of 'address' that are known. */
 };
 
 struct spillway_link_spec {
@@ -53,8 +55,6 @@ void spillway_links_set(const struct spillway_link_spec[], size_t n);
 void spillway_hop_note(const struct spillway_probe *, struct recirc_refs *);
 
 bool spillway_action_redirects(const struct ofpact *);
-void spillway_action_note_registers(const struct ofpact *, struct flow *masks);
-bool spillway_bucket_is_ovns(const struct ofputil_bucket *);
 bool spillway_group_balances_load(const struct group_dpif *);
 bool spillway_group_is_mapped(const struct group_dpif *);
 bool spillway_group_is_watched(const struct group_dpif *);

@@ -1,0 +1,23 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef NEXTHOP_OVN_H
+#define NEXTHOP_OVN_H 1
+
+/* Recognizes the next hops of OVN's routes. */
+
+#include <stdbool.h>
+
+#include "openvswitch/types.h"
+
+struct flow;
+struct ofpact;
+struct ofputil_bucket;
+struct spillway_probe;
+
+bool nexthop_ovn_owns_bucket(const struct ofputil_bucket *);
+void nexthop_ovn_follow(struct spillway_probe *, struct flow *,
+                        const struct ofpact *);
+bool nexthop_ovn_is_unresolved(struct eth_addr);
+
+#endif /* nexthop/ovn.h */
