@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+/* In lib/prefix-tracking.c. */
 void spillway_prefix_set_tracking(bool);
 
 #endif /* ovs/prefix.h */

@@ -44,6 +44,7 @@ struct netdev_flow_key;
 struct netdev_rxq;
 struct nlattr;
 struct ofpact;
+struct ofpbuf;
 struct ofport_dpif;
 struct ofproto;
 struct ofproto_table_settings;
@@ -236,6 +237,10 @@ struct spillway_tunnel_route {
 };
 void spillway_tunnel_unresolved(const struct spillway_tunnel_route *);
 void spillway_tunnel_port_removed(const struct ofport_dpif *, bool is_tunnel);
+
+/* From ofproto-dpif-xlate, when its actions are final. */
+void spillway_put_with_drops(struct ofpbuf *, const struct nlattr *actions,
+                             size_t size);
 
 /* From ofproto-dpif-xlate, and our own parts of a translation. */
 void spillway_upcall_progress(void);
