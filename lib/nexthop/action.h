@@ -18,14 +18,15 @@
 
 /* An attribute for each bucket follows the slots, with its list of actions. */
 struct select_action {
-    uint32_t stats;             /* The id of a run with one for each bucket. */
-    uint32_t nhg;               /* The id of one with those members, or 0. */
+    uint32_t stats;             /* For flow_stats_find(): one per bucket. */
+    uint32_t nhg;               /* The buckets' next-hop group's id, or 0. */
     uint16_t n_buckets;
     uint16_t n_slots;           /* A power of 2, from 4 to SELECT_N_SLOTS. */
     uint8_t slots[];            /* The bucket for each value of dp_hash. */
 };
 
-/* 'nhg' is what nexthop_group_find() returns for that of 'select'. */
+/* Returns the bucket for 'dp_hash'.  'nhg' is what nexthop_group_find()
+ * returns for 'select->nhg'. */
 static inline size_t
 select_action_pick(const struct select_action *select,
                    const struct nexthop_group *nhg, uint32_t dp_hash)

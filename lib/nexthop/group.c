@@ -102,12 +102,11 @@ group_destroy(struct select_entry *entry)
     nexthop_group_unref(CONTAINER_OF(entry, struct nexthop_group, entry));
 }
 
-static struct select_registry spreads
-    = SELECT_REGISTRY_INITIALIZER(group_create, group_update,
-                                  group_destroy);
+static struct select_registry groups
+    = SELECT_REGISTRY_INITIALIZER(group_create, group_update, group_destroy);
 
-/* Returns the next-hop group of the 'n' 'members', which lasts as 'refs'
- * does. */
+/* Returns the next-hop group that has the 'n' 'members'.  It lasts as long as
+ * 'refs' does. */
 const struct nexthop_group *
 nexthop_group_get(const struct select_member members[], size_t n,
                   bool has_slots, bool reroutes, struct recirc_refs *refs)
@@ -118,7 +117,7 @@ nexthop_group_get(const struct select_member members[], size_t n,
 
     *key = (struct group_key) { SELECT_KEY_GROUP, has_slots, reroutes };
     memcpy(key->members, members, n * sizeof *members);
-    entry = select_registry_get(&spreads, key, size, refs);
+    entry = select_registry_get(&groups, key, size, refs);
     free(key);
     return CONTAINER_OF(entry, struct nexthop_group, entry);
 }
@@ -127,8 +126,7 @@ nexthop_group_get(const struct select_member members[], size_t n,
 const struct nexthop_group *
 nexthop_group_find(uint32_t id)
 {
-    struct select_entry *entry = id ? select_registry_find(&spreads, id)
-                                    : NULL;
+    struct select_entry *entry = id ? select_registry_find(&groups, id) : NULL;
 
     return entry ? CONTAINER_OF(entry, struct nexthop_group, entry) : NULL;
 }
@@ -162,18 +160,18 @@ nexthop_groups_update(void)
 
     atomic_add(&nexthop_groups_epoch, 1, &old);
     atomic_thread_fence(memory_order_release);
-    select_registry_update(&spreads);
+    select_registry_update(&groups);
     atomic_add(&nexthop_groups_epoch, 1, &old);
 }
 
 void
 nexthop_groups_sweep(void)
 {
-    select_registry_visit(&spreads, NULL, NULL);
+    select_registry_visit(&groups, NULL, NULL);
 }
 
 size_t
 nexthop_groups_count(void)
 {
-    return cmap_count(&spreads.entries);
+    return cmap_count(&groups.entries);
 }

@@ -41,8 +41,8 @@ struct select_member {
 };
 
 struct nexthop_group {
-    /* Each slot's member while none is dead.  If this is null, the group's own
-     * slots say that. */
+    /* Each slot's member while none is dead.  If this is null, the select
+     * group's own slots say that. */
     uint8_t *slots;
     atomic_uint8_t dead[SELECT_MAX_MEMBERS];
 
@@ -81,8 +81,8 @@ nexthop_group_is_dead(const struct nexthop_group *nhg, size_t member)
     return dead;
 }
 
-/* Returns the member for 'hash', to which the group's own slots give 'member'.
- * 'nhg' may be null. */
+/* Returns the member for 'hash', to which the select group's own slots give
+ * 'member'.  'nhg' may be null. */
 static inline ALWAYS_INLINE size_t
 nexthop_group_pick(const struct nexthop_group *nhg, size_t member,
                    uint32_t hash)

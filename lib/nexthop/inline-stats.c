@@ -85,7 +85,7 @@ push_bucket(const struct dpif_backer *backer, struct select_inline *group,
     struct select_inline_bucket *bucket = &group->buckets[i];
     struct dpif_flow_stats stats = { .n_packets = 0 };
 
-    /* The packet of the upcall is passed on before it is in the statistics.
+    /* The packet of the upcall is passed on before the PMD has counted it.
      * And the PMD may be between its updates of the two counts, so that bytes
      * come without their packets. */
     flow_stats_read(&group->stats[i], &stats);

@@ -35,6 +35,8 @@ goes_by_address(const struct group_dpif *group)
     return true;
 }
 
+/* Returns true if 'group' is to be "mapped": to pick its buckets through a
+ * next-hop map. */
 bool
 spillway_group_is_mapped(const struct group_dpif *group)
 {
@@ -256,8 +258,7 @@ nexthop_map_find(uint32_t id)
     return spillway_nexthop_map_cast(key, size);
 }
 
-/* Returns the member for a packet to which the next-hop map's own hash gives
- * 'hash'. */
+/* Returns the member for a packet that has 'hash' by 'map->alg'. */
 size_t
 nexthop_map_pick(const struct nexthop_map *map, uint32_t hash)
 {
@@ -267,13 +268,12 @@ nexthop_map_pick(const struct nexthop_map *map, uint32_t hash)
     if (select_alg_is_fields(map->alg) && nhg && !nhg->slots) {
         slot = select_fields_pick(map->alg, hash);
     }
-    return nexthop_group_pick(
-        nhg, nexthop_map_slots(map)[slot % map->n_slots],
-        hash);
+    return nexthop_group_pick(nhg, nexthop_map_slots(map)[slot % map->n_slots],
+                              hash);
 }
 
 /* Returns the bucket of 'group' that 'dp_hash' names, or null.  If 'any_hash',
- * one that names none is taken for a result of the next-hop map's own hash. */
+ * one that names none is taken for a hash by 'map->alg'. */
 struct ofputil_bucket *
 spillway_nexthop_map_bucket(const struct nexthop_map *map,
                             struct group_dpif *group, uint32_t dp_hash,

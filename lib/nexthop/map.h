@@ -22,11 +22,11 @@
 struct nexthop_map {
     uint16_t kind;
     uint16_t n_members;
-    uint32_t nhg;               /* An id. */
+    uint32_t nhg;               /* The id of its next-hop group. */
     uint32_t alg, basis;        /* Of the hash that it starts from. */
     uint32_t n_slots;           /* A power of 2, from 4 to SELECT_N_SLOTS. */
 
-    /* The member of each of the group's own slots follows these. */
+    /* The member of each of the select group's own slots follows these. */
     uint32_t bucket_ids[];
 };
 

@@ -89,14 +89,15 @@ free_run(struct spares *s, const struct flow_stats *run)
     ovs_mutex_unlock(&mutex);
 }
 
-/* Returns a run of 'n' statistics, at most FLOW_STATS_MAX_RUN, all zero. */
+/* Returns a "run": an array of 'n' sets of statistics, all zero.  'n' is at
+ * most FLOW_STATS_MAX_RUN. */
 struct flow_stats *
 flow_stats_alloc(size_t n)
 {
     return alloc_run(&spares[order_of(n)], 1u << order_of(n));
 }
 
-/* The writer must be done with 'run', which has 'n' statistics. */
+/* The writer must be done with 'run', which has 'n' elements. */
 void
 flow_stats_free(struct flow_stats *run, size_t n)
 {
@@ -125,8 +126,8 @@ flow_stats_read(const struct flow_stats *stats_,
 
 /* Megaflows. */
 
-/* Returns the statistics of 'flow', which lasts as long as 'flow'.  For its
- * PMD. */
+/* Returns the statistics of 'flow', which last as long as it does.  Only its
+ * PMD may call this. */
 struct flow_stats *
 megaflow_own_stats(struct dp_netdev_flow *flow)
 {
