@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 
 #include "ovs-thread.h"
-#include "ovs/datapath.h"
 
 #define HUGE_PAGE_BYTES (2u << 20)
 #define PER_PAGE (HUGE_PAGE_BYTES / sizeof(struct flow_stats))
@@ -104,6 +103,22 @@ flow_stats_free(struct flow_stats *run, size_t n)
     free_run(&spares[order_of(n)], run);
 }
 
+/* Returns the start of a cache line, for a 'struct megaflow_stats'. */
+struct flow_stats *
+flow_stats_alloc_megaflow(void)
+{
+    struct flow_stats *stats = alloc_run(&megaflow_spares, PER_LINE);
+
+    stats->is_megaflows = true;
+    return stats;
+}
+
+void
+flow_stats_free_megaflow(struct flow_stats *stats)
+{
+    free_run(&megaflow_spares, stats);
+}
+
 /* Adds 'stats' to 'total'. */
 void
 flow_stats_read(const struct flow_stats *stats_,
@@ -122,48 +137,4 @@ flow_stats_read(const struct flow_stats *stats_,
     total->used = MAX(total->used, used);
     atomic_read_relaxed(&stats->tcp_flags, &flags);
     total->tcp_flags |= flags;
-}
-
-/* Megaflows. */
-
-/* Returns the statistics of 'flow', which last as long as it does.  Only its
- * PMD may call this. */
-struct flow_stats *
-megaflow_own_stats(struct dp_netdev_flow *flow)
-{
-    struct megaflow_stats *own = ovsrcu_get_protected(struct megaflow_stats *,
-                                                      &flow->fast_stats);
-
-    if (!own) {
-        own = CONTAINER_OF(alloc_run(&megaflow_spares, PER_LINE),
-                           struct megaflow_stats, stats);
-        own->stats.is_megaflows = true;
-        own->flow = flow;
-        ovsrcu_set(&flow->fast_stats, own);
-    }
-    return &own->stats;
-}
-
-/* Adds to 'total' the packets of 'flow' that the fast path has taken. */
-void
-spillway_megaflow_add_stats(const struct dp_netdev_flow *flow,
-                            struct dpif_flow_stats *total)
-{
-    const struct megaflow_stats *own = ovsrcu_get(struct megaflow_stats *,
-                                                  &flow->fast_stats);
-
-    if (own) {
-        flow_stats_read(&own->stats, total);
-    }
-}
-
-void
-spillway_megaflow_free(struct dp_netdev_flow *flow)
-{
-    struct megaflow_stats *own = ovsrcu_get_protected(struct megaflow_stats *,
-                                                      &flow->fast_stats);
-
-    if (own) {
-        free_run(&megaflow_spares, &own->stats);
-    }
 }

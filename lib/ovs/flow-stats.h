@@ -34,6 +34,8 @@ BUILD_ASSERT_DECL(sizeof(struct flow_stats) == 32);
 
 struct flow_stats *flow_stats_alloc(size_t n);
 void flow_stats_free(struct flow_stats *, size_t n);
+struct flow_stats *flow_stats_alloc_megaflow(void);
+void flow_stats_free_megaflow(struct flow_stats *);
 struct flow_stats *flow_stats_find(uint32_t id);
 void flow_stats_read(const struct flow_stats *,
                      struct dpif_flow_stats *);
