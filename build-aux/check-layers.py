@@ -11,6 +11,7 @@ from typing import Iterator
 
 # Folders that share a line do not include each other.
 LAYERS = (("lib/ovs",),
+          ("lib/util",),
           ("lib/conntrack", "lib/cpus", "lib/nexthop"),
           ("lib/backlog", "lib/state"),
           ("lib/fastpath/compile",),

@@ -13,7 +13,7 @@
 #include <rte_cycles.h>
 
 #include "backlog/ring.h"
-#include "ovs/counter.h"
+#include "util/counter.h"
 
 struct netdev;
 

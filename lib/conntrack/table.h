@@ -34,7 +34,7 @@
 
 #include "ovs-rcu.h"
 #include "ovs/conn.h"
-#include "ovs/counter.h"
+#include "util/counter.h"
 
 #define CONN_BUCKET_SLOTS 7
 #define CONN_SEGMENT_BUCKETS 256

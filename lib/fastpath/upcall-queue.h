@@ -24,7 +24,7 @@
 
 #include "fastpath/compile/key.h"
 #include "openvswitch/hmap.h"
-#include "ovs/counter.h"
+#include "util/counter.h"
 
 struct dp_netdev_pmd_thread;
 struct packet_list;

@@ -9,7 +9,7 @@
 
 #include "fastpath/compile/graph.h"
 #include "openvswitch/hmap.h"
-#include "ovs/counter.h"
+#include "util/counter.h"
 
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;

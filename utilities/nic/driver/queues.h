@@ -10,7 +10,7 @@
 #include <rte_mbuf.h>
 
 #include "../registers.h"
-#include "ovs/counter.h"
+#include "util/counter.h"
 
 /* How the vector receive function of a real driver behaves. */
 struct nic_model {

@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-#ifndef OVS_COUNTER_H
-#define OVS_COUNTER_H 1
+#ifndef UTIL_COUNTER_H
+#define UTIL_COUNTER_H 1
 
 #include <stdint.h>
 
@@ -100,4 +100,4 @@ spillway_gauge_clear(struct spillway_gauge *gauge)
     atomic_store_relaxed(&gauge->clear, true);
 }
 
-#endif /* ovs/counter.h */
+#endif /* util/counter.h */
