@@ -56,8 +56,13 @@ struct spillway_pmd {
 struct ovs_list *spillway_pmds(void);
 void spillway_stop_intake(void);
 void spillway_start_intake(void);
+const struct spillway_pmd_config *spillway_pmds_config(void);
 void spillway_pmds_configure(const struct spillway_pmd_config *);
 void spillway_pmds_place_again(void);
 bool spillway_pmd_is_placed(const struct spillway_pmd *);
+
+/* For any thread. */
+bool spillway_pmds_have_had_backlog(void);
+uint64_t spillway_pmds_n_received(void);
 
 #endif /* dpif-netdev-spillway.h */
