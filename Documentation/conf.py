@@ -1,6 +1,14 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
 
+import sys
+from pathlib import Path
+
+# The source tree may be read-only.
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+extensions = ["counters"]
 project = "Spillway"
 copyright = "2026 The Spillway Authors"
 highlight_language = "none"

@@ -22,8 +22,4 @@ void fastpath_resume(struct fastpath *, struct dp_packet_batch *,
                      uint32_t depth);
 void fastpath_flush(struct fastpath *);
 
-/* For the main thread. */
-uint64_t fastpath_stats_misses(const struct fastpath_stats *);
-void fastpath_stats_clear(struct fastpath_stats *);
-
 #endif /* dpif-netdev-ecmp.h */

@@ -23,6 +23,10 @@
 
 struct netdev_rxq;
 
+#define BACKLOG_RXQ_COUNTERS(X)                                               \
+    X(COUNTER, n_control, "control", "Frames that took a control lane.",      \
+      .text = "control frames")
+
 struct backlog_rxq {
     struct backlog_queue queue; /* 'n_aside' counts what is in 'lanes'. */
     struct backlog_port *port;
@@ -52,7 +56,7 @@ struct backlog_rxq {
     atomic_bool overloaded;
     atomic_uint64_t protected_until;
     atomic_uint core_id;        /* Of the PMD that last attached the queue. */
-    struct spillway_counter n_control;
+    COUNTER_MEMBERS(BACKLOG_RXQ_COUNTERS)
 
     struct backlog_lane lanes[BACKLOG_N_LANES];
 };

@@ -68,8 +68,9 @@ backlog_delay_bound(size_t bucket)
     return bounds[bucket];
 }
 
+/* Returns the name of an 'enum backlog_drop'. */
 const char *
-backlog_drop_name(enum backlog_drop reason)
+backlog_drop_name(size_t reason)
 {
     static const char *const names[BACKLOG_N_DROPS] = {
         [BACKLOG_DROP_FULL] = "full",
@@ -128,13 +129,6 @@ void
 backlog_budget_uninit(struct backlog_budget *budget)
 {
     free(budget->queues);
-}
-
-void
-backlog_budget_clear_stats(struct backlog_budget *budget)
-{
-    spillway_gauge_clear(&budget->depth);
-    spillway_counter_clear(&budget->drops);
 }
 
 /* Returns the number of packets that each queue can hold whatever the others
@@ -295,18 +289,5 @@ backlog_queue_publish(struct backlog_queue *queue)
         }
         queue->spell_peak = 0;
         queue->spell_lossy = false;
-    }
-}
-
-void
-backlog_queue_clear_stats(struct backlog_queue *queue)
-{
-    spillway_gauge_clear(&queue->depth);
-    spillway_counter_clear(&queue->bursts);
-    for (size_t i = 0; i < ARRAY_SIZE(queue->delays); i++) {
-        spillway_counter_clear(&queue->delays[i]);
-    }
-    for (size_t i = 0; i < ARRAY_SIZE(queue->drops); i++) {
-        spillway_counter_clear(&queue->drops[i]);
     }
 }

@@ -13,7 +13,7 @@
 #include <rte_cycles.h>
 
 #include "backlog/ring.h"
-#include "util/counter.h"
+#include "util/counter-list.h"
 
 struct netdev;
 
@@ -31,6 +31,28 @@ enum backlog_drop {
 /* Delays fall below 1, 2, 5, 10, 20, ... 1,000,000 microseconds, or not. */
 #define BACKLOG_N_DELAYS 20
 
+#define BACKLOG_QUEUE_COUNTERS(X)                                             \
+    X(GAUGE, depth, "depth", "Packets held.",                                 \
+      .text = "depth", .metric = "backlog_depth_packets")                     \
+    X(PEAK, depth, "peak", "The most packets ever held.",                     \
+      .text = "peak", .metric = "backlog_peak_packets")                       \
+    X(COUNTER, bursts, "bursts", "Bursts absorbed whole.",                    \
+      .note = "The queue grew past one batch and emptied again, without a "   \
+              "drop and without overload.",                                   \
+      .text = "bursts absorbed", .metric = "backlog_bursts_total")            \
+    X(ARRAY, drops, BACKLOG_N_DROPS, backlog_drop_name, "drops",              \
+      "Packets dropped, by cause.",                                           \
+      .note = "``full``: no room. ``overload``: it would have missed the "    \
+              "delay target. ``expired``: it had waited too long. "           \
+              "``reconfigure``: its port changed.",                           \
+      .text = "drops")                                                        \
+    X(HISTOGRAM, delays, BACKLOG_N_DELAYS, backlog_delay_bound, "delays",     \
+      "Time that packets waited.",                                            \
+      .note = "This histogram has ``packets`` for each ``below_us``, which "  \
+              "is null in the last bucket. A batch is counted at the age "    \
+              "of its oldest packet.",                                        \
+      .text = "delay", .metric = "backlog_delay_seconds")
+
 struct backlog_queue {
     struct backlog_ring ring;
     uint32_t n_aside;           /* Packets that the owner holds elsewhere. */
@@ -44,10 +66,7 @@ struct backlog_queue {
     uint32_t spell_peak;
     bool spell_lossy;
 
-    struct spillway_gauge depth;
-    struct spillway_counter bursts;
-    struct spillway_counter delays[BACKLOG_N_DELAYS];
-    struct spillway_counter drops[BACKLOG_N_DROPS];
+    COUNTER_MEMBERS(BACKLOG_QUEUE_COUNTERS)
 };
 
 /* What the main thread gives a PMD for one direction. */
@@ -57,6 +76,11 @@ struct backlog_settings {
     uint32_t target_us;
 };
 
+#define BACKLOG_BUDGET_COUNTERS(X)                                            \
+    X(GAUGE, depth, "depth", "Packets held now.", .text = "depth")            \
+    X(PEAK, depth, "peak", "The most packets ever held.", .text = "peak")     \
+    X(COUNTER, drops, "drops", "Packets dropped.", .text = "drops")
+
 struct backlog_budget {
     struct backlog_settings settings;
     struct backlog_queue **queues;
@@ -65,15 +89,14 @@ struct backlog_budget {
     uint64_t drain_ns;          /* Time spent in drains. */
     uint64_t shed_ns;           /* In those that shed packets. */
 
-    struct spillway_gauge depth;
-    struct spillway_counter drops;
+    COUNTER_MEMBERS(BACKLOG_BUDGET_COUNTERS)
 };
 
 void backlog_clock_init(void);
 size_t backlog_chunks_for_size(uint32_t size);
 uint32_t backlog_size(const struct backlog_pool *, uint32_t asked);
 uint32_t backlog_delay_bound(size_t bucket);
-const char *backlog_drop_name(enum backlog_drop);
+const char *backlog_drop_name(size_t reason);
 
 void backlog_count_orphans(bool tx, size_t n);
 uint64_t backlog_n_orphans(bool tx);
@@ -81,7 +104,6 @@ uint64_t backlog_n_orphans(bool tx);
 void backlog_budget_join(struct backlog_budget *, struct backlog_queue *);
 void backlog_budget_dismiss(struct backlog_budget *);
 void backlog_budget_uninit(struct backlog_budget *);
-void backlog_budget_clear_stats(struct backlog_budget *);
 
 size_t backlog_queue_room(const struct backlog_queue *);
 bool backlog_queue_has_memory(const struct backlog_queue *);
@@ -97,7 +119,6 @@ void backlog_queue_expire(struct backlog_queue *, uint64_t now,
 void backlog_queue_count_drops(struct backlog_queue *, enum backlog_drop,
                                size_t n);
 void backlog_queue_publish(struct backlog_queue *);
-void backlog_queue_clear_stats(struct backlog_queue *);
 
 static inline uint32_t
 backlog_queue_depth(const struct backlog_queue *queue)

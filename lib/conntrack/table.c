@@ -47,6 +47,21 @@ conn_table_reserve(size_t n_conns)
     conn_pool_reserve(&segments, 8 * n_conns / MAX_SEGMENT_KEYS);
 }
 
+static const char *
+refusal_name(size_t reason)
+{
+    static const char *const names[CONN_N_REFUSALS] = {
+        [CONN_TABLE_FULL] = "table full",
+        [CONN_ZONE_FULL] = "zone full",
+        [CONN_NAT_EXHAUSTED] = "nat exhausted",
+    };
+
+    return names[reason];
+}
+
+COUNTER_LIST_DEFINE(conn_table_counters, struct conn_table,
+                    CONN_TABLE_COUNTERS)
+
 /* Returns the memory of the connections and segments of all tables. */
 size_t
 conn_table_bytes(void)

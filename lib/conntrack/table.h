@@ -34,7 +34,7 @@
 
 #include "ovs-rcu.h"
 #include "ovs/conn.h"
-#include "util/counter.h"
+#include "util/counter-list.h"
 
 #define CONN_BUCKET_SLOTS 7
 #define CONN_SEGMENT_BUCKETS 256
@@ -60,13 +60,21 @@ struct conn_zone {
     OVSRCU_TYPE(struct conn_segment *) segments[];  /* 1 << 'depth'. */
 };
 
+#define CONN_TABLE_COUNTERS(X)                                                \
+    X(ARRAY, refusals, CONN_N_REFUSALS, refusal_name, "refused",              \
+      "Packets that could not make a connection.",                            \
+      .note = "The reasons are ``table full``, ``zone full`` and "            \
+              "``nat exhausted``.",                                           \
+      .text = "refused",                                                      \
+      .metric = "connections_refused_total", .label = "reason")               \
+    X(COUNTER, n_translated, NULL, "Connections ever made with NAT.")
+
 struct conn_table {
     uint64_t secret[6];         /* Keys the hash function. */
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) uint32_t serial;   /* For writers. */
     long long int sweep_credit, swept_at;               /* See ports.c. */
-    struct spillway_counter refusals[CONN_N_REFUSALS];
-    struct spillway_counter n_translated;   /* Connections ever, with NAT. */
+    COUNTER_MEMBERS(CONN_TABLE_COUNTERS)
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
         OVSRCU_TYPE(struct conn_zone *) zones[UINT16_MAX + 1];
@@ -89,6 +97,7 @@ uint16_t conn_zone_locate(const struct conn_zone *, uintptr_t entry,
                           uint64_t hash);
 void conn_table_reserve(size_t n_conns);
 size_t conn_table_bytes(void);
+const struct counter_decl *conn_table_counters(void);
 
 static inline ALWAYS_INLINE struct conn *
 conn_entry_conn(uintptr_t entry)

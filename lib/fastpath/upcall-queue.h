@@ -24,7 +24,7 @@
 
 #include "fastpath/compile/key.h"
 #include "openvswitch/hmap.h"
-#include "util/counter.h"
+#include "util/counter-list.h"
 
 struct dp_netdev_pmd_thread;
 struct packet_list;
@@ -32,6 +32,15 @@ struct pipeline;
 
 #define UPCALL_QUEUE_DEFAULT_SHARE 5
 #define UPCALL_QUEUE_N_WORDS 1024
+
+#define UPCALL_QUEUE_COUNTERS(X)                                              \
+    X(COUNTER, n_waited, "waited",                                            \
+      "Packets that waited for an upcall while others went on.",              \
+      .note = "See :doc:`routes`.",                                           \
+      .text = "waited for an upcall", .metric = "fastpath_waited_total")      \
+    X(COUNTER, n_shed, "shed",                                                \
+      "Packets that found no room to wait for an upcall.",                    \
+      .text = "shed", .with = "waited")
 
 struct upcall_queue {
     struct dp_netdev_pmd_thread *pmd;
@@ -53,8 +62,7 @@ struct upcall_queue {
     bool overfull;              /* It has taken some that it may not shed. */
 
     struct spillway_gauge depth;
-    struct spillway_counter n_waited;
-    struct spillway_counter n_shed;
+    COUNTER_MEMBERS(UPCALL_QUEUE_COUNTERS)
 
     uint64_t marks[UPCALL_QUEUE_N_WORDS]; /* A Bloom filter of the flows. */
 };

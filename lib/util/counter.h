@@ -43,6 +43,17 @@ spillway_counter_read(const struct spillway_counter *counter)
     return spillway_counter_total(counter) - origin;
 }
 
+static inline uint64_t
+spillway_counter_sum(const struct spillway_counter counters[], size_t n)
+{
+    uint64_t sum = 0;
+
+    for (size_t i = 0; i < n; i++) {
+        sum += spillway_counter_read(&counters[i]);
+    }
+    return sum;
+}
+
 static inline void
 spillway_counter_clear(struct spillway_counter *counter)
 {

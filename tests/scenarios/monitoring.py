@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import re
+import runpy
 import shlex
 import signal
 import socket
@@ -24,6 +25,7 @@ from .common import (HOSTILE, NO_SHEDDING, assert_plain_text, bridge, numbered,
                      slowly, tool, wait_until)
 
 SOURCE = Path(os.environ["SOURCE"]) / "utilities" / "ovs-spillway"
+DECLARED = runpy.run_path(str(SOURCE / "../../Documentation/counters.py"))
 PLACES = ["before DMA", "no descriptor", "no mbuf", "backlog", "datapath",
           "transmit"]
 
@@ -357,11 +359,95 @@ def metrics(box):
     for command in ("backlog", "ecmp", "stats"):
         assert_plain_text(switch.appctl(f"spillway/{command}-show"))
 
-    manual = (SOURCE / "../../Documentation/ovs-spillway.rst").read_text()
+    manual = DECLARED["expand"](
+        (SOURCE / "../../Documentation/ovs-spillway.rst").read_text())
     assert not [name for name in families
                 if f"``{name.removeprefix('spillway_')}``" not in manual]
     rules = (SOURCE / "alerts.yml").read_text()
     assert set(re.findall(r"spillway_\w+", rules)) <= set(families)
+
+
+def _count_in_each_list(box, **options):
+    """Returns an idle switch that has counted something in each list."""
+    switch = bridge(box, NO_SHEDDING, **options)
+    generator = Generator(box, [switch.add_memif("br0", "in", slots=16384),
+                                switch.add_memif("br0", "out", slots=64)]
+                          ).connect()
+    switch.appctl("dpctl/ct-set-maxconns", "10")
+    switch.set_flows("br0", [
+        "ip,nw_dst=20.0.0.1,actions=" + slowly("out"),
+        "ip,nw_dst=30.0.0.0/8,actions=ct(commit,zone=999)"])
+    flow = numbered(2000)
+    generator.play(flow[:10])
+    switch.wait_idle()
+
+    # Behind packets that hit come a control frame, misses and connections.
+    frames = [*flow, packets.ethernet(0x0806, bytes(46)),
+              *(numbered(1, dst=f"30.0.0.{i}")[0] for i in range(50)), *flow]
+    generator.load(frames)
+    switch.freeze()
+    generator.send(count=len(frames))
+    switch.process.send_signal(signal.SIGCONT)
+    switch.wait_idle()
+    wait_until("the transmit backlog to expire",
+               lambda: not switch.backlog_queue("out", "tx")["depth"])
+    return switch
+
+
+def declared_counters(box):
+    """Each is in the JSON, the text and the metrics, and is cleared."""
+    def owners():
+        """Returns for each list the objects that should have its counters."""
+        fastpath = [pmd for pmd in switch.show("ecmp")["pmds"]
+                    if pmd["core"] is not None]
+        rx, tx = ([pmd[way] for pmd in switch.show("backlog")["pmds"]]
+                  for way in ("rx", "tx"))
+        return {"FASTPATH_COUNTERS": fastpath,
+                "UPCALL_QUEUE_COUNTERS": fastpath,
+                "BACKLOG_BUDGET_COUNTERS": rx + tx,
+                "BACKLOG_QUEUE_COUNTERS": [queue for budget in rx + tx
+                                           for queue in budget["queues"]],
+                "BACKLOG_RXQ_COUNTERS": [queue for budget in rx
+                                         for queue in budget["queues"]],
+                "CONN_TABLE_COUNTERS": [switch.show("stats")["connections"]]}
+
+    def total(value):
+        return (sum(value.values()) if isinstance(value, dict)
+                else sum(bucket["packets"] for bucket in value)
+                if isinstance(value, list) else value)
+
+    def totals():
+        found = owners()
+        return {(name, entry["name"]): sum(total(owner[entry["name"]])
+                                           for owner in found[name])
+                for name, entry in entries}
+
+    lists = DECLARED["declarations"]()
+    entries = [(name, entry) for name in lists for entry in lists[name][1]]
+    switch = _count_in_each_list(box)
+    counts = totals()
+    assert {name for (name, _), n in counts.items() if n} == set(lists), counts
+
+    text = "".join(switch.appctl(f"spillway/{command}-show")
+                   for command in ("backlog", "ecmp", "stats"))
+    families = json.loads(tool(box, "metrics", "--json",
+                               _target(switch)).stdout)
+    for name, entry in entries:
+        n = counts[name, entry["name"]]
+        if n and "text" in entry and "with" not in entry:
+            assert f" {entry['text']}" in text, (entry, text)
+        if "metric" in entry:
+            family = families[f"spillway_{entry['metric']}"]
+            assert family["help"] == entry["help"], family
+            assert n == sum(sample["value"] for sample in family["samples"]
+                            if "le" not in sample["labels"]), (n, family)
+
+    switch.clear_stats()
+    assert totals() == {key: n if key[0] == "CONN_TABLE_COUNTERS" else 0
+                        for key, n in counts.items()}
+
+    manual = (SOURCE / "../../Documentation/reference.rst").read_text()
+    assert set(re.findall(r"\w+_COUNTERS", manual)) == set(lists)
 
 
 def alike_paths(box):

@@ -13,6 +13,8 @@
 #include <stdlib.h>
 
 #include "client.h"
+#include "conntrack/table.h"
+#include "dpif-netdev-spillway-stats.h"
 #include "openvswitch/dynamic-string.h"
 #include "options.h"
 #include "ovs/json-access.h"
@@ -27,6 +29,12 @@ struct family {
     const char *source;
     const char *help;
 };
+
+static struct json *
+copy_labels(const struct json *labels)
+{
+    return labels ? json_deep_clone(labels) : json_object_create();
+}
 
 static void
 put_sample(struct json *metrics, const struct family *family,
@@ -48,10 +56,17 @@ put_sample(struct json *metrics, const struct family *family,
     }
     sample = append_object(member(json, "samples"));
     json_object_put_format(sample, "name", "%s%s", name, suffix);
-    json_object_put(sample, "labels", labels ? json_deep_clone(labels)
-                                             : json_object_create());
+    json_object_put(sample, "labels", copy_labels(labels));
     put_number(sample, "value", value);
     free(name);
+}
+
+static void
+put_value(struct json *metrics, const char *name, const char *help,
+          const struct json *labels, double value)
+{
+    put_sample(metrics, &(struct family) { name, NULL, help }, "", labels,
+               value);
 }
 
 /* Adds a sample to each of the 'n' 'families' that 'source' has a value
@@ -102,6 +117,57 @@ put_array(struct json *metrics, const struct family families[], size_t n,
     }
 }
 
+/* The daemon keeps no sum of the times, so a histogram has none. */
+static void
+put_histogram(struct json *metrics, const struct family *family,
+              const struct json *labels, const struct json *buckets)
+{
+    struct json *own = copy_labels(labels);
+    const struct json *bucket;
+    double count = 0;
+
+    FOR_EACH_ELEMENT (bucket, buckets) {
+        if (is_number(member(bucket, "below_us"))) {
+            json_object_put_format(own, "le", "%g",
+                                   member_number(bucket, "below_us") / 1e6);
+        } else {
+            json_object_put_string(own, "le", "+Inf");
+        }
+        count += member_number(bucket, "packets");
+        put_sample(metrics, family, "_bucket", own, count);
+    }
+    put_sample(metrics, family, "_count", labels, count);
+    json_destroy(own);
+}
+
+/* Adds the counters in 'list' that have a metric, from 'source'. */
+static void
+put_counters(struct json *metrics, const struct counter_decl *list,
+             const struct json *labels, const struct json *source)
+{
+    const struct counter_decl *decl;
+    const struct shash_node *node;
+
+    COUNTER_FOR_EACH (decl, list) {
+        struct family family = { decl->metric, decl->name, decl->help };
+
+        if (decl->metric && decl->key) {
+            struct json *own = copy_labels(labels);
+
+            SHASH_FOR_EACH (node, members(member(source, decl->name))) {
+                json_object_put_string(own, decl->label, node->name);
+                put_sample(metrics, &family, "", own, as_number(node->data));
+            }
+            json_destroy(own);
+        } else if (decl->metric && decl->bound) {
+            put_histogram(metrics, &family, labels,
+                          member(source, decl->name));
+        } else if (decl->metric) {
+            put_samples(metrics, &family, 1, labels, source);
+        }
+    }
+}
+
 static void
 put_stats(struct json *metrics, const struct json *sample)
 {
@@ -131,10 +197,6 @@ put_stats(struct json *metrics, const struct json *sample)
         { "connections_limit", "limit", "Entries that the table may have." },
         { "connections_memory_bytes", "memory_bytes", "Memory of the table." },
     };
-    static const struct family refused = {
-        .name = "connections_refused_total",
-        .help = "Packets that could not make a connection.",
-    };
     static const struct family lost = {
         "lost_packets_total", "packets", "Packets lost, by place and cause."
     };
@@ -144,61 +206,25 @@ put_stats(struct json *metrics, const struct json *sample)
     static const struct family repairs = {
         "pmd_pin_repairs_total", "repairs", "Pins that failed or were lost."
     };
-    static const struct family uptime = {
-        .name = "uptime_seconds", .help = "Time since ovs-vswitchd started."
-    };
     static const char *const by_core[] = { "core", NULL };
     static const char *const by_port[] = { "port", NULL };
     static const char *const by_loss[] = { "place", "cause", "port", NULL };
 
     const struct json *stats = member(sample, "stats");
     const struct json *cpu = member(sample, "cpu");
-    const struct shash_node *node;
 
-    put_sample(metrics, &uptime, "", NULL,
-               member_number(stats, "uptime_ms") / 1000);
+    put_value(metrics, "uptime_seconds", "Time since ovs-vswitchd started.",
+              NULL, member_number(stats, "uptime_ms") / 1000);
     put_array(metrics, pmd, ARRAY_SIZE(pmd), member(stats, "pmds"), by_core);
     put_array(metrics, port, ARRAY_SIZE(port), member(stats, "ports"),
               by_port);
     put_samples(metrics, connections, ARRAY_SIZE(connections), NULL,
                 member(stats, "connections"));
-    SHASH_FOR_EACH (node, members(member(member(stats, "connections"),
-                                         "refused"))) {
-        struct json *labels = json_object_create();
-
-        json_object_put_string(labels, "reason", node->name);
-        put_sample(metrics, &refused, "", labels, as_number(node->data));
-        json_destroy(labels);
-    }
+    put_counters(metrics, conn_table_counters(), NULL,
+                 member(stats, "connections"));
     put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
     put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);
     put_samples(metrics, &repairs, 1, NULL, cpu);
-}
-
-/* The daemon keeps no sum of delays, so the histogram has none. */
-static void
-put_delays(struct json *metrics, const struct json *queue_labels,
-           const struct json *delays)
-{
-    static const struct family family = {
-        .name = "backlog_delay_seconds", .help = "Time that packets waited."
-    };
-    struct json *labels = json_deep_clone(queue_labels);
-    const struct json *bucket;
-    double count = 0;
-
-    FOR_EACH_ELEMENT (bucket, delays) {
-        if (is_number(member(bucket, "below_us"))) {
-            json_object_put_format(labels, "le", "%g",
-                                   member_number(bucket, "below_us") / 1e6);
-        } else {
-            json_object_put_string(labels, "le", "+Inf");
-        }
-        count += member_number(bucket, "packets");
-        put_sample(metrics, &family, "_bucket", labels, count);
-    }
-    put_sample(metrics, &family, "_count", queue_labels, count);
-    json_destroy(labels);
 }
 
 static void
@@ -208,11 +234,8 @@ put_backlog(struct json *metrics, const struct json *pmd,
     static const struct family size = {
         "backlog_size_packets", "size", "Packets that the PMD may hold."
     };
-    static const struct family families[] = {
-        { "backlog_depth_packets", "depth", "Packets held." },
-        { "backlog_peak_packets", "peak", "The most packets ever held." },
-        { "backlog_bursts_total", "bursts", "Bursts absorbed whole." },
-        { "backlog_overloaded", "overloaded", "1 in lasting overload." },
+    static const struct family overloaded = {
+        "backlog_overloaded", "overloaded", "1 in lasting overload."
     };
     struct json *labels = label(json_object_create(), pmd, "core");
     const struct json *budget = member(pmd, direction);
@@ -220,12 +243,13 @@ put_backlog(struct json *metrics, const struct json *pmd,
 
     json_object_put_string(labels, "direction", direction);
     put_samples(metrics, &size, 1, labels, budget);
+    put_counters(metrics, backlog_budget_counters(), labels, budget);
     if (member_number(budget, "size")) {
         FOR_EACH_ELEMENT (queue, member(budget, "queues")) {
             label(label(labels, queue, "port"), queue, "queue");
-            put_samples(metrics, families, ARRAY_SIZE(families), labels,
-                        queue);
-            put_delays(metrics, labels, member(queue, "delays"));
+            put_samples(metrics, &overloaded, 1, labels, queue);
+            put_counters(metrics, backlog_queue_counters(), labels, queue);
+            put_counters(metrics, backlog_rxq_counters(), labels, queue);
         }
     }
     json_destroy(labels);
@@ -234,32 +258,15 @@ put_backlog(struct json *metrics, const struct json *pmd,
 static void
 put_fastpath(struct json *metrics, const struct json *pmd)
 {
-    static const struct family families[] = {
-        { "fastpath_hits_total", "hits", "Packets that took the fast path." },
-        { "fastpath_partial_hits_total", "partial_hits",
-          "Hits that stock's actions took part of the way." },
-        { "fastpath_ct_actions_total", "tracked",
-          "Conntrack actions that the fast path did itself." },
-        { "fastpath_waited_total", "waited",
-          "Packets that waited for an upcall while others went on." },
-        { "fastpath_evictions_total", "evictions",
-          "Idle megaflows that made room in a full cache." },
-        { "fastpath_differences_total", "differences",
-          "Hits that verify mode found to differ from the stock path." },
-    };
-    static const struct family misses = {
-        .name = "fastpath_misses_total",
-        .help = "Packets left to the stock path, by reason.",
-    };
     static const struct family path_packets = {
         "fastpath_path_packets", "packets",
         "Packets counted by the megaflows that now end in this path."
     };
     struct json *labels = label(json_object_create(), pmd, "core");
-    const struct shash_node *node;
     const struct json *path;
 
-    put_samples(metrics, families, ARRAY_SIZE(families), labels, pmd);
+    put_counters(metrics, fastpath_counters(), labels, pmd);
+    put_counters(metrics, upcall_queue_counters(), labels, pmd);
     FOR_EACH_ELEMENT (path, member(pmd, "paths")) {
         struct json *own = label(json_deep_clone(labels), path, "action");
 
@@ -267,34 +274,23 @@ put_fastpath(struct json *metrics, const struct json *pmd)
         put_samples(metrics, &path_packets, 1, own, path);
         json_destroy(own);
     }
-    SHASH_FOR_EACH (node, members(member(pmd, "miss_reasons"))) {
-        json_object_put_string(labels, "reason", node->name);
-        put_sample(metrics, &misses, "", labels, as_number(node->data));
-    }
     json_destroy(labels);
 }
 
 static void
 put_next_hop(struct json *metrics, const struct json *hop)
 {
-    static const struct family up = {
-        .name = "next_hop_up", .help = "1 if its port can carry packets."
-    };
-    static const struct family held = {
-        .name = "next_hop_held_down", .help = "1 if it waits to be used again."
-    };
-    static const struct family changed = {
-        .name = "next_hop_last_change_timestamp_seconds",
-        .help = "When its state last changed.",
-    };
     struct json *labels = label(json_object_create(), hop, "address");
     const char *state = member_string(hop, "state");
 
     label(label(labels, hop, "mac"), hop, "port");
-    put_sample(metrics, &up, "", labels, strcmp(state, "down") != 0);
-    put_sample(metrics, &held, "", labels, !strcmp(state, "hold-down"));
-    put_sample(metrics, &changed, "", labels,
-               member_number(hop, "changed_at_ms") / 1000);
+    put_value(metrics, "next_hop_up", "1 if its port can carry packets.",
+              labels, strcmp(state, "down") != 0);
+    put_value(metrics, "next_hop_held_down", "1 if it waits to be used again.",
+              labels, !strcmp(state, "hold-down"));
+    put_value(metrics, "next_hop_last_change_timestamp_seconds",
+              "When its state last changed.", labels,
+              member_number(hop, "changed_at_ms") / 1000);
     json_destroy(labels);
 }
 
@@ -303,16 +299,14 @@ put_next_hop(struct json *metrics, const struct json *hop)
 struct json *
 metrics_collect(const struct options *options, struct switch_error *error)
 {
-    static const struct family up = {
-        .name = "up", .help = "1 if Spillway's ovs-vswitchd answered."
-    };
     struct json *metrics = json_object_create();
     const struct json *pmd, *hop;
     struct json *sample;
 
     error->message = NULL;
     sample = sample_take(options, error);
-    put_sample(metrics, &up, "", NULL, sample != NULL);
+    put_value(metrics, "up", "1 if Spillway's ovs-vswitchd answered.", NULL,
+              sample != NULL);
     if (sample) {
         put_stats(metrics, sample);
         FOR_EACH_ELEMENT (pmd, member(member(sample, "backlog"), "pmds")) {

@@ -6,48 +6,21 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
+#include "dpif-netdev-spillway-stats.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/datapath.h"
 
-static void
-put_depth(struct json *json, const struct spillway_gauge *depth)
-{
-    put_integer(json, "depth", spillway_gauge_level(depth));
-    put_integer(json, "peak", spillway_gauge_peak(depth));
-}
-
 static struct json *
 queue_report(const struct backlog_queue *queue)
 {
     struct json *json = json_object_create();
-    struct json *drops, *delays;
 
     json_object_put_string(json, "port", netdev_get_name(queue->netdev));
     put_integer(json, "queue", queue->queue_id);
-    put_depth(json, &queue->depth);
-    put_integer(json, "bursts", spillway_counter_read(&queue->bursts));
-
-    drops = add_object(json, "drops");
-    for (size_t i = 0; i < BACKLOG_N_DROPS; i++) {
-        put_integer(drops, backlog_drop_name(i),
-                    spillway_counter_read(&queue->drops[i]));
-    }
-
-    delays = add_array(json, "delays");
-    for (size_t i = 0; i < BACKLOG_N_DELAYS; i++) {
-        struct json *bucket = json_object_create();
-
-        json_object_put(bucket, "below_us",
-                        i < BACKLOG_N_DELAYS - 1
-                        ? json_integer_create(backlog_delay_bound(i))
-                        : json_null_create());
-        put_integer(bucket, "packets",
-                    spillway_counter_read(&queue->delays[i]));
-        json_array_add(delays, bucket);
-    }
+    report_put_counters(json, backlog_queue_counters(), queue);
     return json;
 }
 
@@ -63,7 +36,7 @@ rxq_report(struct backlog_rxq *rxq)
     json_object_put(json, "overloaded", json_boolean_create(overloaded));
     json_object_put(json, "protected", json_boolean_create(
                         backlog_rxq_is_protected(rxq, backlog_now())));
-    put_integer(json, "control", spillway_counter_read(&rxq->n_control));
+    report_put_counters(json, backlog_rxq_counters(), rxq);
     return json;
 }
 
@@ -83,8 +56,7 @@ add_budget(struct json *pmd, const char *name,
                          : json_null_create());
     put_integer(json, "memory_bytes",
                 pool ? backlog_pool_n_chunks(pool) * BACKLOG_CHUNK_SIZE : 0);
-    put_depth(json, &budget->depth);
-    put_integer(json, "drops", spillway_counter_read(&budget->drops));
+    report_put_counters(json, backlog_budget_counters(), budget);
     return add_array(json, "queues");
 }
 
@@ -131,24 +103,19 @@ backlog_report(void)
     return json;
 }
 
+/* Appends to the current line the single numbers in 'list', zeros included,
+ * with 'separator' before the first. */
 static void
-format_delays(const struct json *delays, struct ds *ds)
+format_numbers(const struct json *json, const struct counter_decl *list,
+               char separator, struct ds *ds)
 {
-    const struct json *bucket;
-    int64_t previous = 0;
-    bool any = false;
+    const struct counter_decl *decl;
 
-    FOR_EACH_ELEMENT (bucket, delays) {
-        const struct json *bound = member(bucket, "below_us");
-        int64_t n = member_integer(bucket, "packets");
-        bool last = has_type(bound, JSON_NULL);
-
-        previous = last ? previous : as_integer(bound);
-        if (n) {
-            ds_put_format(ds, "%s      %s %7"PRId64" us: %"PRId64"\n",
-                          any ? "" : "      delay:\n", last ? "  >=" : "  < ",
-                          previous, n);
-            any = true;
+    COUNTER_FOR_EACH (decl, list) {
+        if (decl->text && counter_decl_is_scalar(decl)) {
+            ds_put_format(ds, "%c %s %"PRId64, separator, decl->text,
+                          member_integer(json, decl->name));
+            separator = ',';
         }
     }
 }
@@ -156,25 +123,25 @@ format_delays(const struct json *delays, struct ds *ds)
 static void
 format_queue(const struct json *queue, struct ds *ds)
 {
+    const struct counter_decl *decl;
+
     ds_put_cstr(ds, "    ");
     report_format_name(member_string(queue, "port"), ds);
-    ds_put_format(ds, " queue %"PRId64": depth %"PRId64", peak %"PRId64", "
-                  "bursts absorbed %"PRId64,
-                  member_integer(queue, "queue"),
-                  member_integer(queue, "depth"),
-                  member_integer(queue, "peak"),
-                  member_integer(queue, "bursts"));
+    ds_put_format(ds, " queue %"PRId64, member_integer(queue, "queue"));
+    format_numbers(queue, backlog_queue_counters(), ':', ds);
     if (member(queue, "enabled")) {
-        ds_put_format(
-            ds, ", control frames %"PRId64"%s%s%s",
-            member_integer(queue, "control"),
-            member_is(queue, "enabled", JSON_TRUE) ? "" : ", exempt",
-            member_is(queue, "overloaded", JSON_TRUE) ? ", overloaded" : "",
-            member_is(queue, "protected", JSON_TRUE) ? ", protected" : "");
+        format_numbers(queue, backlog_rxq_counters(), ',', ds);
     }
-    ds_put_char(ds, '\n');
-    report_format_counts(member(queue, "drops"), "      drops:", ds);
-    format_delays(member(queue, "delays"), ds);
+    ds_put_format(
+        ds, "%s%s%s\n",
+        member_is(queue, "enabled", JSON_FALSE) ? ", exempt" : "",
+        member_is(queue, "overloaded", JSON_TRUE) ? ", overloaded" : "",
+        member_is(queue, "protected", JSON_TRUE) ? ", protected" : "");
+    COUNTER_FOR_EACH (decl, backlog_queue_counters()) {
+        if (!counter_decl_is_scalar(decl)) {
+            report_format_counter(queue, decl, 6, ds);
+        }
+    }
 }
 
 static void
@@ -187,13 +154,11 @@ format_budget(const struct json *pmd, const char *name, struct ds *ds)
         ds_put_format(ds, "  %s backlog: off\n", name);
         return;
     }
-    ds_put_format(ds, "  %s backlog: size %"PRId64" (%"PRId64" kB), "
-                  "depth %"PRId64", peak %"PRId64", drops %"PRId64"\n",
+    ds_put_format(ds, "  %s backlog: size %"PRId64" (%"PRId64" kB)",
                   name, member_integer(budget, "size"),
-                  member_integer(budget, "memory_bytes") / 1024,
-                  member_integer(budget, "depth"),
-                  member_integer(budget, "peak"),
-                  member_integer(budget, "drops"));
+                  member_integer(budget, "memory_bytes") / 1024);
+    format_numbers(budget, backlog_budget_counters(), ',', ds);
+    ds_put_char(ds, '\n');
     if (member_integer(budget, "size") < member_integer(budget, "asked")) {
         ds_put_format(ds, "    cut down from %"PRId64" for lack of memory\n",
                       member_integer(budget, "asked"));

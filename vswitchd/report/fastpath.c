@@ -6,37 +6,10 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
+#include "dpif-netdev-spillway-stats.h"
 #include "dpif-netdev-spillway.h"
 #include "openvswitch/dynamic-string.h"
 #include "vswitchd/settings.h"
-
-static struct json *
-reasons_report(const struct spillway_counter counters[FASTPATH_N_MISSES])
-{
-    struct json *json = json_object_create();
-
-    for (size_t i = 0; i < FASTPATH_N_MISSES; i++) {
-        put_integer(json, fastpath_miss_name(i),
-                    spillway_counter_read(&counters[i]));
-    }
-    return json;
-}
-
-static struct json *
-actions_report(const struct spillway_counter counters[FASTPATH_N_BLOCKERS])
-{
-    struct json *json = json_object_create();
-
-    for (int i = 0; i < FASTPATH_N_BLOCKERS; i++) {
-        uint64_t n = spillway_counter_read(&counters[i]);
-        const char *name = fastpath_blocker_name(i);
-
-        if (n) {
-            put_integer(json, name, n + member_integer(json, name));
-        }
-    }
-    return json;
-}
 
 static struct json *
 pmd_report(struct fastpath *fp, size_t max_chains)
@@ -46,32 +19,12 @@ pmd_report(struct fastpath *fp, size_t max_chains)
     double cycles = spillway_counter_read(&stats->timed_cycles);
     struct json *json = report_pmd_create(fp->pmd);
 
-    put_integer(json, "hits", spillway_counter_read(&stats->hits));
-    put_integer(json, "misses", fastpath_stats_misses(stats));
-    put_integer(json, "verified", spillway_counter_read(&stats->verified));
-    put_integer(json, "differences",
-                spillway_counter_read(&stats->differences));
+    report_put_counters(json, fastpath_counters(), stats);
+    report_put_counters(json, upcall_queue_counters(), fp->upcalls);
     json_object_put(json, "cycles_per_packet",
                     json_real_create(n_timed ? cycles / n_timed : 0));
     put_number(json, "ns_per_packet",
                n_timed ? report_seconds(cycles) * 1e9 / n_timed : 0);
-
-    json_object_put(json, "miss_reasons", reasons_report(stats->misses));
-    put_integer(json, "tracked", spillway_counter_read(&stats->tracked));
-    put_integer(json, "shortcuts", spillway_counter_read(&stats->shortcuts));
-    put_integer(json, "evictions", spillway_counter_read(&stats->evictions));
-    put_integer(json, "waited", spillway_counter_read(&fp->upcalls->n_waited));
-    put_integer(json, "shed", spillway_counter_read(&fp->upcalls->n_shed));
-    put_integer(json, "handoffs", spillway_counter_read(&stats->handoffs));
-    put_integer(json, "resumed", spillway_counter_read(&stats->resumed));
-    json_object_put(json, "resume_miss_reasons",
-                    reasons_report(stats->resume_misses));
-
-    json_object_put(json, "backoff_reasons", reasons_report(stats->backoffs));
-    json_object_put(json, "miss_actions", actions_report(stats->blockers));
-    json_object_put(json, "handoff_actions", actions_report(stats->tails));
-    put_integer(json, "partial_hits", spillway_counter_read(&stats->partial));
-
     fastpath_report_chains(fp, max_chains, json);
     return json;
 }
@@ -127,6 +80,7 @@ format_pmd(const struct json *pmd, struct ds *ds)
     const struct json *chains = member(pmd, "chains");
     int64_t n_chains = member_integer(pmd, "n_chains");
     int64_t n_shown = n_elements(chains);
+    const struct counter_decl *decl, *upcall;
     const struct json *chain;
 
     report_pmd_format(pmd, ds);
@@ -135,41 +89,16 @@ format_pmd(const struct json *pmd, struct ds *ds)
                   member_integer(pmd, "hits"), member_integer(pmd, "misses"),
                   member_number(pmd, "cycles_per_packet"),
                   member_number(pmd, "ns_per_packet"));
-    if (member_integer(pmd, "verified")) {
-        ds_put_format(ds, "  verified %"PRId64", differences %"PRId64"\n",
-                      member_integer(pmd, "verified"),
-                      member_integer(pmd, "differences"));
+    COUNTER_FOR_EACH (decl, fastpath_counters()) {
+        report_format_counter(pmd, decl, 2, ds);
+
+        /* What became of the misses follows their reasons. */
+        if (decl->offset == offsetof(struct fastpath_stats, backoffs)) {
+            COUNTER_FOR_EACH (upcall, upcall_queue_counters()) {
+                report_format_counter(pmd, upcall, 2, ds);
+            }
+        }
     }
-    report_format_counts(member(pmd, "miss_reasons"),
-                         "  misses by reason:", ds);
-    report_format_counts(member(pmd, "backoff_reasons"),
-                         "  backoff by reason:", ds);
-    if (member_integer(pmd, "waited")) {
-        ds_put_format(ds, "  waited for an upcall %"PRId64", shed %"PRId64"\n",
-                      member_integer(pmd, "waited"),
-                      member_integer(pmd, "shed"));
-    }
-    if (member_integer(pmd, "evictions")) {
-        ds_put_format(ds, "  idle megaflows evicted from a full cache "
-                      "%"PRId64"\n", member_integer(pmd, "evictions"));
-    }
-    if (member_integer(pmd, "tracked")) {
-        ds_put_format(ds, "  ct actions in the fast path %"PRId64", "
-                      "shortcuts taken %"PRId64"\n",
-                      member_integer(pmd, "tracked"),
-                      member_integer(pmd, "shortcuts"));
-    }
-    if (member_integer(pmd, "handoffs")) {
-        ds_put_format(ds, "  handed to stock's actions %"PRId64", "
-                      "resumed %"PRId64"\n", member_integer(pmd, "handoffs"),
-                      member_integer(pmd, "resumed"));
-        report_format_counts(member(pmd, "handoff_actions"),
-                             "  handed over, by action:", ds);
-        report_format_counts(member(pmd, "resume_miss_reasons"),
-                             "  not resumed, by reason:", ds);
-    }
-    report_format_counts(member(pmd, "miss_actions"),
-                         "  misses by action:", ds);
     ds_put_format(ds, "  chains %"PRId64", megaflows %"PRId64", "
                   "memory %"PRId64" kB\n", n_chains,
                   member_integer(pmd, "n_megaflows"),

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "ovs/json-access.h"
+#include "util/counter-list.h"
 
 struct dp_netdev_pmd_thread;
 struct ds;
@@ -50,5 +51,10 @@ double report_seconds(double cycles);
 void report_format_name(const char *, struct ds *);
 void report_format_counts(const struct json *, const char *title, struct ds *);
 char *report_pci_domain(const char *device_name);
+
+void report_put_counters(struct json *, const struct counter_decl *list,
+                         const void *owner);
+void report_format_counter(const struct json *, const struct counter_decl *,
+                           int indent, struct ds *);
 
 #endif /* vswitchd/report/report.h */

@@ -210,13 +210,7 @@ add_ports(struct json *array)
 static struct json *
 connections_report(struct conntrack *ct)
 {
-    static const char *const reasons[CONN_N_REFUSALS] = {
-        [CONN_TABLE_FULL] = "table full",
-        [CONN_ZONE_FULL] = "zone full",
-        [CONN_NAT_EXHAUSTED] = "nat exhausted",
-    };
     struct json *json = json_object_create();
-    struct json *refused = add_object(json, "refused");
     uint32_t count, limit;
 
     conntrack_get_nconns(ct, &count);
@@ -224,10 +218,7 @@ connections_report(struct conntrack *ct)
     put_integer(json, "count", count);
     put_integer(json, "limit", limit);
     put_integer(json, "memory_bytes", conn_table_bytes());
-    for (size_t i = 0; i < CONN_N_REFUSALS; i++) {
-        put_integer(refused, reasons[i],
-                    spillway_counter_read(&ct->table->refusals[i]));
-    }
+    report_put_counters(json, conn_table_counters(), ct->table);
     return json;
 }
 
@@ -266,6 +257,7 @@ void
 stats_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *connections = member(report, "connections");
+    const struct counter_decl *decl;
     const struct json *pmd, *port;
 
     FOR_EACH_ELEMENT (pmd, member(report, "pmds")) {
@@ -295,6 +287,8 @@ stats_report_format(const struct json *report, struct ds *ds)
                       "%"PRId64" kB\n", member_integer(connections, "count"),
                       member_integer(connections, "limit"),
                       member_integer(connections, "memory_bytes") / 1024);
-        report_format_counts(member(connections, "refused"), "  refused:", ds);
+        COUNTER_FOR_EACH (decl, conn_table_counters()) {
+            report_format_counter(connections, decl, 2, ds);
+        }
     }
 }

@@ -7,9 +7,9 @@
 /* The state of one PMD's fast path.  fastpath/compile/graph.h gives the
  * locking rules and says who the "owner" is. */
 
+#include "fastpath/batch/counters.h"
 #include "fastpath/compile/graph.h"
 #include "openvswitch/hmap.h"
-#include "util/counter.h"
 
 struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
@@ -20,29 +20,6 @@ enum fastpath_mode {
     FASTPATH_OFF,
     FASTPATH_ON,
     FASTPATH_VERIFY,
-};
-
-struct fastpath_stats {
-    struct spillway_counter hits;
-    struct spillway_counter passes;     /* Megaflows that hits went through. */
-    struct spillway_counter tracked;    /* ct actions done without stock. */
-    struct spillway_counter shortcuts;  /* Walks that were repeated. */
-    struct spillway_counter handoffs;   /* Packets given to a tail. */
-    struct spillway_counter partial;    /* Hits that had any handoff. */
-    struct spillway_counter resumed;    /* Hits among those that came back. */
-    struct spillway_counter evictions;  /* Megaflows that made room. */
-    struct spillway_counter verified;
-    struct spillway_counter differences;
-
-    /* Of a sample of the batches, less the time spent sending. */
-    struct spillway_counter timed_cycles;
-    struct spillway_counter timed_packets;
-
-    struct spillway_counter misses[FASTPATH_N_MISSES];
-    struct spillway_counter resume_misses[FASTPATH_N_MISSES];
-    struct spillway_counter backoffs[FASTPATH_N_MISSES];   /* By cause. */
-    struct spillway_counter blockers[FASTPATH_N_BLOCKERS];
-    struct spillway_counter tails[FASTPATH_N_BLOCKERS];
 };
 
 /* The exits that have packets, in the order of their first ones. */
