@@ -290,6 +290,7 @@ void
 fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
 {
     fp->need_rss = need_rss;
+    fp->n_reloads++;
     if (fp->cache) {
         forget_ports(fp, fp->cache);
     } else if (mode == FASTPATH_OFF) {

@@ -102,36 +102,41 @@ walk(struct pipeline *p, struct packet_list *list)
 {
     int max_passes = SPILLWAY_MAX_PASSES - p->entry->context.depth;
     bool is_first = !p->entry->context.start;
-    struct packet_list unknown, others;
+    struct packet_list unknown;
 
     if (p->stateful && is_first && p->fp->shortcuts) {
         VARIANT(shortcut)(p, list, &unknown);
         list = &unknown;
     }
-    if (list->n) {
-        VARIANT(lookup_first)(p, list);
+    if (!list->n) {
+        return;
     }
-    if (list->n && list->at[0]->node->action->route_ip_len && max_passes > 1) {
-        VARIANT(route_only)(p, list, &others);
-        list = &others;
-    }
-    if (list->n) {
+
+    VARIANT(lookup_first)(p, list);
+    if (p->stateful || max_passes < 2 || !VARIANT(route_check)(p, list)) {
         take_passes(p, list, max_passes);
-        if (p->tracker.ct && is_first) {
-            fastpath_shortcuts_record(p, list);
-        }
+    }
+    if (p->tracker.ct && is_first) {
+        fastpath_shortcuts_record(p, list);
     }
 }
 
 /* Does it, for packets that can no longer miss. */
 static void
-finish(struct pipeline *p, const struct packet_list *list)
+finish(struct pipeline *p, struct packet_list *list)
 {
-    VARIANT(count)(p, list);
-    if (p->n_copies) {
-        fastpath_copies_send(p, list);
+    if (p->routes[p->ipv6].applies) {
+        VARIANT(route)(p, list);
+    } else {
+        VARIANT(count)(p, list);
+        if (p->n_copies) {
+            fastpath_copies_send(p, list);
+        }
+        VARIANT(rewrite)(p, list);
     }
-    VARIANT(rewrite)(p, list);
+    if (p->fp->need_rss || p->exits->traits || p->has_offloads) {
+        VARIANT(metadata)(p, list);
+    }
 }
 
 /* Has stock repeat each packet, between it and the next. */
@@ -166,7 +171,8 @@ VARIANT(pipeline)(struct pipeline *p)
     }
 
     FOR_EACH_FAMILY (list, p) {
-        if (pipeline_needs(p, FASTPATH_NEEDS_ORDER)) {
+        if (!p->routes[p->ipv6].applies
+            && pipeline_needs(p, FASTPATH_NEEDS_ORDER)) {
             fastpath_keep_connections_together(p, list);
         }
     }

@@ -63,6 +63,7 @@ run_once(struct pipeline *p)
         p->had_rss |= dp_packet_rss_valid(p->packets[i]) ? 1u << i : 0;
     }
 
+    p->routes[0].applies = p->routes[1].applies = false;
     p->n_charges = p->n_copies = 0;
     p->meter_ran_dry = false;
     p->tracker.ct = NULL;

@@ -438,8 +438,8 @@ describe_walk(const struct packet_ctx *ctx, struct fastpath_outcome *outcome)
 /* Has 'finish' finish the 'one' packet, and compares the result with what the
  * stock path makes of a copy. */
 void
-fastpath_verify(struct pipeline *p, const struct packet_list *one,
-                void (*finish)(struct pipeline *, const struct packet_list *))
+fastpath_verify(struct pipeline *p, struct packet_list *one,
+                void (*finish)(struct pipeline *, struct packet_list *))
 {
     struct packet_ctx *ctx = one->at[0];
     struct dp_packet *original = dp_packet_clone(ctx->packet);

@@ -6,8 +6,7 @@
 
 #include "fastpath/batch/context.h"
 
-void fastpath_verify(struct pipeline *, const struct packet_list *one,
-                     void (*finish)(struct pipeline *,
-                                    const struct packet_list *));
+void fastpath_verify(struct pipeline *, struct packet_list *one,
+                     void (*finish)(struct pipeline *, struct packet_list *));
 
 #endif /* fastpath/verify.h */

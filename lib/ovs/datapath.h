@@ -71,4 +71,9 @@ spillway_megaflow_stats(struct dp_netdev_flow *flow)
     return stats;
 }
 
+struct tx_port *dp_netdev_pmd_tx_port(const struct dp_netdev_pmd_thread *,
+                                      odp_port_t);
+bool dp_netdev_pmd_send(struct dp_netdev_pmd_thread *, struct tx_port *,
+                        struct dp_packet_batch *);
+
 #endif /* ovs/datapath.h */

@@ -8,6 +8,7 @@
  * lib/dpif-netdev.c.  Only that file includes this, near its end. */
 
 #include "ovs/batch.h"
+#include "ovs/datapath.h"
 
 void
 dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *pmd,
@@ -31,6 +32,35 @@ dp_netdev_pmd_execute_one(struct dp_netdev_pmd_thread *pmd,
 {
     dp_netdev_execute_actions(pmd, packets, false, flow, action,
                               NLA_ALIGN(action->nla_len));
+}
+
+/* Returns null, or what lasts until 'pmd' reloads. */
+struct tx_port *
+dp_netdev_pmd_tx_port(const struct dp_netdev_pmd_thread *pmd, odp_port_t port)
+{
+    return pmd_send_port_cache_lookup(pmd, port);
+}
+
+/* Sends 'batch', which is not truncated, and returns true.  Returns false if
+ * 'p' has more to do than that: it shares or picks its queues, holds packets,
+ * or is to gather them.  The time counts for the queue being polled, as it
+ * does in dp_netdev_pmd_flush_output_on_port(). */
+bool
+dp_netdev_pmd_send(struct dp_netdev_pmd_thread *pmd, struct tx_port *p,
+                   struct dp_packet_batch *batch)
+{
+    uint32_t interval;
+
+    atomic_read_relaxed(&pmd->dp->tx_flush_interval, &interval);
+    if (interval || p->port->txq_mode != TXQ_MODE_STATIC
+        || !dp_packet_batch_is_empty(&p->output_pkts)) {
+        return false;
+    }
+    pmd_perf_update_counter(&pmd->perf_stats, PMD_STAT_SENT_PKTS,
+                            dp_packet_batch_size(batch));
+    pmd_perf_update_counter(&pmd->perf_stats, PMD_STAT_SENT_BATCHES, 1);
+    netdev_send(p->port->netdev, pmd->static_tx_qid, batch, false);
+    return true;
 }
 
 /* Between polls, gives the stock path 'packets', which came from 'in_port' and

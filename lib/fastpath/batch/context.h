@@ -115,9 +115,17 @@ struct fastpath_entry {
     struct dp_packet *cold[FASTPATH_BURST];
 };
 
+/* What steps/route-only.c has found of a family. */
+struct route_only {
+    bool applies;
+    const struct fastpath_node *node;       /* If all have this one. */
+    const struct fastpath_action *hasher;   /* One that has their hash. */
+};
+
 struct pipeline {
     struct packet_ctx contexts[FASTPATH_BURST];
     struct packet_list families[2];     /* IPv4 and IPv6. */
+    struct route_only routes[2];        /* Likewise. */
     bool ipv6;                          /* The family that steps now take. */
     uint32_t misses;                    /* A bit for each of 'contexts'. */
     uint32_t unparsed;                  /* Those misses that have no key... */

@@ -23,6 +23,24 @@ hand_off(struct fastpath *fp, struct dp_packet_batch *batch,
     fp->n_handoffs_running--;
 }
 
+/* Gives 'batch' straight to the device of 'exit' and returns true, or returns
+ * false if stock's actions must send it. */
+static bool
+send_directly(struct fastpath *fp, struct fastpath_exit *exit,
+              struct dp_packet_batch *batch)
+{
+    odp_port_t port = u32_to_odp(exit->id.spec.arg);
+
+    if (exit->id.spec.type != OVS_ACTION_ATTR_OUTPUT
+        || spillway_has_detour(port)) {
+        return false;
+    } else if (OVS_UNLIKELY(exit->reload != fp->n_reloads)) {
+        exit->tx_port = dp_netdev_pmd_tx_port(fp->pmd, port);
+        exit->reload = fp->n_reloads;
+    }
+    return exit->tx_port && dp_netdev_pmd_send(fp->pmd, exit->tx_port, batch);
+}
+
 /* Sends the first 'n' packets of 'exit'. */
 static void
 send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
@@ -46,7 +64,7 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
         hand_off(fp, &batch, &exit->id);
     } else if (exit->id.tunnel) {
         fastpath_tunnel_run(fp, &batch, exit->id.tunnel);
-    } else {
+    } else if (!send_directly(fp, exit, &batch)) {
         dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
                               exit->id.spec.type ? sizeof action : 0);
     }

@@ -40,6 +40,7 @@ struct fastpath {
     /* The owner's alone. */
     struct hmap ports;          /* Contains "struct fastpath_port"s. */
     bool need_rss;              /* Some port picks tx queues by hash. */
+    uint64_t n_reloads;
     unsigned int n_batches;
     unsigned int n_tails_running;       /* With tunnels' pops... */
     unsigned int n_handoffs_running;    /* ...and without. */

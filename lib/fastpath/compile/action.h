@@ -103,22 +103,28 @@ struct fastpath_copy {
  * one. */
 struct fastpath_select {
     const struct nexthop_group *nhg;        /* May be null. */
-    uint32_t n_buckets;
-    uint8_t slot_mask;
-    uint8_t tag_size;           /* Of the VLAN tag that packets have here. */
-    uint8_t slots[SELECT_N_SLOTS];
+    const atomic_uint8_t *dead;             /* For each bucket. */
+    const uint8_t *slots;                   /* Those of 'nhg', or shared. */
+    uint32_t slot_mask;
+    uint16_t n_buckets;
+    bool tagged;                            /* Packets have a VLAN tag here. */
     struct fastpath_bucket {
         const struct fastpath_action *action;
         struct fastpath_stage *next;        /* If 'action' recirculates. */
     } buckets[];
 };
 
+/* Equals select_action_pick(). */
 static inline ALWAYS_INLINE size_t
 fastpath_select_pick(const struct fastpath_select *select, uint32_t dp_hash)
 {
     size_t bucket = select->slots[dp_hash & select->slot_mask];
+    uint8_t dead;
 
-    return nexthop_group_pick(select->nhg, bucket, dp_hash);
+    atomic_read_relaxed(CONST_CAST(atomic_uint8_t *, &select->dead[bucket]),
+                        &dead);
+    return (OVS_UNLIKELY(dead)
+            ? nexthop_group_score(select->nhg, dp_hash, bucket) : bucket);
 }
 
 /* Where one megaflow's action leads, which the action does not say. */

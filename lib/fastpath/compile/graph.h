@@ -167,6 +167,8 @@ struct fastpath_exit {
     } id;
     uint32_t n_packets;
     bool is_open;               /* In some 'struct fastpath_exits'. */
+    struct tx_port *tx_port;    /* That of an output, if it has one... */
+    uint64_t reload;            /* ...as of this reload of the PMD. */
     struct dp_packet *packets[2 * FASTPATH_BURST];
 };
 

@@ -214,14 +214,24 @@ select_ref(struct fastpath_cache *cache, const struct select_action *source,
            bool tagged, const struct fastpath_context *context)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
+    static const atomic_uint8_t none_dead[SELECT_MAX_BUCKETS];
+
     size_t size = select_size(source->n_buckets);
     struct fastpath_select *select = xzalloc(size);
+    const struct nexthop_group *nhg;
 
-    select->nhg = nexthop_group_ref(nexthop_group_find(source->nhg));
+    select->nhg = nhg = nexthop_group_ref(nexthop_group_find(source->nhg));
+    select->dead = nhg ? nhg->dead : none_dead;
+    if (nhg && nhg->slots) {
+        select->slots = nhg->slots;
+        select->slot_mask = NEXTHOP_GROUP_SLOTS - 1;
+    } else {
+        select->slots = fastpath_share(cache, source->slots, source->n_slots,
+                                       SELECT_N_SLOTS);
+        select->slot_mask = source->n_slots - 1;
+    }
     select->n_buckets = source->n_buckets;
-    select->slot_mask = source->n_slots - 1;
-    select->tag_size = tagged ? VLAN_HEADER_LEN : 0;
-    memcpy(select->slots, source->slots, source->n_slots);
+    select->tagged = tagged;
     for (size_t i = 0; i < select->n_buckets; i++) {
         const struct nlattr *list = select_action_bucket(source, i);
         union fastpath_next next;
@@ -242,6 +252,9 @@ select_unref(struct fastpath_cache *cache,
     for (size_t i = 0; i < select->n_buckets; i++) {
         fastpath_stage_unref(cache, select->buckets[i].next);
         fastpath_action_unref(cache, select->buckets[i].action);
+    }
+    if (!select->nhg || !select->nhg->slots) {
+        fastpath_unshare(cache, select->slots, SELECT_N_SLOTS);
     }
     nexthop_group_unref(select->nhg);
     fastpath_unshare(cache, select, select_size(select->n_buckets));

@@ -6,14 +6,6 @@
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-static inline ALWAYS_INLINE void
-add_credit(uintptr_t credit, uint32_t n, uint32_t n_bytes, uint16_t tcp_flags,
-           long long int now)
-{
-    flow_stats_add(credit_stats(credit), n,
-                   n_bytes + n * credit_tag_size(credit), tcp_flags, now);
-}
-
 void
 VARIANT(count)(struct pipeline *p, const struct packet_list *list)
 {

@@ -1,82 +1,140 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Ends the walks of the packets that are only routed.
+/* Batches that are only routed.
  *
- * Such a packet has one megaflow, and perhaps one bucket, which only rewrite
- * and send.  This does for it in one loop what apply.c would in two passes,
- * and so makes plain routing XX% faster. */
+ * Each packet of such a batch has one megaflow, and perhaps one bucket, which
+ * only rewrite and send.  Once its node is checked it cannot miss.  So it
+ * needs no lists, and the parts of apply.c, count.c and rewrite.c can run in
+ * the same loops.
+ *
+ * Against those steps, the benchmark's routes are XX% faster for that.  One
+ * route gains another YY% from the case in which all packets have one node. */
 
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-/* Returns the first select action that is guessed for 'list', or null. */
-static inline ALWAYS_INLINE const struct fastpath_action *
-first_select(const struct packet_list *list)
+static inline ALWAYS_INLINE bool
+check(struct pipeline *p, const struct packet_list *list, bool same_node,
+      bool ipv6, bool guarded)
 {
-    FOR_EACH_CTX (ctx, list) {
-        const struct fastpath_action *action = ctx->node->action;
+    const struct fastpath_node *first = list->at[0]->node;
+    const struct fastpath_cache *cache = p->fp->cache;
+    const struct fastpath_action *hasher = NULL;
 
-        if (action->select && action->route_ip_len) {
-            return action;
+    FOR_EACH_CTX (ctx, list) {
+        const struct fastpath_node *node = same_node ? first : ctx->node;
+        const struct fastpath_action *action = node->action;
+
+        if (OVS_UNLIKELY(!ctx_matches(ctx, cache, node, ipv6, guarded))
+            || OVS_UNLIKELY(ctx->frame.ip_len > action->route_ip_len)) {
+            return false;
+        } else if (!same_node) {
+            OVS_PREFETCH_WRITE(node->stats);
+            OVS_PREFETCH_WRITE(node->next.stats);
+            if (!hasher) {
+                hasher = action->select ? action : NULL;
+            } else if (OVS_UNLIKELY(hash_of(action) != hash_of(hasher))
+                       && action->select) {
+                return false;
+            }
         }
     }
-    return NULL;
+    p->routes[ipv6] = (struct route_only) {
+        .applies = true,
+        .node = same_node ? first : NULL,
+        .hasher = same_node && first->action->select ? first->action : hasher,
+    };
+    return true;
+}
+
+/* Returns true if the guesses for 'list' are right, and its packets are only
+ * routed, by one hash or none.  VARIANT(route)() must then finish them. */
+bool
+VARIANT(route_check)(struct pipeline *p, const struct packet_list *list)
+{
+    const struct fastpath_stage *stage = p->entry->stages[p->ipv6];
+
+    /* Otherwise the lookup has guessed one node for all. */
+    return (stage->doubt || stage->slot_mask
+            ? SPECIALIZE(check, p->guarded, p, list, false)
+            : SPECIALIZE(check, p->guarded, p, list, true));
 }
 
 static inline ALWAYS_INLINE void
-route_only(struct pipeline *p, struct packet_list *list,
-           struct packet_list *rest, bool ipv6, bool guarded)
+route(struct pipeline *p, const struct packet_list *list,
+      const union hashes *hashes, bool ipv6, bool same_node)
 {
-    const struct fastpath_action *hasher = first_select(list);
-    const struct fastpath_cache *cache = p->fp->cache;
-    uint64_t hash = hasher ? hash_of(hasher) : 0;
-    size_t n = list->n, n_rest = 0;
-    union hashes hashes;
+    const struct fastpath_node first = *list->at[0]->node;
+    long long int now = p->fp->pmd->ctx.now / 1000;
+    size_t n = list->n, n_passes = n;
+    uint32_t n_bytes = 0;
+    ovs_be16 flags = 0;
 
-    /* No action before a select action changes what its hash reads. */
-    if (hasher) {
-        VARIANT(hash_by)(p, list, hasher, &hashes);
-    }
     for (size_t i = 0; i < n; i++) {
         struct packet_ctx *ctx = list->at[i];
-        const struct fastpath_node *node = ctx->node;
+        const struct fastpath_node *node = same_node ? &first : ctx->node;
         const struct fastpath_action *action = node->action;
-        const struct fastpath_select *select = action->select;
-        uintptr_t credit = credit_for(node), bucket_credit = 0;
+        uint32_t size = ctx->frame.untagged_size;
         union fastpath_fields f = ctx->key.f;
 
-        if (OVS_UNLIKELY(!ctx_matches(ctx, cache, node, ipv6, guarded))
-            || OVS_UNLIKELY(ctx->frame.ip_len > action->route_ip_len)
-            || OVS_UNLIKELY(select && hash_of(action) != hash)) {
-            rest->at[n_rest++] = ctx;
-            continue;
+        if (same_node) {
+            n_bytes += size;
+            flags |= ctx->key.f.tcp_flags;
+        } else {
+            add_credit((uintptr_t) node->stats, 1,
+                       size + ctx->frame.tagged * VLAN_HEADER_LEN,
+                       TCP_FLAGS(ctx->key.f.tcp_flags), now);
         }
 
-        OVS_PREFETCH_WRITE(node->stats);
         fastpath_action_apply(action, &f);
-        if (select) {
-            /* There is then a hasher, and so a hash.
+        if (OVS_LIKELY(action->select)) {
+            const struct fastpath_select *select = action->select;
+
+            /* Where there is a select action there is a hash.
              * NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage) */
-            action = pick_bucket(select, node->next.stats, hashes.words[i],
-                                 &bucket_credit)->action;
-            OVS_PREFETCH_WRITE(credit_stats(bucket_credit));
+            size_t j = fastpath_select_pick(select, hashes->words[i]);
+
+            flow_stats_add(&node->next.stats[j], 1,
+                           size + select->tagged * VLAN_HEADER_LEN, 0, now);
+            ctx->credits[1] = (uintptr_t) &node->next.stats[j];
+            action = select->buckets[j].action;
             fastpath_action_apply(action, &f);
+            n_passes++;
         }
         ctx->key.f = f;
         ctx->action = action;
-        ctx->n_passes = select ? 2 : 1;
-        ctx->credits[0] = credit;
-        ctx->credits[1] = bucket_credit;
     }
-    rest->n = n_rest;
+    FOR_EACH_CTX (ctx, list) {
+        ctx_leave(p, ctx, ctx->action, ipv6);
+    }
+
+    if (same_node) {
+        add_credit(credit_for(&first), n, n_bytes, TCP_FLAGS(flags), now);
+    }
+    spillway_counter_add(&p->fp->stats.passes, n_passes);
 }
 
-/* For packets whose first nodes have been guessed.  Stores in 'rest' those
- * that it leaves as they are. */
+/* Applies the actions of 'list', credits them, and rewrites the packets. */
 void
-VARIANT(route_only)(struct pipeline *p, struct packet_list *list,
-                    struct packet_list *rest)
+VARIANT(route)(struct pipeline *p, struct packet_list *list)
 {
-    SPECIALIZE(route_only, p->guarded, p, list, rest);
+    const struct route_only *r = &p->routes[p->ipv6];
+    union hashes hashes;
+
+    /* No action before a select action changes what its hash reads. */
+    if (r->hasher) {
+        VARIANT(hash_by)(p, list, r->hasher, &hashes);
+    }
+    SPECIALIZE(route, r->node, p, list, &hashes);
+
+    /* Verifying reads what apply.c would have noted. */
+    if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
+        struct packet_ctx *ctx = list->at[0];
+        const struct fastpath_select *select = ctx->node->action->select;
+
+        ctx->n_passes = select ? 2 : 1;
+        ctx->credits[0] = credit_for(ctx->node);
+        ctx->credits[1] = select ? ctx->credits[1] + select->tagged : 0;
+    }
 }

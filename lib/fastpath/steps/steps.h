@@ -45,8 +45,7 @@ void VARIANT(shortcut)(struct pipeline *, const struct packet_list *,
                        struct packet_list *rest);
 void VARIANT(lookup_first)(struct pipeline *, const struct packet_list *);
 void VARIANT(lookup_next)(struct pipeline *, const struct packet_list *);
-void VARIANT(route_only)(struct pipeline *, struct packet_list *,
-                         struct packet_list *rest);
+bool VARIANT(route_check)(struct pipeline *, const struct packet_list *);
 void VARIANT(hash)(struct pipeline *, struct packet_list *);
 void VARIANT(hash_by)(struct pipeline *, struct packet_list *,
                       const struct fastpath_action *, union hashes *);
@@ -60,6 +59,8 @@ void VARIANT(conntrack)(struct pipeline *, struct pass_lists *);
 void VARIANT(windows)(struct pipeline *, struct packet_list *);
 void VARIANT(count)(struct pipeline *, const struct packet_list *);
 void VARIANT(rewrite)(struct pipeline *, const struct packet_list *);
+void VARIANT(route)(struct pipeline *, struct packet_list *);
+void VARIANT(metadata)(struct pipeline *, const struct packet_list *);
 
 /* Returns the algorithm and the basis of the hash in 'action'. */
 static inline ALWAYS_INLINE uint64_t
@@ -90,8 +91,38 @@ pick_bucket(const struct fastpath_select *select, struct flow_stats *stats,
 {
     size_t i = fastpath_select_pick(select, dp_hash);
 
-    *credit = (uintptr_t) &stats[i] + (select->tag_size != 0);
+    *credit = (uintptr_t) &stats[i] + select->tagged;
     return &select->buckets[i];
+}
+
+/* Credits 'n' packets, which have 'n_bytes' without their tags. */
+static inline ALWAYS_INLINE void
+add_credit(uintptr_t credit, uint32_t n, uint32_t n_bytes, uint16_t tcp_flags,
+           long long int now)
+{
+    flow_stats_add(credit_stats(credit), n,
+                   n_bytes + n * credit_tag_size(credit), tcp_flags, now);
+}
+
+/* Writes back the key of 'ctx', but for its addresses and ports, and adds its
+ * packet to the exit of 'action'. */
+static inline ALWAYS_INLINE void
+ctx_leave(struct pipeline *p, const struct packet_ctx *ctx,
+          const struct fastpath_action *action, bool ipv6)
+{
+    struct fastpath_exit *exit = action->exit;
+    struct dp_packet *packet = ctx->packet;
+
+    /* This is all the metadata that sending a packet reads. */
+    packet->md.skb_priority = action->skb_priority;
+    fastpath_rewrite(packet, &ctx->frame, &ctx->key.f, ipv6);
+
+    if (OVS_UNLIKELY(!exit->is_open)) {
+        exit->is_open = true;
+        p->exits->at[p->exits->n++] = exit;
+        p->exits->traits |= exit->id.traits;
+    }
+    exit->packets[exit->n_packets++] = packet;
 }
 
 #endif /* fastpath/steps/steps.h */
