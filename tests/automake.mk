@@ -108,6 +108,11 @@ platform_checks = check-arm64 check-igb check-k8s check-package check-upgrade
 $(platform_checks):
 	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
 
+# The package of this revision is upgraded to that of HEAD.
+EARLIER = 658913f
+check-systemd:
+	$(srcdir)/tests/platforms/systemd '$(EARLIER)' HEAD
+
 check-debian13 check-testing:
 	CAPTURES='$(abspath $(CAPTURES))' \
 	    SUITE=$(if $(findstring testing,$@),testing,trixie) \
@@ -119,5 +124,5 @@ soak-debian13:
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
 .PHONY: $(platform_checks) check-debian13 check-large check-ovs \
-    check-sanitize check-stock check-system check-testing faults fuzz \
-    scenario soak soak-debian13 soak-sanitize
+    check-sanitize check-stock check-system check-systemd check-testing \
+    faults fuzz scenario soak soak-debian13 soak-sanitize
