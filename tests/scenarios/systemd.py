@@ -252,16 +252,17 @@ def set_up_ovn():
 
 
 def add_rules():
-    """Traffic needs the group."""
+    """Traffic needs the group and the meter, which ovs-save leaves out."""
     def send(port):
         return (f"mod_dl_src:{ROUTER_MACS[port]},mod_dl_dst:{HOST_MACS[port]},"
                 f"output:{port}")
 
     sh(f"""ofctl='ovs-ofctl -O OpenFlow15'
         $ofctl add-tlv-map br0 '{{class=0xffff,type=1,len=4}}->tun_metadata0'
+        $ofctl add-meter br0 meter=1,pktps,band=type=drop,rate=100000
         $ofctl add-group br0 'group_id=1,type=select,bucket={send("out")}'
         $ofctl add-flows br0 - <<END
-        in_port=in,tcp,actions=ct(commit,nat(src={NAT}),table=1)
+        in_port=in,tcp,actions=meter:1,ct(commit,nat(src={NAT}),table=1)
         in_port=out,tcp,actions=ct(nat,table=2)
         table=1,actions=group:1
         table=2,ct_state=+est,actions={send("in")}
