@@ -380,9 +380,7 @@ why_no_rules(void)
     return (restart_is_resuming() ? NULL
             : !status.keeps_rules ? "other_config:state-file is not set"
             : predates_cold_start(status.reader.fd)
-            ? "a daemon has since run without the file"
-            : ofproto_get_flow_restore_wait()
-            ? "flow-restore-wait leaves them to another program" : NULL);
+            ? "a daemon has since run without the file" : NULL);
 }
 
 /* Returns null, or how this process falls short of the one that saved.  That
@@ -394,6 +392,7 @@ restore(void)
     long long int start = time_msec();
     char *fault = state_reader_open(r, status.path);
     const struct smap_node *cold;
+    const char *objection;
     char *shortfall;
 
     fault = fault ? fault : check_age(r);
@@ -407,7 +406,13 @@ restore(void)
     }
 
     r->is_hand_over = restart_is_resuming();
-    shortfall = state_restore(r, idl, spillway_conntrack(), why_no_rules());
+    objection = why_no_rules();
+    if (!objection && !r->is_hand_over && ofproto_get_flow_restore_wait()) {
+        /* ovs-ctl saves no meters, and its flows are refused without them. */
+        objection = "flow-restore-wait leaves them to another program";
+        r->keeps_meters = true;
+    }
+    shortfall = state_restore(r, idl, spillway_conntrack(), objection);
     status.restore_ms = time_msec() - start;
     VLOG_INFO("Restored %"PRIu64" connections and %"PRIu64" flows from %s, "
               "which is %lld ms old.  %"PRIu64" entries were left out; see "

@@ -27,6 +27,7 @@ struct restorer {
     struct ofproto *ofproto;
 
     bool has_setup;             /* The first release wrote none. */
+    bool meters_only;
     enum state_fate fate;       /* Of the whole. */
     uint64_t n_objects[STATE_N_KINDS];
     struct ofpbuf expired;      /* A 'struct ofputil_flow_mod' for each. */
@@ -343,7 +344,7 @@ restore_message(struct restorer *s, const struct ofp_header *oh,
         return skip ? 0 : restore_group(s->ofproto, oh);
     } else if (type == OFPTYPE_METER_MOD) {
         s->n_objects[STATE_METERS]++;
-        return skip ? 0 : restore_meter(s->ofproto, oh);
+        return skip && !s->meters_only ? 0 : restore_meter(s->ofproto, oh);
     } else if (type == OFPTYPE_NXT_TLV_TABLE_MOD) {
         return skip ? 0 : restore_options(s->ofproto, oh);
     }
@@ -450,7 +451,7 @@ state_restore_rules(struct state_reader *r, const char *name,
     }
     if (!ofproto || !s.row) {
         give_up(&s, STATE_PORT_GONE, "it is gone");
-    } else if (objection) {
+    } else if (objection && !r->keeps_meters) {
         give_up(&s, STATE_OUTDATED, "%s", objection);
     } else {
         s.ofproto = &ofproto->up;
@@ -458,6 +459,10 @@ state_restore_rules(struct state_reader *r, const char *name,
 
     for_each_record(&s, check_record);
     r->marks.incomplete |= !s.has_setup;
+    if (objection) {
+        s.meters_only = s.fate == STATE_RESTORED;
+        give_up(&s, STATE_OUTDATED, "%s", objection);
+    }
     if (s.fate == STATE_RESTORED) {
         add_objects(&s);
     } else {

@@ -67,6 +67,7 @@ struct state_reader {
     long long int age_ms;
     uint64_t counts[STATE_N_KINDS][STATE_N_FATES];
 
+    bool keeps_meters;          /* Even where the other rules stay away. */
     bool is_hand_over;          /* It has only just been saved. */
 
     const uint8_t *data;

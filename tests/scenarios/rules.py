@@ -400,8 +400,11 @@ def restore_wait(box):
         switch.ofctl("add-group", "br0", "group_id=1,type=all,bucket=output:2")
         switch.ofctl("add-tlv-map", "br0",
                      "{class=1,type=1,len=4}->tun_metadata0")
-        switch.ofctl("add-flow", "br0", "udp,actions=ct(commit),group:1")
+        switch.ofctl("add-flow", "br0",
+                     "udp,actions=meter:1,ct(commit),group:1")
 
+    # It does not save meters.
+    switch.ofctl("add-meter", "br0", "meter=1,pktps,band=type=drop,rate=99")
     add_rules()
     assert bench.exits() == [2]
     bench.stop("exit", "set", "Open_vSwitch", ".",

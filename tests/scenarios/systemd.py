@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from spillway import sandbox, veths
+from spillway_rig import sandbox, veths
 
 from . import qemu
 from .restarts import in_background, serve
@@ -251,30 +251,33 @@ def set_up_ovn():
     sh("ovn-nbctl --timeout=120 --wait=hv " + " -- ".join(commands))
 
 
-def add_rules():
-    """Traffic needs the group and the meter, which ovs-save leaves out."""
+def add_rules(metered=False):
+    """Traffic needs the group and any meter, which ovs-save leaves out."""
     def send(port):
         return (f"mod_dl_src:{ROUTER_MACS[port]},mod_dl_dst:{HOST_MACS[port]},"
                 f"output:{port}")
 
+    meter = "meter:1," if metered else ""
+    if metered:
+        sh("ovs-ofctl -O OpenFlow15 add-meter br0 "
+           "meter=1,pktps,band=type=drop,rate=100000")
     sh(f"""ofctl='ovs-ofctl -O OpenFlow15'
         $ofctl add-tlv-map br0 '{{class=0xffff,type=1,len=4}}->tun_metadata0'
-        $ofctl add-meter br0 meter=1,pktps,band=type=drop,rate=100000
         $ofctl add-group br0 'group_id=1,type=select,bucket={send("out")}'
         $ofctl add-flows br0 - <<END
-        in_port=in,tcp,actions=meter:1,ct(commit,nat(src={NAT}),table=1)
+        in_port=in,tcp,actions={meter}ct(commit,nat(src={NAT}),table=1)
         in_port=out,tcp,actions=ct(nat,table=2)
         table=1,actions=group:1
         table=2,ct_state=+est,actions={send("in")}
         table=3,tun_metadata0=1,actions=drop\nEND""")
 
 
-def set_up_openflow():
+def set_up_openflow(metered=False):
     sh("ovs-vsctl add-br br0 "
        "-- set Bridge br0 datapath_type=netdev fail_mode=secure")
     for port in SLOTS:
         add_port("br0", port)
-    add_rules()
+    add_rules(metered)
 
 
 def upgrade(transfers):
@@ -374,7 +377,7 @@ def with_ovn(hosts):
 def with_state_file(hosts):
     step("OpenFlow rules, and state-file")
     start_afresh("earlier", "other_config:state-file=spillway.state")
-    set_up_openflow()
+    set_up_openflow(metered=True)
     expected = rules()
     with Transfers(hosts) as transfers:
         upgrade(transfers)
