@@ -71,7 +71,7 @@ count_mistakes(struct fastpath_trie *trie)
     for (const struct prefix *p = prefixes; p < &prefixes[N_PREFIXES]; p++) {
         for (size_t i = 0; i < N_HOSTS; i++) {
             const uint8_t *host = p->hosts[i].s6_addr;
-            uint32_t entry = TRIE_N_LENGTHS;
+            uint32_t entry = TRIE_N_LENGTHS + TRIE_ROOT;
 
             for (size_t j = 0; j < sizeof p->hosts[i]; j++) {
                 entry = fastpath_trie_step(trie, entry, host[j]);

@@ -221,17 +221,6 @@ fastpath_cache_is_stale(struct fastpath_cache *cache)
     return retired != FASTPATH_NO_NODE || epoch != cache->nexthop_epoch;
 }
 
-/* Folds the 128-bit product of two masked, keyed words. */
-static inline ALWAYS_INLINE uint64_t
-fastpath_mix(const uint64_t words[2], const uint64_t mask[2],
-             const uint64_t secret[2])
-{
-    unsigned __int128 product = (words[0] & mask[0]) ^ secret[0];
-
-    product *= (words[1] & mask[1]) ^ secret[1];
-    return (uint64_t) product ^ (uint64_t) (product >> 64);
-}
-
 static inline ALWAYS_INLINE uint32_t
 fastpath_table_hash(const struct fastpath_cache *cache,
                     const struct fastpath_key *key,
@@ -240,18 +229,15 @@ fastpath_table_hash(const struct fastpath_cache *cache,
                     struct fastpath_metadata md)
 {
     const uint64_t *secret = cache->secret;
-    uint64_t hash;
+    uint64_t hash = fastpath_multiply_pairs(&key->f.v, &mask->f.v, &secret[0]);
 
-    hash = fastpath_mix(&key->f.u64[0], &mask->f.u64[0], &secret[0])
-           ^ fastpath_mix(&key->f.u64[2], &mask->f.u64[2], &secret[2]);
     if (ipv6) {
-        hash ^= fastpath_mix(&key->a6.u64[0], &mask->a6.u64[0], &secret[4])
-                ^ fastpath_mix(&key->a6.u64[2], &mask->a6.u64[2], &secret[6]);
+        hash += fastpath_multiply_pairs(&key->a6.v, &mask->a6.v, &secret[4]);
     }
     if (shape) {
         hash += fastpath_guard_hash(shape, md, secret[8]);
     }
-    return hash ^ (hash >> 32);
+    return hash * secret[8] >> 32;
 }
 
 static inline ALWAYS_INLINE bool

@@ -76,6 +76,16 @@ add_block(struct fastpath_trie *trie, uint16_t length)
     return TRIE_N_LENGTHS + trie->n_blocks++;
 }
 
+static void
+add_root(struct fastpath_trie *trie, uint16_t length)
+{
+    add_block(trie, 0);
+    for (int i = 0; i < TRIE_N_LENGTHS; i++) {
+        trie->blocks[0][i] = i;
+    }
+    add_block(trie, length);
+}
+
 /* Returns a trie for a table that has 'n_nodes' with 'mask'. */
 struct fastpath_trie *
 fastpath_trie_create(const struct fastpath_key *mask, uint32_t n_nodes,
@@ -88,7 +98,7 @@ fastpath_trie_create(const struct fastpath_key *mask, uint32_t n_nodes,
         trie->masks[i] = i == length ? mask : &no_mask;
     }
     trie->n_nodes[length] = trie->n_total = n_nodes;
-    add_block(trie, length);
+    add_root(trie, length);
     return trie;
 }
 
@@ -145,7 +155,7 @@ void
 fastpath_trie_teach(struct fastpath_trie *trie, const uint8_t *destination,
                     int length)
 {
-    uint32_t block = 0, entry, span, first;
+    uint32_t block = TRIE_ROOT, entry, span, first;
     int n_bytes = 1;            /* That lead to the leaf. */
 
     /* No prefix needs more than a block for each of its bytes, so most of
@@ -155,10 +165,10 @@ fastpath_trie_teach(struct fastpath_trie *trie, const uint8_t *destination,
         free_size_align(trie->blocks);
         trie->blocks = NULL;
         trie->n_blocks = trie->allocated = 0;
-        add_block(trie, length);
+        add_root(trie, length);
     }
 
-    entry = trie->blocks[0][destination[0]];
+    entry = trie->blocks[TRIE_ROOT][destination[0]];
     while (!fastpath_trie_is_leaf(entry)) {
         block = entry - TRIE_N_LENGTHS;
         entry = trie->blocks[block][destination[n_bytes++]];

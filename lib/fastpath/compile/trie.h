@@ -20,9 +20,11 @@
 #include "fastpath/compile/key.h"
 
 #define TRIE_N_LENGTHS 129
+#define TRIE_ROOT 1
 
 struct fastpath_trie {
-    /* An entry is a length, or TRIE_N_LENGTHS plus the index of a block. */
+    /* An entry is a length, or TRIE_N_LENGTHS plus the index of a block.  The
+     * block before the root maps each length to itself. */
     uint16_t (*blocks)[256];
     uint32_t n_blocks, allocated;
 
@@ -69,19 +71,19 @@ static inline ALWAYS_INLINE uint32_t
 fastpath_trie_step(const struct fastpath_trie *trie, uint32_t entry,
                    uint8_t byte)
 {
-    int32_t block = (int32_t) entry - TRIE_N_LENGTHS;
-    uint32_t next = trie->blocks[block & ~(block >> 31)][byte];
+    const uint16_t *entries = (const uint16_t *) trie->blocks;
+    uint32_t next = (entry - TRIE_N_LENGTHS) * 256 + byte;
 
-    /* This keeps the compiler from loading 'next' only if it is needed. */
+    /* This keeps the compiler from computing 'next' only if it is needed. */
     asm("" : "+r" (next));
-    return block < 0 ? entry : next;
+    return entries[fastpath_trie_is_leaf(entry) ? entry : next];
 }
 
 static inline ALWAYS_INLINE const struct fastpath_key *
 fastpath_trie_mask(const struct fastpath_trie *trie,
                    const uint8_t *destination)
 {
-    uint32_t entry = trie->blocks[0][destination[0]];
+    uint32_t entry = trie->blocks[TRIE_ROOT][destination[0]];
 
     for (size_t i = 1; !fastpath_trie_is_leaf(entry); i++) {
         entry = trie->blocks[entry - TRIE_N_LENGTHS][destination[i]];

@@ -43,6 +43,29 @@ fastpath_is_zero(const fastpath_u32x8 *v)
 #endif
 }
 
+/* Returns the NH hash, as in UMAC, of the bits of 'words' that are in 'mask':
+ * the sum of the products of each pair of words, once 'key' is added. */
+static inline ALWAYS_INLINE uint64_t
+fastpath_multiply_pairs(const fastpath_u32x8 *words,
+                        const fastpath_u32x8 *mask, const uint64_t key[4])
+{
+    fastpath_u32x8 v;
+
+    memcpy(&v, key, sizeof v);
+    v += *words & *mask;
+#ifdef __AVX2__
+    __m256i four = _mm256_mul_epu32((__m256i) v,
+                                    _mm256_srli_epi64((__m256i) v, 32));
+    __m128i two = (_mm256_castsi256_si128(four)
+                   + _mm256_extracti128_si256(four, 1));
+
+    return (two + _mm_unpackhi_epi64(two, two))[0];
+#else
+    return ((uint64_t) v[0] * v[1] + (uint64_t) v[2] * v[3]
+            + (uint64_t) v[4] * v[5] + (uint64_t) v[6] * v[7]);
+#endif
+}
+
 /* Makes element 'i' of 'columns[j]' equal to element 'j' of 'rows[i]'. */
 static inline ALWAYS_INLINE void
 fastpath_transpose(const fastpath_u32x4 rows[8], fastpath_u32x8 columns[4])

@@ -20,7 +20,7 @@ lookup_lengths(const struct fastpath_trie *trie,
 
     for (size_t i = 0; i < list->n; i++) {
         const uint8_t *dst = fastpath_destination(&list->at[i]->key, ipv6);
-        uint32_t entry = trie->blocks[0][dst[0]];
+        uint32_t entry = trie->blocks[TRIE_ROOT][dst[0]];
 
         entry = fastpath_trie_step(trie, entry, dst[1]);
         lengths[i] = fastpath_trie_step(trie, entry, dst[2]);

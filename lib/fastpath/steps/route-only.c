@@ -71,41 +71,45 @@ route(struct pipeline *p, const struct packet_list *list,
     uint32_t n_bytes = 0;
     ovs_be16 flags = 0;
 
+    /* A load may have to wait until the addresses of all earlier stores are
+     * known.  So this loop follows the pointers, and stores only to 'ctx'. */
     for (size_t i = 0; i < n; i++) {
         struct packet_ctx *ctx = list->at[i];
         const struct fastpath_node *node = same_node ? &first : ctx->node;
         const struct fastpath_action *action = node->action;
-        uint32_t size = ctx->frame.untagged_size;
         union fastpath_fields f = ctx->key.f;
-
-        if (same_node) {
-            n_bytes += size;
-            flags |= ctx->key.f.tcp_flags;
-        } else {
-            add_credit((uintptr_t) node->stats, 1,
-                       size + ctx->frame.tagged * VLAN_HEADER_LEN,
-                       TCP_FLAGS(ctx->key.f.tcp_flags), now);
-        }
+        uintptr_t credit = 0;
 
         fastpath_action_apply(action, &f);
         if (OVS_LIKELY(action->select)) {
-            const struct fastpath_select *select = action->select;
-
             /* Where there is a select action there is a hash.
              * NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage) */
-            size_t j = fastpath_select_pick(select, hashes->words[i]);
-
-            flow_stats_add(&node->next.stats[j], 1,
-                           size + select->tagged * VLAN_HEADER_LEN, 0, now);
-            ctx->credits[1] = (uintptr_t) &node->next.stats[j];
-            action = select->buckets[j].action;
+            action = pick_bucket(action->select, node->next.stats,
+                                 hashes->words[i], &credit)->action;
             fastpath_action_apply(action, &f);
             n_passes++;
         }
         ctx->key.f = f;
         ctx->action = action;
+        ctx->credits[1] = credit;
     }
+
     FOR_EACH_CTX (ctx, list) {
+        struct flow_stats *stats = same_node ? NULL : ctx->node->stats;
+        uint32_t size = ctx->frame.untagged_size;
+        uintptr_t credit = ctx->credits[1];
+
+        if (same_node) {
+            n_bytes += size;
+            flags |= ctx->key.f.tcp_flags;
+        } else {
+            flow_stats_add(stats, 1,
+                           size + ctx->frame.tagged * VLAN_HEADER_LEN,
+                           TCP_FLAGS(ctx->key.f.tcp_flags), now);
+        }
+        if (OVS_LIKELY(credit)) {
+            add_credit(credit, 1, size, 0, now);
+        }
         ctx_leave(p, ctx, ctx->action, ipv6);
     }
 
@@ -131,10 +135,8 @@ VARIANT(route)(struct pipeline *p, struct packet_list *list)
     /* Verifying reads what apply.c would have noted. */
     if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
         struct packet_ctx *ctx = list->at[0];
-        const struct fastpath_select *select = ctx->node->action->select;
 
-        ctx->n_passes = select ? 2 : 1;
+        ctx->n_passes = ctx->credits[1] ? 2 : 1;
         ctx->credits[0] = credit_for(ctx->node);
-        ctx->credits[1] = select ? ctx->credits[1] + select->tagged : 0;
     }
 }
