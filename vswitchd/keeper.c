@@ -25,6 +25,9 @@
 
 VLOG_DEFINE_THIS_MODULE(keeper);
 
+#define OWN_CHILDREN "/proc/thread-self/children"
+#define PROGRAM_OF_PID "/proc/%d/exe"
+
 /* Even if an upgrade has deleted it. */
 #define OWN_PROGRAM "/proc/self/exe"
 
@@ -216,14 +219,14 @@ is_same_file(const char *a, const char *b)
 static char *
 find_daemons_program(void)
 {
-    FILE *children = fopen("/proc/thread-self/children", "re");
+    FILE *children = fopen(OWN_CHILDREN, "re");
     char *link, *program = NULL;
     char line[32];
     int pid;
 
     if (children && fgets(line, sizeof line, children)
         && ovs_scan(line, "%d", &pid)) {
-        link = xasprintf("/proc/%d/exe", pid);
+        link = xasprintf(PROGRAM_OF_PID, pid);
         program = realpath(link, NULL);
         if (program && !is_same_file(program, link)) {
             free(program);

@@ -22,6 +22,7 @@
 VLOG_DEFINE_THIS_MODULE(killed);
 
 #define PATIENCE_MS 30000
+#define EACH_STATUS "/proc/[0-9]*/status"
 
 /* Returns true if 'path', a process's status in /proc, is that of a daemon
  * with SIGKILL pending.  That stays so until it is reaped. */
@@ -52,7 +53,7 @@ await_killed_daemons(void)
 {
     glob_t paths;
 
-    if (glob("/proc/[0-9]*/status", GLOB_NOSORT, NULL, &paths)) {
+    if (glob(EACH_STATUS, GLOB_NOSORT, NULL, &paths)) {
         return;
     }
     for (size_t i = 0; i < paths.gl_pathc; i++) {

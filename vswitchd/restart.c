@@ -50,12 +50,6 @@ static bool resuming;
 static bool succeeding;
 static void *mempools[MAX_MEMPOOLS];
 
-bool
-restart_is_under_way(void)
-{
-    return requester != NULL;
-}
-
 /* Returns why the last restart left this program running, or null. */
 const char *
 restart_error(void)
@@ -132,7 +126,7 @@ restart_begin(struct unixctl_conn *conn, const char *program)
     poll_immediate_wake();
 }
 
-void
+static void
 restart_run(void)
 {
     struct pollfd channel = { .fd = successor.channel, .events = POLLIN };
@@ -171,6 +165,16 @@ restart_run(void)
     unixctl_command_reply(requester, NULL);
     vlog_disable_async();
     keeper_become(&successor);
+}
+
+void
+spillway_state_run(struct ovsdb_idl *idl)
+{
+    state_run(idl);
+    restart_run();
+    if (!requester) {
+        state_run_checkpoints();
+    }
 }
 
 /* The successor. */
@@ -270,6 +274,18 @@ tell(const char *message)
     send(KEEPER_CHANNEL, message, strlen(message), MSG_NOSIGNAL);
 }
 
+/* Ends a successor that has a 'shortfall', so that the old program returns. */
+static void
+restart_check(const char *shortfall)
+{
+    if (succeeding && shortfall) {
+        VLOG_ERR("Not taking over: %s.", shortfall);
+        fatal_signal_atexit_handler();
+        tell(shortfall);
+        _exit(EXIT_FAILURE);
+    }
+}
+
 /* Call this once the options are parsed.  In a successor, it returns when the
  * old process has let go. */
 void
@@ -300,26 +316,7 @@ spillway_restart_resume(void)
     }
 }
 
-/* Returns true if the state file comes straight from a hand-over. */
-bool
-restart_is_resuming(void)
-{
-    return resuming;
-}
-
-/* Ends a successor that has a 'shortfall', so that the old program returns. */
-void
-restart_check(const char *shortfall)
-{
-    if (succeeding && shortfall) {
-        VLOG_ERR("Not taking over: %s.", shortfall);
-        fatal_signal_atexit_handler();
-        tell(shortfall);
-        _exit(EXIT_FAILURE);
-    }
-}
-
-void
+static void
 restart_complete(void)
 {
     resuming = false;
@@ -331,5 +328,18 @@ restart_complete(void)
             netdev_dpdk_release_mempool(mempools[i]);
         }
         VLOG_INFO("Forwarding again.");
+    }
+}
+
+void
+spillway_state_end_reconfigure(void (*run_bridges)(void))
+{
+    if (state_end_reconfigure(resuming, restart_check, run_bridges)) {
+        restart_complete();
+
+        /* Until now, the old program might have needed them. */
+        if (!state_get_status()->keeps_rules) {
+            spillway_bridge_changing(NULL);
+        }
     }
 }

@@ -32,7 +32,6 @@
 #include "timeval.h"
 #include "vswitchd/keys.h"
 #include "vswitchd/report/report.h"
-#include "vswitchd/restart.h"
 #include "vswitchd/settings.h"
 
 VLOG_DEFINE_THIS_MODULE(state);
@@ -147,8 +146,9 @@ rules_to_save(bool is_last)
             : is_last ? STATE_RULES_LASTING : STATE_RULES_THIS_BOOT);
 }
 
-static void
-checkpoint_run(void)
+/* Call this in each turn of the main loop, but during a hand-over. */
+void
+state_run_checkpoints(void)
 {
     uint32_t interval = spillway_config_value(KEY_STATE_CHECKPOINT_MS);
     long long int due;
@@ -158,7 +158,7 @@ checkpoint_run(void)
         return;
     }
     checkpoint_join();
-    if (!interval || !may_save() || restart_is_under_way()) {
+    if (!interval || !may_save()) {
         return;
     }
 
@@ -377,7 +377,7 @@ predates_cold_start(int fd)
 static const char *
 why_no_rules(void)
 {
-    return (restart_is_resuming() ? NULL
+    return (status.reader.is_hand_over ? NULL
             : !status.keeps_rules ? "other_config:state-file is not set"
             : predates_cold_start(status.reader.fd)
             ? "a daemon has since run without the file" : NULL);
@@ -386,7 +386,7 @@ why_no_rules(void)
 /* Returns null, or how this process falls short of the one that saved.  That
  * one may yet need the file, so this leaves it as it is. */
 static char *
-restore(void)
+restore(bool is_hand_over)
 {
     struct state_reader *r = &status.reader;
     long long int start = time_msec();
@@ -405,7 +405,7 @@ restore(void)
         return xstrdup(status.cold_start);
     }
 
-    r->is_hand_over = restart_is_resuming();
+    r->is_hand_over = is_hand_over;
     objection = why_no_rules();
     if (!objection && !r->is_hand_over && ofproto_get_flow_restore_wait()) {
         /* ovs-ctl saves no meters, and its flows are refused without them. */
@@ -444,10 +444,10 @@ adopt_file(void)
     }
 }
 
-/* The hooks. */
+/* The main loop. */
 
 void
-spillway_state_run(struct ovsdb_idl *idl_)
+state_run(struct ovsdb_idl *idl_)
 {
     if (!idl) {
         idl = idl_;
@@ -470,8 +470,6 @@ spillway_state_run(struct ovsdb_idl *idl_)
     }
     state_heed_termination();
     latch_wait(&terminated);
-    restart_run();
-    checkpoint_run();
 }
 
 void
@@ -506,9 +504,12 @@ spillway_state_begin_reconfigure(void)
     }
 }
 
-/* 'run_bridges' does what a turn of the main loop does for them. */
-void
-spillway_state_end_reconfigure(void (*run_bridges)(void))
+/* The first time, restores the state, shows 'check' how that fell short if it
+ * did, starts forwarding, and returns true.  'run_bridges' does what a turn of
+ * the main loop does for them. */
+bool
+state_end_reconfigure(bool is_hand_over, void (*check)(const char *),
+                      void (*run_bridges)(void))
 {
     char *shortfall;
 
@@ -517,14 +518,14 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
             moved = false;
             state_save();
         }
-        return;
+        return false;
     } else if (!status.path) {
         status.cold_start = xstrdup(why_no_file());
         shortfall = xstrdup(status.cold_start);
     } else {
-        shortfall = restore();
+        shortfall = restore(is_hand_over);
     }
-    restart_check(shortfall);
+    check(shortfall);
     free(shortfall);
     state_marks_suspend(false);
     if (status.cold_start && (status.path || status.is_off)) {
@@ -542,11 +543,8 @@ spillway_state_end_reconfigure(void (*run_bridges)(void))
     spillway_start_intake();
     checkpoint.end_ms = time_msec();
     started = true;
-    restart_complete();
-    if (!status.keeps_rules) {
-        spillway_bridge_changing(NULL);
-    }
     poll_immediate_wake();
+    return true;
 }
 
 void

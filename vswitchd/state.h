@@ -8,6 +8,7 @@
 
 #include "state/file.h"
 
+struct ovsdb_idl;
 struct smap;
 
 struct state_status {
@@ -29,6 +30,11 @@ struct state_status {
 
 const struct state_status *state_get_status(void);
 const struct smap *state_other_config(void);
+void state_run(struct ovsdb_idl *);
+void state_run_checkpoints(void);
+bool state_end_reconfigure(bool is_hand_over, void (*check)(const char *),
+                           void (*run_bridges)(void));
+
 const char *state_why_not_hand_over(void);
 const char *state_save(void);
 const char *state_stop_for_hand_over(void);

@@ -21,6 +21,8 @@
 #include "ovs/state-hooks.h"
 #include "uuid.h"
 
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+
 BUILD_ASSERT_DECL(OFPUTIL_TABLE_MISS_DEFAULT == 0
                   && OFPUTIL_TABLE_MISS_DROP == 3);
 
@@ -325,7 +327,7 @@ boot_id(void)
     static struct uuid id;
 
     if (uuid_is_zero(&id)) {
-        FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+        FILE *file = fopen(BOOT_ID, "re");
         char line[UUID_LEN + 1];
 
         if (!file || !fgets(line, sizeof line, file)
