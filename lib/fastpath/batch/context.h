@@ -256,27 +256,6 @@ ctx_can_step(const struct packet_ctx *ctx, bool ipv6)
     return ctx_can_take(ctx, ctx->action->then, ipv6, true);
 }
 
-/* The ends of two lists, for packets that have taken a step. */
-struct list_ends {
-    struct packet_ctx **again;          /* Those that come to another. */
-    struct packet_ctx **onward;         /* Those that need another pass. */
-};
-
-/* For a packet that has taken a step and the action after it. */
-static inline ALWAYS_INLINE void
-ctx_advance(struct packet_ctx *ctx, struct list_ends *ends)
-{
-    const struct fastpath_action *action = ctx->action;
-
-    ctx->action = action->then;
-    if (action->next.stage) {
-        ctx->next = action->next;
-        *ends->onward++ = ctx;
-    } else if (action->then->then) {
-        *ends->again++ = ctx;
-    }
-}
-
 /* Gives the packet of 'ctx', which must still be as it arrived, the RSS
  * hash that stock would have. */
 static inline ALWAYS_INLINE void

@@ -23,22 +23,30 @@ hand_off(struct fastpath *fp, struct dp_packet_batch *batch,
     fp->n_handoffs_running--;
 }
 
-/* Gives 'batch' straight to the device of 'exit' and returns true, or returns
- * false if stock's actions must send it. */
-static bool
-send_directly(struct fastpath *fp, struct fastpath_exit *exit,
-              struct dp_packet_batch *batch)
+/* Runs the last action of 'exit', which is 'spec'.  Where stock would only
+ * pass 'batch' on to a device, this does so itself. */
+static void
+output(struct fastpath *fp, struct fastpath_exit *exit,
+       struct fastpath_exit_spec spec, struct dp_packet_batch *batch)
 {
-    odp_port_t port = u32_to_odp(exit->id.spec.arg);
+    struct {
+        struct nlattr header;
+        uint32_t arg;
+    } action = { { sizeof action, spec.type }, spec.arg };
+    odp_port_t port = u32_to_odp(spec.arg);
 
-    if (exit->id.spec.type != OVS_ACTION_ATTR_OUTPUT
-        || spillway_has_detour(port)) {
-        return false;
-    } else if (OVS_UNLIKELY(exit->reload != fp->n_reloads)) {
-        exit->tx_port = dp_netdev_pmd_tx_port(fp->pmd, port);
-        exit->reload = fp->n_reloads;
+    if (spec.type == OVS_ACTION_ATTR_OUTPUT && !spillway_has_detour(port)) {
+        if (OVS_UNLIKELY(exit->reload != fp->n_reloads)) {
+            exit->tx_port = dp_netdev_pmd_tx_port(fp->pmd, port);
+            exit->reload = fp->n_reloads;
+        }
+        if (exit->tx_port
+            && dp_netdev_pmd_send(fp->pmd, exit->tx_port, batch)) {
+            return;
+        }
     }
-    return exit->tx_port && dp_netdev_pmd_send(fp->pmd, exit->tx_port, batch);
+    dp_netdev_pmd_execute(fp->pmd, batch, NULL, 0, &action.header,
+                          spec.type ? sizeof action : 0);
 }
 
 /* Sends the first 'n' packets of 'exit'. */
@@ -47,10 +55,6 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
 {
     const size_t size = FASTPATH_BURST * sizeof *exit->packets;
     struct dp_packet_batch batch;
-    struct {
-        struct nlattr header;
-        uint32_t arg;
-    } action = { { sizeof action, exit->id.spec.type }, exit->id.spec.arg };
 
     dp_packet_batch_init(&batch);
     batch.count = n;
@@ -63,10 +67,14 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
     if (exit->id.tail) {
         hand_off(fp, &batch, &exit->id);
     } else if (exit->id.tunnel) {
-        fastpath_tunnel_run(fp, &batch, exit->id.tunnel);
-    } else if (!send_directly(fp, exit, &batch)) {
-        dp_netdev_pmd_execute(fp->pmd, &batch, NULL, 0, &action.header,
-                              exit->id.spec.type ? sizeof action : 0);
+        odp_port_t port = fastpath_tunnel_run(fp, &batch, exit->id.tunnel);
+
+        if (port != ODPP_NONE) {
+            output(fp, exit, (struct fastpath_exit_spec) {
+                       OVS_ACTION_ATTR_OUTPUT, odp_to_u32(port) }, &batch);
+        }
+    } else {
+        output(fp, exit, exit->id.spec, &batch);
     }
     spillway_batch_destroy(&batch);
 }

@@ -8,8 +8,9 @@
 #include "netlink.h"
 #include "ovs/spillway-hooks.h"
 
-/* Does to 'batch' what 'tail' would. */
-void
+/* Does to 'batch' what 'tail' would, and returns ODPP_NONE.  Or, if 'tail'
+ * ends in a plain output, does the rest and returns that port. */
+odp_port_t
 fastpath_tunnel_run(struct fastpath *fp, struct dp_packet_batch *batch,
                     const struct fastpath_tail *tail)
 {
@@ -17,9 +18,15 @@ fastpath_tunnel_run(struct fastpath *fp, struct dp_packet_batch *batch,
 
     if (nl_attr_type(a) == OVS_ACTION_ATTR_TUNNEL_PUSH) {
         if (fastpath_tunnel_push(fp, batch, nl_attr_get(a))) {
-            dp_netdev_pmd_execute(fp->pmd, batch, NULL, 0, nl_attr_next(a),
-                                  tail->size - NLA_ALIGN(a->nla_len));
-            return;
+            size_t size = tail->size - NLA_ALIGN(a->nla_len);
+
+            a = nl_attr_next(a);
+            if (nl_attr_type(a) == OVS_ACTION_ATTR_OUTPUT
+                && a->nla_len == size) {
+                return nl_attr_get_odp_port(a);
+            }
+            dp_netdev_pmd_execute(fp->pmd, batch, NULL, 0, a, size);
+            return ODPP_NONE;
         }
     } else if (fastpath_tunnel_pop(fp, batch, nl_attr_get_odp_port(a),
                                    &tail->context)) {
@@ -30,7 +37,7 @@ fastpath_tunnel_run(struct fastpath *fp, struct dp_packet_batch *batch,
 
         fastpath_execute(fp, batch, &tail->context, &recirc.header,
                          sizeof recirc);
-        return;
+        return ODPP_NONE;
     } else {
         struct dp_packet *packet;
 
@@ -39,4 +46,5 @@ fastpath_tunnel_run(struct fastpath *fp, struct dp_packet_batch *batch,
         }
     }
     fastpath_execute(fp, batch, &tail->context, a, tail->size);
+    return ODPP_NONE;
 }

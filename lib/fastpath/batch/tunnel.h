@@ -10,9 +10,10 @@
  * resumes the fast path with its inner headers. */
 
 #include "fastpath/batch/state.h"
+#include "odp-util.h"
 
-void fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
-                         const struct fastpath_tail *);
+odp_port_t fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
+                               const struct fastpath_tail *);
 
 bool fastpath_tunnel_push(const struct fastpath *, struct dp_packet_batch *,
                           const struct ovs_action_push_tnl *);

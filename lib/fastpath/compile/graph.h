@@ -14,10 +14,10 @@
  * 'struct fastpath_key', and its compiled actions.  A "stage" holds the nodes
  * that a packet can meet in one pass, that is, those of one 'struct
  * fastpath_context', in a hash table for each mask.  Masks that differ only in
- * the destination's prefix length share a table, which then has a "trie".  A
- * node that recirculates points to the next stage, so the nodes form a graph
- * that is no larger than the megaflows themselves.  A node that ends in a
- * select action has its buckets' actions too, which need no lookup.
+ * the destination's prefix length share a table, which then has a trie of
+ * those lengths.  A node that recirculates points to the next stage, so the
+ * nodes form a graph that is no larger than the megaflows themselves.  A node
+ * that ends in a select action has its buckets' actions too.
  *
  * A stage also remembers the node that it last found, for each value of dp_hash
  * if its nodes match on that.  That "slot" is only a guess, which the packet

@@ -29,7 +29,7 @@ is_harmless(const struct nlattr *list)
     return nl_attr_get_size(list) > 0;
 }
 
-/* Returns true if 'a' is a step that runs on a copy, given that it is not last. */
+/* Returns true if 'a' runs on a copy, given that it is not last. */
 bool
 fastpath_action_is_copy(const struct nlattr *a)
 {

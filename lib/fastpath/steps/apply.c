@@ -9,11 +9,6 @@
 
 #include "fastpath/batch/miss.h"
 
-/* The ends of a 'struct pass_lists', in registers. */
-struct ends {
-    struct packet_ctx **lookup, **select, **stopped;
-};
-
 static inline ALWAYS_INLINE void
 apply_action(struct pipeline *p, struct packet_ctx *ctx, int pass,
              const struct fastpath_action *action, union fastpath_next next,
@@ -25,21 +20,8 @@ apply_action(struct pipeline *p, struct packet_ctx *ctx, int pass,
     }
 
     ctx_take(ctx, action, ipv6, stateful);
-    ctx->action = action;
-    ctx->next = next;
     ctx->n_passes = pass + 1;
-    if (!next.stage) {
-        if (stateful && action->then) {
-            *to->stopped++ = ctx;
-        }
-    } else if (action->select) {
-        OVS_PREFETCH_WRITE(next.stats);
-        *to->select++ = ctx;
-    } else {
-        OVS_PREFETCH(next.stage);
-        OVS_PREFETCH(next.stage->inline_slots);
-        *to->lookup++ = ctx;
-    }
+    ctx_go_on(ctx, action, next, to, stateful);
 }
 
 static inline ALWAYS_INLINE void
@@ -48,9 +30,7 @@ apply(struct pipeline *p, const struct packet_list *list, int pass,
 {
     const struct fastpath_cache *cache = p->fp->cache;
     const bool guarded = stateful || p->guarded;
-    struct ends to = { &lists->lookup.at[lists->lookup.n],
-                       &lists->select.at[lists->select.n],
-                       &lists->stopped.at[lists->stopped.n] };
+    struct ends to = ends_of(lists);
 
     FOR_EACH_CTX (ctx, list) {
         if (buckets) {
@@ -73,9 +53,7 @@ apply(struct pipeline *p, const struct packet_list *list, int pass,
             }
         }
     }
-    lists->lookup.n = to.lookup - lists->lookup.at;
-    lists->select.n = to.select - lists->select.at;
-    lists->stopped.n = to.stopped - lists->stopped.at;
+    set_ends(lists, &to);
 }
 
 /* For packets whose nodes have been guessed.  Adds to 'lists' those that need

@@ -428,14 +428,13 @@ track_known(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
     return true;
 }
 
-/* Takes 'list' through the ct actions that their last actions end in.  Adds
- * to 'onward' those that then need another pass, and leaves in 'list' those
- * that come to another step. */
+/* Takes the stopped packets in 'lists' through the ct actions that they are
+ * at, and sorts them again. */
 static inline ALWAYS_INLINE void
-track(struct pipeline *p, struct packet_list *list, struct packet_list *onward,
-      bool ipv6)
+track(struct pipeline *p, struct pass_lists *lists, bool ipv6)
 {
-    struct list_ends ends = { list->at, &onward->at[onward->n] };
+    struct packet_list *list = &lists->stopped;
+    struct ends ends = ends_of(lists);
     struct tracker *tracker = &p->tracker;
     struct packet_ctx **again = list->at;
 
@@ -444,6 +443,7 @@ track(struct pipeline *p, struct packet_list *list, struct packet_list *onward,
         again += track_start(tracker, ctx, ipv6);
     }
     list->n = again - list->at;
+    ends.stopped = list->at;
     tracker->n_lookups += list->n;
 
     /* A CPU has room for only so many fetches at once. */
@@ -470,11 +470,10 @@ track(struct pipeline *p, struct packet_list *list, struct packet_list *onward,
                                 entry ^ (t->home && t->reversed), ipv6)
                   : track_stranger(tracker, ctx, ipv6)) {
             t->total.n_cts++;
-            ctx_advance(ctx, &ends);
+            ctx_go_on(ctx, ctx->action->then, ctx->action->next, &ends, true);
         }
     }
-    list->n = ends.again - list->at;
-    onward->n = ends.onward - onward->at;
+    set_ends(lists, &ends);
 }
 
 void
@@ -482,8 +481,8 @@ VARIANT(conntrack)(struct pipeline *p, struct pass_lists *lists)
 {
     track_open(p);
     if (p->ipv6) {
-        track(p, &lists->stopped, &lists->lookup, true);
+        track(p, lists, true);
     } else {
-        track(p, &lists->stopped, &lists->lookup, false);
+        track(p, lists, false);
     }
 }

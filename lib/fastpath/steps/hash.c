@@ -14,16 +14,16 @@ set_hash(struct packet_ctx *ctx, uint32_t dp_hash)
 }
 
 static inline ALWAYS_INLINE uint32_t
-hash_one(const struct pipeline *p, struct packet_ctx *ctx,
-         const struct fastpath_action *action)
+hash_one(struct packet_ctx *ctx, const struct fastpath_action *action,
+         bool ipv6, bool stateful)
 {
-    if (p->stateful
+    if (stateful
         && fastpath_hash_reads_rss(action->hash_alg, action->hash_basis)) {
         /* The device's hash is not in the key. */
         ctx->tracking->total.records = false;
-        ctx_keep_rss(ctx, p->ipv6);
+        ctx_keep_rss(ctx, ipv6);
     }
-    return fastpath_hash(ctx->packet, &ctx->key, &ctx->frame, p->ipv6,
+    return fastpath_hash(ctx->packet, &ctx->key, &ctx->frame, ipv6,
                          action->hash_alg, action->hash_basis);
 }
 
@@ -62,20 +62,26 @@ hash_alike(struct packet_list *list, const struct fastpath_action *action,
     }
 }
 
+static inline ALWAYS_INLINE void
+hash_by(struct pipeline *p OVS_UNUSED, struct packet_list *list,
+        const struct fastpath_action *action, union hashes *hashes, bool ipv6,
+        bool stateful)
+{
+    if (list->n > 2 && fastpath_hash_has_vector(action->hash_alg)) {
+        hash_alike(list, action, ipv6, hashes);
+        return;
+    }
+    for (size_t i = 0; i < list->n; i++) {
+        hashes->words[i] = hash_one(list->at[i], action, ipv6, stateful);
+    }
+}
+
 /* Stores in '*hashes' what the hash in 'action' gives each of 'list'. */
 void
 VARIANT(hash_by)(struct pipeline *p, struct packet_list *list,
                  const struct fastpath_action *action, union hashes *hashes)
 {
-    if (list->n <= 2 || !fastpath_hash_has_vector(action->hash_alg)) {
-        for (size_t i = 0; i < list->n; i++) {
-            hashes->words[i] = hash_one(p, list->at[i], action);
-        }
-    } else if (p->ipv6) {
-        hash_alike(list, action, true, hashes);
-    } else {
-        hash_alike(list, action, false, hashes);
-    }
+    SPECIALIZE(hash_by, p->stateful, p, list, action, hashes);
 }
 
 /* Gives each of 'list' the dp_hash, if any, that its last action asks for. */
@@ -92,7 +98,8 @@ VARIANT(hash)(struct pipeline *p, struct packet_list *list)
     if (diff) {
         FOR_EACH_CTX (ctx, list) {
             if (ctx->action->hash_alg != FASTPATH_NO_HASH) {
-                set_hash(ctx, hash_one(p, ctx, ctx->action));
+                set_hash(ctx, hash_one(ctx, ctx->action, p->ipv6,
+                                       p->stateful));
             }
         }
     } else if (first->hash_alg != FASTPATH_NO_HASH) {

@@ -49,11 +49,18 @@ prepare_for_stock(const struct pipeline *p, const struct packet_list *list,
     }
 }
 
+static inline ALWAYS_INLINE void
+metadata(struct pipeline *p, const struct packet_list *list, bool ipv6,
+         bool stateful)
+{
+    set_rss_hashes(p, list, ipv6);
+    if (p->exits->traits & FASTPATH_EXIT_PARSED || p->has_offloads) {
+        prepare_for_stock(p, list, ipv6, stateful);
+    }
+}
+
 void
 VARIANT(metadata)(struct pipeline *p, const struct packet_list *list)
 {
-    set_rss_hashes(p, list, p->ipv6);
-    if (p->exits->traits & FASTPATH_EXIT_PARSED || p->has_offloads) {
-        SPECIALIZE(prepare_for_stock, p->stateful, p, list);
-    }
+    SPECIALIZE(metadata, p->stateful, p, list);
 }

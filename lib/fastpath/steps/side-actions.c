@@ -86,27 +86,27 @@ note_copy(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
 }
 
 /* Takes the stopped packets in 'lists' on, until all that are still stopped
- * are at a ct action.  Adds to 'lists->lookup' those that need another
+ * are at a ct action.  Moves to the other lists those that need another
  * pass. */
 void
 VARIANT(side_actions)(struct pipeline *p, struct pass_lists *lists)
 {
-    struct packet_list *list = &lists->stopped, *onward = &lists->lookup;
+    struct packet_list *list = &lists->stopped;
     const bool ipv6 = p->ipv6;
-    struct list_ends ends = { .onward = &onward->at[onward->n] };
+    struct ends ends = ends_of(lists);
     size_t n_at_ct;
 
     do {
         size_t n_charged = 0;
 
-        ends.again = list->at;
+        ends.stopped = list->at;
         n_at_ct = 0;
         for (size_t i = 0; i < list->n; i++) {
             struct packet_ctx *ctx = list->at[i];
             const struct fastpath_action *action = ctx->action;
 
             if (action->step == FASTPATH_STEP_CT) {
-                *ends.again++ = ctx;
+                *ends.stopped++ = ctx;
                 n_at_ct++;
                 continue;
             } else if (action->step == FASTPATH_STEP_COPY) {
@@ -126,11 +126,10 @@ VARIANT(side_actions)(struct pipeline *p, struct pass_lists *lists)
             /* A shortcut would skip this step. */
             ctx->tracking->total.records = false;
             ctx_take(ctx, action->then, ipv6, true);
-            ctx_advance(ctx, &ends);
+            ctx_go_on(ctx, action->then, action->next, &ends, true);
         }
-        list->n = ends.again - list->at;
+        set_ends(lists, &ends);
     } while (list->n > n_at_ct);
-    onward->n = ends.onward - onward->at;
 }
 
 /* Gives back what meters were charged for packets that are not hits. */

@@ -62,6 +62,49 @@ void VARIANT(rewrite)(struct pipeline *, const struct packet_list *);
 void VARIANT(route)(struct pipeline *, struct packet_list *);
 void VARIANT(metadata)(struct pipeline *, const struct packet_list *);
 
+/* The ends of a 'struct pass_lists', which a loop can keep in registers. */
+struct ends {
+    struct packet_ctx **lookup, **select, **stopped;
+};
+
+static inline ALWAYS_INLINE struct ends
+ends_of(struct pass_lists *lists)
+{
+    return (struct ends) { &lists->lookup.at[lists->lookup.n],
+                           &lists->select.at[lists->select.n],
+                           &lists->stopped.at[lists->stopped.n] };
+}
+
+static inline ALWAYS_INLINE void
+set_ends(struct pass_lists *lists, const struct ends *ends)
+{
+    lists->lookup.n = ends->lookup - lists->lookup.at;
+    lists->select.n = ends->select - lists->select.at;
+    lists->stopped.n = ends->stopped - lists->stopped.at;
+}
+
+/* Notes that 'ctx' has taken 'action', which leads to 'next', and adds it to
+ * the list for what it needs then, if anything. */
+static inline ALWAYS_INLINE void
+ctx_go_on(struct packet_ctx *ctx, const struct fastpath_action *action,
+          union fastpath_next next, struct ends *to, bool stateful)
+{
+    ctx->action = action;
+    ctx->next = next;
+    if (!next.stage) {
+        if (stateful && action->then) {
+            *to->stopped++ = ctx;
+        }
+    } else if (action->select) {
+        OVS_PREFETCH_WRITE(next.stats);
+        *to->select++ = ctx;
+    } else {
+        OVS_PREFETCH(next.stage);
+        OVS_PREFETCH(next.stage->inline_slots);
+        *to->lookup++ = ctx;
+    }
+}
+
 /* Returns the algorithm and the basis of the hash in 'action'. */
 static inline ALWAYS_INLINE uint64_t
 hash_of(const struct fastpath_action *action)
