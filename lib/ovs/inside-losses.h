@@ -17,6 +17,20 @@ spillway_is_userspace(const struct xlate_ctx *ctx)
     return !strcmp(ctx->xbridge->ofproto->backer->type, "netdev");
 }
 
+/* Stock leaves out the changes to the IP header of a packet whose protocol is
+ * 0, as a malformed one's is.  Unless its megaflow matches on the protocol,
+ * that leaves them out for the sound packets that follow, too. */
+static void
+spillway_match_protocol_zero(struct xlate_ctx *ctx)
+{
+    const struct flow *flow = &ctx->xin->flow;
+
+    if (!flow->nw_proto && is_ip_any(flow) && !ctx->was_mpls
+        && !ctx->pending_decap && spillway_is_userspace(ctx)) {
+        ctx->wc->masks.nw_proto = UINT8_MAX;
+    }
+}
+
 static bool
 spillway_send_encapsulated(const struct spillway_tunnel_route *route,
                            struct dp_packet *packet)

@@ -105,6 +105,17 @@ def _random_group(rng, number):
         for _ in range(rng.choice((1, 2, 3, 9, 20))))
 
 
+def _has_sound_header(frame):
+    """Open vSwitch finds no IP protocol in other frames."""
+    if frame[12:14] in (b"\x81\x00", b"\x88\xa8"):
+        frame = frame[4:]
+    ip = frame[14:]
+    if frame[12:14] == b"\x86\xdd":
+        return 40 + int.from_bytes(ip[4:6], "big") <= len(ip)
+    return (len(ip) >= 20 and 20 <= ip[0] % 16 * 4
+            <= int.from_bytes(ip[2:4], "big") <= len(ip))
+
+
 def random_tables(box, seed, isa):
     """Our daemon against the stock one, as tables change between bursts."""
     os.environ["SPILLWAY_ECMP_ISA"] = isa
@@ -132,6 +143,14 @@ def random_tables(box, seed, isa):
 
         ours.switch.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
         results = []
+
+        def send():
+            """On stock, a frame without a protocol spoils the megaflow that
+            it makes (see protocol_zero), so the others make theirs first."""
+            rig.generator.play(list(filter(_has_sound_header, frames)))
+            rig.switch.wait_idle()
+            rig.generator.play(frames)
+
         for rig in (stock, ours):
             for group in groups:
                 rig.switch.ofctl("--may-create", "mod-group", "br0", group)
@@ -139,7 +158,7 @@ def random_tables(box, seed, isa):
             # With tables like these, stock's revalidators leave some stale
             # megaflows, and not the same ones in each run.
             rig.switch.appctl("revalidator/purge")
-            results.append(rig.run(lambda: rig.generator.play(frames * 2)))
+            results.append(rig.run(send))
         assert_same_output(results[0][0], results[1][0])
         assert_same_counts(results[0][1], results[1][1])
 
@@ -354,6 +373,19 @@ def actions_swapped(box):
         assert rig.output()[port] == frames
     stats = rig.switch.pmd_stats()
     assert stats["ecmp fastpath hits"] > 700, stats
+
+
+def protocol_zero(box):
+    """The packet that makes a megaflow has no protocol, or no whole header."""
+    rig = openflow_rig(box, config={"max-idle": 3600000})
+    rig.switch.set_flows("br0", ["ip,actions=mod_nw_tos:8,output:a"])
+    for first in (packets.ip("10.0.0.2", "20.0.0.1", 0, bytes(30)),
+                  numbered(1)[0][:24]):
+        rig.switch.appctl("revalidator/purge")
+        rig.generator.play([first])
+        rig.output()
+        rig.generator.play(numbered(10))
+        assert [frame[15] for frame in rig.output()["a"]] == [8] * 10
 
 
 def own_prefixes(box):
