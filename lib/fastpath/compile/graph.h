@@ -19,9 +19,9 @@
  * nodes form a graph that is no larger than the megaflows themselves.  A node
  * that ends in a select action has its buckets' actions too.
  *
- * A stage also remembers the node that it last found, for each value of dp_hash
- * if its nodes match on that.  That "slot" is only a guess, which the packet
- * is compared with, so a slot may stand for any number of nodes, and groups of
+ * A stage also remembers the node that it last found, for each dp_hash if its
+ * nodes match on that.  That "slot" is only a guess, which the packet is
+ * compared with, so a slot may stand for any number of nodes, and groups of
  * different widths may share a stage.
  *
  * A node whose actions cannot all be compiled exits into a "tail" of them for
