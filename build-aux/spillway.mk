@@ -26,11 +26,17 @@ spillway/%.lo: $(SPILLWAY)/%.c | $(BUILT_SOURCES)
 -include $(shell find spillway -name '*.d' 2> /dev/null)
 
 # The fast path's pipeline is compiled again for each variant of the CPU, among
-# which lib/fastpath/run.c chooses.  A variant must not tell hash.h of a CRC
-# instruction that the rest of the build lacks.
-spillway_macros := $(shell $(CC) $(CFLAGS) -dM -E - < /dev/null)
-spillway_hidden = $(addprefix -U,$(filter-out $(spillway_macros),\
-    __SSE4_2__ __ARM_FEATURE_CRC32))
+# which lib/fastpath/run.c chooses.
+#
+# A variant must not tell hash.h of a CRC instruction that the rest of the
+# build lacks.  On arm64 it can go without.  AVX2 implies SSE4.2, whose macro
+# GCC restores in <immintrin.h>, so there hash.h must come first.
+spillway_macros := $(shell $(COMPILE) -dM -E - < /dev/null)
+ifeq ($(filter __SSE4_2__ __ARM_FEATURE_CRC32,$(spillway_macros)),)
+spillway_nocrc = +nocrc
+spillway_murmur = -U__SSE4_2__ -include config.h -include hash.h \
+    -DFASTPATH_STOCK_IS_MURMUR=true
+endif
 
 # $(call spillway_variant,NAME,ARCHITECTURE-MACRO,FLAGS)
 define spillway_variant
@@ -38,7 +44,7 @@ spillway/%-$(1).lo: $$(SPILLWAY)/%.c | $$(BUILT_SOURCES)
 	@mkdir -p $$(@D)
 	@echo "  CC       $$*.c ($(1))"
 	@$$(LTCOMPILE) $$(spillway_flags) -DFASTPATH_VARIANT=$(1) $(3) \
-	    $$(spillway_hidden) -MT $$@ -MMD -MP -c -o $$@ $$<
+	    $$(spillway_murmur) -MT $$@ -MMD -MP -c -o $$@ $$<
 spillway_variants += $(if $(filter $(2),$(spillway_macros)),\
     $(patsubst %.lo,%-$(1).lo,$(call spillway_objects,\
         lib/fastpath/pipeline.c lib/fastpath/steps/*.c)))
@@ -46,7 +52,7 @@ endef
 $(eval $(call spillway_variant,avx2,__x86_64__,\
     -mavx2 -mbmi -mbmi2 -mmovbe -mprfchw))
 $(eval $(call spillway_variant,neoverse,__aarch64__,\
-    -march=armv8.1-a -mtune=neoverse-n1))
+    -march=armv8.1-a$(spillway_nocrc) -mtune=neoverse-n1))
 
 # The hooks are in libopenvswitch, so what they call goes there too.
 spillway_library := $(spillway_variants) \

@@ -13,7 +13,7 @@
 #include "fastpath/compile/cache.h"
 #include "fastpath/compile/share.h"
 #include "fastpath/compile/stage.h"
-#include "fastpath/run.h"
+#include "fastpath/pipeline.h"
 #include "ovs/datapath.h"
 #include "ovs/hw-offload.h"
 

@@ -9,8 +9,9 @@
  * path finds it as it arrived.
  *
  * A batch is "stateful" if some megaflow of its input port has conntrack, NAT,
- * a meter or a copy.  The steps have a shorter loop for other batches, which
- * makes the benchmark's bond 9% faster.
+ * a meter or a copy, or if it resumes after stock's conntrack.  The steps have
+ * a shorter loop for other batches, which makes the benchmark's bond 9%
+ * faster.
  *
  * Like the steps, this file is compiled once for each variant of the CPU. */
 

@@ -6,6 +6,11 @@
 
 #include "fastpath/batch/context.h"
 
+/* run.c, which feeds batches to the pipeline. */
+void fastpath_choose_variant(struct fastpath *);
+void fastpath_run(struct fastpath *, struct fastpath_entry *,
+                  struct dp_packet_batch *, struct fastpath_exits *);
+
 /* One function, compiled for each variant of the CPU.  Each architecture has
  * the first, and its own. */
 void fastpath_pipeline_base(struct pipeline *);

@@ -2,14 +2,13 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 #include <config.h>
-#include "fastpath/run.h"
+#include "fastpath/pipeline.h"
 
 #include <sys/auxv.h>
 
 #include "fastpath/batch/exit.h"
 #include "fastpath/batch/miss.h"
 #include "fastpath/compile/share.h"
-#include "fastpath/pipeline.h"
 
 #define TIMING_INTERVAL 64      /* Batches. */
 

@@ -84,13 +84,13 @@ struct packet_ctx {
     union fastpath_next next;           /* Of 'action'. */
     const struct fastpath_action *action; /* Of the last pass so far. */
     const struct fastpath_node *node;   /* The guess for the next pass. */
-    uint32_t n_passes;                  /* Set at the exit. */
+    uint32_t n_passes;                  /* So far. */
     uint32_t dp_hash;                   /* All of the last hash, if any. */
 
     /* Each pass's statistics, plus 1 if the packet enters it with a tag. */
     uintptr_t credits[SPILLWAY_MAX_PASSES];
 
-    /* Only if the batch is stateful or resumed. */
+    /* Only if the pipeline is 'guarded'. */
     struct tracking *tracking;
 };
 

@@ -103,17 +103,6 @@ learn_node(struct fastpath_cache *cache, struct pipeline *p,
     return index;
 }
 
-static bool
-translates(const struct fastpath_action *action)
-{
-    bool any = action->translates;
-
-    for (size_t i = 0; action->select && i < action->select->n_buckets; i++) {
-        any |= action->select->buckets[i].action->translates;
-    }
-    return any;
-}
-
 /* Finds or compiles the node for 'ctx' in 'pass', after a wrong guess.  On
  * failure, ends its walk and returns null. */
 const struct fastpath_node *
@@ -149,7 +138,8 @@ fastpath_resolve(struct pipeline *p, struct packet_ctx *ctx, int pass)
     }
 
     /* The port's next batch will be stateful, as this node needs. */
-    if (!p->stateful && translates(cache->nodes[index].action)) {
+    if (!p->stateful
+        && cache->nodes[index].action->needs & 1u << FASTPATH_NEEDS_NAT) {
         give_up(p, ctx, pass, FASTPATH_MISS_NO_MEGAFLOW);
         return NULL;
     }

@@ -105,7 +105,7 @@ miss_put_off(struct pipeline *p)
 }
 
 /* Hits are sent before the stock path sees the misses, so this makes a miss of
- * each packet context that follows a miss of its flow.  Of a packet that could
+ * each packet that follows a miss of its flow.  Of a packet that could
  * not be parsed, such as a fragment, only the addresses are sure to be its
  * flow's. */
 void

@@ -14,7 +14,8 @@
  * "check" for each lookup, which every packet repeats: the table must have the
  * same entry in the same place, and its connection the same sequence number.
  * Only then is the remembered pointer followed, so RCU covers it as it would a
- * fresh one.  All shortcuts are forgotten when any node is freed.
+ * fresh one.  All shortcuts are forgotten when a node is retired or a next
+ * hop changes.
  *
  * The table has a fixed size, and a shortcut that is in use is never evicted.
  * So with more connections than fit, the rest walk and nothing thrashes.
@@ -38,7 +39,7 @@ struct shortcut {
     uint8_t n_passes, n_cts, n_checks;
     bool ipv6, translated;
 
-    /* The packet context's credits follow the last of these. */
+    /* The packet's credits follow the last of these. */
     struct shortcut_check checks[7];
 
     union fastpath_addrs6 in6, out6;

@@ -6,8 +6,8 @@
 
 /* The exits into and out of a tunnel.
  *
- * Their packets have offsets, but no metadata.  One that leaves a tunnel
- * resumes the fast path with its inner headers. */
+ * Their packets have offsets, but no metadata other than a priority.  One that
+ * leaves a tunnel resumes the fast path with its inner headers. */
 
 #include "fastpath/batch/state.h"
 #include "odp-util.h"

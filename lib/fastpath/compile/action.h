@@ -86,6 +86,7 @@ enum fastpath_step {
 /* What an action, or one that follows it, asks of the pipeline. */
 enum fastpath_need {
     FASTPATH_NEEDS_STATE,           /* It has a step, or translates. */
+    FASTPATH_NEEDS_NAT,             /* It translates. */
     FASTPATH_NEEDS_SIDE_ACTIONS,    /* It has a meter or a copy. */
     FASTPATH_NEEDS_ORDER,           /* It has a tail. */
     FASTPATH_N_NEEDS

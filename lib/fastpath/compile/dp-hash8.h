@@ -10,12 +10,15 @@
 
 #define FASTPATH_HASH_WIDTH 8
 
-/* hash.h has these same conditions for its CRC instructions. */
+/* hash.h has these same conditions for its CRC instructions.  A variant of
+ * the pipeline is told, since its own macros are not those that hash.h saw. */
+#ifndef FASTPATH_STOCK_IS_MURMUR
 #if (defined(__SSE4_2__) && defined(__x86_64__)) \
     || (defined(__ARM_FEATURE_CRC32) && defined(__aarch64__))
 #define FASTPATH_STOCK_IS_MURMUR false
 #else
 #define FASTPATH_STOCK_IS_MURMUR true
+#endif
 #endif
 
 static inline bool

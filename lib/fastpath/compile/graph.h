@@ -147,7 +147,7 @@ struct fastpath_stage {
         uint32_t inline_slots[FASTPATH_INLINE_SLOTS];
 };
 
-/* What an exit asks of the packet loop. */
+/* What an exit asks of the pipeline. */
 enum {
     FASTPATH_EXIT_RSS = 1 << 0,         /* It reads the RSS hash. */
     FASTPATH_EXIT_PARSED = 1 << 1,      /* Or what stock's parser notes. */

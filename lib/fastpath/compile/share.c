@@ -22,7 +22,7 @@ struct shared {
 static struct shared *
 shared_from_object(const void *object, size_t size)
 {
-    return ALIGNED_CAST(struct shared *, (char *) object + size);
+    return ALIGNED_CAST(struct shared *, (char *) object + ROUND_UP(size, 8));
 }
 
 /* Returns a reference on the 'size'-byte object that starts with the 'id_size'
@@ -45,7 +45,7 @@ fastpath_share(struct fastpath_cache *cache, const void *id, size_t id_size,
         }
     }
 
-    object = xzalloc_cacheline(size + sizeof *shared);
+    object = xzalloc_cacheline(ROUND_UP(size, 8) + sizeof *shared);
     memcpy(object, id, id_size);
     shared = shared_from_object(object, size);
     shared->object = object;
@@ -134,10 +134,13 @@ summarize(struct fastpath_action *action)
                      | (then && action->step != FASTPATH_STEP_CT)
                        << FASTPATH_NEEDS_SIDE_ACTIONS
                      | action->hands_off << FASTPATH_NEEDS_ORDER
+                     | action->translates << FASTPATH_NEEDS_NAT
                      | (then ? then->needs : 0));
     for (size_t i = 0; select && i < select->n_buckets; i++) {
-        action->needs |= select->buckets[i].action->needs;
-        length = MIN(length, select->buckets[i].action->route_ip_len);
+        const struct fastpath_action *bucket = select->buckets[i].action;
+
+        action->needs |= bucket->needs;
+        length = bucket->select ? 0 : MIN(length, bucket->route_ip_len);
     }
     action->route_ip_len = (action->verdict == FASTPATH_VERDICT_RECIRC
                             || action->needs ? 0 : length);

@@ -69,8 +69,8 @@ make_key(const struct packet_ctx *ctx, struct conn_key *key)
 
 /* Like track_find(), after a wrong guess. */
 static __attribute__((noinline)) uintptr_t
-fastpath_track_search(const struct tracker *tracker,
-                      const struct packet_ctx *ctx)
+track_search(const struct tracker *tracker,
+             const struct packet_ctx *ctx)
 {
     struct conn_key key;
 
@@ -92,8 +92,8 @@ prefetch_home(const struct tracker *tracker, const struct conn_zone *zone,
 /* Fetches the buckets that stock will probably add to, for a packet that has
  * no connection and stops at its ct action. */
 static void
-fastpath_track_prepare(const struct tracker *tracker,
-                       const struct packet_ctx *ctx)
+track_prepare(const struct tracker *tracker,
+              const struct packet_ctx *ctx)
 {
     struct track_ends e = track_ends(ctx, ctx->frame.ipv6);
 
@@ -119,7 +119,7 @@ fastpath_track_prepare(const struct tracker *tracker,
 }
 
 static struct track_marks
-fastpath_track_marks(struct conn *conn)
+track_marks(struct conn *conn)
 {
     struct track_marks marks;
 
@@ -131,8 +131,8 @@ fastpath_track_marks(struct conn *conn)
 
 /* Notes that the next ct action of 'ctx' has found 'entry'. */
 static void
-fastpath_track_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
-                        uintptr_t entry)
+track_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
+               uintptr_t entry)
 {
     struct conn_key key;
 
@@ -243,7 +243,7 @@ track_find(const struct tracker *tracker, const struct packet_ctx *ctx,
     } else if (OVS_LIKELY(t->absent)) {
         return 0;
     }
-    return fastpath_track_search(tracker, ctx);
+    return track_search(tracker, ctx);
 }
 
 static inline ALWAYS_INLINE void
@@ -293,7 +293,7 @@ track_stranger(const struct tracker *tracker, struct packet_ctx *ctx,
     struct conn_zone *zone;
 
     if (ct->commit) {
-        fastpath_track_prepare(tracker, ctx);
+        track_prepare(tracker, ctx);
         return false;
     } else if (t->reversed
                || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
@@ -387,7 +387,7 @@ track_known(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
     if (OVS_UNLIKELY(summary.kind == CONN_NOT_OPEN)) {
         return false;
     } else if (summary.has_label) {
-        struct track_marks marks = fastpath_track_marks(conn);
+        struct track_marks marks = track_marks(conn);
 
         label = marks.label;
         mark = marks.mark;
@@ -461,7 +461,7 @@ track(struct pipeline *p, struct pass_lists *lists, bool ipv6)
         }
         entry = t->home ? track_find(tracker, ctx, ipv6) : t->guess;
         if (OVS_UNLIKELY(tracker->verifies)) {
-            fastpath_track_snapshot(p, ctx, entry);
+            track_snapshot(p, ctx, entry);
         }
         if (t->total.records) {
             fastpath_shortcut_note(tracker, ctx, entry);

@@ -55,7 +55,7 @@ VARIANT(route_check)(struct pipeline *p, const struct packet_list *list)
 {
     const struct fastpath_stage *stage = p->entry->stages[p->ipv6];
 
-    /* Otherwise the lookup has guessed one node for all. */
+    /* A stage that is not in doubt has been seeing one node. */
     return (stage->doubt || stage->slot_mask
             ? SPECIALIZE(check, p->guarded, p, list, false)
             : SPECIALIZE(check, p->guarded, p, list, true));
@@ -65,7 +65,8 @@ static inline ALWAYS_INLINE void
 route(struct pipeline *p, const struct packet_list *list,
       const union hashes *hashes, bool ipv6, bool same_node)
 {
-    const struct fastpath_node first = *list->at[0]->node;
+    const struct fastpath_node first = *(same_node ? p->routes[ipv6].node
+                                                   : list->at[0]->node);
     long long int now = p->fp->pmd->ctx.now / 1000;
     size_t n = list->n, n_passes = n;
     uint32_t n_bytes = 0;
@@ -137,6 +138,6 @@ VARIANT(route)(struct pipeline *p, struct packet_list *list)
         struct packet_ctx *ctx = list->at[0];
 
         ctx->n_passes = ctx->credits[1] ? 2 : 1;
-        ctx->credits[0] = credit_for(ctx->node);
+        ctx->credits[0] = credit_for(r->node ? r->node : ctx->node);
     }
 }

@@ -10,7 +10,7 @@
  * IP version in the pipeline's 'ipv6', and keep their order.
  *
  * Each file here is compiled once for each variant of the CPU.  So all that it
- * exports must be named with VARIANT(), and it may have no state. */
+ * exports must be named with VARIANT(), and it may keep no state. */
 
 #include "fastpath/batch/context.h"
 
