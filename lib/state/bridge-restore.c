@@ -143,11 +143,12 @@ check_retired_port(struct restorer *s, ofp_port_t number)
 {
     const struct ofport *port = ofproto_get_port(s->ofproto, number);
 
-    if (port) {
+    /* A running switch too would give it to a port that asks for it. */
+    if (!port) {
+        ofproto_retire_port_number(s->ofproto, number);
+    } else if (may_open_elsewhere(s, netdev_get_name(port->netdev), number)) {
         give_up(s, STATE_PORT_GONE, "port %s has the number of one that was "
                 "removed", netdev_get_name(port->netdev));
-    } else {
-        ofproto_retire_port_number(s->ofproto, number);
     }
 }
 

@@ -278,7 +278,8 @@ def removed_port(box):
     switch.add_port("br0", "new", "type=dummy")
     assert bench.flows()
     assert switch.vsctl("get", "Interface", "new", "ofport").strip() != "3"
-    bench.stop("exit", *bench.port(3, "other"))
+    bench.stop("exit", "add-port", "br0", "other", "--", "set", "Interface",
+               "other", "type=dummy")
     assert not bench.flows() and "was removed" in bench.why_cold()
 
 
