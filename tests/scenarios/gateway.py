@@ -115,8 +115,11 @@ def seven_passes(box):
     switch.vsctl("remove", "Port", "bond0", "other_config", "lb-output-action")
     assert not fetch()
 
-    # This brings stock's limit back.
+    # This brings stock's limit back, which the path just fits.  Add a pass.
     switch.configure(OFF)
+    assert not fetch()
+    switch.ofctl("add-flow", "br-ext",
+                 "priority=9,tcp,ct_state=-trk,actions=ct(zone=999,table=0)")
     if not re.search(r"\) 3\.1\.", switch.appctl("version")):
         assert not fetch()      # Later versions allow eight.
         return

@@ -176,8 +176,12 @@ def version_1(box):
 def first_release(box):
     """The first release wrote this file, for the switch of furnished()."""
     switch = furnished(box)
-    before = contents(switch)
     data = (Path(__file__).parents[1] / "data/0.1.0.state").read_bytes()
+
+    # Chance gives two clients their NAT ports.  These are the file's.
+    before = [re.sub(r"(sport=([13]),dport=2\).*192.0.2.1,sport=2,dport=)\d",
+                     lambda m: m[1] + {"1": "8", "3": "7"}[m[2]], line)
+              for line in contents(switch)]
     start_with(switch, encode(decode(data)))
     assert contents(switch) == before
     assert {fate for _, fate in counts(switch)} == {"restored"}
