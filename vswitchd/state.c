@@ -478,7 +478,7 @@ spillway_state_begin_reconfigure(void)
     const char *key = smap_get(state_other_config(),
                                spillway_keys[KEY_STATE_FILE].name);
     const char *name = key ? key : dpdk_available() ? DEFAULT_FILE : "";
-    char *path = (*name && strcasecmp(name, "off")
+    char *path = (*name && strcasecmp(name, "off") != 0
                   ? abs_file_name(ovs_rundir(), name) : NULL);
 
     /* Nothing would keep the old file true, and nothing has the new one. */

@@ -148,8 +148,9 @@ is_usable(struct conntrack *ct, struct dp_packet *packet,
     is_ipv6 = flow.dl_type == htons(ETH_TYPE_IPV6);
     if (!is_ip_any(&flow)) {
         return true;
-    } else if (flow.nw_frag
-               || fragment_parse(packet, is_ipv6, &fragment, &datagram)) {
+    }
+
+    if (flow.nw_frag || fragment_parse(packet, is_ipv6, &fragment, &datagram)) {
         /* After an earlier ct action, 'flow' is that of its whole datagram.
          * With reassembly on, it contradicts the other fragments. */
         ipf_get_status(ct->ipf, &reassembly);

@@ -85,9 +85,10 @@ check_setup(struct restorer *s, const struct state_bridge *saved)
     if (state_mark_is_revoked(&saved->mark)) {
         give_up(s, STATE_OUTDATED, "its rules changed after they were saved");
     } else if (!is_all_zeros(saved->boot_id, sizeof saved->boot_id)
-               && memcmp(saved->boot_id, now.boot_id, sizeof now.boot_id)) {
+               && memcmp(saved->boot_id, now.boot_id,
+                         sizeof now.boot_id) != 0) {
         give_up(s, STATE_OUTDATED, "the host went down without a last save");
-    } else if (memcmp(saved->uuid, now.uuid, sizeof now.uuid)
+    } else if (memcmp(saved->uuid, now.uuid, sizeof now.uuid) != 0
                || saved->is_kernels != now.is_kernels) {
         give_up(s, STATE_OUTDATED, "it has been made anew");
     } else if (saved->is_secure != now.is_secure) {
@@ -164,7 +165,9 @@ check_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
     const struct state_table *table = head;
     const ovs_be32 *number = head;
 
-    if (!head) {
+    if (!head || (type == STATE_TABLE && s->ofproto
+                  && (table->id >= s->ofproto->n_tables
+                      || table->miss > OFPUTIL_TABLE_MISS_DROP))) {
         give_up(s, STATE_REFUSED, "a record is malformed");
     } else if (type == STATE_BRIDGE_SETUP) {
         check_setup(s, head);
@@ -181,10 +184,6 @@ check_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
                && !ofproto_get_port(s->ofproto, u16_to_ofp(ntohl(*number)))) {
         give_up(s, STATE_PORT_GONE, "port %"PRIu32" is absent, and would lack "
                 "its OpenFlow settings", ntohl(*number));
-    } else if (type == STATE_TABLE
-               && (table->id >= s->ofproto->n_tables
-                   || table->miss > OFPUTIL_TABLE_MISS_DROP)) {
-        give_up(s, STATE_REFUSED, "a record is malformed");
     }
 }
 
