@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "mac-learning.h"
 #include "openvswitch/thread.h"
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
@@ -222,6 +223,16 @@ void
 spillway_bridge_learning(const char *name)
 {
     revoke_part(xasprintf(BRIDGE"%s", name), true);
+}
+
+/* A static address counts among the rules, and its table does not know whose
+ * they are. */
+void
+spillway_mac_expiring(const struct mac_entry *e)
+{
+    if (e->expires == MAC_ENTRY_AGE_STATIC_ENTRY) {
+        spillway_bridge_changing(NULL);
+    }
 }
 
 /* Call this before connections are flushed from '*zone', or if that is null

@@ -6,7 +6,6 @@
 
 #include "mac-learning.h"
 #include "ofproto/ofproto-dpif.h"
-#include "ovs/spillway-hooks.h"
 #include "ovs/state-hooks.h"
 #include "timeval.h"
 
@@ -217,14 +216,4 @@ state_restore_bfd(const struct state_reader *r, struct ofpbuf *record)
     });
     free(name);
     return found ? STATE_RESTORED : STATE_PORT_GONE;
-}
-
-/* A static address counts among the rules, and its table does not know whose
- * they are. */
-void
-spillway_mac_expiring(const struct mac_entry *e)
-{
-    if (e->expires == MAC_ENTRY_AGE_STATIC_ENTRY) {
-        spillway_bridge_changing(NULL);
-    }
 }
