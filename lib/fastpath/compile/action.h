@@ -223,7 +223,15 @@ static inline ALWAYS_INLINE void
 fastpath_action_apply(const struct fastpath_action *action,
                       union fastpath_fields *f)
 {
+#ifdef __aarch64__
+    /* GCC keeps '*f' on the stack if it is assigned more than a register. */
+    f->halves[0] = ((f->halves[0] & action->keep.halves[0])
+                    | action->set.halves[0]);
+    f->halves[1] = ((f->halves[1] & action->keep.halves[1])
+                    | action->set.halves[1]);
+#else
     f->v = (f->v & action->keep.v) | action->set.v;
+#endif
 }
 
 /* The rest of fastpath_action_apply(), if 'action' translates IPv6. */

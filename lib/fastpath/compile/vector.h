@@ -66,6 +66,22 @@ fastpath_multiply_pairs(const fastpath_u32x8 *words,
 #endif
 }
 
+static inline ALWAYS_INLINE void
+fastpath_join(fastpath_u32x4 low, fastpath_u32x4 high, fastpath_u32x8 *v)
+{
+#ifdef __aarch64__
+    /* GCC would do a shuffle that is wider than a register word by word. */
+    union {
+        fastpath_u32x4 halves[2];
+        fastpath_u32x8 v;
+    } u = { { low, high } };
+
+    *v = u.v;
+#else
+    *v = __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+#endif
+}
+
 /* Makes element 'i' of 'columns[j]' equal to element 'j' of 'rows[i]'. */
 static inline ALWAYS_INLINE void
 fastpath_transpose(const fastpath_u32x4 rows[8], fastpath_u32x8 columns[4])
@@ -87,8 +103,7 @@ fastpath_transpose(const fastpath_u32x4 rows[8], fastpath_u32x8 columns[4])
     }
     FASTPATH_UNROLL
     for (size_t j = 0; j < 4; j++) {
-        columns[j] = __builtin_shufflevector(out[0][j], out[1][j],
-                                             0, 1, 2, 3, 4, 5, 6, 7);
+        fastpath_join(out[0][j], out[1][j], &columns[j]);
     }
 }
 
