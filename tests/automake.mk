@@ -39,6 +39,7 @@ soak: all
 	    $(SOAK_MINUTES) $(SEED)
 
 scenario: all
+	@$(if $(EMULATOR),$(emulate))
 	@$(in_test_environment) $(PYTHON3) -B -m scenarios $(SCENARIO)
 
 # Some of the suite's tests, at sizes that take minutes.
@@ -104,7 +105,8 @@ check-sanitize soak-sanitize:
 	    CAPTURES='$(abspath $(CAPTURES))'
 
 # Each of these works in Debian roots of its own, under build/roots.
-platform_checks = check-arm64 check-igb check-k8s check-package check-upgrade
+platform_checks = check-arm64 check-igb check-instructions check-k8s \
+    check-package check-upgrade
 $(platform_checks):
 	CAPTURES='$(abspath $(CAPTURES))' $(srcdir)/tests/platforms/$(@:check-%=%)
 
