@@ -150,7 +150,8 @@ is_usable(struct conntrack *ct, struct dp_packet *packet,
         return true;
     }
 
-    if (flow.nw_frag || fragment_parse(packet, is_ipv6, &fragment, &datagram)) {
+    if (flow.nw_frag
+        || fragment_parse(packet, is_ipv6, &fragment, &datagram)) {
         /* After an earlier ct action, 'flow' is that of its whole datagram.
          * With reassembly on, it contradicts the other fragments. */
         ipf_get_status(ct->ipf, &reassembly);
