@@ -40,15 +40,11 @@ def guest(box, root, build):
             devices += ["-netdev", f"hubport,id=to-{nic},hubid={slot}",
                         "-device", f"{model},id={nic},netdev=to-{nic},"
                         f"addr={address:x},romfile="]
-    qemu.make_disks(box, root, build)
-    console = qemu.boot(
-        "the tests", lambda machine: "guest-init: finished" in
-        machine.console(), box, root, devices, SLOTS.values(),
+    qemu.run_tests(
+        box, root, build, devices, SLOTS.values(),
         "env TERM=dumb SPILLWAY_BIN=/w/build/bin "
         "PYTHONPATH=/w/utilities:/w/tests python3 -Bum scenarios igb inside",
-        timeout=1200).console()
-    print(console[console.find("+ chroot"):])
-    assert "guest-init: failed" not in console
+        timeout=1200, start="+ chroot")
 
 
 def _far_end(slot):

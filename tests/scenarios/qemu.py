@@ -59,3 +59,15 @@ def boot(what, condition, *args, timeout=600):
         except ChildProcessError as error:
             if not tries_left or "iotlb_to_section" not in str(error):
                 raise
+
+
+def run_tests(box, root, files, devices, slots, command, timeout, start):
+    """Runs 'command' in a guest, which must succeed.  Prints the console from
+    the text 'start' on."""
+    make_disks(box, root, files)
+    console = boot(
+        "the tests", lambda machine: "guest-init: finished" in
+        machine.console(), box, root, devices, slots, command,
+        timeout=timeout).console()
+    print(console[console.find(start):])
+    assert "guest-init: failed" not in console

@@ -48,15 +48,11 @@ def guest(box, root, files):
             devices += ["-netdev", f"hubport,id={nic},hubid={slot}", "-device",
                         f"virtio-net-pci,netdev={nic},addr={address:x},"
                         f"romfile={options}"]
-    qemu.make_disks(box, root, files)
-    console = qemu.boot(
-        "the tests", lambda machine: "guest-init: finished" in
-        machine.console(), box, root, devices, SLOTS.values(),
+    qemu.run_tests(
+        box, root, files, devices, SLOTS.values(),
         "systemd env SPILLWAY_BIN=/usr/lib/spillway "
         "PYTHONPATH=utilities:tests python3 -Bum scenarios systemd inside",
-        timeout=3000).console()
-    print(console[console.find("+ exec"):])
-    assert "guest-init: failed" not in console
+        timeout=3000, start="+ exec")
 
 
 def sh(command, status=0):
