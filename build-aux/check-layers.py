@@ -13,7 +13,7 @@ from typing import Iterator
 LAYERS = (("lib/ovs",),
           ("lib/util",),
           ("lib/conntrack", "lib/cpus", "lib/nexthop"),
-          ("lib/backlog", "lib/state"),
+          ("lib/backlog", "lib/fragments", "lib/state"),
           ("lib/fastpath/compile",),
           ("lib/fastpath/batch",),
           ("lib/fastpath/steps",),

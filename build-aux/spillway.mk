@@ -54,11 +54,13 @@ $(eval $(call spillway_variant,avx2,__x86_64__,\
 $(eval $(call spillway_variant,neoverse,__aarch64__,\
     -march=armv8.1-a$(spillway_nocrc) -mtune=neoverse-n1))
 
-# The hooks are in libopenvswitch, so what they call goes there too.
+# The hooks are in libopenvswitch, so what they call goes there too.  Our
+# connection tracker takes the place of Open vSwitch's.
 spillway_library := $(spillway_variants) \
     $(call spillway_objects,lib/*.c lib/*/*.c lib/*/*/*.c \
     vswitchd/*.c vswitchd/*/*.c)
-lib_libopenvswitch_la_OBJECTS += $(spillway_library)
+lib_libopenvswitch_la_OBJECTS := $(spillway_library) \
+    $(filter-out lib/conntrack%,$(lib_libopenvswitch_la_OBJECTS))
 lib/libopenvswitch.la: $(spillway_library)
 
 # $(call spillway_program,NAME,PATTERNS,LIBS,OVS-LIBRARIES)

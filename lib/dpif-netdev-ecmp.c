@@ -9,7 +9,6 @@
 
 #include "fastpath/batch/copy.h"
 #include "fastpath/batch/exit.h"
-#include "fastpath/batch/shortcut.h"
 #include "fastpath/compile/cache.h"
 #include "fastpath/compile/share.h"
 #include "fastpath/compile/stage.h"
@@ -58,14 +57,6 @@ count_backoff(struct fastpath *fp, const struct fastpath_entry *entry,
     }
 }
 
-/* A shortcut holds on to nodes, and has picked its next hop. */
-static void
-refresh_cache(struct fastpath *fp)
-{
-    fastpath_cache_refresh(fp->cache);
-    fastpath_shortcuts_clear(fp->shortcuts);
-}
-
 /* Brings the cache up to date.  Returns the state of 'port_no', or null if
  * that cannot be created without waiting. */
 static struct fastpath_port *
@@ -76,7 +67,7 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
     struct fastpath_port *iter;
 
     if (OVS_UNLIKELY(fastpath_cache_is_stale(cache))) {
-        refresh_cache(fp);
+        fastpath_cache_refresh(cache);
     }
     HMAP_FOR_EACH_WITH_HASH (iter, node, odp_to_u32(port_no), &fp->ports) {
         port = iter;
@@ -113,7 +104,7 @@ prepare_port(struct fastpath *fp, odp_port_t port_no)
 
         spillway_counter_add(&fp->stats.evictions, n);
         if (n) {
-            refresh_cache(fp);
+            fastpath_cache_refresh(cache);
         }
     }
     fastpath_cache_reclaim(cache);
@@ -307,17 +298,18 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
 
-    if (fp->shortcuts && !fp->cache) {
-        free_size_align(fp->shortcuts);
+    if (!fp->cache) {
+        shortcut_table_destroy(fp->shortcuts);
         fp->shortcuts = NULL;
     }
     if (fp->sides) {
         free_cacheline(fp->sides);
     }
     fp->sides = fp->cache ? xmalloc_cacheline(sizeof *fp->sides) : NULL;
-    free(fp->snapshots);
-    fp->snapshots = (mode == FASTPATH_VERIFY
-                     ? xcalloc(FASTPATH_BURST, sizeof *fp->snapshots) : NULL);
+    free(fp->ct_results);
+    fp->ct_results = (mode == FASTPATH_VERIFY
+                      ? xcalloc(FASTPATH_BURST, sizeof *fp->ct_results)
+                      : NULL);
 }
 
 void

@@ -45,8 +45,16 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [json_array_at], [json_array_at])
    SPILLWAY_OVS_HAS([GROWING_BATCHES], [lib/dp-packet.h],
      [dp_packet_batch_destroy], [batches that grow])
-   SPILLWAY_OVS_HAS([CONN_KEY_NODES], [lib/conntrack-private.h],
-     [^struct conn_key_node], [both keys in one connection])
+   SPILLWAY_OVS_HAS([HELPER_PORTS], [lib/conntrack.h],
+     [ovs_be16 tp_src], [ports beside a helper])
+   SPILLWAY_OVS_HAS([NAT_FLAGS], [lib/conntrack.h],
+     [nat_flags], [random and persistent NAT])
+   SPILLWAY_OVS_HAS([ZONE_INFO], [lib/conntrack.h],
+     [conntrack_zone_info], [struct conntrack_zone_info])
+   SPILLWAY_OVS_HAS([DEFAULT_LIMIT_DELETE], [lib/conntrack.h],
+     [zone_limit_delete.*int32_t], [a default zone limit that can be deleted])
+   SPILLWAY_OVS_HAS([EXPECTATION_DUMP], [lib/conntrack.h],
+     [conntrack_exp_dump_start], [a dump of expectations])
    SPILLWAY_OVS_HAS([ATOMIC_N_TRIES], [lib/classifier.h],
      [atomic_uint32_t n_tries], [an atomic count of prefix tries])
    SPILLWAY_OVS_HAS([ATOMIC_METERS], [lib/dpif-netdev.c],

@@ -6,11 +6,11 @@
 
 #include <strings.h>
 
+#include "conntrack/datapath.h"
 #include "dpif-netdev-ecmp.h"
 #include "nexthop/links.h"
 #include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
-#include "ovs/conntrack-hooks.h"
 #include "util.h"
 
 #define MAX_BACKLOG_SIZE (1u << 24)
@@ -49,7 +49,7 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_UPCALL_SHARE] = { "pmd-upcall-share", UPCALL_QUEUE_DEFAULT_SHARE,
                            .min = 1, .max = 100 },
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
-    [KEY_CONNTRACK_LIMIT] = { "conntrack-limit", SPILLWAY_DEFAULT_CONN_LIMIT,
+    [KEY_CONNTRACK_LIMIT] = { "conntrack-limit", CONN_DEFAULT_LIMIT,
                               .min = 1, .max = UINT32_MAX },
     [KEY_STATE_CHECKPOINT_MS] = { "state-checkpoint-ms",
                                   SPILLWAY_DEFAULT_CHECKPOINT_MS,

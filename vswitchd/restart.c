@@ -2,10 +2,10 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* The successor does all that needs no device while the old process forwards:
- * it starts DPDK, and fills its mempools and the connections' pool.  The
- * "plan" tells it how.  Since it may be another release, that is JSON, with
- * "other_config", the number of "connections", and "mempools", each of which
- * has "mtu", "socket_id" and, but from the first release, "n_mbufs". */
+ * it starts DPDK, and fills its mempools.  The "plan" tells it how.  Since it
+ * may be another release, that is JSON, with "other_config" and "mempools".
+ * Each of those has "mtu", "socket_id" and, but from the first release,
+ * "n_mbufs". */
 
 #include <config.h>
 #include "vswitchd/restart.h"
@@ -14,7 +14,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "conntrack/table.h"
 #include "dpdk.h"
 #include "fatal-signal.h"
 #include "openvswitch/dynamic-string.h"
@@ -84,8 +83,6 @@ make_plan(void)
         put_integer(pool, "socket_id", pools[i].socket_id);
         put_integer(pool, "n_mbufs", pools[i].n_mbufs);
     }
-    put_integer(plan, "connections",
-                state_get_status()->writer.counts[STATE_CONNECTIONS]);
     json_object_put(plan, "other_config", smap_to_json(state_other_config()));
     text = json_to_string(plan, 0);
     json_destroy(plan);
@@ -263,7 +260,6 @@ prepare(const char *text)
 
     shortfall = (dpdk_available() ? hold_mempools(member(plan, "mempools"))
                  : NULL);
-    conn_table_reserve(member_integer(plan, "connections"));
     json_destroy(plan);
     return shortfall;
 }

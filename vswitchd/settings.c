@@ -9,6 +9,7 @@
 
 #include "backlog/memory.h"
 #include "backlog/port.h"
+#include "conntrack/datapath.h"
 #include "dpdk.h"
 #include "dpif-netdev-spillway.h"
 #include "fatal-signal.h"
@@ -17,7 +18,6 @@
 #include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
-#include "ovs/conntrack-hooks.h"
 #include "ovs/prefix.h"
 #include "ovs/spillway-hooks.h"
 #include "smap.h"
@@ -45,7 +45,7 @@ static struct {
     .pmd.backlog_target_us = SPILLWAY_DEFAULT_TARGET_US,
     .hold_down_ms = SELECT_DEFAULT_HOLD_DOWN_MS,
     .upcall_share = UPCALL_QUEUE_DEFAULT_SHARE,
-    .conn_limit = SPILLWAY_DEFAULT_CONN_LIMIT,
+    .conn_limit = CONN_DEFAULT_LIMIT,
     .checkpoint_ms = SPILLWAY_DEFAULT_CHECKPOINT_MS,
     .max_age = SPILLWAY_DEFAULT_MAX_AGE,
 };
@@ -177,7 +177,7 @@ spillway_config_update(const struct smap *other_config)
         .fast = config.pmd.fastpath_mode != FASTPATH_OFF,
     });
     select_links_configure(config.reroute, config.hold_down_ms);
-    spillway_conn_set_limit(spillway_conntrack(), config.conn_limit);
+    conn_configure_limit(spillway_conntrack(), config.conn_limit);
     upcall_queue_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,

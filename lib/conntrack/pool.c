@@ -4,119 +4,192 @@
 #include <config.h>
 #include "conntrack/pool.h"
 
-#include <string.h>
-#include <sys/mman.h>
+#define POOL_BYTES (CONN_MAX_BLOCKS * HUGE_PAGE_SIZE)
+#define USABLE_RECORDS (CONN_BLOCK_RECORDS - CONN_SLAB_RECORDS)
+#define WORDS_PER_BLOCK (CONN_BLOCK_SLABS / 64)
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(P, SIZE) ((void) 0)
-#define ASAN_UNPOISON_MEMORY_REGION(P, SIZE) ((void) 0)
-#endif
+enum block_state { BLOCK_ABSENT, BLOCK_CHANGING, BLOCK_PRESENT };
 
-#define BLOCK_BYTES ((size_t) 2 << 20)
-
-/* posix_memalign() would keep the slack, which mlockall() makes resident. */
-static char *
-block_create(void)
+void
+conn_pool_init(struct conn_pool *pool)
 {
-    char *map = mmap(NULL, 2 * BLOCK_BYTES, PROT_NONE,
-                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    size_t head = -(uintptr_t) map % BLOCK_BYTES;
-    char *block;
+    pool->all = huge_pages_map(POOL_BYTES);
 
-    if (map == MAP_FAILED) {
+    /* Entry 0, which is none, can be read like any other. */
+    if (!pool->all || !conn_pool_grow(pool)) {
         out_of_memory();
     }
-    block = map + head;
-    if (head) {
-        munmap(map, head);
-    }
-    munmap(map + head + BLOCK_BYTES, BLOCK_BYTES - head);
-    madvise(block, BLOCK_BYTES, MADV_HUGEPAGE);
-    if (mprotect(block, BLOCK_BYTES, PROT_READ | PROT_WRITE)) {
-        out_of_memory();
-    }
-    return block;
 }
 
-/* Returns the object that the next allocation will, or null. */
-static char *
-peek(const struct conn_pool *pool)
-    OVS_REQUIRES(pool->mutex)
+void
+conn_pool_destroy(struct conn_pool *pool)
 {
-    return (pool->free ? pool->free
-            : pool->n_unused >= pool->size ? pool->unused : NULL);
+    huge_pages_unmap(pool->all, POOL_BYTES);
 }
 
-void *
-conn_pool_zalloc(struct conn_pool *pool)
+/* Frees the 'records' of the slab that has 'id'. */
+static void
+give(struct conn_pool *pool, uint32_t id, uint64_t records)
 {
-    enum { PREFETCH_BYTES = 8 * CACHE_LINE_SIZE };
-    char *object, *next;
-    bool reused;
+    size_t slab = id / CONN_SLAB_RECORDS;
 
-    ovs_mutex_lock(&pool->mutex);
-    if (!peek(pool)) {
-        pool->unused = pool->spare ? pool->spare : block_create();
-        if (pool->spare) {
-            memcpy(&pool->spare, pool->unused, sizeof pool->spare);
-            memset(pool->unused, 0, CACHE_LINE_SIZE);
+    fetch_and(add, &pool->n_given, count_1bits(records));
+    if (!fetch_and(or, &conn_pool_slab(pool, id)->free, records)) {
+        fetch_and(or, &pool->vacancies[slab / 64], UINT64_C(1) << slab % 64);
+    }
+}
+
+/* Returns the free records of the slab that has 'id'. */
+static uint64_t
+take(struct conn_pool *pool, uint32_t id)
+{
+    size_t slab = id / CONN_SLAB_RECORDS;
+    uint64_t bit = UINT64_C(1) << slab % 64;
+    uint64_t records;
+
+    if (!(fetch_and(and, &pool->vacancies[slab / 64], ~bit) & bit)) {
+        return 0;
+    }
+    records = atomic_exchange(&conn_pool_slab(pool, id)->free, 0);
+    fetch_and(add, &pool->n_taken, count_1bits(records));
+    return records;
+}
+
+/* Record 'id' must be CONN_UNUSED. */
+void
+conn_pool_free(struct conn_pool *pool, uint32_t id)
+{
+    give(pool, id, UINT64_C(1) << id % CONN_SLAB_RECORDS);
+}
+
+static bool
+take_from(struct conn_pool *pool, struct conn_allocator *a, size_t word)
+{
+    size_t end = read_relaxed(&pool->end) * WORDS_PER_BLOCK;
+
+    for (; word < end; word++) {
+        uint64_t slabs;
+
+        while ((slabs = read_relaxed(&pool->vacancies[word]))) {
+            a->first_id = (word * 64 + raw_ctz(slabs)) * CONN_SLAB_RECORDS;
+            a->free = take(pool, a->first_id);
+            if (a->free == UINT64_MAX) {
+                atomic_store_relaxed(&conn_pool_slab(pool, a->first_id)->zones,
+                                     0);
+            }
+            if (a->free) {
+                a->hint = word;
+                return true;
+            }
         }
-        pool->n_unused = BLOCK_BYTES;
-        pool->n_bytes += BLOCK_BYTES;
     }
-
-    reused = pool->free != NULL;
-    object = reused ? pool->free : pool->unused;
-    if (reused) {
-        ASAN_UNPOISON_MEMORY_REGION(object, pool->size);
-        memcpy(&pool->free, object, sizeof pool->free);
-    } else {
-        pool->unused += pool->size;
-        pool->n_unused -= pool->size;
-    }
-    next = peek(pool);
-    ovs_mutex_unlock(&pool->mutex);
-
-    for (size_t i = 0; next && i < MIN(pool->size, PREFETCH_BYTES);
-         i += CACHE_LINE_SIZE) {
-        OVS_PREFETCH_WRITE(next + i);
-    }
-    return reused ? memset(object, 0, pool->size) : object;
+    return false;
 }
 
-/* Has the kernel provide the memory for 'n' more objects now. */
+/* Gives 'a', which has run out, more records, or returns false. */
+bool
+conn_pool_take(struct conn_pool *pool, struct conn_allocator *a)
+{
+    return take_from(pool, a, a->hint) || (a->hint && take_from(pool, a, 0));
+}
+
+/* Adds a block, or returns false.  This makes system calls. */
+bool
+conn_pool_grow(struct conn_pool *pool)
+{
+    uint32_t i = 0, end, first;
+
+    while (read_relaxed(&pool->blocks[i]) != BLOCK_ABSENT
+           || !compare_and_swap(&pool->blocks[i], BLOCK_ABSENT,
+                                BLOCK_CHANGING)) {
+        if (++i == CONN_MAX_BLOCKS) {
+            return false;
+        }
+    }
+
+    first = i * CONN_BLOCK_RECORDS;
+    if (!huge_pages_acquire(&pool->all[first], HUGE_PAGE_SIZE)) {
+        atomic_store(&pool->blocks[i], BLOCK_ABSENT);
+        return false;
+    }
+    atomic_store(&pool->blocks[i], BLOCK_PRESENT);
+    fetch_and(add, &pool->n_blocks, 1);
+    do {
+        end = read_relaxed(&pool->end);
+    } while (end <= i && !compare_and_swap(&pool->end, end, i + 1));
+
+    for (size_t j = 1; j < CONN_BLOCK_SLABS; j++) {
+        give(pool, first + j * CONN_SLAB_RECORDS, UINT64_MAX);
+    }
+    return true;
+}
+
+/* Gives back the memory of 'block', if none of it is in use. */
+static void
+try_release(struct conn_pool *pool, uint32_t block)
+{
+    uint32_t first = block * CONN_BLOCK_RECORDS;
+    uint64_t taken[CONN_BLOCK_SLABS];
+    bool has_all = true;
+
+    for (size_t i = 1; i < CONN_BLOCK_SLABS; i++) {
+        if (read_relaxed(&conn_pool_slab(pool, first)[i].free) != UINT64_MAX) {
+            return;
+        }
+    }
+    for (size_t i = 1; i < CONN_BLOCK_SLABS; i++) {
+        taken[i] = take(pool, first + i * CONN_SLAB_RECORDS);
+        has_all &= taken[i] == UINT64_MAX;
+    }
+    if (has_all) {
+        atomic_store(&pool->blocks[block], BLOCK_CHANGING);
+        huge_pages_release(&pool->all[first], HUGE_PAGE_SIZE);
+        fetch_and(sub, &pool->n_blocks, 1);
+        atomic_store(&pool->blocks[block], BLOCK_ABSENT);
+        return;
+    }
+    for (size_t i = 1; i < CONN_BLOCK_SLABS; i++) {
+        if (taken[i]) {
+            give(pool, first + i * CONN_SLAB_RECORDS, taken[i]);
+        }
+    }
+}
+
+static size_t
+count_free(const struct conn_pool *pool)
+{
+    uint32_t n_taken = read_acquire(&pool->n_taken);
+
+    return read_relaxed(&pool->n_given) - n_taken;
+}
+
+/* Keeps at least 'reserve' records free.  If 'may_shrink', gives back the
+ * empty blocks beyond that. */
 void
-conn_pool_reserve(struct conn_pool *pool, size_t n)
+conn_pool_balance(struct conn_pool *pool, size_t reserve, bool may_shrink)
 {
-    for (size_t i = 0; i < n; i += BLOCK_BYTES / pool->size) {
-        char *block = memset(block_create(), 0, BLOCK_BYTES);
-
-        ovs_mutex_lock(&pool->mutex);
-        memcpy(block, &pool->spare, sizeof pool->spare);
-        pool->spare = block;
-        ovs_mutex_unlock(&pool->mutex);
+    for (size_t n = count_free(pool); n < reserve && conn_pool_grow(pool); ) {
+        n += USABLE_RECORDS;
+    }
+    for (uint32_t i = read_relaxed(&pool->end) - 1;
+         may_shrink && i && count_free(pool) >= reserve + 2 * USABLE_RECORDS;
+         i--) {
+        if (read_acquire(&pool->blocks[i]) == BLOCK_PRESENT) {
+            try_release(pool, i);
+        }
     }
 }
 
-void
-conn_pool_free(struct conn_pool *pool, void *object)
+/* Returns the first id from 'id' on that can be a connection's, or 0. */
+uint32_t
+conn_pool_next_slab(const struct conn_pool *pool, uint32_t id)
 {
-    ovs_mutex_lock(&pool->mutex);
-    memcpy(object, &pool->free, sizeof pool->free);
-    pool->free = object;
-    ASAN_POISON_MEMORY_REGION(object, pool->size);
-    ovs_mutex_unlock(&pool->mutex);
-}
+    uint32_t end = read_relaxed(&pool->end);
 
-size_t
-conn_pool_bytes(struct conn_pool *pool)
-{
-    size_t n_bytes;
-
-    ovs_mutex_lock(&pool->mutex);
-    n_bytes = pool->n_bytes;
-    ovs_mutex_unlock(&pool->mutex);
-    return n_bytes;
+    for (uint32_t i = id / CONN_BLOCK_RECORDS; i < end; i++) {
+        if (read_acquire(&pool->blocks[i]) == BLOCK_PRESENT) {
+            return MAX(id, i * CONN_BLOCK_RECORDS + CONN_SLAB_RECORDS);
+        }
+    }
+    return 0;
 }

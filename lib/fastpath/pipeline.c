@@ -6,7 +6,7 @@
  * Each step is a short loop that does one thing for all the packets, and
  * prefetches for the next.  Until finish(), they work on a packet's key and
  * leave the packet alone.  So it can miss at any earlier point, and the stock
- * path finds it as it arrived.
+ * path finds it as it arrived.  Only steps/conntrack.c has more to say.
  *
  * A batch is "stateful" if some megaflow of its input port has conntrack, NAT,
  * a meter or a copy, or if it resumes after stock's conntrack.  The steps have
@@ -21,8 +21,6 @@
 #include "fastpath/batch/copy.h"
 #include "fastpath/batch/miss.h"
 #include "fastpath/batch/order.h"
-#include "fastpath/batch/shortcut.h"
-#include "fastpath/batch/tracker.h"
 #include "fastpath/steps/steps.h"
 #include "fastpath/upcall-queue.h"
 #include "fastpath/verify.h"
@@ -89,23 +87,30 @@ static void
 walk(struct pipeline *p, struct packet_list *list)
 {
     int max_passes = SPILLWAY_MAX_PASSES - p->entry->context.depth;
-    bool is_first = !p->entry->context.start;
+    const struct fastpath_stage *stage = p->entry->stages[p->ipv6];
+    bool has_shortcuts = p->stateful && stage->hint.slot;
+    bool guesses_first = !has_shortcuts || stage->has_many_zones;
     struct packet_list unknown;
 
-    if (p->stateful && is_first && p->fp->shortcuts) {
+    if (guesses_first) {
+        VARIANT(lookup_first)(p, list);
+    }
+    if (has_shortcuts) {
         VARIANT(shortcut)(p, list, &unknown);
         list = &unknown;
-    }
-    if (!list->n) {
-        return;
+        if (!list->n) {
+            return;
+        } else if (!guesses_first) {
+            VARIANT(lookup_first)(p, list);
+        }
     }
 
-    VARIANT(lookup_first)(p, list);
     if (p->stateful || max_passes < 2 || !VARIANT(route_check)(p, list)) {
+        p->routes[p->ipv6].took_passes = true;
         take_passes(p, list, max_passes);
-    }
-    if (p->tracker.ct && is_first) {
-        fastpath_shortcuts_record(p, list);
+        if (p->tracker && !(p->entry->context.flags & FASTPATH_TRACKED)) {
+            VARIANT(record)(p, list);
+        }
     }
 }
 
@@ -134,12 +139,7 @@ finish_and_verify(struct pipeline *p, const struct packet_list *list)
     FOR_EACH_CTX (ctx, list) {
         struct packet_list one = { .n = 1, .at = { ctx } };
 
-        if (p->tracker.has_touches) {
-            VARIANT(windows)(p, &one);
-        }
-        if (one.n) {
-            fastpath_verify(p, &one, finish);
-        }
+        fastpath_verify(p, &one, finish);
     }
 }
 
@@ -151,15 +151,21 @@ VARIANT(pipeline)(struct pipeline *p)
                              && !p->entry->context.recirc_id);
 
     VARIANT(parse)(p);
+    if (OVS_UNLIKELY(p->unparsed)) {
+        fastpath_keep_behind_unparsed(p);
+        fastpath_forget_misses(p);
+    }
     FOR_EACH_FAMILY (list, p) {
         if (OVS_UNLIKELY(may_have_upcalls)) {
             upcall_queue_keep_order(p, list);
         }
-        walk(p, list);
+        if (list->n) {
+            walk(p, list);
+        }
     }
 
     FOR_EACH_FAMILY (list, p) {
-        if (!p->routes[p->ipv6].applies
+        if (p->routes[p->ipv6].took_passes
             && pipeline_needs(p, FASTPATH_NEEDS_ORDER)) {
             fastpath_keep_connections_together(p, list);
         }
@@ -174,17 +180,13 @@ VARIANT(pipeline)(struct pipeline *p)
     FOR_EACH_FAMILY (list, p) {
         if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
             finish_and_verify(p, list);
-            continue;
-        } else if (p->tracker.has_touches) {
-            VARIANT(windows)(p, list);
-        }
-        if (list->n) {
+        } else {
             finish(p, list);
         }
     }
 
-    if (p->tracker.ct) {
-        fastpath_tracker_close(&p->tracker);
+    if (p->tracker) {
+        conn_finish(p->tracker);
     }
     if (OVS_UNLIKELY(p->n_charges && (p->misses | p->put_off))) {
         VARIANT(refund)(p);

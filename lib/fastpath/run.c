@@ -6,9 +6,12 @@
 
 #include <sys/auxv.h>
 
+#include "coverage.h"
 #include "fastpath/batch/exit.h"
 #include "fastpath/batch/miss.h"
 #include "fastpath/compile/share.h"
+
+COVERAGE_DEFINE(conntrack_prefetch);
 
 #define TIMING_INTERVAL 64      /* Batches. */
 
@@ -58,15 +61,14 @@ run_once(struct pipeline *p)
 
     p->misses = p->unparsed = p->flowless = p->put_off = p->had_rss = 0;
     for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < p->n_packets; i++) {
-        fp->snapshots[i].n = 0;
         p->had_rss |= dp_packet_rss_valid(p->packets[i]) ? 1u << i : 0;
     }
 
-    p->routes[0].applies = p->routes[1].applies = false;
-    p->n_charges = p->n_copies = 0;
-    p->meter_ran_dry = false;
-    p->tracker.ct = NULL;
-    p->tracker.has_touches = false;
+    p->routes[0].applies = p->routes[0].took_passes = false;
+    p->routes[1].applies = p->routes[1].took_passes = false;
+    p->n_charges = p->n_copies = p->n_lookups = p->stopped = 0;
+    p->meter_ran_dry = p->knows_flows = false;
+    p->tracker = NULL;
     p->stateful = ((resumed && find_stages(fp->cache, p->entry))
                    || stages[0]->needs->n_nodes[FASTPATH_NEEDS_STATE]
                    || stages[1]->needs->n_nodes[FASTPATH_NEEDS_STATE]);
@@ -83,6 +85,10 @@ run_once(struct pipeline *p)
         spillway_counter_add(&fp->stats.timed_packets, p->n_packets);
     }
 
+    if (p->n_lookups) {
+        COVERAGE_ADD(conntrack_prefetch, p->n_lookups);
+    }
+    p->n_rounds++;
     p->n_packets = 0;
     p->misses |= p->put_off;
     for (; p->misses; p->misses = zero_rightmost_1bit(p->misses)) {
@@ -108,6 +114,7 @@ fastpath_run(struct fastpath *fp, struct fastpath_entry *entry,
         struct dp_packet **next;
 
         p.n_packets = MIN(n_left, FASTPATH_BURST);
+        p.n_rounds = 0;
         n_left -= p.n_packets;
         next = p.packets + p.n_packets;
         for (run_once(&p); OVS_UNLIKELY(p.put_off); run_once(&p)) {

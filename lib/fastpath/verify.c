@@ -5,16 +5,17 @@
  *
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
- * copy is neither sent nor counted.  The ct actions that the fast path has
- * done run on the real table: see fastpath/batch/snapshot.h.  The copy stops
- * short of a tail, and is compared in all that the tail would be given. */
+ * copy is neither sent nor counted.  A ct action cannot run twice, so the copy
+ * is checked against the connection that the fast path found, and translated
+ * by that.  The copy stops short of a tail, and is compared in all that the
+ * tail would be given. */
 
 #include <config.h>
 #include "fastpath/verify.h"
 
+#include "conntrack/execute.h"
 #include "coverage.h"
 #include "fastpath/batch/copy.h"
-#include "fastpath/batch/windows.h"
 #include "fastpath/compile/tail.h"
 #include "netlink.h"
 #include "odp-execute.h"
@@ -48,7 +49,9 @@ struct fastpath_outcome {
     bool is_tunnel;                     /* If so, 'tail' needs no metadata. */
     struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
     int n_passes;
-    struct conn_snapshots *snapshots;
+    const struct conn_thread *tracker;
+    const uint32_t *entries;            /* For each ct action. */
+    const union conn_fields *ct_results;
     int n_cts;
     const struct fastpath_outcome_copy *copies;
     size_t n_copies;
@@ -201,22 +204,17 @@ shadow_execute_cb(void *s_, struct dp_packet_batch *batch,
 static void
 shadow_ct(struct shadow *s, struct dp_packet *packet, const struct nlattr *a)
 {
-    struct dp_packet_batch batch;
+    const struct fastpath_outcome *expected = s->expected;
+    struct conn_action action = { .zone = 0 };
+    int i = s->n_cts++;
 
-    require(s, s->n_cts++ < s->expected->n_cts, "number of ct actions");
-    if (s->difference) {
-        return;
-    }
-
-    /* Conntrack frees what it cannot translate. */
-    dp_packet_batch_init_packet(&batch, dp_packet_clone(packet));
-    dp_netdev_pmd_execute_one(s->pmd, &batch, &s->flow->flow, a);
-    require(s, !dp_packet_batch_is_empty(&batch), "translation");
-    if (!s->difference) {
-        dp_packet_swap(packet, batch.packets[0]);
-    }
-    dp_packet_delete_batch(&batch, true);
-    spillway_batch_destroy(&batch);
+    require(s, i < expected->n_cts, "number of ct actions");
+    require(s, s->difference
+               || (conn_action_parse(a, &action)
+                   && conn_replay(expected->tracker, packet,
+                                  s->flow->flow.dl_type, &action,
+                                  expected->entries[i],
+                                  &expected->ct_results[i])), "connection");
 }
 
 /* If the last action, 'a', only stands for a list of others that 'packet' is
@@ -362,9 +360,8 @@ log_difference(const struct shadow *s, const struct dp_packet *original)
 }
 
 /* Counts a difference unless the stock path does with 'original', which has
- * entered in 'context', just what 'outcome' says that the fast path did.
- * Returns false if the stock path has not come to all of the ct actions. */
-static bool
+ * entered in 'context', just what 'outcome' says that the fast path did. */
+static void
 compare_with_stock(struct fastpath *fp, struct dp_packet *original,
                    const struct fastpath_context *context,
                    const struct fastpath_outcome *outcome)
@@ -374,11 +371,8 @@ compare_with_stock(struct fastpath *fp, struct dp_packet *original,
         .expected = outcome,
         .start = context->start,
     };
-    struct conntrack *ct = dp_netdev_pmd_conntrack(fp->pmd);
-    long long int now = fp->pmd->ctx.now / 1000;
     struct dp_packet *copy;
 
-    conn_snapshots_complete(outcome->snapshots, outcome->n_cts);
     if (!context->start) {
         pkt_metadata_init(&original->md, context->in_port);
     }
@@ -390,34 +384,31 @@ compare_with_stock(struct fastpath *fp, struct dp_packet *original,
     require(&s, s.n_passes == outcome->n_passes, "number of passes");
     require(&s, s.n_cts == outcome->n_cts, "number of ct actions");
     require(&s, s.n_copies == outcome->n_copies, "number of copies");
-    require(&s, conn_snapshots_agree(outcome->snapshots, ct, now),
-            "connection table");
     require(&s, s.n_exits == (outcome->exit.type != OVS_ACTION_ATTR_UNSPEC)
                 || outcome->exit.type == OVS_ACTION_ATTR_DROP, "exit");
 
     if (s.difference) {
         bool raced;
 
-        /* If a megaflow, a link or a connection changed during this batch, the
-         * two paths may have seen different tables, and each may be right. */
+        /* If a megaflow or a link changed during this batch, the two paths may
+         * have seen different tables, and each may be right. */
         atomic_thread_fence(memory_order_acquire);
         ovs_mutex_lock(&fp->pmd->flow_mutex);
         raced = fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);
-        if (raced || conn_snapshots_disturbed(outcome->snapshots, ct,
-                                              now)) {
-            return s.n_cts >= outcome->n_cts;
+        if (raced) {
+            return;
         }
         COVERAGE_INC(ecmp_verify_difference);
         spillway_counter_add(&fp->stats.differences, 1);
         log_difference(&s, original);
     }
     spillway_counter_add(&fp->stats.verified, 1);
-    return s.n_cts >= outcome->n_cts;
 }
 
 static void
-describe_walk(const struct packet_ctx *ctx, struct fastpath_outcome *outcome)
+describe_walk(const struct packet_ctx *ctx, const uintptr_t credits[],
+              struct fastpath_outcome *outcome)
 {
     const struct fastpath_exit_id *id = &ctx->action->exit->id;
 
@@ -427,9 +418,9 @@ describe_walk(const struct packet_ctx *ctx, struct fastpath_outcome *outcome)
     outcome->n_passes = ctx->n_passes;
     for (size_t i = 0; i < ctx->n_passes; i++) {
         outcome->passes[i] = (struct fastpath_pass) {
-            .stats = credit_stats(ctx->credits[i]),
+            .stats = credit_stats(credits[i]),
             .size = (ctx->frame.untagged_size
-                     + credit_tag_size(ctx->credits[i])),
+                     + credit_tag_size(credits[i])),
             .tcp_flags = TCP_FLAGS(ctx->key.f.tcp_flags),
         };
     }
@@ -447,17 +438,14 @@ fastpath_verify(struct pipeline *p, struct packet_list *one,
     struct fastpath_outcome outcome = {
         .packet = ctx->packet,
         .copies = copies,
-        .snapshots = ctx_snapshots(p, ctx),
+        .tracker = p->tracker,
+        .entries = p->stateful ? ctx->tracking->walk.entries : NULL,
+        .ct_results = ctx_ct_results(p, ctx),
         .n_cts = p->stateful ? ctx->tracking->total.n_cts : 0,
     };
-    bool touches = p->stateful && ctx->tracking->total.n_touches;
-    struct conn_tcp_segment segment;
 
     if (!(p->had_rss & ctx_bit(p, ctx))) {
         spillway_packet_forget_rss(original);
-    }
-    if (touches) {
-        segment = read_segment(&ctx->frame, p->ipv6);
     }
     for (size_t i = 0; i < p->n_copies; i++) {
         const struct side_copy *side = &p->fp->sides->copies[i];
@@ -470,11 +458,8 @@ fastpath_verify(struct pipeline *p, struct packet_list *one,
     }
 
     finish(p, one);
-    describe_walk(ctx, &outcome);
-    if (!compare_with_stock(p->fp, original, &p->entry->context, &outcome)
-        && touches) {
-        fastpath_move_windows(&p->tracker, ctx->tracking, &segment, NULL);
-    }
+    describe_walk(ctx, ctx_credits(p, ctx), &outcome);
+    compare_with_stock(p->fp, original, &p->entry->context, &outcome);
 
     dp_packet_delete(original);
     for (size_t i = 0; i < outcome.n_copies; i++) {

@@ -7,7 +7,7 @@
 /* Functions of ours that need what is private to Open vSwitch's lib/ipf.c.
  * Only that file includes this, near its end. */
 
-#include "ovs/conntrack-hooks.h"
+#include "ovs/fragment-hooks.h"
 
 struct reassembly *
 ipf_reassembly(const struct ipf *ipf)

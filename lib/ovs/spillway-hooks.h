@@ -5,7 +5,7 @@
 #define SPILLWAY_HOOKS_H 1
 
 /* Every call between the patched Open vSwitch and Spillway, but for those in
- * ovs/conntrack-hooks.h and ovs/nexthop-hooks.h.  Open vSwitch includes only
+ * ovs/fragment-hooks.h and ovs/nexthop-hooks.h.  Open vSwitch includes only
  * those headers of ours, and the inside-*.h.  They define few types, so that a
  * change to Spillway rarely rebuilds Open vSwitch. */
 
@@ -278,6 +278,7 @@ const char *spillway_hash_name(uint32_t alg);
 void spillway_drop_fragments_of_port(struct conntrack *, odp_port_t);
 void spillway_drop_fragments_for_tunnel(struct conntrack *, odp_port_t);
 struct conntrack *spillway_conntrack(void);
+bool spillway_ends_in_ct(const struct nlattr *actions, size_t size);
 void spillway_take_fragments(struct dp_netdev_pmd_thread *,
                              struct dp_packet_batch *, const struct flow *,
                              uint32_t depth, const struct nlattr *ct,

@@ -4,122 +4,119 @@
 #include <config.h>
 #include "state/connections.h"
 
-#include "conntrack/open.h"
+#include "conntrack/datapath.h"
+#include "conntrack/icmp.h"
 #include "conntrack/table.h"
+#include "timeval.h"
 
 /* Between two writes, which hold up no RCU. */
 #define CHUNK_SIZE (1024 * 1024)
 
 #define HELPER_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-BUILD_ASSERT_DECL(NAT_ACTION_SRC == 1 && NAT_ACTION_SRC_PORT == 2
-                  && NAT_ACTION_DST == 4 && NAT_ACTION_DST_PORT == 8);
+enum { STATE_NAT_SOURCE = 1, STATE_NAT_DESTINATION = 4 };
+
 BUILD_ASSERT_DECL(CT_DPIF_TCPS_CLOSED == 0 && CT_DPIF_TCPS_ESTABLISHED == 4
                   && CT_DPIF_TCPS_TIME_WAIT == 10);
 
-/* An address, and then a port or ICMP's id, type and code. */
-static void
-put_endpoint(struct ofpbuf *b, const struct ct_endpoint *e, bool ipv6)
-{
-    uint8_t *p = ofpbuf_put_uninit(b, ipv6 ? 20 : 8);
+/* What follows each address of a tuple. */
+struct state_port {
+    ovs_be16 port;
+    uint8_t icmp_type, icmp_code;
+};
 
-    if (ipv6) {
-        memcpy(p, e, 20);
-    } else {
-        memcpy(p, &e->addr, 4);
-        memcpy(p + 4, &e->port, 4);
+static void
+put_tuple(struct ofpbuf *b, const struct conn_tuple *tuple)
+{
+    union conn_key key = tuple->key;
+
+    for (int i = 0; i < 2; i++) {
+        struct state_port port = { .port = i ? key.dst_port : key.src_port };
+
+        if (conn_key_is_icmp(&key)) {
+            port.icmp_type = conn_icmp_type(&key);
+            key.kind ^= CONN_KIND_ICMP_REPLY;
+        }
+        ofpbuf_put(b, conn_address(tuple, !i), conn_address_size(tuple));
+        ofpbuf_put(b, &port, sizeof port);
     }
 }
 
-static void
-put_tuple(struct ofpbuf *b, const struct conn_key *key, bool ipv6)
-{
-    put_endpoint(b, &key->src, ipv6);
-    put_endpoint(b, &key->dst, ipv6);
-}
-
-/* Appends what a packet can change.  If the summary says that it is open, only
- * TCP's windows can be changing, and those are out of date when read anyway.
- * So most connections take no lock that a PMD could have to wait for. */
 static void
 put_progress(struct ofpbuf *b, struct state_connection *head,
-             struct conn *conn)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
+             const struct conn_info *info)
 {
-    union conn_summary summary = conn_get_summary(conn);
-    bool locks = summary.kind == CONN_NOT_OPEN || summary.has_label;
+    const struct conn_progress *progress = &info->progress;
 
-    if (locks) {
-        ovs_mutex_lock(&conn->lock);
-    }
-    head->mark = htonl(locks ? conn->mark : summary.mark);
-    if (head->protocol == IPPROTO_TCP) {
-        const struct spillway_tcp_peer *peer = spillway_conn_tcp_peers(conn);
-        struct state_tcp *tcp = ofpbuf_put_uninit(b, 2 * sizeof *tcp);
-
-        for (int i = 0; i < 2; i++) {
-            tcp[i] = (struct state_tcp) {
-                htonl(peer[i].seqlo), htonl(peer[i].seqhi),
-                htons(peer[i].max_win), peer[i].wscale, peer[i].state,
-            };
-        }
-    } else {
-        head->progress = (locks ? *spillway_conn_progress(conn)
-                          : summary.kind == CONN_UDP_ANSWERED
-                          ? SPILLWAY_UDP_ANSWERED : SPILLWAY_UDP_REPEATED);
-    }
-    if (!locks) {
+    if (head->protocol != IPPROTO_TCP) {
+        head->progress = (conn_key_is_icmp(&info->tuples->key)
+                          ? progress->step == CONN_ANSWERED : progress->step);
         return;
     }
+    for (int i = 0; i < 2; i++) {
+        const struct conn_tcp_progress *side = &progress->tcp[i];
+        struct state_tcp tcp = {
+            htonl(side->sent), htonl(side->may_send), htons(side->max_window),
+            side->scale, side->state,
+        };
 
-    if (!ovs_u128_is_zero(conn->label)) {
-        ovs_be128 label = hton128(conn->label);
+        ofpbuf_put(b, &tcp, sizeof tcp);
+    }
+}
+
+static void
+put_options(struct ofpbuf *b, struct state_connection *head,
+            const struct conn_info *info)
+{
+    if (!ovs_u128_is_zero(info->label)) {
+        ovs_be128 label = hton128(info->label);
 
         head->flags |= STATE_CONN_LABEL;
         ofpbuf_put(b, &label, sizeof label);
     }
-    if (conn->alg_related) {
-        ovs_be32 protocol = htonl(conn->parent_key.nw_proto);
+    if (info->traits & CONN_RELATED) {
+        ovs_be32 protocol = htonl(info->parent.key.proto);
 
         head->flags |= STATE_CONN_RELATED;
-        put_tuple(b, &conn->parent_key, head->flags & STATE_CONN_IPV6);
+        put_tuple(b, &info->parent);
         ofpbuf_put(b, &protocol, sizeof protocol);
     }
-    if (conn->alg) {
+    if (info->helper) {
         struct state_helper *helper = ofpbuf_put_zeros(b, sizeof *helper);
 
+        /* One NAT hides one of the two hosts, so only its offers change. */
         head->flags |= STATE_CONN_HELPER;
-        helper->skew = htonl(conn->seq_skew);
-        helper->skews_replies = conn->seq_skew_dir;
-        ovs_strlcpy(helper->name, conn->alg, sizeof helper->name);
+        helper->skews_replies = !info->skews[0] && info->skews[1];
+        helper->skew = htonl(info->skews[helper->skews_replies]);
+        ovs_strlcpy(helper->name, conn_helper_name(info->helper),
+                    sizeof helper->name);
     }
-    ovs_mutex_unlock(&conn->lock);
 }
 
 static void
-put_conn(struct state_writer *w, struct conn *conn)
+put_conn(struct state_writer *w, const struct conn_info *info)
 {
-    const struct conn_key *key = spillway_conn_key(conn, false);
-    bool ipv6 = key->dl_type == htons(ETH_TYPE_IPV6);
+    const union conn_key *key = &info->tuples->key;
     struct state_connection head = {
-        .ms_left = state_ms_left(w, spillway_conn_expiration(conn)),
+        .ms_left = state_ms_left(w, w->now_ms + info->ms_left),
+        .mark = htonl(info->mark),
         .zone = htons(key->zone),
-        .protocol = key->nw_proto,
-        .flags = ((ipv6 ? STATE_CONN_IPV6 : 0)
-                  | (conn->tp_id ? STATE_CONN_POLICY : 0)),
-        .nat = conn->nat_action,
+        .protocol = key->proto,
+        .flags = ((conn_key_is_ipv6(key) ? STATE_CONN_IPV6 : 0)
+                  | (info->timeouts ? STATE_CONN_POLICY : 0)),
+        .nat = (info->traits & CONN_SNAT ? STATE_NAT_SOURCE
+                : info->traits & CONN_DNAT ? STATE_NAT_DESTINATION : 0),
     };
     uint64_t stub[256 / 8];
     struct ofpbuf b;
 
-    if (head.ms_left) {
-        ofpbuf_use_stack(&b, stub, sizeof stub);
-        put_tuple(&b, key, ipv6);
-        put_tuple(&b, spillway_conn_key(conn, true), ipv6);
-        put_progress(&b, &head, conn);
-        state_put(w, STATE_CONNECTION, &head, sizeof head, b.data, b.size);
-        w->counts[STATE_CONNECTIONS]++;
-    }
+    ofpbuf_use_stack(&b, stub, sizeof stub);
+    put_tuple(&b, &info->tuples[0]);
+    put_tuple(&b, &info->tuples[1]);
+    put_progress(&b, &head, info);
+    put_options(&b, &head, info);
+    state_put(w, STATE_CONNECTION, &head, sizeof head, b.data, b.size);
+    w->counts[STATE_CONNECTIONS]++;
 }
 
 static void
@@ -131,33 +128,65 @@ start_zone(struct state_writer *w, uint16_t zone)
     state_put(w, STATE_ZONE_START, &record, sizeof record, NULL, 0);
 }
 
-/* Appends the connections of one segment, or returns false at the end.
- * '*zone' is that of the last one so far. */
-static bool
-put_segment(struct state_writer *w, const struct conn_table *table,
-            struct spillway_conn_cursor *cursor, uint32_t *zone)
-{
-    enum { BATCH = 16 };
-    struct conn *conns[BATCH];
-    size_t n;
+/* The ids of a zone's connections. */
+struct zone_list {
+    uint32_t *ids;
+    size_t n, allocated;
+};
 
-    if (!conn_table_next_segment(table, NULL, cursor)) {
-        return false;
+/* Returns a list for each zone, since the file keeps those apart. */
+static struct zone_list *
+list_zones(const struct conn_thread *t)
+{
+    struct zone_list *lists = xcalloc(MAX_ZONE + 1, sizeof *lists);
+
+    for (uint32_t id = 0; (id = conn_next(t, NULL, id)); ) {
+        struct zone_list *list = &lists[t->all[id].sides->key.zone];
+
+        if (list->n == list->allocated) {
+            list->ids = x2nrealloc(list->ids, &list->allocated,
+                                   sizeof *list->ids);
+        }
+        list->ids[list->n++] = id;
     }
-    do {
-        for (n = 0; n < BATCH && (conns[n] = conn_segment_next(cursor)); n++) {
-            for (size_t i = 0; i < SPILLWAY_CONN_SIZE; i += CACHE_LINE_SIZE) {
-                OVS_PREFETCH((char *) conns[n] + i);
+    return lists;
+}
+
+/* Appends those in 'list' that are still connections of 'zone'.  Returns false
+ * on an error, or if the tracker has gone. */
+static bool
+put_zone(struct state_writer *w, const struct conn_thread *t, uint16_t zone,
+         const struct zone_list *list)
+{
+    enum { PREFETCH_AHEAD = 8 };
+    const struct conntrack *ct = t->ct;
+
+    start_zone(w, zone);
+    for (size_t i = 0; i < list->n; i++) {
+        const struct conn *conn = &t->all[list->ids[i]];
+        struct conn_info info;
+        bool ok;
+
+        if (i + PREFETCH_AHEAD < list->n) {
+            OVS_PREFETCH(&t->all[list->ids[i + PREFETCH_AHEAD]]);
+            OVS_PREFETCH(&t->all[list->ids[i + PREFETCH_AHEAD]].sides[1]);
+        }
+        if (conn_is_live(conn) && conn->sides->key.zone == zone) {
+            conn_get_info(t, list->ids[i], &info);
+            if (info.ms_left) {
+                put_conn(w, &info);
             }
         }
-        if (n && *zone != cursor->zone) {
-            *zone = cursor->zone;
-            start_zone(w, *zone);
+        if (w->buffer.size >= CHUNK_SIZE) {
+            ovsrcu_quiesce_start();
+            ok = state_writer_flush(w);
+            ovsrcu_quiesce_end();
+            if (!ok || ct != conn_latest_tracker()) {
+                return false;
+            }
+            t = conn_begin(conn_latest_tracker(), w->now_ms);
         }
-        for (size_t i = 0; i < n; i++) {
-            put_conn(w, conns[i]);
-        }
-    } while (n == BATCH);
+    }
     return true;
 }
 
@@ -166,19 +195,21 @@ put_segment(struct state_writer *w, const struct conn_table *table,
 void
 state_save_connections(struct state_writer *w)
 {
-    struct spillway_conn_cursor cursor = { .zone = 0 };
-    const struct conn_table *table;
-    uint32_t zone = UINT32_MAX;
+    struct conntrack *ct = conn_latest_tracker();
+    struct zone_list *lists;
     bool ok = true;
 
-    while (ok && (table = conn_table_latest())
-           && put_segment(w, table, &cursor, &zone)) {
-        if (w->buffer.size >= CHUNK_SIZE) {
-            ovsrcu_quiesce_start();
-            ok = state_writer_flush(w);
-            ovsrcu_quiesce_end();
-        }
+    if (!ct) {
+        return;
     }
+    lists = list_zones(conn_begin(ct, w->now_ms));
+    for (size_t zone = 0; zone <= MAX_ZONE; zone++) {
+        if (ok && lists[zone].n) {
+            ok = put_zone(w, conn_begin(ct, w->now_ms), zone, &lists[zone]);
+        }
+        free(lists[zone].ids);
+    }
+    free(lists);
 }
 
 /* Reading. */
@@ -196,33 +227,55 @@ pull(struct ofpbuf *b, void *to, size_t size)
 
 static bool
 pull_tuple(struct ofpbuf *b, const struct state_connection *head,
-           struct conn_key *key)
+           struct conn_tuple *tuple)
 {
     bool ipv6 = head->flags & STATE_CONN_IPV6;
+    union conn_key *key = &tuple->key;
+    struct state_port ports[2];
 
-    key->dl_type = htons(ipv6 ? ETH_TYPE_IPV6 : ETH_TYPE_IP);
-    key->zone = ntohs(head->zone);
-    key->nw_proto = head->protocol;
-    return (pull(b, &key->src.addr, ipv6 ? 16 : 4)
-            && pull(b, &key->src.port, 4)
-            && pull(b, &key->dst.addr, ipv6 ? 16 : 4)
-            && pull(b, &key->dst.port, 4));
+    *key = (union conn_key) {
+        .zone = ntohs(head->zone), .proto = head->protocol, .kind = ipv6,
+    };
+    for (int i = 0; i < 2; i++) {
+        if (!pull(b, conn_address(tuple, !i), conn_address_size(tuple))
+            || !pull(b, &ports[i], sizeof ports[i])) {
+            return false;
+        }
+    }
+    key->src_port = ports[0].port;
+    key->dst_port = ports[1].port;
+    return (key->proto != conn_icmp_proto(ipv6)
+            || conn_icmp_set_type(key, ports[0].icmp_type));
 }
 
 static bool
-pull_peer(struct ofpbuf *b, struct spillway_tcp_peer *peer)
+pull_tcp(struct ofpbuf *b, struct conn_tcp_progress *side)
 {
     struct state_tcp tcp;
 
     if (!pull(b, &tcp, sizeof tcp)) {
         return false;
     }
-    *peer = (struct spillway_tcp_peer) {
+    *side = (struct conn_tcp_progress) {
         ntohl(tcp.sent), ntohl(tcp.may_send), ntohs(tcp.max_window), tcp.scale,
         tcp.state,
     };
     return (tcp.state <= CT_DPIF_TCPS_TIME_WAIT
-            && (tcp.scale & SPILLWAY_WSCALE_SHIFT) <= SPILLWAY_WSCALE_MAX);
+            && (tcp.scale & CONN_SCALE_SHIFT) <= CONN_SCALE_MAX);
+}
+
+static bool
+pull_helper(struct ofpbuf *b, struct conn_info *info)
+{
+    struct state_helper helper;
+
+    if (!pull(b, &helper, sizeof helper) || helper.name[sizeof helper.name - 1]
+        || helper.name[strspn(helper.name, HELPER_LETTERS)]) {
+        return false;
+    }
+    info->helper = conn_helper_from_name(helper.name);
+    info->skews[helper.skews_replies != 0] = (int32_t) ntohl(helper.skew);
+    return true;
 }
 
 /* Returns false if 'record' is no connection that conntrack could have. */
@@ -230,70 +283,67 @@ bool
 state_conn_parse(struct ofpbuf *record, struct state_conn *c)
 {
     const struct state_connection *head = &c->head;
-    ovs_be32 parent_protocol = 0;
+    struct conn_info *info = &c->info;
     ovs_be128 label = { .be32 = { 0 } };
-    bool icmp, ok;
+    ovs_be32 parent_protocol = 0;
+    struct conn_tuple mirror;
+    bool icmp;
 
     memset(c, 0, sizeof *c);
-    ok = (pull(record, &c->head, sizeof c->head)
-          && pull_tuple(record, head, &c->keys[0])
-          && pull_tuple(record, head, &c->keys[1])
+    if (!(pull(record, &c->head, sizeof c->head)
+          && pull_tuple(record, head, &info->tuples[0])
+          && pull_tuple(record, head, &info->tuples[1])
           && (head->protocol != IPPROTO_TCP
-              || (pull_peer(record, &c->peers[0])
-                  && pull_peer(record, &c->peers[1])))
+              || (pull_tcp(record, &info->progress.tcp[0])
+                  && pull_tcp(record, &info->progress.tcp[1])))
           && (!(head->flags & STATE_CONN_LABEL)
               || pull(record, &label, sizeof label))
           && (!(head->flags & STATE_CONN_RELATED)
-              || (pull_tuple(record, head, &c->parent)
+              || (pull_tuple(record, head, &info->parent)
                   && pull(record, &parent_protocol, sizeof parent_protocol)))
           && (!(head->flags & STATE_CONN_HELPER)
-              || pull(record, &c->helper, sizeof c->helper)));
-    c->label = ntoh128(label);
-    c->parent.nw_proto = ntohl(parent_protocol);
+              || pull_helper(record, info)))) {
+        return false;
+    }
 
-    icmp = head->protocol == IPPROTO_ICMP || head->protocol == IPPROTO_ICMPV6;
-    return (ok && !record->size && head->nat < 16
+    icmp = conn_key_is_icmp(&info->tuples->key);
+    mirror = info->tuples[0];
+    conn_tuple_reverse(&mirror);
+    info->label = ntoh128(label);
+    info->mark = ntohl(head->mark);
+    info->parent.key.proto = ntohl(parent_protocol);
+    info->progress.step = head->progress << icmp;
+    info->traits = (
+        (head->nat & STATE_NAT_SOURCE ? CONN_SNAT
+         : head->nat & STATE_NAT_DESTINATION ? CONN_DNAT : 0)
+        | (conn_tuple_equals(&mirror, &info->tuples[1]) ? 0 : CONN_REWRITES)
+        | (head->flags & STATE_CONN_RELATED ? CONN_RELATED : 0));
+    return (!record->size && head->nat < 16
             && head->flags < 2 * STATE_CONN_HELPER
-            && head->progress <= (icmp ? 1 : SPILLWAY_UDP_ANSWERED)
-            && !c->helper.name[sizeof c->helper.name - 1]
-            && !c->helper.name[strspn(c->helper.name, HELPER_LETTERS)]);
+            && head->progress << icmp <= CONN_ANSWERED);
+}
+
+/* Makes room at once for about as many connections as 'r' can have. */
+void
+state_expect_connections(struct conntrack *ct, const struct state_reader *r)
+{
+    enum { BYTES_PER_ENTRY = 32 };
+
+    conn_index_reserve(&ct->index, r->size / BYTES_PER_ENTRY);
 }
 
 /* Gives 'ct' the connection 'c', with the timeout 'policy' if it had one. */
 enum state_fate
-state_conn_restore(struct conntrack *ct, const struct state_conn *c,
-                   long long int expiration, uint32_t policy)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
+state_conn_restore(struct conntrack *ct, struct state_conn *c,
+                   long long int now, long long int ms_left, uint32_t policy)
 {
-    const struct state_connection *head = &c->head;
-    struct conn *conn;
-    unsigned int limit;
+    struct conn_thread *t = conn_begin(ct, now);
+    enum conn_restoral result;
 
-    atomic_read_relaxed(&ct->n_conn_limit, &limit);
-    if (atomic_count_get(&ct->n_conn) >= limit) {
-        return STATE_NO_ROOM;
-    }
-
-    conn = spillway_conn_create(c->keys);
-    atomic_init(&conn->expiration, expiration);
-    conn->mark = ntohl(head->mark);
-    conn->label = c->label;
-    conn->nat_action = head->nat;
-    conn->tp_id = head->flags & STATE_CONN_POLICY ? policy : 0;
-    conn->alg_related = head->flags & STATE_CONN_RELATED;
-    conn->parent_key = c->parent;
-    if (head->flags & STATE_CONN_HELPER) {
-        conn->alg = xstrdup(c->helper.name);
-        conn->seq_skew = (int32_t) ntohl(c->helper.skew);
-        conn->seq_skew_dir = c->helper.skews_replies;
-    }
-    if (head->protocol == IPPROTO_TCP) {
-        memcpy(spillway_conn_tcp_peers(conn), c->peers, sizeof c->peers);
-        conn->spillway.unheard = 3;
-    } else {
-        *spillway_conn_progress(conn) = head->progress;
-    }
-    spillway_conn_changed(conn);
-    conntrack_adopt(ct, conn, c->keys[0].zone);
-    return STATE_RESTORED;
+    c->info.ms_left = ms_left;
+    c->info.timeouts = conn_timeouts_set_of(&ct->timeouts, policy);
+    result = conn_restore(t, &c->info);
+    conn_finish(t);
+    return (result == CONN_RESTORED ? STATE_RESTORED
+            : result == CONN_NO_ROOM ? STATE_NO_ROOM : STATE_OUTDATED);
 }

@@ -163,15 +163,16 @@ begin_zone(struct restorer *s, struct ofpbuf *record)
 
 /* A policy's id is particular to a process. */
 static uint32_t
-find_policy(const struct restorer *s, const struct conn_key *key)
+find_policy(const struct restorer *s, const union conn_key *key)
 {
     unsigned int id = 0;
     char *name = NULL;
     bool unwildcard;
 
     if (s->backer && ofproto_dpif_ct_zone_timeout_policy_get_name(
-            s->backer, key->zone, ntohs(key->dl_type), key->nw_proto, &name,
-            &unwildcard)) {
+            s->backer, key->zone,
+            conn_key_is_ipv6(key) ? ETH_TYPE_IPV6 : ETH_TYPE_IP, key->proto,
+            &name, &unwildcard)) {
         str_to_uint(name, 10, &id);
     }
     free(name);
@@ -190,15 +191,15 @@ restore_connection(const struct restorer *s, struct ofpbuf *record)
         return STATE_OUTDATED;
     } else if (!s->ct) {
         return STATE_PORT_GONE;
-    } else if (bitmap_is_set(s->owned_zones, c.keys[0].zone)
-               && !bitmap_is_set(s->kept_zones, c.keys[0].zone)) {
+    } else if (bitmap_is_set(s->owned_zones, ntohs(c.head.zone))
+               && !bitmap_is_set(s->kept_zones, ntohs(c.head.zone))) {
         return STATE_ZONE_GONE;
     } else if ((ms_left = state_still_left(s->r, c.head.ms_left)) <= 0) {
         return STATE_EXPIRED;
     }
-    return state_conn_restore(s->ct, &c, s->now + ms_left,
+    return state_conn_restore(s->ct, &c, s->now, ms_left,
                               c.head.flags & STATE_CONN_POLICY
-                              ? find_policy(s, &c.keys[0]) : 0);
+                              ? find_policy(s, &c.info.tuples->key) : 0);
 }
 
 static void
@@ -269,6 +270,9 @@ state_restore(struct state_reader *r, const struct ovsdb_idl *idl,
     enum state_type type;
     struct ofpbuf record;
 
+    if (ct) {
+        state_expect_connections(ct, r);
+    }
     while ((type = state_read(r, &record)) != STATE_END) {
         restore_record(&s, type, &record);
     }

@@ -12,7 +12,11 @@ connection can depend on timing.  These rules prevent that:
 - A turn is a single packet until every zone is sure to have the connection.
 - Where a pipeline checks a segment twice in one zone, a train ends before a
   segment that would put an earlier one outside the window.
-- Where it matches on TCP flags, as OVN's does, a train has the same ones."""
+- Where it matches on TCP flags, as OVN's does, a train has the same ones.
+
+Stock and Linux disagree on a run of stray segments, and on a reset that is in
+the window but not exact.  So a stray follows a usual segment, and a reset is
+exact or far off."""
 
 import collections
 import copy
@@ -331,9 +335,6 @@ class Tcp(Conversation):
         beyond = self.rng.choice((-1, 0, 0, 1, 1, self.rng.randrange(99999)))
         oldest = us.next - (peer.max_window << peer.scale)
 
-        # Where a reset has a megaflow of its own, stock may move it within its
-        # batch.  It must then be as wrong before its neighbors as after them.
-        reset_at = us.next + (2**30 if self.by_flags else 2)
         return self.rng.choice((
             usual._replace(seq=us.limit - usual.length + beyond),
             usual._replace(seq=oldest - beyond),
@@ -345,7 +346,7 @@ class Tcp(Conversation):
             usual._replace(length=0, window=self.rng.choice((0, 65535))),
             usual._replace(flags=self.rng.choice((0, PSH))),
             usual._replace(flags=RST | ACK if self.checked else ACK,
-                           seq=reset_at, length=0)))
+                           seq=us.next + 2**30, length=0)))
 
     def ordinary(self, side):
         segment = self._next_segment(side)
@@ -369,10 +370,10 @@ class Tcp(Conversation):
                 self._got_through(side)
             return [self.build(side, segment)]
 
-        frames, accepted = [], []
+        frames, accepted, was_usual = [], [], False
         for _ in range(self._train_length()):
             chance = self.rng.random()
-            odd = wild and not self.forgotten and chance > 0.85
+            odd = wild and not self.forgotten and chance > 0.85 and was_usual
             segment = (self._odd_segment if odd else self._next_segment)(side)
             frame = self.build(side, segment)
             if frames and chance < 0.03:
@@ -387,6 +388,7 @@ class Tcp(Conversation):
                         self.ends = before
                         break
                     accepted.append(segment)
+                was_usual = not odd
             frames.append(frame)
         return frames
 

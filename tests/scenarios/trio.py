@@ -42,7 +42,7 @@ def dump_table(switch, *args):
 def read_table(switch):
     """Returns each connection's description, and the seconds it has left."""
     lines = dump_table(switch, "-m", "-s")
-    table = {re.sub(r",timeout=\d+", "", line):
+    table = {re.sub(r",(timeout|packets|bytes)=\d+", "", line):
              int(re.search(r",timeout=(\d+)", line)[1]) for line in lines}
     assert len(table) == len(lines)
     return table

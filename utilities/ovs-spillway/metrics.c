@@ -13,7 +13,7 @@
 #include <stdlib.h>
 
 #include "client.h"
-#include "conntrack/table.h"
+#include "conntrack/tracker.h"
 #include "dpif-netdev-spillway-stats.h"
 #include "openvswitch/dynamic-string.h"
 #include "options.h"
@@ -220,7 +220,7 @@ put_stats(struct json *metrics, const struct json *sample)
               by_port);
     put_samples(metrics, connections, ARRAY_SIZE(connections), NULL,
                 member(stats, "connections"));
-    put_counters(metrics, conn_table_counters(), NULL,
+    put_counters(metrics, conn_counter_list(), NULL,
                  member(stats, "connections"));
     put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
     put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);

@@ -6,7 +6,8 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
-#include "conntrack/table.h"
+#include "conntrack/datapath.h"
+#include "conntrack/tracker.h"
 #include "openvswitch/dynamic-string.h"
 #include "unixctl.h"
 #include "vswitchd/restart.h"
@@ -66,7 +67,7 @@ static struct json *
 state_report(void)
 {
     const struct state_status *status = state_get_status();
-    const struct conn_table *table = conn_table_latest();
+    const struct conntrack *ct = conn_latest_tracker();
     struct json *json = json_object_create();
 
     put_text(json, "file", status->path);
@@ -81,7 +82,7 @@ state_report(void)
     put_integer(json, "saves", status->n_saves);
     put_integer(json, "failed_saves", status->n_failures);
     put_integer(json, "nat_connections",
-                table ? spillway_counter_read(&table->n_translated) : 0);
+                ct ? spillway_counter_read(&ct->counters.n_translated) : 0);
     if (status->reader.size && !status->cold_start) {
         put_restore(json, status);
     }

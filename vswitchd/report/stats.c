@@ -13,7 +13,7 @@
 #include <rte_ethdev.h>
 #include <rte_version.h>
 
-#include "conntrack/table.h"
+#include "conntrack/tracker.h"
 #include "cpus/pci.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
@@ -217,8 +217,9 @@ connections_report(struct conntrack *ct)
     conntrack_get_maxconns(ct, &limit);
     put_integer(json, "count", count);
     put_integer(json, "limit", limit);
-    put_integer(json, "memory_bytes", conn_table_bytes());
-    report_put_counters(json, conn_table_counters(), ct->table);
+    put_integer(json, "memory_bytes",
+                conn_pool_bytes(&ct->pool) + conn_index_bytes(&ct->index));
+    report_put_counters(json, conn_counter_list(), &ct->counters);
     return json;
 }
 
@@ -287,7 +288,7 @@ stats_report_format(const struct json *report, struct ds *ds)
                       "%"PRId64" kB\n", member_integer(connections, "count"),
                       member_integer(connections, "limit"),
                       member_integer(connections, "memory_bytes") / 1024);
-        COUNTER_FOR_EACH (decl, conn_table_counters()) {
+        COUNTER_FOR_EACH (decl, conn_counter_list()) {
             report_format_counter(connections, decl, 2, ds);
         }
     }

@@ -6,74 +6,29 @@
 
 /* The state of one batch, and of each of its packets, in the pipeline. */
 
-#include "conntrack/open.h"
-#include "fastpath/batch/snapshot.h"
+#include "conntrack/track.h"
 #include "fastpath/batch/state.h"
 #include "fastpath/compile/checksum.h"
 #include "fastpath/compile/dp-hash8.h"
+#include "fastpath/compile/shortcut.h"
 
-struct conn_bucket;
-struct shortcut;
-
-/* A lookup that a shortcut stands in for, and its result. */
-struct shortcut_check {
-    uintptr_t entry;                    /* 0 if it found nothing. */
-    union {
-        uint64_t seqno;                 /* Of the entry's connection. */
-        uint64_t hash;                  /* If there is none. */
-    };
-    uint32_t hash_hi;
-    uint16_t zone;
-    uint16_t place : 15;
-    uint16_t reversed : 1;
-};
-
-/* What conntrack would have made of a packet so far.  conntrack/table.h says
- * what an entry is. */
+/* What conntrack has made of a packet so far.  conntrack/conn.h says what an
+ * entry is. */
 struct tracking {
-    struct tracking_totals {
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct tracking_totals {
+        struct shortcut *shortcut;      /* If it has taken one. */
+        uint16_t guess;                 /* The slot of the first it tried. */
         uint8_t n_cts;
-        uint8_t n_touches;
-        uint8_t n_checks;
+        uint8_t looked_up;              /* A bit for each of those... */
+        uint8_t counted;                /* ...and if it found a connection. */
+        bool is_intact;                 /* Its checksums are right. */
         bool translated;                /* The key's tuple has changed. */
-        bool records;                   /* The walk may become a shortcut. */
+        bool changed;                   /* It has not only been routine. */
     } total;
-    uint32_t shortcut_hash;
-    struct shortcut *shortcut;          /* The guess. */
-    const ATOMIC(uintptr_t) *places[FASTPATH_MAX_CTS];  /* Of its checks. */
-
-    /* The TCP connections whose windows the packet is yet to move. */
-    struct touch {
-        uintptr_t entry;
-        long long int expiration;
-    } touches[FASTPATH_MAX_CTS];
-
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) union fastpath_ct_fields fields;
-    uintptr_t remembered;               /* The entry in the packet's 'conn'. */
-
-    /* The lookup in progress. */
-    struct conn_bucket *home;           /* Null if 'remembered' will do. */
-    uint64_t hash;
-    uintptr_t guess;
-    bool absent;                        /* If so, a 'guess' of 0 is sure. */
-    bool reversed;
-
-    struct shortcut_check checks[FASTPATH_MAX_CTS];     /* If it records. */
-};
-
-/* What the packets of a batch need to know of conntrack. */
-struct tracker {
-    struct conntrack *ct;               /* Null until the first ct action. */
-    const struct conn_table *table;
-    long long int now;
-    uint16_t thread;
-    bool checks_windows;
-    bool verifies;
-    bool has_touches;
-
-    uint32_t policy;                    /* The one that 'lifetimes' are of. */
-    uint32_t lifetimes[CONN_N_KINDS];
-    unsigned int n_lookups;
+    struct conn_lookup lookup;          /* No bucket if 'entry' will do. */
+    uint32_t entry;                     /* Of its last ct action. */
+    struct shortcut_walk walk;
+    union conn_fields fields;
 };
 
 /* One packet. */
@@ -118,6 +73,7 @@ struct fastpath_entry {
 /* What steps/route-only.c has found of a family. */
 struct route_only {
     bool applies;
+    bool took_passes;                       /* If not, and if some did. */
     const struct fastpath_node *node;       /* If all have this one. */
     const struct fastpath_action *hasher;   /* One that has their hash. */
 };
@@ -132,7 +88,12 @@ struct pipeline {
     uint32_t flowless;                  /* ...or that no hit can be behind. */
     uint32_t put_off;                   /* For another walk. */
     uint32_t had_rss;                   /* When verifying. */
-    struct tracker tracker;
+    uint32_t stopped;                   /* Short of a ct action. */
+    bool knows_flows;                   /* If so, for each packet... */
+    uint32_t earlier[FASTPATH_BURST];   /* ...see fastpath/batch/order.h. */
+    unsigned int n_rounds;              /* Earlier walks of these packets. */
+    struct conn_thread *tracker;        /* Null until it is needed. */
+    unsigned int n_lookups;
     bool stateful;                      /* It may take steps, and NAT. */
     bool guarded;                       /* Its nodes may have guards. */
     bool has_offloads;                  /* Some packet asks for one. */
@@ -179,11 +140,95 @@ list_bits(const struct pipeline *p, const struct packet_list *list)
     return bits;
 }
 
-/* Only when verifying. */
-static inline struct conn_snapshots *
-ctx_snapshots(const struct pipeline *p, const struct packet_ctx *ctx)
+static inline ALWAYS_INLINE void
+pipeline_open_tracker(struct pipeline *p)
 {
-    return &p->fp->snapshots[ctx - p->contexts];
+    if (!p->tracker) {
+        p->tracker = conn_begin(dp_netdev_pmd_conntrack(p->fp->pmd),
+                                p->fp->pmd->ctx.now / 1000);
+    }
+}
+
+/* Returns the fields after each ct action.  Only when verifying. */
+static inline union conn_fields *
+ctx_ct_results(const struct pipeline *p, const struct packet_ctx *ctx)
+{
+    return p->fp->ct_results[ctx - p->contexts];
+}
+
+static inline const uintptr_t *
+ctx_credits(const struct pipeline *p, const struct packet_ctx *ctx)
+{
+    const struct shortcut *s = (p->stateful ? ctx->tracking->total.shortcut
+                                            : NULL);
+
+    return s ? s->credits : ctx->credits;
+}
+
+/* Takes the packet of 'ctx' off the counts of the connections that the ct
+ * actions in 'bits' found. */
+static inline void
+ctx_uncount(const struct pipeline *p, const struct packet_ctx *ctx,
+            uint32_t bits)
+{
+    for (; bits; bits = zero_rightmost_1bit(bits)) {
+        uint32_t entry = ctx->tracking->walk.entries[raw_ctz(bits)];
+
+        conn_side_count(conn_side_at(p->tracker->all, entry), -1,
+                        ctx->frame.ip_len);
+    }
+}
+
+/* Stores in '*tuple' that of 'key', with 'head' for its first word. */
+static inline ALWAYS_INLINE void
+key_get_tuple(const struct fastpath_key *key, uint32_t head, bool ipv6,
+              struct conn_tuple *tuple)
+{
+    tuple->key.v = ((key->f.halves[1] & shortcut_tuple_bits(ipv6))
+                    | (fastpath_u32x4) { head });
+    if (ipv6) {
+        memcpy(&tuple->a6, &key->a6, sizeof key->a6);
+    }
+}
+
+/* A wide load would stall on narrower stores, so this makes one. */
+static inline ALWAYS_INLINE void
+key_set_tuple(struct fastpath_key *key, const struct conn_tuple *tuple,
+              bool ipv6)
+{
+    fastpath_u32x4 bits = shortcut_tuple_bits(ipv6);
+
+    fastpath_join(key->f.halves[0],
+                  (key->f.halves[1] & ~bits) | (tuple->key.v & bits),
+                  &key->f.v);
+    if (ipv6) {
+        fastpath_join(tuple->a6.v[0], tuple->a6.v[1], &key->a6.v);
+    }
+}
+
+static inline ALWAYS_INLINE void
+ctx_get_packet(const struct packet_ctx *ctx, uint16_t zone, bool ipv6,
+               struct conn_packet *packet)
+{
+    key_get_tuple(&ctx->key, conn_key_head(zone, ctx->key.f.nw_proto, ipv6),
+                  ipv6, &packet->tuple);
+    packet->l4 = fastpath_l4(&ctx->frame, ipv6);
+    packet->l4_size = fastpath_l4_len(&ctx->frame, ipv6);
+    packet->size = ctx->frame.ip_len;
+    packet->is_error = false;
+}
+
+/* Returns true if 'ctx' is TCP or UDP that conntrack would find no fault
+ * in. */
+static inline ALWAYS_INLINE bool
+ctx_is_intact(const struct packet_ctx *ctx, bool ipv6)
+{
+    struct tracking_totals *total = &ctx->tracking->total;
+
+    total->is_intact = (total->is_intact
+                        || fastpath_is_intact(ctx->packet, &ctx->frame,
+                                              ctx->key.f.nw_proto, ipv6));
+    return total->is_intact;
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata

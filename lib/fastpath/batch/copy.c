@@ -52,7 +52,7 @@ fastpath_copy_make(const struct side_copy *side)
     frame = rewrite_copy(copy, side);
     fastpath_mark_parsed(copy, &frame, &side->key.f, ipv6);
     fastpath_set_metadata(&copy->md, &side->spec->tail->context,
-                          &side->fields, 0, side->dp_hash);
+                          &side->fields, NULL, 0, side->dp_hash);
     return copy;
 }
 

@@ -23,7 +23,7 @@
 struct side_actions {
     struct side_copy {
         struct fastpath_key key;
-        union fastpath_ct_fields fields;
+        union conn_fields fields;
         struct packet_ctx *ctx;
         const struct fastpath_copy *spec;
         uint32_t dp_hash;

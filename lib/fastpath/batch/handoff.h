@@ -6,7 +6,7 @@
 
 /* Giving packets to stock's actions. */
 
-#include "conntrack/table.h"
+#include "conntrack/tracker.h"
 #include "fastpath/batch/state.h"
 
 /* The packets may come back through fastpath_resume() before this returns. */
@@ -15,7 +15,7 @@ fastpath_execute(struct fastpath *fp, struct dp_packet_batch *batch,
                  const struct fastpath_context *context,
                  const struct nlattr *actions, size_t size)
 {
-    /* Without a helper, conntrack reads no more of the megaflow's match. */
+    /* Conntrack reads no more of the megaflow's match. */
     static const struct flow flows[] = {
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IP) },
         { .dl_type = CONSTANT_HTONS(ETH_TYPE_IPV6) },
@@ -28,13 +28,14 @@ fastpath_execute(struct fastpath *fp, struct dp_packet_batch *batch,
 }
 
 /* Makes 'md' what stock's passes would have left, for a packet that has come
- * to 'context' with conntrack's 'fields', the table's 'entry' and 'dp_hash'.
+ * to 'context' with conntrack's 'fields', the tracker's 'entry' and 'dp_hash'.
  * 'fields' may be null if there has been no ct action.  'md' is only valid on
  * entry if the packet was resumed. */
 static inline ALWAYS_INLINE void
 fastpath_set_metadata(struct pkt_metadata *md,
                       const struct fastpath_context *context,
-                      const union fastpath_ct_fields *fields, uintptr_t entry,
+                      const union conn_fields *fields,
+                      const struct conn_thread *tracker, uint32_t entry,
                       uint32_t dp_hash)
 {
     if (!context->start) {
@@ -45,10 +46,7 @@ fastpath_set_metadata(struct pkt_metadata *md,
     }
     if (fields && context->flags & FASTPATH_TRACKED
         && context->flags & FASTPATH_AFTER_CT) {
-        fastpath_ct_fields_store(fields, md);
-        md->conn = conn_entry_conn(entry);
-        md->reply = conn_entry_is_reply(entry);
-        md->icmp_related = false;
+        conn_fields_store(fields, entry ? tracker->all : NULL, entry, md);
     }
     md->recirc_id = context->recirc_id;
     md->skb_priority = context->skb_priority;

@@ -53,8 +53,11 @@ fastpath_forget_misses(struct pipeline *p)
         size_t n_hits = 0;
 
         FOR_EACH_CTX (ctx, family) {
-            family->at[n_hits] = ctx;
-            n_hits += !((p->misses | p->put_off) & ctx_bit(p, ctx));
+            if (!((p->misses | p->put_off) & ctx_bit(p, ctx))) {
+                family->at[n_hits++] = ctx;
+            } else if (p->tracker) {
+                ctx_uncount(p, ctx, ctx->tracking->total.counted);
+            }
         }
         family->n = n_hits;
     }
@@ -65,7 +68,8 @@ static bool
 give_up(struct pipeline *p, struct packet_ctx *ctx, int pass,
         enum fastpath_miss reason)
 {
-    if (reason == FASTPATH_MISS_NO_MEGAFLOW && p->entry->may_wait) {
+    if (reason == FASTPATH_MISS_NO_MEGAFLOW && p->entry->may_wait
+        && !(p->tracker && ctx->tracking->total.changed)) {
         p->entry->cold[p->entry->n_cold++] = ctx->packet;
     } else if (pass && !ctx->action->select && ctx->next.stage->escape) {
         ctx->action = ctx->next.stage->escape;

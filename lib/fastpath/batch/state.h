@@ -44,9 +44,9 @@ struct fastpath {
     unsigned int n_batches;
     unsigned int n_tails_running;       /* With tunnels' pops... */
     unsigned int n_handoffs_running;    /* ...and without. */
-    struct fastpath_shortcuts *shortcuts; /* Null until one could be made. */
+    struct shortcut_table *shortcuts;   /* Null until one could be made. */
     struct side_actions *sides;         /* Of the walk in progress. */
-    struct conn_snapshots *snapshots; /* When verifying, for each packet. */
+    union conn_fields (*ct_results)[FASTPATH_MAX_CTS];  /* When verifying. */
     struct fastpath_exits exits; /* Of the packets received in this turn. */
 
     struct fastpath_stats stats;

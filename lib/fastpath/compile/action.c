@@ -350,43 +350,6 @@ fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
     return action->verdict == FASTPATH_VERDICT_SELECT ? c.select : NULL;
 }
 
-/* Returns true if any conntrack action in 'actions' names a helper. */
-static bool
-has_helper(const struct nlattr *actions, size_t len)
-{
-    const struct nlattr *a, *b;
-    unsigned int left, b_left;
-
-    NL_ATTR_FOR_EACH_UNSAFE (a, left, actions, len) {
-        int type = nl_attr_type(a);
-
-        if (type == OVS_ACTION_ATTR_CT) {
-            if (nl_attr_find_nested(a, OVS_CT_ATTR_HELPER)) {
-                return true;
-            }
-        } else if (type == OVS_ACTION_ATTR_CLONE) {
-            if (has_helper(nl_attr_get(a), nl_attr_get_size(a))) {
-                return true;
-            }
-        } else if (type == OVS_ACTION_ATTR_SAMPLE
-                   || type == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
-            /* The first attribute of each is a number, and the rest are
-             * lists of actions. */
-            int number = (type == OVS_ACTION_ATTR_SAMPLE
-                          ? (int) OVS_SAMPLE_ATTR_PROBABILITY
-                          : (int) OVS_CHECK_PKT_LEN_ATTR_PKT_LEN);
-
-            NL_NESTED_FOR_EACH_UNSAFE (b, b_left, a) {
-                if (nl_attr_type(b) != number
-                    && has_helper(nl_attr_get(b), nl_attr_get_size(b))) {
-                    return true;
-                }
-            }
-        }
-    }
-    return false;
-}
-
 static bool
 is_rewrite(const struct nlattr *a)
 {
@@ -426,14 +389,12 @@ describe_last(const struct nlattr *actions, size_t len)
 }
 
 /* Returns true if 'actions', which cannot be compiled, should end in a tail.
- * A helper can take a port number from the megaflow, which a tail lacks.  A
- * packet that only goes to userspace has nothing to gain. */
+ * A packet that only goes to userspace has nothing to gain. */
 bool
 fastpath_actions_allow_tail(const struct nlattr *actions, size_t len)
 {
-    return (!has_helper(actions, len)
-            && (nl_attr_type(actions) != OVS_ACTION_ATTR_USERSPACE
-                || len > NLA_ALIGN(actions->nla_len)));
+    return (nl_attr_type(actions) != OVS_ACTION_ATTR_USERSPACE
+            || len > NLA_ALIGN(actions->nla_len));
 }
 
 /* The caller must free the result. */

@@ -11,8 +11,8 @@
  * The first exits into a tail that starts with the step.  A packet skips that
  * exit if the fast path can take the step for it. */
 
+#include "conntrack/action.h"
 #include "fastpath/compile/checksum.h"
-#include "fastpath/compile/ct.h"
 #include "fastpath/compile/key.h"
 #include "netlink.h"
 #include "nexthop/action.h"
@@ -75,6 +75,9 @@ enum {
 };
 
 #define FASTPATH_NO_HASH UINT32_MAX
+
+/* The most ct actions that the fast path does for a packet in one walk. */
+#define FASTPATH_MAX_CTS 8
 
 enum fastpath_step {
     FASTPATH_STEP_NONE,
@@ -153,11 +156,12 @@ struct fastpath_action {
 
     uint8_t needs;              /* A bit for each FASTPATH_NEEDS_*. */
     uint8_t step;               /* One of FASTPATH_STEP_*. */
+    bool is_first_ct;           /* Its packets are untracked. */
     const struct fastpath_action *then;     /* After a step, otherwise null. */
     union fastpath_next next;               /* Of 'then'. */
     const struct fastpath_select *select;
     union {
-        struct fastpath_ct ct;
+        struct conn_action ct;
         uint32_t meter_id;
         struct fastpath_copy copy;
     };

@@ -169,12 +169,14 @@ fastpath_cache_refresh(struct fastpath_cache *cache)
     /* The cache stays stale while next hops are changing. */
     atomic_read(&nexthop_groups_epoch, &cache->nexthop_epoch);
     cache->nexthop_epoch &= ~1u;
+    cache->generation += index != FASTPATH_NO_NODE;
     while (index != FASTPATH_NO_NODE) {
         uint32_t next = cache->rests[index].link;
 
         /* No mask has this bit. */
         cache->nodes[index].value.tcp_flags |= htons(FASTPATH_DEI);
         cache->rests[index].link = cache->dead;
+        cache->retired_at[index] = cache->generation;
         cache->dead = index;
         index = next;
     }
@@ -228,6 +230,7 @@ fastpath_cache_create(struct dp_netdev_pmd_thread *pmd)
 
     cache->nodes = spillway_reserve(FASTPATH_MAX_NODES * sizeof *cache->nodes);
     cache->rests = spillway_reserve(FASTPATH_MAX_NODES * sizeof *cache->rests);
+    cache->retired_at = xcalloc(FASTPATH_MAX_NODES, sizeof *cache->retired_at);
     cache->nodes[FASTPATH_NO_NODE] = (struct fastpath_node) {
         .value.u64[0] = 1,
         .mask = &no_mask,
@@ -273,5 +276,6 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     hmap_destroy(&cache->shared);
     free_size_align(cache->nodes);
     free_size_align(cache->rests);
+    free(cache->retired_at);
     free(cache);
 }

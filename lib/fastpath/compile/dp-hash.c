@@ -6,7 +6,7 @@
 #include <config.h>
 #include "fastpath/compile/dp-hash.h"
 
-#include "conntrack/whole.h"
+#include "fragments/whole.h"
 #include "flow.h"
 
 /* Returns the hash of the fields that 'alg', from nexthop/fields.h, names. */

@@ -125,6 +125,12 @@ struct fastpath_needs {
     uint32_t n_nodes[FASTPATH_N_NEEDS];
 };
 
+/* Where to start looking for a packet's shortcut. */
+struct shortcut_hint {
+    uint16_t slot;              /* Of the last one made, or 0. */
+    uint16_t zone;              /* Of that one's first connection. */
+};
+
 struct fastpath_stage {
     uint32_t *slots;            /* Node indexes. */
     struct fastpath_table *tables; /* Busiest first. */
@@ -133,6 +139,9 @@ struct fastpath_stage {
 
     /* The owner's alone. */
     uint16_t doubt;             /* Packets for which not to trust 'slots'. */
+    struct shortcut_hint hint;
+    bool has_many_zones;        /* If so, each node has its own hint. */
+    uint8_t max_connections;    /* That one of its shortcuts finds. */
 
     /* For a packet that finds no way on from here.  Null if the packet has
      * had no ct action, and so loses little by missing. */
@@ -179,6 +188,8 @@ struct fastpath_cache {
     atomic_uint32_t retired;
     unsigned int nexthop_epoch;     /* The last that the owner has seen. */
     uint32_t dead;                  /* Retired nodes that match nothing. */
+    uint64_t generation;            /* Rises whenever that list grows. */
+    uint64_t *retired_at;           /* Each node's place's last, or 0. */
     bool wants_room;                /* A packet has found the cache full. */
 
     struct dp_netdev_pmd_thread *pmd;

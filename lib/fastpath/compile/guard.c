@@ -11,14 +11,14 @@ BUILD_ASSERT_DECL(sizeof(struct flow_tnl) % sizeof(uint64_t) == 0);
 /* The stock parser ignores a tuple of the other family, or without a
  * protocol. */
 static bool
-has_tuple(const union fastpath_ct_fields *ct, bool ipv6)
+has_tuple(const union conn_fields *ct, bool ipv6)
 {
     return (ct->tuple_ipv6 == ipv6
             && (ipv6 ? ct->tuple.ipv6.ipv6_proto : ct->tuple.ipv4.ipv4_proto));
 }
 
 static void
-copy_conntrack(struct flow *flow, const union fastpath_ct_fields *ct,
+copy_conntrack(struct flow *flow, const union conn_fields *ct,
                bool ipv6)
 {
     flow->ct_state = ct->state;
@@ -63,8 +63,8 @@ fastpath_guard_copy_fields(struct flow *flow, struct fastpath_metadata md,
  * packet's fields means what 'masks' does. */
 
 static bool
-mask_tuple(union fastpath_ct_fields *mask, const struct flow *masks,
-           const union fastpath_ct_fields *ct, bool ipv6)
+mask_tuple(union conn_fields *mask, const struct flow *masks,
+           const union conn_fields *ct, bool ipv6)
 {
     uint8_t *proto_mask;
 
@@ -92,8 +92,8 @@ mask_tuple(union fastpath_ct_fields *mask, const struct flow *masks,
 }
 
 static bool
-mask_conntrack(union fastpath_ct_fields *mask, const struct flow *masks,
-               const union fastpath_ct_fields *ct, bool ipv6)
+mask_conntrack(union conn_fields *mask, const struct flow *masks,
+               const union conn_fields *ct, bool ipv6)
 {
     mask->state = masks->ct_state;
     mask->zone = masks->ct_zone;
@@ -119,6 +119,27 @@ mask_tunnel(struct flow_tnl *mask, const struct flow_tnl *masks,
     return true;
 }
 
+static struct fastpath_guard *
+append_word(struct fastpath_guard *guard, const struct fastpath_guard_word *w)
+{
+    guard = xrealloc(guard, fastpath_guard_size(guard) + sizeof *w);
+    guard->words[guard->n_words++] = *w;
+    return guard;
+}
+
+/* Returns 'guard', which is only of a tunnel or is null, with 'w' as well. */
+struct fastpath_guard *
+fastpath_guard_add_word(struct fastpath_guard *guard,
+                        const struct fastpath_guard_word *w)
+{
+    for (size_t i = 0; guard && i < guard->n_words; i++) {
+        if (!memcmp(&guard->words[i], w, sizeof *w)) {
+            return guard;
+        }
+    }
+    return append_word(guard ? guard : xzalloc(sizeof *guard), w);
+}
+
 /* Returns the guard of a megaflow that has 'masks', and that a packet with
  * 'md' has matched in 'context', or null if that context has no guards.  The
  * caller must set its shape, and free it.  Sets '*exact' to false if the guard
@@ -129,7 +150,7 @@ fastpath_guard_create(const struct flow *masks, struct fastpath_metadata md,
 {
     struct fastpath_guard *guard;
     struct {
-        union fastpath_ct_fields ct;
+        union conn_fields ct;
         struct flow_tnl tunnel;
     } mask;
 
@@ -162,8 +183,7 @@ fastpath_guard_create(const struct flow *masks, struct fastpath_metadata md,
             word.value = fastpath_guard_read(
                 &word, is_ct ? (const void *) md.ct : &md.packet->md.tunnel);
             guard->n_ct_words += is_ct;
-            guard = xrealloc(guard, fastpath_guard_size(guard) + sizeof word);
-            guard->words[guard->n_words++] = word;
+            guard = append_word(guard, &word);
         }
     }
     return guard;

@@ -13,7 +13,7 @@
 
 /* Where a packet has those fields. */
 struct fastpath_metadata {
-    const union fastpath_ct_fields *ct;
+    const union conn_fields *ct;
     struct dp_packet *packet;           /* For its tunnel. */
 };
 
@@ -38,6 +38,8 @@ struct fastpath_guard *fastpath_guard_create(const struct flow *masks,
                                              struct fastpath_metadata,
                                              const struct fastpath_context *,
                                              bool *exact);
+struct fastpath_guard *fastpath_guard_add_word(
+    struct fastpath_guard *, const struct fastpath_guard_word *);
 struct fastpath_guard *fastpath_guard_shape(const struct fastpath_guard *);
 
 static inline size_t

@@ -189,11 +189,12 @@ compile_step(struct fastpath_cache *cache, const struct fastpath_tail *tail,
     if (!tail->size) {
         return false;
     } else if (nl_attr_type(a) == OVS_ACTION_ATTR_CT) {
-        if (!fastpath_ct_parse(a, &action->ct)) {
+        if (!conn_action_parse(a, &action->ct)) {
+            memset(&action->ct, 0, sizeof action->ct);
             return false;
         }
         action->step = FASTPATH_STEP_CT;
-        action->ct.first = !(after->flags & FASTPATH_TRACKED);
+        action->is_first_ct = !(after->flags & FASTPATH_TRACKED);
         after->flags |= FASTPATH_TRACKED | FASTPATH_AFTER_CT;
     } else if (nl_attr_type(a) == OVS_ACTION_ATTR_METER) {
         action->step = FASTPATH_STEP_METER;

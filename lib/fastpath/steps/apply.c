@@ -38,6 +38,9 @@ apply(struct pipeline *p, const struct packet_list *list, int pass,
                 = pick_bucket(ctx->action->select, ctx->next.stats,
                               ctx->dp_hash, &ctx->credits[pass]);
 
+            if (stateful) {
+                ctx->tracking->walk.passes[pass].bucket = bucket;
+            }
             apply_action(p, ctx, pass, bucket->action,
                          (union fastpath_next) { bucket->next }, &to, ipv6,
                          stateful);
@@ -48,6 +51,9 @@ apply(struct pipeline *p, const struct packet_list *list, int pass,
                 || (node = fastpath_resolve(p, ctx, pass))) {
                 OVS_PREFETCH_WRITE(node->stats);
                 ctx->credits[pass] = credit_for(node);
+                if (stateful) {
+                    ctx->tracking->walk.passes[pass].node = node;
+                }
                 apply_action(p, ctx, pass, node->action, node->next, &to, ipv6,
                              stateful);
             }

@@ -1,488 +1,184 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The ct action, for packets that change no connection's state.
+/* The ct action, for TCP and UDP.
  *
- * That covers UDP once its connection has had two packets, TCP between the
- * handshake and the first FIN or RST, and any lookup that finds nothing and
- * commits nothing.  Every other packet stops at the tail that starts with the
- * ct action.
- *
- * Like the rest of a walk this only changes its context, except that it
- * keeps a UDP connection alive.  Stock would do the same if the packet went on
- * to miss.  Moving TCP's windows cannot be done twice, so that waits for
- * windows.c.
- *
- * UDP takes no lock.  A request that crosses the first reply on another PMD
- * can thus leave the timeout for unanswered UDP, until the next packet. */
+ * Unlike the other steps, this has its effect at once.  That is harmless for a
+ * routine packet, as conntrack/track.h calls it, which can still miss and be
+ * tracked again.  A packet that has changed a connection goes on from where it
+ * is, by a tail if need be.  So it must be the first of its flow in the batch.
+ * A later one stops at the tail that starts with the ct action, as does one
+ * that needs a helper or may be dropped, and fastpath/batch/order.c then gives
+ * it a walk of its own. */
 
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-#include "fastpath/batch/shortcut.h"
-#include "fastpath/batch/tracker.h"
+#include "conntrack/nat.h"
+#include "fastpath/batch/miss.h"
+#include "fastpath/batch/order.h"
 
-/* How many packets ahead connections are fetched. */
-#define TRACK_LEAD 8
+/* After these walks of one batch, the tails take the rest of it in order. */
+#define MAX_ROUNDS 3
 
-#define TRACK_NAT_BITS (CS_SRC_NAT | CS_DST_NAT)
-
-/* The addresses and ports to look up. */
-struct track_ends {
-    const void *src, *dst;
-    ovs_be16 src_port, dst_port;
-};
-
-static inline ALWAYS_INLINE struct track_ends
-track_ends(const struct packet_ctx *ctx, bool ipv6)
-{
-    const struct fastpath_key *key = &ctx->key;
-    const void *src = ipv6 ? (const void *) &key->a6.src : &key->f.nw_src;
-    const void *dst = ipv6 ? (const void *) &key->a6.dst : &key->f.nw_dst;
-
-    return (ctx->tracking->reversed
-            ? (struct track_ends) { dst, src, key->f.tp_dst, key->f.tp_src }
-            : (struct track_ends) { src, dst, key->f.tp_src, key->f.tp_dst });
-}
-
-struct track_marks {
-    ovs_u128 label;
-    uint32_t mark;
-};
-
-static void
-make_key(const struct packet_ctx *ctx, struct conn_key *key)
-{
-    bool ipv6 = ctx->frame.ipv6;
-    size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
-    struct track_ends ends = track_ends(ctx, ipv6);
-
-    memset(key, 0, sizeof *key);
-    memcpy(&key->src.addr, ends.src, size);
-    memcpy(&key->dst.addr, ends.dst, size);
-    key->src.port = ends.src_port;
-    key->dst.port = ends.dst_port;
-    key->dl_type = htons(ipv6 ? ETH_TYPE_IPV6 : ETH_TYPE_IP);
-    key->zone = ctx->action->ct.zone;
-    key->nw_proto = ctx->key.f.nw_proto;
-}
-
-/* Like track_find(), after a wrong guess. */
-static __attribute__((noinline)) uintptr_t
-track_search(const struct tracker *tracker,
-             const struct packet_ctx *ctx)
-{
-    struct conn_key key;
-
-    make_key(ctx, &key);
-    return conn_table_find(tracker->table, &key, ctx->tracking->hash,
-                           tracker->now);
-}
-
-static void
-prefetch_home(const struct tracker *tracker, const struct conn_zone *zone,
-              struct track_ends ends, const struct packet_ctx *ctx)
-{
-    OVS_PREFETCH_WRITE(conn_zone_home(
-        zone, conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
-                        ends.dst_port, ctx->key.f.nw_proto,
-                        ctx->frame.ipv6)));
-}
-
-/* Fetches the buckets that stock will probably add to, for a packet that has
- * no connection and stops at its ct action. */
-static void
-track_prepare(const struct tracker *tracker,
-              const struct packet_ctx *ctx)
-{
-    struct track_ends e = track_ends(ctx, ctx->frame.ipv6);
-
-    for (const struct fastpath_action *action = ctx->action;
-         action->step == FASTPATH_STEP_CT; action = action->then) {
-        const struct fastpath_ct *ct = &action->ct;
-        const struct conn_zone *zone = conn_table_zone(tracker->table,
-                                                       ct->zone);
-
-        if (!zone) {
-            continue;
-        }
-        prefetch_home(tracker, zone, e, ctx);
-        if (ct->nat_source) {
-            e.src = &ct->nat_address;
-        } else if (ct->nat_destination) {
-            e.dst = &ct->nat_address;
-            e.dst_port = ct->nat_port ? ct->nat_port : e.dst_port;
-        }
-        prefetch_home(tracker, zone, (struct track_ends) {
-                          e.dst, e.src, e.dst_port, e.src_port }, ctx);
-    }
-}
-
-static struct track_marks
-track_marks(struct conn *conn)
-{
-    struct track_marks marks;
-
-    ovs_mutex_lock(&conn->lock);
-    marks = (struct track_marks) { conn->label, conn->mark };
-    ovs_mutex_unlock(&conn->lock);
-    return marks;
-}
-
-/* Notes that the next ct action of 'ctx' has found 'entry'. */
-static void
-track_snapshot(struct pipeline *p, const struct packet_ctx *ctx,
-               uintptr_t entry)
-{
-    struct conn_key key;
-
-    if (ctx->tracking->home) {
-        make_key(ctx, &key);
-    } else {
-        key = *conn_entry_key(entry);
-    }
-    conn_snapshots_add(ctx_snapshots(p, ctx), &key,
-                       conn_entry_conn(entry), p->tracker.now);
-}
-
-/* Conntrack rejects port 0, and watches those of FTP and TFTP. */
+/* Starts the lookup for 'ctx', or returns false if it is for the tail. */
 static inline ALWAYS_INLINE bool
-track_ports_are_plain(const union fastpath_fields *f)
+start(const struct conn_thread *tracker, const struct conn_index_view *view,
+      struct packet_ctx *ctx, bool ipv6)
 {
-    enum { FTP = 21, TFTP = 69 };
-    uint16_t src = ntohs(f->tp_src), dst = ntohs(f->tp_dst);
-
-    return (OVS_LIKELY(MIN(src, dst) > TFTP)
-            || (src && dst && (f->nw_proto == IPPROTO_UDP
-                               ? dst != TFTP : src != FTP && dst != FTP)));
-}
-
-/* Starts the lookup for 'ctx', or returns false if it is stock's work. */
-static inline ALWAYS_INLINE bool
-track_start(const struct tracker *tracker, struct packet_ctx *ctx, bool ipv6)
-{
-    static struct conn_bucket empty;
-
-    const struct fastpath_ct *ct = &ctx->action->ct;
+    const struct conn_action *action = &ctx->action->ct;
     struct tracking *t = ctx->tracking;
-    uint8_t proto = ctx->key.f.nw_proto;
-    const struct conn_zone *zone;
-    struct track_ends ends;
-    bool same_zone;
+    struct conn_packet packet;
+    uint8_t state;
 
-    if (ct->first) {
+    if (ctx->action->is_first_ct) {
         t->fields.words[0] = 0;
-        t->remembered = 0;
     }
-    if (OVS_UNLIKELY(
-            t->total.n_cts
-            ? t->total.n_cts == FASTPATH_MAX_CTS
-            : (t->fields.state & CS_INVALID
-               || !fastpath_is_intact(ctx->packet, &ctx->frame, proto,
-                                      ipv6)))
-        || OVS_UNLIKELY(!track_ports_are_plain(&ctx->key.f))
-        || OVS_UNLIKELY(!ctx_can_step(ctx, ipv6))) {
+    if (OVS_UNLIKELY(t->total.n_cts == FASTPATH_MAX_CTS
+                     || t->fields.state & CS_INVALID
+                     || !ctx_is_intact(ctx, ipv6)
+                     || !ctx->key.f.tp_src || !ctx->key.f.tp_dst
+                     || !ctx_can_step(ctx, ipv6))) {
         return false;
     }
 
-    same_zone = t->fields.zone == ct->zone;
-    if (same_zone && t->remembered && !ct->force) {
-        t->home = NULL;
-        t->guess = t->remembered;
+    state = conn_fields_state(&t->fields, action);
+    if (state && t->entry && !action->force) {
+        t->lookup.bucket = NULL;
         return true;
     }
-
-    /* After this zone's NAT, a packet looks like the answer to a reply. */
-    t->reversed = same_zone && t->fields.state & TRACK_NAT_BITS;
-    ends = track_ends(ctx, ipv6);
-    t->hash = conn_hash(tracker->table, ends.src, ends.dst, ends.src_port,
-                        ends.dst_port, proto, ipv6);
-    zone = conn_table_zone(tracker->table, ct->zone);
-    t->home = zone ? conn_zone_home(zone, t->hash) : &empty;
-    OVS_PREFETCH(t->home);
-    return true;
+    ctx_get_packet(ctx, action->zone, ipv6, &packet);
+    conn_lookup_start(tracker, view, &packet.tuple, ipv6, &t->lookup);
+    return !(state & CONN_STATE_NAT);
 }
 
+/* Fetches the connection of 'ctx', or what a commit will read. */
 static inline ALWAYS_INLINE void
-track_guess(struct packet_ctx *ctx)
+fetch(const struct conn_thread *tracker, const struct conn_index_view *view,
+      struct packet_ctx *ctx, bool ipv6)
 {
-    struct tracking *t = ctx->tracking;
+    const struct conn_action *action = &ctx->action->ct;
+    struct conn_lookup *lookup = &ctx->tracking->lookup, next;
+    struct conn_packet packet;
+    struct conn_tuple reply;
 
-    if (t->home) {
-        t->guess = conn_bucket_guess(t->home, t->hash, &t->absent);
-        if (t->guess) {
-            spillway_conn_prefetch(conn_entry_conn(t->guess),
-                                   ctx->key.f.nw_proto == IPPROTO_TCP);
+    if (lookup->bucket) {
+        conn_lookup_guess(tracker, view, lookup, ipv6);
+        if (!lookup->guess && action->range.has_address) {
+            ctx_get_packet(ctx, action->zone, ipv6, &packet);
+            conn_nat_prefer(tracker, &action->range, &packet.tuple, &reply);
+            conn_lookup_start(tracker, view, &reply, ipv6, &next);
         }
     }
 }
 
-/* Returns the entry that the lookup for 'ctx' finds, or 0. */
-static inline ALWAYS_INLINE uintptr_t
-track_find(const struct tracker *tracker, const struct packet_ctx *ctx,
-           bool ipv6)
+/* For a packet that is not routine.  Returns false if it stops here. */
+static __attribute__((noinline)) bool
+change(struct pipeline *p, struct packet_ctx *ctx, struct conn_pass *pass)
 {
-    const struct tracking *t = ctx->tracking;
-    size_t size = ipv6 ? sizeof(struct in6_addr) : sizeof(ovs_be32);
-
-    if (t->guess) {
-        const struct conn_key *key = conn_entry_key(t->guess);
-        struct track_ends ends = track_ends(ctx, ipv6);
-
-        if (OVS_LIKELY(!memcmp(&key->src.addr, ends.src, size)
-                       && !memcmp(&key->dst.addr, ends.dst, size)
-                       && key->src.port == ends.src_port
-                       && key->dst.port == ends.dst_port
-                       && key->nw_proto == ctx->key.f.nw_proto
-                       && key->dl_type == htons(ipv6 ? ETH_TYPE_IPV6
-                                                     : ETH_TYPE_IP)
-                       && tracker->now < spillway_conn_expiration(
-                           conn_entry_conn(t->guess)))) {
-            return t->guess;
-        }
-    } else if (OVS_LIKELY(t->absent)) {
-        return 0;
-    }
-    return track_search(tracker, ctx);
-}
-
-static inline ALWAYS_INLINE void
-track_set_fields(union fastpath_ct_fields *fields, uint8_t state,
-                 uint16_t zone, uint32_t mark, ovs_u128 label, bool ipv6)
-{
-    fields->state = state;
-    fields->tuple_ipv6 = ipv6;
-    fields->zone = zone;
-    fields->mark = mark;
-    fields->label = label;
-}
-
-static inline ALWAYS_INLINE void
-track_set_tuple(union fastpath_ct_fields *fields, struct track_ends ends,
-                uint8_t proto, bool ipv6)
-{
-    if (ipv6) {
-        struct ovs_key_ct_tuple_ipv6 *tuple = &fields->tuple.ipv6;
-
-        memcpy(&tuple->ipv6_src, ends.src, sizeof tuple->ipv6_src);
-        memcpy(&tuple->ipv6_dst, ends.dst, sizeof tuple->ipv6_dst);
-        tuple->src_port = ends.src_port;
-        tuple->dst_port = ends.dst_port;
-        tuple->ipv6_proto = proto;
-    } else {
-        struct ovs_key_ct_tuple_ipv4 *tuple = &fields->tuple.ipv4;
-
-        memcpy(&tuple->ipv4_src, ends.src, sizeof tuple->ipv4_src);
-        memcpy(&tuple->ipv4_dst, ends.dst, sizeof tuple->ipv4_dst);
-        tuple->src_port = ends.src_port;
-        tuple->dst_port = ends.dst_port;
-        tuple->ipv4_proto = proto;
-    }
-}
-
-/* Ends the ct action of 'ctx', which has no connection, or returns false
- * and changes nothing. */
-static inline ALWAYS_INLINE bool
-track_stranger(const struct tracker *tracker, struct packet_ctx *ctx,
-               bool ipv6)
-{
-    const struct fastpath_ct *ct = &ctx->action->ct;
-    const union fastpath_fields *f = &ctx->key.f;
-    uint16_t flags = TCP_FLAGS(f->tcp_flags) & ~(TCP_ECE | TCP_CWR);
     struct tracking *t = ctx->tracking;
-    struct conn_zone *zone;
+    enum conn_outcome outcome;
+    enum conn_refusal refusal;
+    struct conn_packet packet;
 
-    if (ct->commit) {
-        track_prepare(tracker, ctx);
-        return false;
-    } else if (t->reversed
-               || (f->nw_proto == IPPROTO_TCP && flags != TCP_SYN
-                   && (flags & (TCP_SYN | TCP_ACK)) != TCP_ACK)) {
+    if (p->n_rounds >= MAX_ROUNDS || fastpath_earlier_of_flow(p, ctx)) {
         return false;
     }
-
-    /* A helper may be expecting it. */
-    zone = conn_table_zone(tracker->table, ct->zone);
-    if (zone && OVS_UNLIKELY(conn_zone_has_helpers(zone))) {
-        return false;
-    }
-
-    track_set_fields(&t->fields, CS_NEW | CS_TRACKED, ct->zone, 0,
-                     OVS_U128_ZERO, ipv6);
-    track_set_tuple(&t->fields, track_ends(ctx, ipv6), f->nw_proto, ipv6);
-    t->remembered = 0;
-    ctx_take(ctx, ctx->action->then, ipv6, true);
-    return true;
-}
-
-/* Gives 'key' what NAT makes of it in the direction of 'entry', and returns
- * the bit of ct_state that says so. */
-static inline ALWAYS_INLINE uint8_t
-track_translate(struct fastpath_key *key, uintptr_t entry, uint8_t nat,
-                bool ipv6)
-{
-    const struct conn_key *other = conn_entry_key(entry ^ 1);
-    bool source = (nat == NAT_ACTION_SRC) != conn_entry_is_reply(entry);
-
-    if (ipv6) {
-        *(source ? &key->a6.src : &key->a6.dst)
-            = (source ? &other->dst : &other->src)->addr.ipv6;
+    ctx_get_packet(ctx, pass->action->zone, p->ipv6, &packet);
+    outcome = conn_track(p->tracker, pass, &packet, false, &refusal);
+    if (outcome == CONN_DEFERRED_STRAY && !t->total.changed) {
+        fastpath_miss(p, ctx, FASTPATH_MISS_WINDOW);
     } else {
-        *(source ? &key->f.nw_src : &key->f.nw_dst)
-            = (source ? &other->dst : &other->src)->addr.ipv4;
+        t->total.changed = true;
     }
-    key->f.tp_src = other->dst.port;
-    key->f.tp_dst = other->src.port;
-    return source ? CS_SRC_NAT : CS_DST_NAT;
+    return outcome == CONN_TRACKED;
 }
 
+/* Takes 'ctx' through its ct action, or returns false. */
 static inline ALWAYS_INLINE bool
-track_sets_nothing(const struct fastpath_ct *ct, uint32_t mark, ovs_u128 label)
+track(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
 {
-    return (((mark & ~ct->mark_mask) | ct->mark) == mark
-            && (!ct->sets_label
-                || (((label.u64.lo & ~ct->label_mask.u64.lo)
-                     | ct->label.u64.lo) == label.u64.lo
-                    && ((label.u64.hi & ~ct->label_mask.u64.hi)
-                        | ct->label.u64.hi) == label.u64.hi)));
-}
-
-/* Passes the packet of 'ctx' on the connection of 'entry', and updates
- * '*state', or returns false and changes nothing. */
-static inline ALWAYS_INLINE bool
-track_update(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
-             union conn_summary summary, uint8_t *state)
-{
-    const ovs_be16 control = htons(TCP_SYN | TCP_FIN | TCP_RST | TCP_ACK);
-    bool reply = conn_entry_is_reply(entry);
-
-    if (OVS_UNLIKELY(reply && (summary.kind == CONN_UDP_UNANSWERED
-                               || ctx->action->ct.force))
-        || OVS_UNLIKELY(summary.kind == CONN_TCP_ESTABLISHED
-                        && (ctx->key.f.tcp_flags & control)
-                           != htons(TCP_ACK))
-        || !track_keep_alive(tracker, ctx->tracking, entry, summary)) {
-        return false;
-    }
-
-    *state = (summary.kind == CONN_UDP_UNANSWERED ? *state | CS_NEW
-              : (*state & ~CS_NEW) | CS_ESTABLISHED | reply * CS_REPLY_DIR);
-    return true;
-}
-
-/* Like track_stranger(), for a packet that goes the way of 'entry'. */
-static inline ALWAYS_INLINE bool
-track_known(struct tracker *tracker, struct packet_ctx *ctx, uintptr_t entry,
-            bool ipv6)
-{
-    const struct fastpath_action *then = ctx->action->then;
-    const struct fastpath_ct *ct = &ctx->action->ct;
-    struct conn *conn = conn_entry_conn(entry);
-    union conn_summary summary = conn_get_summary(conn);
+    struct conn_thread *tracker = p->tracker;
     struct tracking *t = ctx->tracking;
-    uint8_t state = t->fields.zone == ct->zone ? t->fields.state : 0;
-    ovs_u128 label = OVS_U128_ZERO;
-    uint32_t mark = summary.mark;
+    struct conn_pass pass = { &ctx->action->ct, &t->fields, t->entry,
+                              !t->lookup.bucket };
+    uint8_t old = conn_fields_state(&t->fields, pass.action);
+    size_t i = t->total.n_cts;
+    struct conn_packet packet;
 
-    if (OVS_UNLIKELY(summary.kind == CONN_NOT_OPEN)) {
-        return false;
-    } else if (summary.has_label) {
-        struct track_marks marks = track_marks(conn);
-
-        label = marks.label;
-        mark = marks.mark;
+    ctx_get_packet(ctx, pass.action->zone, ipv6, &packet);
+    if (!pass.is_cached) {
+        pass.entry = conn_lookup_finish(tracker, &t->lookup, &packet.tuple,
+                                        ipv6);
     }
-    if (OVS_UNLIKELY(!track_sets_nothing(ct, mark, label))) {
-        return false;
-    }
+    if (!conn_track_routine(tracker, &pass, &packet, ipv6)) {
+        struct conn_pass copy = pass;
 
-    /* Conntrack passes a packet only once on a connection it remembers. */
-    if (t->home) {
-        const struct conn_key *first = spillway_conn_key(conn, false);
-
-        if (OVS_UNLIKELY(!track_update(tracker, ctx, entry, summary,
-                                       &state))) {
+        if (!change(p, ctx, &copy)) {
             return false;
         }
-        track_set_tuple(&t->fields, (struct track_ends) {
-                            &first->src.addr, &first->dst.addr,
-                            first->src.port, first->dst.port },
-                        first->nw_proto, ipv6);
+        pass = copy;
     }
 
-    /* Where the actions that follow leave the tuple alone, they come first.
-     * Their wide load would stall on NAT's narrow stores. */
-    if (!then->translates) {
-        fastpath_action_apply(then, &ctx->key.f);
-    }
-    if (ct->nat && summary.nat && !(state & TRACK_NAT_BITS)) {
-        state |= track_translate(&ctx->key, entry, summary.nat, ipv6);
+    t->walk.entries[i] = t->entry = pass.entry;
+    t->walk.states[i] = t->fields.state;
+    t->total.looked_up |= !pass.is_cached << i;
+    t->total.counted |= (!pass.is_cached && pass.entry) << i;
+    t->total.n_cts++;
+    if (conn_pass_translates(tracker, &pass, old)) {
+        conn_get_translation(tracker->all, pass.entry, ipv6, &packet.tuple);
+        key_set_tuple(&ctx->key, &packet.tuple, ipv6);
         t->total.translated = true;
     }
-    if (then->translates) {
-        ctx_take(ctx, then, ipv6, true);
-    }
-    t->remembered = ct->nat ? 0 : entry;
-    track_set_fields(&t->fields, state | CS_TRACKED, ct->zone, mark, label,
-                     ipv6);
     return true;
+}
+
+static inline ALWAYS_INLINE void
+conntrack(struct pipeline *p, struct pass_lists *lists, bool ipv6,
+          bool verifies)
+{
+    const struct conn_thread *tracker = p->tracker;
+    const struct conn_index_view *view = conn_index_view(&tracker->ct->index);
+    struct packet_list *list = &lists->stopped;
+    struct ends ends = ends_of(lists);
+    size_t n = 0;
+
+    FOR_EACH_CTX (ctx, list) {
+        if (OVS_LIKELY(start(tracker, view, ctx, ipv6))) {
+            list->at[n++] = ctx;
+        } else {
+            p->stopped |= ctx_bit(p, ctx);
+        }
+    }
+    list->n = n;
+    FOR_EACH_CTX (ctx, list) {
+        fetch(tracker, view, ctx, ipv6);
+    }
+
+    ends.stopped = list->at;
+    FOR_EACH_CTX (ctx, list) {
+        struct tracking *t = ctx->tracking;
+
+        if ((OVS_UNLIKELY(p->stopped)
+             && p->stopped & fastpath_earlier_of_flow(p, ctx))
+            || !track(p, ctx, ipv6)) {
+            p->stopped |= ctx_bit(p, ctx);
+            continue;
+        } else if (verifies) {
+            ctx_ct_results(p, ctx)[t->total.n_cts - 1] = t->fields;
+        }
+        ctx_take(ctx, ctx->action->then, ipv6, true);
+        ctx_go_on(ctx, ctx->action->then, ctx->action->next, &ends, true);
+    }
+    set_ends(lists, &ends);
+    p->n_lookups += n;
 }
 
 /* Takes the stopped packets in 'lists' through the ct actions that they are
  * at, and sorts them again. */
-static inline ALWAYS_INLINE void
-track(struct pipeline *p, struct pass_lists *lists, bool ipv6)
-{
-    struct packet_list *list = &lists->stopped;
-    struct ends ends = ends_of(lists);
-    struct tracker *tracker = &p->tracker;
-    struct packet_ctx **again = list->at;
-
-    FOR_EACH_CTX (ctx, list) {
-        *again = ctx;
-        again += track_start(tracker, ctx, ipv6);
-    }
-    list->n = again - list->at;
-    ends.stopped = list->at;
-    tracker->n_lookups += list->n;
-
-    /* A CPU has room for only so many fetches at once. */
-    for (size_t i = 0; i < MIN(list->n, TRACK_LEAD); i++) {
-        track_guess(list->at[i]);
-    }
-
-    for (size_t i = 0; i < list->n; i++) {
-        struct packet_ctx *ctx = list->at[i];
-        struct tracking *t = ctx->tracking;
-        uintptr_t entry;
-
-        if (i + TRACK_LEAD < list->n) {
-            track_guess(list->at[i + TRACK_LEAD]);
-        }
-        entry = t->home ? track_find(tracker, ctx, ipv6) : t->guess;
-        if (OVS_UNLIKELY(tracker->verifies)) {
-            track_snapshot(p, ctx, entry);
-        }
-        if (t->total.records) {
-            fastpath_shortcut_note(tracker, ctx, entry);
-        }
-        if (entry ? track_known(tracker, ctx,
-                                entry ^ (t->home && t->reversed), ipv6)
-                  : track_stranger(tracker, ctx, ipv6)) {
-            t->total.n_cts++;
-            ctx_go_on(ctx, ctx->action->then, ctx->action->next, &ends, true);
-        }
-    }
-    set_ends(lists, &ends);
-}
-
 void
 VARIANT(conntrack)(struct pipeline *p, struct pass_lists *lists)
 {
-    track_open(p);
-    if (p->ipv6) {
-        track(p, lists, true);
-    } else {
-        track(p, lists, false);
-    }
+    pipeline_open_tracker(p);
+    SPECIALIZE(conntrack, p->fp->mode == FASTPATH_VERIFY, p, lists);
 }

@@ -6,11 +6,50 @@
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-void
-VARIANT(count)(struct pipeline *p, const struct packet_list *list)
+/* Credits those of 'list' that took a shortcut, once for each shortcut, and
+ * stores the others in 'rest'.  Returns their passes. */
+static size_t
+count_shortcuts(struct pipeline *p, const struct packet_list *list,
+                struct packet_list *rest, long long int now)
 {
-    long long int now = p->fp->pmd->ctx.now / 1000;
-    size_t n_passes = 0, n_cts = 0;
+    struct shortcut *taken[FASTPATH_BURST];
+    size_t n_taken = 0, n_rest = 0, n_passes = 0, n_cts = 0;
+
+    FOR_EACH_CTX (ctx, list) {
+        struct shortcut *s = ctx->tracking->total.shortcut;
+
+        n_cts += ctx->tracking->total.n_cts;
+        if (s) {
+            taken[n_taken] = s;
+            n_taken += !s->n_packets++;
+            s->n_bytes += ctx->frame.untagged_size;
+            s->tcp_flags |= ctx->key.f.tcp_flags;
+        } else {
+            rest->at[n_rest++] = ctx;
+        }
+    }
+    rest->n = n_rest;
+
+    while (n_taken--) {
+        struct shortcut *s = taken[n_taken];
+
+        for (size_t i = 0; i < s->n_passes; i++) {
+            add_credit(s->credits[i], s->n_packets, s->n_bytes,
+                       TCP_FLAGS(s->tcp_flags), now);
+        }
+        n_passes += (size_t) s->n_passes * s->n_packets;
+        s->n_packets = s->n_bytes = s->tcp_flags = 0;
+    }
+    spillway_counter_add(&p->fp->stats.tracked, n_cts);
+    return n_passes;
+}
+
+/* Likewise for packets that took their passes one by one. */
+static size_t
+count_walks(const struct pipeline *p, const struct packet_list *list,
+            long long int now)
+{
+    size_t n_passes = 0;
 
     /* A megaflow that most packets start with is credited only once. */
     uintptr_t usual = (p->entry->stages[p->ipv6]->doubt
@@ -38,12 +77,20 @@ VARIANT(count)(struct pipeline *p, const struct packet_list *list)
     if (usual) {
         add_credit(usual, n_usual, usual_bytes, usual_flags, now);
     }
-    spillway_counter_add(&p->fp->stats.passes, n_passes);
+    return n_passes;
+}
 
-    if (p->tracker.ct) {
-        FOR_EACH_CTX (ctx, list) {
-            n_cts += ctx->tracking->total.n_cts;
-        }
-        spillway_counter_add(&p->fp->stats.tracked, n_cts);
+void
+VARIANT(count)(struct pipeline *p, const struct packet_list *list)
+{
+    long long int now = p->fp->pmd->ctx.now / 1000;
+    struct packet_list rest;
+    size_t n_passes = 0;
+
+    if (p->tracker) {
+        n_passes = count_shortcuts(p, list, &rest, now);
+        list = &rest;
     }
+    spillway_counter_add(&p->fp->stats.passes,
+                         n_passes + (list->n ? count_walks(p, list, now) : 0));
 }

@@ -19,8 +19,6 @@ hash_one(struct packet_ctx *ctx, const struct fastpath_action *action,
 {
     if (stateful
         && fastpath_hash_reads_rss(action->hash_alg, action->hash_basis)) {
-        /* The device's hash is not in the key. */
-        ctx->tracking->total.records = false;
         ctx_keep_rss(ctx, ipv6);
     }
     return fastpath_hash(ctx->packet, &ctx->key, &ctx->frame, ipv6,

@@ -43,8 +43,8 @@ prepare_for_stock(const struct pipeline *p, const struct packet_list *list,
             const struct tracking *t = stateful ? ctx->tracking : NULL;
 
             fastpath_set_metadata(&ctx->packet->md, &id->tail->context,
-                                  t ? &t->fields : NULL, t ? t->remembered : 0,
-                                  ctx->dp_hash);
+                                  t ? &t->fields : NULL, p->tracker,
+                                  t ? t->entry : 0, ctx->dp_hash);
         }
     }
 }

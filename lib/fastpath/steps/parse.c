@@ -21,9 +21,9 @@ parse_resumed(const struct pipeline *p, struct packet_ctx *ctx)
     reason = fastpath_parse(packet, &ctx->key, &ctx->frame);
     ctx->key.f.dp_hash = packet->md.dp_hash;
     if (packet->md.ct_state) {
-        fastpath_ct_fields_load(&t->fields, &packet->md);
-        t->remembered = (packet->md.conn
-                         ? (uintptr_t) packet->md.conn + packet->md.reply : 0);
+        conn_fields_load(&t->fields, &packet->md);
+        t->entry = conn_entry_of(
+            &packet->md, dp_netdev_pmd_conntrack(p->fp->pmd)->pool.all);
     }
 
     /* Conntrack can add reassembled packets to a batch. */

@@ -1,247 +1,356 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* Ends the walks of the packets that repeat one which the PMD remembers.
- * fastpath/batch/shortcut.h has the rules. */
+/* Takes packets through a shortcut, in place of the steps of each pass.
+ * fastpath/compile/shortcut.h says what that is.
+ *
+ * The first connection that a packet meets has a guess of its shortcut, and
+ * each has a guess of the next connection.  So a packet looks in the index
+ * once, however many zones it crosses.  One whose connection has no guess yet
+ * tries the shortcut that its stage last had. */
 
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-#include "fastpath/batch/shortcut.h"
-#include "fastpath/batch/tracker.h"
+/* A packet on its way through a shortcut. */
+struct follower {
+    struct packet_ctx *ctx;
+    struct conn_thread *tracker;
+    const struct conn_segment *segment; /* Null for UDP. */
+    struct conn_tuple tuple;            /* With no head. */
+    uint32_t entry;                     /* The last one found. */
+    struct conn_side *link;             /* What guesses the next one. */
+    union conn_fields *results;         /* Only when verifying. */
+};
 
-/* Hashes the key of 'ctx', and fetches the set that its shortcut is in. */
-static inline ALWAYS_INLINE void
-repeat_hash(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
+static __attribute__((noinline)) uint32_t
+find_slowly(const struct conn_thread *tracker, struct conn_tuple tuple)
 {
-    const struct fastpath_cache *cache = p->fp->cache;
-    const uint64_t *f = ctx->key.f.u64, *secret = cache->secret;
-    uint64_t hash;
-
-    hash = (conn_mix(f[0] ^ secret[0], f[1] ^ secret[1])
-            ^ conn_mix(f[2] ^ secret[2], f[3] ^ secret[3]));
-    if (ipv6) {
-        f = ctx->key.a6.u64;
-        hash ^= (conn_mix(f[0] ^ secret[4], f[1] ^ secret[5])
-                 ^ conn_mix(f[2] ^ secret[6], f[3] ^ secret[7]));
-    }
-    hash = (hash + odp_to_u32(p->entry->context.in_port)) * secret[8] >> 32;
-    ctx->tracking->shortcut_hash = hash;
-    OVS_PREFETCH(shortcut_set(p->fp->shortcuts, hash));
+    return conn_find(tracker, &tuple);
 }
 
-/* Returns the shortcut that 'ctx' probably has, or null.  Marks 'ctx' to
- * be recorded if there is room, or if 'evicts'. */
-static inline ALWAYS_INLINE struct shortcut *
-repeat_guess(struct fastpath_shortcuts *shortcuts, struct packet_ctx *ctx,
-             bool evicts, bool ipv6)
+static __attribute__((noinline)) bool
+fields_match(const struct conn_thread *tracker, const struct shortcut_op *op,
+             uint32_t entry, struct conn_tuple tuple,
+             union conn_fields *results)
 {
-    struct tracking *t = ctx->tracking;
-    const struct shortcut_set *set = shortcut_set(shortcuts, t->shortcut_hash);
-    uint64_t matches;
-    struct shortcut *s;
+    union conn_fields fields = { .words = { 0 } };
+    uint64_t diff = 0;
 
-    matches = conn_tags_match(set->tags, conn_hash_tag(t->shortcut_hash));
-    if (!matches) {
-        t->total.records = (!shortcuts->pause
-                            && (evicts || conn_tags_match(set->tags, 0)));
-        return NULL;
+    conn_describe(tracker, entry, &tuple, conn_key_is_ipv6(&tuple.key),
+                  &fields);
+    for (size_t i = 0; i < ARRAY_SIZE(fields.words); i++) {
+        diff |= ((fields.words[i] & op->find.mask.words[i])
+                 ^ op->find.value.words[i]);
     }
-
-    s = shortcut_at(shortcuts, set, matches);
-    OVS_PREFETCH(s);
-    OVS_PREFETCH(&s->used);
-    OVS_PREFETCH(&s->checks[2]);
-    if (ipv6) {
-        OVS_PREFETCH(&s->in6);
+    if (results) {
+        fields.zone = tuple.key.zone;
+        results[op->n_cts] = fields;
     }
-    return s;
+    return !diff;
 }
 
-/* Returns true if the guess for 'ctx' is for its key, and then fetches what
- * the checks will read. */
 static inline ALWAYS_INLINE bool
-repeat_match(const struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
+find(struct follower *f, const struct shortcut_op *op, bool ipv6)
 {
-    static const ATOMIC(uintptr_t) nowhere;
+    struct tracking *t = f->ctx->tracking;
+    struct conn_tuple tuple = f->tuple;
+    struct conn *all = f->tracker->all;
+    const struct conn *conn;
+    uint32_t entry;
 
-    struct tracking *t = ctx->tracking;
-    const struct shortcut *s = t->shortcut;
-    fastpath_u32x8 diff = ctx->key.f.v ^ s->in.v;
-    bool tcp = ctx->key.f.nw_proto == IPPROTO_TCP;
-
-    if (ipv6) {
-        diff |= ctx->key.a6.v ^ s->in6.v;
+    tuple.key.v |= op->find.head;
+    entry = (!f->link ? t->lookup.guess
+             : op->same_as < 0 ? read_relaxed(&f->link->next_entry)
+             : t->walk.entries[op->same_as]);
+    if (OVS_UNLIKELY(!conn_is_for(f->tracker, entry, &tuple, ipv6))) {
+        entry = find_slowly(f->tracker, tuple);
+        if (!entry) {
+            return false;
+        } else if (f->link && op->same_as < 0) {
+            atomic_store_relaxed(&f->link->next_entry, entry);
+        }
     }
-    if (OVS_UNLIKELY(!fastpath_is_zero(&diff) || s->ipv6 != ipv6
-                     || s->in_port != p->entry->context.in_port)) {
-        /* Another flow has this one's tag, and keeps it while in use. */
-        t->total.records = shortcut_is_idle(s, p->tracker.now);
+
+    conn = conn_at(all, entry);
+    if (OVS_UNLIKELY(shortcut_signature(conn, entry,
+                                        f->segment || conn_is_answered(conn))
+                     != op->signature)
+        || OVS_UNLIKELY(op->is_wide || f->results
+                        ? !fields_match(f->tracker, op, entry, tuple,
+                                        f->results)
+                        : ((read_relaxed(&conn->mark) & op->find.mask.mark)
+                           != op->find.value.mark))
+        || !conn_update_routine(f->tracker, entry, f->segment,
+                                f->ctx->frame.ip_len)) {
         return false;
     }
-
-    for (size_t i = 0; i < s->n_checks; i++) {
-        const struct shortcut_check *check = &s->checks[i];
-        const struct conn_zone *zone = conn_table_zone(p->tracker.table,
-                                                       check->zone);
-
-        t->places[i] = (OVS_LIKELY(zone)
-                        ? conn_zone_place(zone,
-                                          (uint64_t) check->hash_hi << 32,
-                                          check->place)
-                        : &nowhere);
-        OVS_PREFETCH(t->places[i]);
-        spillway_conn_prefetch_state(conn_entry_conn(check->entry), tcp);
-    }
+    t->walk.entries[op->n_cts] = f->entry = entry;
+    f->link = op->same_as < 0 ? conn_side_at(all, entry) : f->link;
     return true;
 }
 
-/* If the 'i'th check of the shortcut of 'ctx' holds, does to its connection
- * what the ct action would, and returns true. */
 static inline ALWAYS_INLINE bool
-repeat_check(struct pipeline *p, struct packet_ctx *ctx, size_t i)
+find_none(const struct follower *f, const struct shortcut_op *op)
 {
-    struct tracking *t = ctx->tracking;
-    const struct shortcut_check *check = &t->shortcut->checks[i];
-    struct conn *conn = conn_entry_conn(check->entry);
-    struct tracker *tracker = &p->tracker;
-    union conn_summary summary;
+    struct conn_tuple tuple = f->tuple;
 
-    if (conn && OVS_UNLIKELY(conn_entry_read(t->places[i]) != check->entry
-                             || (tracker->now
-                                 >= spillway_conn_expiration(conn)))) {
-        return false;
-    }
-    if (OVS_UNLIKELY(tracker->verifies)) {
-        fastpath_shortcut_snapshot(p, ctx, check);
-    }
-    if (!conn) {
-        struct conn_zone *zone = conn_table_zone(tracker->table, check->zone);
-
-        return (conn_zone_surely_lacks(zone, check->hash)
-                && !(zone && conn_zone_has_helpers(zone)));
-    }
-
-    /* A summary can be newer than its sequence number, for a moment. */
-    if (OVS_UNLIKELY(conn_get_seqno(conn) != check->seqno)) {
-        return false;
-    }
-    summary = conn_get_summary(conn);
-    return (OVS_LIKELY(summary.kind != CONN_NOT_OPEN)
-            && track_keep_alive(tracker, t, check->entry ^ check->reversed,
-                                summary));
+    tuple.key.v |= op->find.head;
+    f->ctx->tracking->walk.entries[op->n_cts] = 0;
+    return (!find_slowly(f->tracker, tuple)
+            && conn_is_stranger(f->tracker, &tuple, f->segment)
+            && (!(op->is_wide || f->results)
+                || fields_match(f->tracker, op, 0, tuple, f->results)));
 }
 
-/* Takes 'ctx' to the end of its shortcut, or returns false. */
 static inline ALWAYS_INLINE bool
-repeat_take(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
+translate(struct follower *f, const struct shortcut_op *op, bool ipv6)
 {
-    struct tracking *t = ctx->tracking;
-    struct shortcut *s = t->shortcut;
+    const struct conn_tuple *mask = &op->translate.mask;
+    const struct conn_tuple *value = &op->translate.value;
+    conn_vector diff;
 
-    if (OVS_UNLIKELY(ctx->frame.ip_len > s->max_ip_len)
-        || OVS_UNLIKELY(!fastpath_is_intact(ctx->packet, &ctx->frame,
-                                            ctx->key.f.nw_proto, ipv6))) {
+    conn_get_translation(f->tracker->all, f->entry, ipv6, &f->tuple);
+    f->tuple.key.v &= shortcut_tuple_bits(ipv6);
+    diff = (f->tuple.key.v & mask->key.v) ^ value->key.v;
+    for (int i = 0; ipv6 && i < 2; i++) {
+        diff |= (f->tuple.a6.v[i] & mask->a6.v[i]) ^ value->a6.v[i];
+    }
+    return conn_vector_is_zero(diff);
+}
+
+static inline ALWAYS_INLINE bool
+hash(const struct follower *f, const struct shortcut_op *op, bool ipv6)
+{
+    struct packet_ctx *ctx = f->ctx;
+    struct fastpath_key key;
+    uint32_t dp_hash;
+
+    key.f.v = (ctx->key.f.v & op->hash.keep.v) | op->hash.set.v;
+    key_set_tuple(&key, &f->tuple, ipv6);
+    dp_hash = fastpath_hash(ctx->packet, &key, &ctx->frame, ipv6, op->hash.alg,
+                            op->hash.basis);
+    return ((dp_hash & op->hash.mask) == op->hash.value
+            && (!op->hash.select
+                || (fastpath_select_pick(op->hash.select, dp_hash)
+                    == op->hash.bucket)));
+}
+
+/* Returns true if 's', which may be null, is for packets like that of 'ctx'
+ * before any conntrack. */
+static inline ALWAYS_INLINE bool
+starts_alike(const struct pipeline *p, const struct packet_ctx *ctx,
+             struct shortcut *s, bool ipv6)
+{
+    const struct fastpath_cache *cache = p->fp->cache;
+    fastpath_u32x8 diff;
+
+    if (OVS_UNLIKELY(!s)) {
         return false;
     }
-    for (size_t i = 0; i < s->n_checks; i++) {
-        if (OVS_UNLIKELY(!repeat_check(p, ctx, i))) {
+    diff = (ctx->key.f.v & s->mask.v) ^ s->value.v;
+    if (ipv6) {
+        diff |= (ctx->key.a6.v & s->mask6.v) ^ s->value6.v;
+    }
+    return (OVS_LIKELY(fastpath_is_zero(&diff)
+                       && s->stage == p->entry->stages[ipv6]
+                       && ctx->frame.ip_len <= s->max_ip_len)
+            && (OVS_LIKELY(s->generation == cache->generation)
+                || shortcut_revalidate(s, cache))
+            && fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true)));
+}
+
+/* Completes what verifying reads, for the ct actions that needed no lookup. */
+static __attribute__((noinline)) void
+complete_results(struct tracking *t, const struct shortcut *s,
+                 union conn_fields *results)
+{
+    for (size_t i = 0; i < s->n_cts; i++) {
+        if (!(s->looked_up & 1u << i)) {
+            results[i] = results[i - 1];
+            t->walk.entries[i] = t->walk.entries[i - 1];
+        }
+        results[i].state = s->states[i];
+    }
+}
+
+/* Takes 'ctx' to the end of 's', or returns false.  What it has then done to
+ * connections is the start of what the passes will do again. */
+static inline ALWAYS_INLINE bool
+follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
+       const struct conn_segment *segment, bool ipv6, bool verifies)
+{
+    const struct shortcut_op *end = &s->ops[s->n_ops];
+    struct tracking *t = ctx->tracking;
+    struct follower f = {
+        .ctx = ctx,
+        .tracker = p->tracker,
+        .segment = segment,
+        .results = verifies ? ctx_ct_results(p, ctx) : NULL,
+    };
+
+    key_get_tuple(&ctx->key, 0, ipv6, &f.tuple);
+    for (const struct shortcut_op *op = s->ops; op < end; op++) {
+        if (OVS_UNLIKELY(!(
+                op->type == SHORTCUT_FIND ? find(&f, op, ipv6)
+                : op->type == SHORTCUT_TRANSLATE ? translate(&f, op, ipv6)
+                : op->type == SHORTCUT_HASH ? hash(&f, op, ipv6)
+                : find_none(&f, op)))) {
+            ctx_uncount(p, ctx, s->counted & ((1u << op->n_cts) - 1));
             return false;
         }
     }
 
-    /* A line that stays clean is cheaper to evict. */
-    if (OVS_UNLIKELY((uint32_t) p->tracker.now - s->used >= 64)) {
-        s->used = p->tracker.now;
-    }
-    ctx->key.f = s->out;
-    if (ipv6) {
-        ctx->key.a6 = s->out6;
-    }
+    ctx->key.f.v = (ctx->key.f.v & s->keep.v) | s->set.v;
+    key_set_tuple(&ctx->key, &f.tuple, ipv6);
     ctx->action = s->action;
+    s->used = f.tracker->now;
     ctx->n_passes = s->n_passes;
-    memcpy(ctx->credits, shortcut_credits(s), 4 * sizeof *ctx->credits);
-    for (size_t i = 4; i < s->n_passes; i++) {
-        ctx->credits[i] = shortcut_credits(s)[i];
-    }
+    t->total.shortcut = s;
     t->total.n_cts = s->n_cts;
-    t->total.translated = s->translated;
+    t->total.counted = s->counted;
+    t->total.translated = s->translates;
+    if (verifies) {
+        complete_results(t, s, f.results);
+    }
     return true;
 }
 
-/* Ends the walks of those in 'family' that have a shortcut, and stores the
- * others in 'rest'. */
-static inline ALWAYS_INLINE void
-repeat_walks(struct pipeline *p, const struct packet_list *family,
-             struct packet_list *rest, bool ipv6)
+/* Tries the guess for 'ctx', and then its alternatives. */
+static inline ALWAYS_INLINE bool
+try_shortcuts(struct pipeline *p, struct packet_ctx *ctx,
+              const struct conn_segment *segment, bool ipv6, bool verifies)
 {
-    struct fastpath_shortcuts *shortcuts = p->fp->shortcuts;
-    const struct packet_ctx *evicts = &p->contexts[p->fp->n_batches
-                                                   % p->n_packets];
-    struct packet_ctx **others = rest->at, **next;
-    struct packet_list hopeful;
+    struct shortcut *const *slots = p->fp->shortcuts->slots;
+    struct tracking *t = ctx->tracking;
+    struct shortcut *first = slots[t->total.guess];
+    uint32_t slot = t->total.guess;
 
-    FOR_EACH_CTX (ctx, family) {
-        repeat_hash(p, ctx, ipv6);
-    }
+    for (size_t i = 0; ; slot = first->alternatives[i++]) {
+        if (starts_alike(p, ctx, slots[slot], ipv6)
+            && follow(p, ctx, slots[slot], segment, ipv6, verifies)) {
+            struct conn_side *side = conn_side_at(p->tracker->all,
+                                                  t->lookup.guess);
 
-    next = hopeful.at;
-    FOR_EACH_CTX (ctx, family) {
-        struct shortcut *s = repeat_guess(shortcuts, ctx, ctx == evicts,
-                                          ipv6);
-
-        ctx->tracking->shortcut = s;
-        *next = *others = ctx;
-        next += s != NULL;
-        others += s == NULL;
-    }
-    hopeful.n = next - hopeful.at;
-    shortcuts->pause -= shortcuts->pause != 0;
-
-    if (hopeful.n) {
-        track_open(p);
-    }
-
-    next = hopeful.at;
-    FOR_EACH_CTX (ctx, &hopeful) {
-        if (OVS_LIKELY(repeat_match(p, ctx, ipv6))) {
-            *next++ = ctx;
-        } else {
-            *others++ = ctx;
+            atomic_store_relaxed(&side->shortcut, slot);
+            return true;
+        } else if (!first || i == SHORTCUT_ALTERNATIVES) {
+            return false;
         }
     }
-    hopeful.n = next - hopeful.at;
-
-    FOR_EACH_CTX (ctx, &hopeful) {
-        if (OVS_UNLIKELY(!repeat_take(p, ctx, ipv6))) {
-            ctx->tracking->total = (struct tracking_totals) {
-                .records = true,
-            };
-            if (p->tracker.verifies) {
-                ctx_snapshots(p, ctx)->n = 0;
-            }
-            *others++ = ctx;
-        }
-    }
-    rest->n = others - rest->at;
-    if (OVS_UNLIKELY(pipeline_needs(p, FASTPATH_NEEDS_SIDE_ACTIONS))) {
-        /* Copies are sent in the order of the walk. */
-        uint32_t bits = list_bits(p, rest);
-
-        for (others = rest->at; bits; bits = zero_rightmost_1bit(bits)) {
-            *others++ = &p->contexts[raw_ctz(bits)];
-        }
-    }
-    spillway_counter_add(&p->fp->stats.shortcuts, family->n - rest->n);
 }
 
+static inline ALWAYS_INLINE bool
+take(struct pipeline *p, struct packet_ctx *ctx, bool ipv6, bool verifies)
+{
+    struct conn_packet packet;
+    struct conn_segment segment;
+
+    if (!ctx->tracking->lookup.guess || !ctx_is_intact(ctx, ipv6)) {
+        return false;
+    } else if (ctx->key.f.nw_proto != IPPROTO_TCP) {
+        return try_shortcuts(p, ctx, NULL, ipv6, verifies);
+    }
+    ctx_get_packet(ctx, 0, ipv6, &packet);
+    segment = conn_tcp_segment(&packet);
+    return (!(segment.flags & (TCP_SYN | TCP_RST))
+            && try_shortcuts(p, ctx, &segment, ipv6, verifies));
+}
+
+/* Guesses the connections and the shortcut of each of 'list', in stages that
+ * each fetch for the next. */
+static inline ALWAYS_INLINE void
+guess(struct pipeline *p, const struct packet_list *list, bool ipv6)
+{
+    const struct fastpath_stage *stage = p->entry->stages[ipv6];
+    const struct conn_thread *tracker = p->tracker;
+    const struct conn_index_view *view = conn_index_view(&tracker->ct->index);
+    struct conn *all = tracker->all;
+    uint32_t links[FASTPATH_BURST];
+
+    FOR_EACH_CTX (ctx, list) {
+        struct shortcut_hint hint = stage->hint;
+        struct conn_tuple tuple;
+
+        if (stage->has_many_zones) {
+            hint = p->fp->shortcuts->hints[ctx->node - p->fp->cache->nodes];
+        }
+        ctx->tracking->total.guess = hint.slot;
+        key_get_tuple(&ctx->key,
+                      conn_key_head(hint.zone, ctx->key.f.nw_proto, ipv6),
+                      ipv6, &tuple);
+        conn_lookup_start(tracker, view, &tuple, ipv6, &ctx->tracking->lookup);
+    }
+    FOR_EACH_CTX (ctx, list) {
+        conn_lookup_guess(tracker, view, &ctx->tracking->lookup, ipv6);
+    }
+    for (size_t i = 0; i < list->n; i++) {
+        struct tracking *t = list->at[i]->tracking;
+        const struct conn_side *side = conn_side_at(all, t->lookup.guess);
+
+        links[i] = 0;
+        if (t->lookup.guess) {
+            uint32_t slot = read_relaxed(&side->shortcut);
+
+            t->total.guess = slot ? slot : t->total.guess;
+            links[i] = read_relaxed(&side->next_entry);
+            conn_prefetch(all, links[i]);
+        }
+    }
+    for (size_t depth = 2; depth < stage->max_connections; depth++) {
+        for (size_t i = 0; i < list->n; i++) {
+            if (conn_is_live(conn_at(all, links[i]))) {
+                const struct conn_side *side = conn_side_at(all, links[i]);
+
+                links[i] = read_relaxed(&side->next_entry);
+                conn_prefetch(all, links[i]);
+            }
+        }
+    }
+}
+
+/* Returns true if one of the first 'n' in 'rest' has the hash of 'ctx'. */
+static bool
+is_behind(const struct packet_ctx *ctx, const struct packet_list *rest,
+          size_t n)
+{
+    uint32_t value = ctx->tracking->lookup.hash.value;
+
+    while (n && rest->at[n - 1]->tracking->lookup.hash.value != value) {
+        n--;
+    }
+    return n;
+}
+
+static inline ALWAYS_INLINE void
+shortcut(struct pipeline *p, const struct packet_list *list,
+         struct packet_list *rest, bool ipv6, bool verifies)
+{
+    uint64_t failed = 0;        /* A bit for the hash of each in 'rest'. */
+    size_t n = 0;
+
+    guess(p, list, ipv6);
+    FOR_EACH_CTX (ctx, list) {
+        uint64_t bit = UINT64_C(1) << ctx->tracking->lookup.hash.value % 64;
+
+        /* No packet may be judged ahead of an earlier one of its flow. */
+        if ((OVS_UNLIKELY(failed & bit) && is_behind(ctx, rest, n))
+            || !take(p, ctx, ipv6, verifies)) {
+            rest->at[n++] = ctx;
+            failed |= bit;
+        }
+    }
+    rest->n = n;
+    spillway_counter_add(&p->fp->stats.shortcuts, list->n - n);
+}
+
+/* Ends the walks of those in 'list' that have a shortcut, and stores the
+ * others in 'rest'.  If their stage has many zones, their nodes must have been
+ * guessed. */
 void
 VARIANT(shortcut)(struct pipeline *p, const struct packet_list *list,
                   struct packet_list *rest)
 {
-    if (p->ipv6) {
-        repeat_walks(p, list, rest, true);
-    } else {
-        repeat_walks(p, list, rest, false);
-    }
+    pipeline_open_tracker(p);
+    SPECIALIZE(shortcut, p->fp->mode == FASTPATH_VERIFY, p, list, rest);
 }

@@ -123,8 +123,6 @@ VARIANT(side_actions)(struct pipeline *p, struct pass_lists *lists)
                 n_charged--;
             }
 
-            /* A shortcut would skip this step. */
-            ctx->tracking->total.records = false;
             ctx_take(ctx, action->then, ipv6, true);
             ctx_go_on(ctx, action->then, action->next, &ends, true);
         }

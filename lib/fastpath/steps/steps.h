@@ -56,7 +56,7 @@ void VARIANT(apply_buckets)(struct pipeline *, const struct packet_list *,
 void VARIANT(side_actions)(struct pipeline *, struct pass_lists *);
 void VARIANT(refund)(const struct pipeline *);
 void VARIANT(conntrack)(struct pipeline *, struct pass_lists *);
-void VARIANT(windows)(struct pipeline *, struct packet_list *);
+void VARIANT(record)(struct pipeline *, const struct packet_list *);
 void VARIANT(count)(struct pipeline *, const struct packet_list *);
 void VARIANT(rewrite)(struct pipeline *, const struct packet_list *);
 void VARIANT(route)(struct pipeline *, struct packet_list *);

@@ -1,0 +1,112 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef CONNTRACK_TRACKER_H
+#define CONNTRACK_TRACKER_H 1
+
+/* A datapath's connection tracker, in place of Open vSwitch's own.
+ * Documentation/architecture.rst says what each file here is for.
+ *
+ * A thread that has packets to track brackets each batch with conn_begin() and
+ * conn_finish(), and does not quiesce between them. */
+
+#include "conntrack/index.h"
+#include "conntrack/limits.h"
+#include "conntrack/pool.h"
+#include "conntrack/protocol.h"
+#include "ovs-thread.h"
+#include "util/counter-list.h"
+
+/* util/counter-list.h explains the entries. */
+#define CONN_COUNTERS(X)                                                      \
+    X(ARRAY, refusals, CONN_N_REFUSALS, conn_refusal_name, "refused",         \
+      "Packets that could not make a connection.",                            \
+      .note = "The reasons are ``table full``, ``zone full`` and "            \
+              "``nat exhausted``.",                                           \
+      .text = "refused",                                                      \
+      .metric = "connections_refused_total", .label = "reason")               \
+    X(COUNTER, stalls, "stalls",                                              \
+      "Times that a packet's thread had to wait for the table to grow.",      \
+      .note = "Another thread grows it ahead of need, so this counts only "   \
+              "when that thread has been kept from running.",                 \
+      .text = "stalls", .metric = "connections_stalls_total")                 \
+    X(COUNTER, n_translated, NULL, "Connections ever made with NAT.")
+
+/* Any thread may add to these, with spillway_counter_add_shared(). */
+struct conn_counters {
+    COUNTER_MEMBERS(CONN_COUNTERS)
+};
+
+struct conntrack {
+    struct conn_secret secret;
+    atomic_bool checks_windows;
+    atomic_bool has_listener;           /* See conntrack/events.h. */
+    atomic_uint32_t n_expectations;
+    atomic_uint32_t sweep_ms;
+    struct ipf *ipf;                    /* Has the settings for fragments. */
+    struct conn_expectations *expectations;
+
+    ovsthread_key_t thread_key;
+    ATOMIC(struct conn_thread *) threads;   /* Only ever added to. */
+
+    struct conn_upkeep *upkeep;
+
+    struct conn_index index;
+    struct conn_pool pool;
+    struct conn_limits limits;
+    struct conn_timeouts timeouts;
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct conn_counters counters;
+};
+
+/* What one thread keeps.  When that ends, another may take it over. */
+struct conn_thread {
+    struct conntrack *ct;
+    struct conn *all;                   /* Those of 'ct->pool'. */
+    struct conn_secret secret;
+
+    /* As of conn_begin(). */
+    uint32_t now;                       /* In ticks. */
+    bool checks_windows;
+    bool has_listener;
+    bool has_expectations;
+
+    struct conn_allocator allocator;
+    struct conn_tally tally;
+    uint32_t n_translated;              /* Yet to be added to the counter. */
+    uint32_t search_credit, search_tick;    /* See nat.c. */
+    uint32_t pick_ups[64];                  /* See track.c. */
+
+    ATOMIC(struct conn_event_ring *) events;
+    atomic_bool is_taken;
+    struct conn_thread *next;
+};
+
+struct conn_thread *conn_begin(struct conntrack *, long long int now_ms);
+void conn_finish(struct conn_thread *);
+
+void conn_threads_init(struct conntrack *);
+void conn_threads_destroy(struct conntrack *);
+
+const struct counter_decl *conn_counter_list(void);
+
+/* Returns the ticks until 'conn' expires, which is negative once it has. */
+static inline int32_t
+conn_ticks_left(const struct conn_thread *t, const struct conn *conn)
+{
+    const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
+    const uint32_t *ticks = t->ct->timeouts.sets[conn->timeouts];
+
+    return conn_last_used(conn) + ticks[protocol->timeout(conn)] - t->now;
+}
+
+/* Returns true if the live connection of 'entry' has not expired. */
+static inline ALWAYS_INLINE bool
+conn_is_current(const struct conn_thread *t, uint32_t entry)
+{
+    return (OVS_LIKELY(t->now - read_relaxed(&conn_side_at(t->all,
+                                                           entry)->used)
+                       <= CONN_MIN_TIMEOUT)
+            || conn_ticks_left(t, conn_at(t->all, entry)) >= 0);
+}
+
+#endif /* conntrack/tracker.h */
