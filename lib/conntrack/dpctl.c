@@ -260,6 +260,7 @@ spillway_zone_info
 zone_limit_get(struct conntrack *ct, int32_t zone)
 {
     const struct conn_limits *limits = &ct->limits;
+    uint32_t count;
     int64_t limit;
 
     if (zone < MIN_ZONE || zone > MAX_ZONE) {
@@ -267,10 +268,10 @@ zone_limit_get(struct conntrack *ct, int32_t zone)
             DEFAULT_ZONE, read_relaxed(&limits->default_zone_limit), 0);
     }
     limit = conn_limits_of_zone(limits, zone);
-    return (limit == CONN_NO_LIMIT ? SPILLWAY_ZONE_INFO(DEFAULT_ZONE, 0, 0)
-            : SPILLWAY_ZONE_INFO(
-                read_relaxed(&limits->zones[zone].limit) ? zone : DEFAULT_ZONE,
-                limit, conn_limits_count(&limits->zones[zone].count)));
+    count = conn_limits_count(&limits->zones[zone].count);
+    zone = read_relaxed(&limits->zones[zone].limit) ? zone : DEFAULT_ZONE;
+    return (limit == CONN_NO_LIMIT ? SPILLWAY_ZONE_INFO(zone, 0, 0)
+                                   : SPILLWAY_ZONE_INFO(zone, limit, count));
 }
 
 int

@@ -13,8 +13,9 @@ conn_limits_of_zone(const struct conn_limits *limits, uint16_t zone)
 {
     int64_t own = read_relaxed(&limits->zones[zone].limit);
     uint32_t fallback = read_relaxed(&limits->default_zone_limit);
+    int64_t limit = own ? own - 1 : fallback;
 
-    return own ? own - 1 : fallback ? fallback : CONN_NO_LIMIT;
+    return limit ? limit : CONN_NO_LIMIT;
 }
 
 /* Counts 'n' more connections in 'zone', or fewer, whatever the limits. */

@@ -24,6 +24,7 @@ enum conn_refusal {
     CONN_ADMITTED = CONN_N_REFUSALS
 };
 
+/* A zone's limit of 0 means this too. */
 #define CONN_NO_LIMIT INT64_MAX
 
 /* A count can be below zero while a tally is out. */

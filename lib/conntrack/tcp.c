@@ -242,10 +242,12 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
                 ? CONN_IGNORED : CONN_STRAY);
     }
 
-    /* The receiver answers an inexact reset, if it does not take it. */
+    /* The receiver of an inexact reset may well go on. */
     if (!reset) {
         own = conn_tcp_advance(side, own, peer, s);
-    } else if (is_near(s->seq, sent, 1) || checks == CONN_NO_CHECKS) {
+    } else if (is_near(s->seq, sent, 1) || checks == CONN_NO_CHECKS
+               || (own | peer) & CONN_TCP_FIN
+               || !(own & peer & CONN_TCP_ACKED)) {
         own |= CONN_TCP_RESET;
     } else {
         own |= CONN_TCP_MAYBE_RESET;

@@ -34,8 +34,10 @@ def _flush_tuple(trio, zone, conversation):
 
 
 def _random_conversation(rng, pipeline, number):
+    # Stock takes a second look at a first segment for a second segment.
     protocol, options = rng.choice((
-        (TCP, {}), (TCP, {}), (TCP, {}), (TCP, {"midstream": True}),
+        (TCP, {}), (TCP, {}), (TCP, {}),
+        (TCP, {"midstream": not pipeline.twice}),
         (UDP, {}), (UDP, {}), (UDP, {"answered": False})))
     return pipeline.conversation(rng, number, rng.choice((4, 6)), protocol,
                                  **options)
@@ -64,7 +66,9 @@ def differential(box, seed, rounds=36):
         trio.talk(rng, everyone)
         table = trio.check_table()
 
-        name = rng.choice(list(PIPELINES))
+        # A flush would put the streams of the others in mid-stream.
+        name = rng.choice([name for name, pipeline in PIPELINES.items()
+                           if not pipeline.twice])
         zones = PIPELINES[name].zones
         if step % 3 == 2:
             present = clients_of(table, zones[0])

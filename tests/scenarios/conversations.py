@@ -156,8 +156,9 @@ class Conversation:
 class Udp(Conversation):
     protocol = UDP
 
-    def __init__(self, *args, answered=True, **options):
+    def __init__(self, *args, answered=True, doubles_first=False, **options):
         super().__init__(*args, **options)
+        self.doubles_first = doubles_first
         self.answered = answered
         self.summed = self.version == 6 or self.rng.random() < 0.6
         self.silence = self.rng.choice((0, 0, 1, 3))
@@ -188,8 +189,10 @@ class Udp(Conversation):
             self.silence = max(self.silence - 1, 0)
             return []
         if CLIENT in self.unsure or side in self.unsure:
+            # Stock counts each look at a first packet towards its timeout.
+            count = 2 if self.doubles_first and side == CLIENT else 1
             self._got_through(side)
-            return [self.ordinary(side)]
+            return [self.ordinary(side) for _ in range(count)]
         frames = [self.ordinary(side) for _ in range(self._train_length())]
         for i, frame in enumerate(frames):
             chance = self.rng.random()

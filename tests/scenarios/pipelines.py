@@ -65,6 +65,8 @@ class Pipeline:
         if protocol == TCP:
             # Stock 3.1.0 keeps a NAT port taken until its next sweep.
             options["reuse"] = sent == seen and rng.random() < 0.7
+        else:
+            options["doubles_first"] = self.twice
         # Stock does not remember a packet's connection on a helper's port.
         return (Tcp if protocol == TCP else Udp)(
             rng, sent, seen, links, twice=self.twice or sent.dport < 80,
