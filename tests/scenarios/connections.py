@@ -70,20 +70,22 @@ def differential(box, seed, rounds=36):
         name = rng.choice([name for name, pipeline in PIPELINES.items()
                            if not pipeline.twice])
         zones = PIPELINES[name].zones
+        # Where a SYN's answer is no SYN, stock takes the scale for 0.
+        talking = [each for each in live[name] if not each.awaits_syn_ack]
         if step % 3 == 2:
             present = clients_of(table, zones[0])
-            for each in live[name][::4]:
+            for each in talking[::4]:
                 if str(each.tuples[CLIENT].src) in present:
                     _flush_tuple(trio, zones[0], each)
             trio.send(SERVER, [*(each.ordinary(SERVER)
-                                 for each in live[name][::4]
+                                 for each in talking[::4]
                                  if name != "force"),
                                rng.choice(live["force"]).take_over()])
         if step % 6 == 4:
             trio.appctl("dpctl/flush-conntrack", f"zone={rng.choice(zones)}")
             for each in live[name]:
                 each.forget()
-            trio.send(SERVER, [each.ordinary(SERVER) for each in live[name]])
+            trio.send(SERVER, [each.ordinary(SERVER) for each in talking])
         if step % 12 == 7:
             trio.check_counters()
             for switch in trio.switches:

@@ -72,6 +72,7 @@ class Conversation:
         self.tos = 0
         self.over = False
         self.forgotten = False
+        self.awaits_syn_ack = False
         # The sides that must yet get a lone packet through, in order.
         self.unsure = [CLIENT, SERVER]
 
@@ -260,10 +261,12 @@ class Tcp(Conversation):
             end.next += 1
             end.limit = end.next + 1000
         self.unsure = []
+        self.awaits_syn_ack = True
         if self.rng.random() < 0.2:
             yield [syn]
             yield []
         yield [syn]
+        self.awaits_syn_ack = False
         yield [answer]
 
     def _pick_up(self):
