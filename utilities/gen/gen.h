@@ -14,6 +14,7 @@
 #include "openvswitch/types.h"
 #include "utilities/nic/device.h"
 
+struct gen_call;
 struct json;
 
 #define GEN_BURST 32
@@ -88,6 +89,27 @@ struct gen_job {
 #define GEN_STAMP_LEN 18
 
 struct json *gen_run(const struct gen_job *);
+
+/* Connections that run at once: each has an IP ID, and a flood has one. */
+#define GEN_MAX_RUNNING UINT16_MAX
+
+struct gen_converse_job {
+    const struct gen_ports *ports;
+    const struct gen_call *calls;       /* Connections take them in turn. */
+    size_t n_calls;
+
+    uint64_t first;             /* The first one's number, for its tuple. */
+    uint64_t count;             /* Connections. */
+    uint64_t n_packets;         /* Of each, or 0 to run until there is input. */
+    uint64_t group_size;
+    uint64_t n_groups;
+
+    uint64_t rate;              /* Packets per second, or 0 for no pacing. */
+    uint64_t flood_rate;        /* Unanswered first packets per second. */
+    uint64_t lead_us;           /* Spin for this long before all else. */
+};
+
+struct json *gen_converse(const struct gen_converse_job *);
 
 /* Nanoseconds, to within 1 part in 32. */
 struct gen_histogram {

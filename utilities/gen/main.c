@@ -10,6 +10,7 @@
 #include <rte_log.h>
 #include <stdio.h>
 
+#include "hosts.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/json-access.h"
 #include "packets.h"
@@ -157,6 +158,53 @@ do_send(struct request *r)
     return is_valid(r) ? gen_run(&job) : NULL;
 }
 
+static bool
+has_tcp(const struct gen_call *calls, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        if (calls[i].hosts->protocol == IPPROTO_TCP) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct json *
+do_converse(struct request *r)
+{
+    struct json *json = take_member(r->json, "calls");
+    struct gen_converse_job job = { .ports = &ports };
+    struct gen_call *calls;
+    struct json *reply;
+
+    fail(r, gen_calls_parse(json, &frames, ports.n_ports, &calls,
+                            &job.n_calls));
+    json_destroy(json);
+    job.calls = calls;
+    job.first = take_integer(r, "first", 0);
+    job.count = take_integer(r, "count", 1);
+    job.n_packets = take_integer(r, "packets", 0);
+    job.group_size = take_integer(r, "group_size", GEN_BURST);
+    job.n_groups = take_integer(r, "groups", 1);
+    job.rate = take_integer(r, "rate", 0);
+    job.flood_rate = take_integer(r, "flood_rate", 0);
+    job.lead_us = take_integer(r, "lead_us", 0);
+
+    if (!job.group_size || !job.n_groups
+        || job.n_groups > GEN_MAX_RUNNING / job.group_size) {
+        fail(r, xasprintf("the groups must hold 1 to %d connections",
+                          GEN_MAX_RUNNING));
+    } else if (job.n_packets && job.flood_rate) {
+        fail(r, xstrdup("\"flood_rate\" and \"packets\" exclude each other"));
+    } else if (!r->error && job.n_packets && has_tcp(calls, job.n_calls)
+               && (job.n_packets < 6 || job.n_packets % 2)) {
+        fail(r, xstrdup("for TCP, \"packets\" must be even and at least 6"));
+    }
+    reply = is_valid(r) ? gen_converse(&job) : NULL;
+    gen_calls_destroy(calls, job.n_calls);
+    return reply;
+}
+
 static void
 do_plug(struct request *r)
 {
@@ -184,10 +232,14 @@ handle(struct request *r, bool *connected)
     } else if (nullable_string_is_equal(command, "send")) {
         fail(r, *connected ? NULL : xstrdup("the ports are not connected"));
         reply = do_send(r);
+    } else if (nullable_string_is_equal(command, "converse")) {
+        fail(r, *connected ? NULL : xstrdup("the ports are not connected"));
+        reply = do_converse(r);
     } else if (nullable_string_is_equal(command, "plug")) {
         do_plug(r);
     } else {
-        fail(r, xstrdup("\"command\" must be load, connect, send or plug"));
+        fail(r, xstrdup("\"command\" must be load, connect, send, converse "
+                        "or plug"));
     }
     free(command);
     return reply;

@@ -9,18 +9,20 @@ from functools import partial
 from typing import Callable, Iterator, Sequence
 
 from spillway_rig import packets
-from spillway_rig.conversations import RECORD, Traffic
+from spillway_rig.conversations import Traffic
 from spillway_rig.sandbox import Error
 
 from . import throughput
 from .arena import Arena, Options, Sample, Series, arena
+from .callers import N_CALLS, Caller, OvsCaller, VppCaller, scale
+from .flood import flood
 from .forwarders import Forwarder, Scenario
 from .translators import (SLOTS, OvsBalancer, OvsTranslator, Translator,
                           VppTranslator)
 from .upkeep import Crowd
 
 OVS = ("stock", "stock-smc", "fastpath")
-MANY = 262144                   # Connections, for "new" and "memory".
+MANY = 262144                   # Connections, for "memory".
 
 # Counters are not all read at one instant, so they may differ by this much.
 TOLERANCE = 0.02
@@ -29,11 +31,12 @@ ATTEMPTS = 8
 
 @contextlib.contextmanager
 def translators(options: Options, contenders: Sequence[str],
-                traffic: Traffic) -> Iterator[Arena]:
+                traffic: Traffic,
+                ovs: type[OvsTranslator] = OvsTranslator) -> Iterator[Arena]:
     def create(kind: str) -> Forwarder:
         if kind == "vpp" and options.vpp:
             return VppTranslator(a.sandbox, traffic, options.vpp)
-        return (OvsBalancer if traffic.balanced else OvsTranslator)(
+        return (OvsBalancer if traffic.balanced else ovs)(
             a.sandbox, replace(traffic, rules=1)
             if kind == "spillway-one-rule" else traffic, a.binary(kind))
 
@@ -76,36 +79,45 @@ def _rate(traffic: Traffic, contenders: Sequence[str], options: Options,
         return a.alternate(7 if large else 11, measure)
 
 
-def _new(options: Options, case: str) -> list[Series]:
-    traffic = Traffic(MANY, answered=False)
+def _short(protocol: int, count: int, n_packets: int, options: Options,
+           case: str) -> list[Series]:
+    traffic = Traffic(N_CALLS, protocol)
+    count = round(count * scale(options))
 
+    def create(kind: str) -> Forwarder:
+        if kind == "vpp" and options.vpp:
+            return VppCaller(a.sandbox, traffic, options.vpp, count)
+        return OvsCaller(a.sandbox, traffic, a.binary(kind))
+
+    def measure(caller: Forwarder) -> Sample:
+        assert isinstance(caller, Caller)
+        return {(case, unit): value for unit, value
+                in caller.short_connections(count, n_packets).items()}
+
+    with arena(options) as a:
+        a.enter((*OVS, "vpp"), create)
+        return a.alternate(7, measure)
+
+
+def _flood(options: Options, case: str) -> list[Series]:
     def measure(ovs: Forwarder) -> Sample:
-        assert isinstance(ovs, OvsTranslator)
-        ovs.play(traffic.requests[:SLOTS * RECORD])     # Makes the megaflows.
-        ovs.switch.appctl("dpctl/flush-conntrack")
-        time.sleep(0.2)         # Another thread frees the entries.
-        if n := ovs.entries():
-            raise Error(f"a flush has left {n} entries")
-        seconds = ovs.play(traffic.requests)
-        ovs.count_entries()
-        with ovs.saturated():
-            ovs.check()
-        # The generator is done when the last of them are in the ring.
-        return {(case, "thousand a second"): (MANY - SLOTS) / seconds / 1e3}
+        assert isinstance(ovs, OvsCaller)
+        return {(case, unit): value for unit, value in flood(
+            ovs, scale(options), 10 * options.seconds).items()}
 
-    with translators(options, OVS, traffic) as a:
-        return a.alternate(5, measure)
+    return _on_new_daemons(options, ("stock", "fastpath"),
+                           Traffic(N_CALLS, packets.TCP), measure, OvsCaller)
 
 
 def _on_new_daemons(options: Options, contenders: Sequence[str],
-                    traffic: Traffic,
-                    measure: Callable[[Forwarder], Sample]) -> list[Series]:
+                    traffic: Traffic, measure: Callable[[Forwarder], Sample],
+                    ovs: type[OvsTranslator] = OvsTranslator) -> list[Series]:
     """Starts a daemon for each sample."""
     results: dict[str, Series] = {}
     for _ in range(options.rounds or 1):
         for contender in contenders:
             with translators(replace(options, rounds=1), (contender,),
-                             traffic) as a:
+                             traffic, ovs) as a:
                 for series in a.alternate(1, measure):
                     result = results.setdefault(
                         series.unit, Series(series.case, series.unit))
@@ -172,7 +184,10 @@ CASES: dict[str, Callable[[Options, str], list[Series]]] = {
     "lb-acl-snat": partial(_rate, Traffic(4096, balanced=True), OVS),
     "500-rules": partial(_rate, Traffic(4096, rules=500),
                          ("fastpath", "one-rule")),
-    "new": _new,
+    "short-tcp-12": partial(_short, packets.TCP, 500000, 12),
+    "short-tcp-60": partial(_short, packets.TCP, 100000, 60),
+    "short-udp": partial(_short, packets.UDP, 500000, 2),
+    "flood": _flood,
     "memory": _memory,
     "upkeep": _upkeep,
     "routing": _routing,

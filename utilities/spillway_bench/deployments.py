@@ -1,11 +1,11 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
-"""The rate of open connections on a chassis of a whole cloud or cluster."""
+"""The rate of connections on a chassis of a whole cloud or cluster."""
 
 import time
 from typing import Callable, Iterator
 
-from spillway_rig.deployments.dialogue import Dialogue
+from spillway_rig.deployments.dialogue import Dialogue, hosts
 from spillway_rig.deployments.kubernetes import Kubernetes
 from spillway_rig.deployments.layout import PORTS, Deployment
 from spillway_rig.deployments.openstack import OpenStack
@@ -15,21 +15,26 @@ from spillway_rig.sandbox import Error, Sandbox, wait_until
 from spillway_rig.switch import Config
 
 from .arena import Options, Sample, Series, arena
+from .callers import N_CALLS, Caller, flush_switch, scale
 from .connections import ATTEMPTS, OVS, TOLERANCE
 from .forwarders import Forwarder, Scenario, Vswitchd
+from .translators import SLOTS, count_established
 
 CASES: dict[str, Callable[[], Deployment]] = {"openstack": OpenStack,
                                               "kubernetes": Kubernetes}
 N_CONNECTIONS = 4096
+# Some clients have few servers, so a sample must not use up their ports.
+N_SHORT, N_PACKETS = 12 * N_CALLS, 20
 
 
 class Chassis(Vswitchd):
+    SLOTS = 1024
     _dialogue: Dialogue | None = None
 
     def __init__(self, sandbox: Sandbox, deployment: Deployment,
                  binary: str | None) -> None:
         super().__init__(sandbox, Scenario(), sandbox.dir, binary)
-        self._site = Site(self.switch, deployment)
+        self._site = Site(self.switch, deployment, self.SLOTS)
 
     def resume(self, config: Config) -> None:
         super().resume(config)
@@ -88,17 +93,54 @@ class Chassis(Vswitchd):
         raise Error(f"the ports have sent {sent} packets, not {due}")
 
 
+class CallingChassis(Chassis, Caller):
+    SLOTS = SLOTS
+
+    def __init__(self, sandbox: Sandbox, deployment: Deployment,
+                 binary: str | None) -> None:
+        super().__init__(sandbox, deployment, binary)
+        self._site.stop_recording()
+        self.generator = Generator(sandbox, self._site.devices).connect()
+        frames, self.calls = hosts(self._site, N_CALLS)
+        self.generator.load(frames)
+
+    def entries(self) -> int:
+        return int(self.switch.appctl("dpctl/ct-get-nconns"))
+
+    def established(self) -> int:
+        return count_established(self.switch)
+
+    def flush(self) -> None:
+        flush_switch(self.switch)
+
+    def check_entries(self, n: int, expected: int) -> None:
+        """The back end that a connection gets decides its zones."""
+        if abs(n - expected) > TOLERANCE * expected:
+            super().check_entries(n, expected)
+
+
+def _endless(options: Options, chassis: Forwarder) -> dict[str, float]:
+    assert isinstance(chassis, Chassis)
+    return {"Mpps": chassis.steady_rate(options.seconds), **chassis.shares()}
+
+
+def _short(options: Options, chassis: Forwarder) -> dict[str, float]:
+    assert isinstance(chassis, CallingChassis)
+    return chassis.short_connections(round(N_SHORT * scale(options)),
+                                     N_PACKETS)
+
+
 def deployments(options: Options) -> Iterator[Series]:
     """an OpenStack node and a Kubernetes node, beside stock"""
     def measure(chassis: Forwarder) -> Sample:
-        assert isinstance(chassis, Chassis)
-        sample = {"Mpps": chassis.steady_rate(options.seconds),
-                  **chassis.shares()}
-        return {(case, unit): value for unit, value in sample.items()}
+        return {(case, unit): value
+                for unit, value in sample(options, chassis).items()}
 
-    for case, deployment in CASES.items():
-        if options.wants(case):
-            with arena(options) as a:
-                a.enter(OVS, lambda kind: Chassis(a.sandbox, deployment(),
-                                                  a.binary(kind)))
-                yield from a.alternate(7, measure)
+    for suffix, create, sample in (("", Chassis, _endless),
+                                   ("-short", CallingChassis, _short)):
+        for name, deployment in CASES.items():
+            if options.wants(case := name + suffix):
+                with arena(options) as a:
+                    a.enter(OVS, lambda kind: create(a.sandbox, deployment(),
+                                                     a.binary(kind)))
+                    yield from a.alternate(7, measure)

@@ -57,13 +57,19 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     **{("connections", f"{traffic}-{size}", "Mpps"):
        [("fastpath", STOCK, 0), ("fastpath", ("vpp",), target)]
        for traffic in ("udp-unanswered", "udp", "tcp")
-       for size, target in (("4096", 1.2), ("1m", 1.0))},
+       for size, target in (("4096", 1.5), ("1m", 1.2))},
+    **{("connections", case, unit):
+       [("fastpath", STOCK, 0), ("fastpath", ("vpp",), target)]
+       for case in ("short-tcp-12", "short-tcp-60", "short-udp")
+       for unit, target in (("Mpps", 1.5), ("Mpps while fed", 0))},
     ("connections", "lb-acl-snat", "Mpps"): [("fastpath", STOCK, 6)],
     ("connections", "500-rules", "Mpps"): [("fastpath", ("one-rule",), 0.8)],
-    ("connections", "new", "thousand a second"): [("fastpath", STOCK, 3)],
     ("connections", "routing", "Mpps"): [("fastpath", ("baseline",), 1.0)],
     **{("deployments", case, "Mpps"): [("fastpath", STOCK, 5)]
        for case in DEPLOYMENTS},
+    **{("deployments", f"{case}-short", unit): [("fastpath", STOCK, target)]
+       for case in DEPLOYMENTS
+       for unit, target in (("Mpps", 10), ("Mpps while fed", 0))},
 }
 
 # The lowest ratio to VPP with no key set.  --baseline takes part in these.
@@ -72,12 +78,6 @@ DEFAULT_TARGETS: dict[Key, float] = {
     ("routes", "ipv4-1000", "Mpps"): 1.3,
     ("routes", "ipv4-10000", "Mpps"): 1.5,
     ("throughput", "geneve-in", "Mpps"): 1.3,
-}
-
-# The contender, its base, and the most by which its median may be higher.
-EXCESS_TARGETS: dict[Key, tuple[str, str, float]] = {
-    ("connections", "memory", "bytes a connection"): ("fastpath", "stock",
-                                                      128),
 }
 
 # The contender, and its lowest median.
@@ -97,6 +97,9 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     **{("failover", case, unit): ("reroute", limit) for case in failover.CASES
        for unit, limit in (("ms lost", 50),
                            ("other packets lost or moved", 0))},
+    ("connections", "memory", "bytes a connection"): ("fastpath", 450),
+    **{("connections", "flood", unit): ("fastpath", 0)
+       for unit in ("packets lost", "connections evicted")},
     ("restart", "100000", "ms interrupted"): ("both", 200),
     ("restart", "1m", "ms to restore"): ("both", 2000),
     ("restart", "checkpoints", "% cost"): ("fastpath", 2),
@@ -147,12 +150,6 @@ def format_series(experiment: str, series: Series) -> str:
             if target:
                 lines[-1] += (f", target {target}: "
                               + _verdict(statistics.median(ratios) >= target))
-
-    contender, base, limit = EXCESS_TARGETS.get(key, ("", "", 0))
-    if contender in series.samples and base in series.samples:
-        excess = series.median(contender) - series.median(base)
-        lines.append(f"  {contender} - {base}: {excess:.4g}, "
-                     f"at most {limit}: {_verdict(excess <= limit)}")
 
     contender, limit = FLOOR_TARGETS.get(key, ("", 0))
     if contender in series.samples:

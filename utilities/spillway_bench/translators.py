@@ -19,7 +19,7 @@ from spillway_rig import ovn, packets, services
 from spillway_rig.conversations import (CLIENTS, PUBLIC, RECORD, UPLINK_MAC,
                                         Traffic, records, write)
 from spillway_rig.sandbox import CLONE_NEWNET, LIBC, Error, Sandbox, wait_until
-from spillway_rig.switch import NULL_PORT
+from spillway_rig.switch import NULL_PORT, Switch
 
 from .forwarders import Forwarder, Ovs, Scenario
 from .peers import Vpp
@@ -154,6 +154,11 @@ def _number(pattern: str, text: str) -> int:
     return int(match[1]) if (match := re.search(pattern, text)) else 0
 
 
+def count_established(switch: Switch) -> int:
+    return _number(r"\[ESTABLISHED\]=(\d+)",
+                   switch.appctl("dpctl/ct-stats-show", "-m"))
+
+
 class OvsTranslator(Translator, Ovs):
     BRIDGES = {"in": "br-in", "host": "br-in", "far": "br-a", "a": "br-a",
                "b": "br-b"}
@@ -186,6 +191,9 @@ class OvsTranslator(Translator, Ovs):
             self.switch.add_device(bridge, name, NULL_PORT)
             self.switch.ofctl("mod-port", bridge, bridge, "up")
             self._point(name, name)
+        self._finish()
+
+    def _finish(self) -> None:
         self.gateway.finish()
         self.switch.appctl("fdb/add", "br-a", "patch-ln-a-to-br-int", "0",
                            UPLINK_MAC)
@@ -216,8 +224,7 @@ class OvsTranslator(Translator, Ovs):
         return int(self.switch.appctl("dpctl/ct-get-nconns"))
 
     def established(self) -> int:
-        return _number(r"\[ESTABLISHED\]=(\d+)",
-                       self.switch.appctl("dpctl/ct-stats-show", "-m"))
+        return count_established(self.switch)
 
     def _listen(self, interface: str) -> socket.socket:
         """Returns a packet socket in the daemon's network namespace."""
@@ -303,6 +310,7 @@ class VppTranslator(Translator, Vpp):
 
     PLUGINS = ("dpdk", "nat")
     DEFAULT_SESSIONS = 63 * 1024
+    HOST_PORT = "host"          # Replies leave by it.
 
     def __init__(self, sandbox: Sandbox, traffic: Traffic,
                  binary: Path) -> None:
@@ -311,6 +319,19 @@ class VppTranslator(Translator, Vpp):
                         traffic.requests[:RECORD])
         Vpp.__init__(self, sandbox, self.scenario_for(traffic), capture,
                      binary)
+
+    @property
+    def n_connections(self) -> int:
+        return self.traffic.count
+
+    @staticmethod
+    def _memif(directory: Path, i: int, mac: str,
+               slots: int) -> tuple[str, str]:
+        """Returns its own end of a ring, and the generator's."""
+        path = f"socket={directory}/{i}.memif,socket-abstract=no"
+        return (f"net_memif{i},role=server,{path},mac={mac}",
+                f"net_memif{i},role=client,{path},"
+                f"rsize={slots.bit_length() - 1}")
 
     def devices(self, directory: Path,
                 n_egress: int) -> tuple[list[str], list[str]]:
@@ -321,11 +342,10 @@ class VppTranslator(Translator, Vpp):
             if name in self.sinks:
                 own.append(NULL_PORT.format(n=i))
                 continue
-            path = f"socket={directory}/{i}.memif,socket-abstract=no"
             mac = packets.ROUTER_MAC if name == "in" else UPLINK_MAC
-            own.append(f"net_memif{i},role=server,{path},mac={mac}")
-            far.append(f"net_memif{i},role=client,{path},"
-                       f"rsize={SLOTS.bit_length() - 1}")
+            server, client = self._memif(directory, i, mac, SLOTS)
+            own.append(server)
+            far.append(client)
         for name in () if self.scenario.slots else self.sources:
             own.append(f"net_pcap{len(own)},rx_pcap={self.replayed(name)},"
                        "infinite_rx=1")
@@ -341,7 +361,7 @@ class VppTranslator(Translator, Vpp):
         return self._ports[self._names.index(name)]
 
     def _commands(self) -> list[str]:
-        sessions = max(2 * self.traffic.count, self.DEFAULT_SESSIONS)
+        sessions = max(2 * self.n_connections, self.DEFAULT_SESSIONS)
         later = {f"set interface state {self._port(name)} up"
                  for name in self._names if name.endswith("-replay")}
         commands = [c for c in super()._commands() if c not in later]
@@ -352,8 +372,8 @@ class VppTranslator(Translator, Vpp):
             side = "in" if name.startswith(("in", "host")) else "out"
             commands.append(f"set interface nat44 {side} {port}")
         if self.traffic.answered:
-            port = self._port("host")
-            hop = f"10.0.{self._names.index('host')}.2"
+            port = self._port(self.HOST_PORT)
+            hop = f"10.0.{self._names.index(self.HOST_PORT)}.2"
             commands += [
                 f"set ip neighbor {port} {hop} {packets.HOST_MAC} static",
                 f"ip route add {CLIENTS} via {hop} {port}"]

@@ -142,6 +142,14 @@ class Traffic:
     def replies(self) -> bytes:
         return self._inward(self._data(SERVER_ISN, CLIENT_ISN + len(TCP_DATA)))
 
+    @property
+    def hosts(self) -> list[bytes]:
+        """Returns each client's frame and then its server's, from which the
+        generator makes those of new connections."""
+        return [data[start + len(RECORD_HEADER):start + RECORD]
+                for start in range(0, self.count * RECORD, RECORD)
+                for data in (self.requests, self.replies)]
+
     @cached_property
     def endless(self) -> bytes:
         """Returns the requests, each followed by any reply.  That is of a

@@ -84,6 +84,16 @@ class Generator:
         """Starts sending.  The manual's benchmark page lists the options."""
         self._request("send", **job)
 
+    def start_conversation(self, calls: Sequence[Sequence[int]],
+                           **job: int) -> None:
+        """Starts to play both ends of connections.  'calls' has the ports of
+        each one's client and servers, whose frames must have been loaded."""
+        self._request("converse", calls=calls, **job)
+
+    def start_flood(self) -> None:
+        """Starts the flood of a conversation that has a 'flood_rate'."""
+        self._write("")
+
     def wait(self) -> dict[str, Any]:
         return self._reply()
 

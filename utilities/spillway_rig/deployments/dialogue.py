@@ -51,6 +51,32 @@ def play(generator: Generator, frames: Frames) -> None:
         generator.play(lot, port=PORTS.index(port))
 
 
+def _frame(site: Site, protocol: int, end: End, step: int,
+           number: int = 0) -> bytes:
+    host, port, far_address, far_port = end
+    hop = site.deployment.hop(host, far_address)
+    frame = packets.ip(
+        host.address, far_address, protocol,
+        packets.tcp(port, far_port, *SEGMENTS[step])
+        if protocol == packets.TCP
+        else packets.udp(port, far_port), ident=number, udp_checksum=True,
+        src_mac=hop.src_mac, dst_mac=hop.dst_mac).ljust(FRAME, b"\0")
+    return site.tunnel(host, hop, frame) if host.peer else frame
+
+
+def hosts(site: Site, count: int) -> tuple[list[bytes], list[list[int]]]:
+    """Returns the frames and the ports from which the generator makes new
+    connections: for each of 'count' calls, the client's and the servers'."""
+    frames, ports = [], []
+    for _, protocol, call in site.deployment.calls(count):
+        ends = [End(call.client, 0, call.address, call.port),
+                *(End(server, 0, call.source or call.client.address, 0)
+                  for server in call.servers)]
+        frames += [_frame(site, protocol, end, -1) for end in ends]
+        ports.append([PORTS.index(end.host.port) for end in ends])
+    return frames, ports
+
+
 class Dialogue:
     """'opening' has the frames that opened the connections, in lots that must
     follow one another.  'endless' has one from each end, to repeat."""
@@ -66,8 +92,9 @@ class Dialogue:
         for step in range(len(SEGMENTS)):
             frames = collections.defaultdict(list)
             for i, connection in enumerate(self._connections):
-                frames[connection.ends[step % 2].host.port].append(
-                    self._frame(i, step))
+                end = connection.ends[step % 2]
+                frames[end.host.port].append(
+                    _frame(site, connection.protocol, end, step, i))
             self.opening.append(frames)
             play(generator, frames)
             site.switch.wait_idle()
@@ -84,18 +111,6 @@ class Dialogue:
         return collections.Counter(
             (a.host.port, b.host.port) for connection in self._connections
             for a, b in (connection.ends, connection.ends[::-1]))
-
-    def _frame(self, number: int, step: int) -> bytes:
-        connection = self._connections[number]
-        host, port, far_address, far_port = connection.ends[step % 2]
-        hop = self._site.deployment.hop(host, far_address)
-        frame = packets.ip(
-            host.address, far_address, connection.protocol,
-            packets.tcp(port, far_port, *SEGMENTS[step])
-            if connection.protocol == packets.TCP
-            else packets.udp(port, far_port), ident=number, udp_checksum=True,
-            src_mac=hop.src_mac, dst_mac=hop.dst_mac).ljust(FRAME, b"\0")
-        return self._site.tunnel(host, hop, frame) if host.peer else frame
 
     def _receive(self, step: int) -> None:
         """Raises an error unless each connection's packet has arrived once."""

@@ -3,8 +3,8 @@
 """Runs a deployment's chassis on a switch.
 
 No driver both takes frames from the generator and records what it is sent.  So
-until start_replay(), each port is a ring from the generator, and its output is
-diverted to a recorder."""
+at first each port is a ring from the generator, and its output is diverted to
+a recorder."""
 
 import re
 from typing import Any, Mapping, Sequence
@@ -40,7 +40,8 @@ def recorder_of(port: str) -> str:
 class Site:
     """OVN is left paused, since it sends ARP when it likes."""
 
-    def __init__(self, switch: Switch, deployment: Deployment) -> None:
+    def __init__(self, switch: Switch, deployment: Deployment,
+                 slots: int = 1024) -> None:
         self.switch, self.deployment = switch, deployment
         self.ovn = ovn.Ovn(switch, CHASSIS)
         self._peers = {chassis_address(peer): mac_of(chassis_address(peer))
@@ -55,7 +56,7 @@ class Site:
         self.devices = [switch.add_memif(
             _bridge(port), port, f"ofport_request={_ofport(port)}",
             *([f"external_ids:iface-id={names[port]}"] if port in names
-              else [])) for port in PORTS]
+              else []), slots=slots) for port in PORTS]
         self.recorders = {
             recorder_of(port): switch.add_recorder(_bridge(port),
                                                    recorder_of(port))
@@ -141,14 +142,24 @@ class Site:
             dst_mac=services.TUNNEL_MAC, src_mac=self._peers[address],
             udp_checksum=True)
 
+    def stop_recording(self) -> None:
+        """Sends each port's output to the generator.  That leaves only OVN's
+        own flows."""
+        self.switch.ofctl("del-flows", "br-int",
+                          f"{DIVERSION}/-1,table={OUTPUT_TABLE}")
+        self._delete_ports(list(self.recorders))
+        self._place_neighbors(UNDERLAY, PROVIDER)
+
+    def _delete_ports(self, names: Sequence[str]) -> None:
+        self.switch.vsctl(*(word for name in names
+                            for word in ("--", "del-port", name)))
+
     def start_replay(self, frames: Frames) -> None:
         """Makes each port receive its frames for ever, and discard what it is
         sent.  That leaves only OVN's own flows, and no recorder."""
         switch = self.switch
-        switch.ofctl("del-flows", "br-int",
-                     f"{DIVERSION}/-1,table={OUTPUT_TABLE}")
-        switch.vsctl(*(word for port in (*PORTS, *self.recorders)
-                       for word in ("--", "del-port", port)))
+        self.stop_recording()
+        self._delete_ports(PORTS)
         for port in PORTS:
             switch.add_replay(_bridge(port), port, packets.write_pcap(
                 switch.dir / f"{port}.pcap", frames[port]),
