@@ -90,6 +90,8 @@ struct conversation {
     bool stopping;
     char *error;
     struct batch batches[RTE_MAX_ETHPORTS];
+    struct rte_mbuf *spares[GEN_BURST];
+    unsigned int n_spares;
 
     uint64_t flood_start;       /* Zero until then. */
     uint64_t flood_end, next_flood;
@@ -114,8 +116,15 @@ lose(struct conversation *c, struct connection *connection, const char *how)
     stop_awaiting(c, connection);
     c->n_lost++;
     if (!c->flood_start && !c->error) {
-        c->error = xasprintf("packet %"PRIu64" of a connection %s",
-                             connection->group->n_steps, how);
+        const struct group *group = connection->group;
+        const struct end *end = &connection->ends[group->sender];
+
+        c->error = xasprintf(
+            "packet %"PRIu64" of a connection, %s from "IP_FMT":%"PRIu16" to "
+            IP_FMT":%"PRIu16", %s", group->n_steps,
+            end->host->protocol == IPPROTO_TCP ? "TCP" : "UDP",
+            IP_ARGS(end->host->src), ntohs(end->own_port),
+            IP_ARGS(end->host->dst), ntohs(end->far_port), how);
     }
 }
 
@@ -147,19 +156,24 @@ flush_all(struct conversation *c)
     }
 }
 
-static void
+static inline void ALWAYS_INLINE
 put(struct conversation *c, struct connection *connection,
     const struct gen_host *host, const struct gen_segment *segment)
 {
-    struct rte_mbuf *m = rte_pktmbuf_alloc(c->job->ports->mempool);
     struct batch *batch = &c->batches[host->port];
+    struct rte_mbuf *m;
 
-    if (OVS_UNLIKELY(!m)) {
-        if (connection) {
-            lose(c, connection, "found no mbuf");
+    if (OVS_UNLIKELY(!c->n_spares)) {
+        if (rte_pktmbuf_alloc_bulk(c->job->ports->mempool, c->spares,
+                                   GEN_BURST)) {
+            if (connection) {
+                lose(c, connection, "found no mbuf");
+            }
+            return;
         }
-        return;
+        c->n_spares = GEN_BURST;
     }
+    m = c->spares[--c->n_spares];
     gen_host_fill(host, segment, m);
     batch->connections[batch->n] = connection;
     batch->mbufs[batch->n++] = m;
@@ -537,6 +551,7 @@ gen_converse(const struct gen_converse_job *job)
     rte_delay_us_block(job->lead_us);
     result = summarize(c, run(c));
 
+    rte_pktmbuf_free_bulk(c->spares, c->n_spares);
     free(c->error);
     free(c->connections);
     free(c->groups);

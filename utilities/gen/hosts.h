@@ -71,7 +71,8 @@ gen_find_ip(const uint8_t *frame, size_t len)
             min_len = IP_HEADER_LEN + TCP_HEADER_LEN;
         } else if (ip->ip_proto != IPPROTO_UDP) {
             return NULL;
-        } else if (!ofs && udp->udp_dst == htons(RTE_GENEVE_DEFAULT_PORT)) {
+        } else if (!ofs && udp->udp_dst == htons(RTE_GENEVE_DEFAULT_PORT)
+                   && geneve->proto_type == htons(ETH_TYPE_TEB)) {
             ofs = (const uint8_t *) (geneve + 1) - frame + 4 * geneve->opt_len;
             continue;
         }

@@ -163,6 +163,9 @@ class VppCaller(VppTranslator, RouterCaller):
         self._n_connections = n_connections
         super().__init__(sandbox, traffic, binary)
         self._load_calls(traffic)
+        # It looks at its links every few seconds, and drops until then.
+        wait_until("VPP's links", lambda: " down " not in self._cli(
+            "show hardware-interfaces brief " + " ".join(self._ports)))
 
     @property
     def n_connections(self) -> int:
