@@ -26,10 +26,14 @@
 #include "util.h"
 
 /* Clients take their ports in a scattered order.  The number of ports is a
- * prime, so a call meets each of them before it meets one again. */
+ * prime, so a call meets each of them before it meets one again.  They skip
+ * Kubernetes's node ports, where a service would take the replies. */
 #define FIRST_PORT 1024
-#define N_PORTS 64007
-#define PORT_STRIDE 39559
+#define N_PORTS 61729
+#define PORT_STRIDE 38151
+#define FIRST_NODE_PORT 30000
+#define N_NODE_PORTS 2768
+BUILD_ASSERT_DECL(FIRST_PORT + N_PORTS + N_NODE_PORTS <= UINT16_MAX);
 
 /* A packet that has not come back after this long is lost.  Beside a flood
  * that is a result, and otherwise an error. */
@@ -188,11 +192,12 @@ open_connection(struct conversation *c, struct connection *connection)
 {
     uint64_t number = c->job->first + c->n_opened++;
     const struct gen_call *call = &c->job->calls[number % c->job->n_calls];
+    uint16_t port = FIRST_PORT + number * PORT_STRIDE % N_PORTS;
 
     connection->call = call;
     connection->ends[CLIENT] = (struct end) {
         .host = call->hosts,
-        .own_port = htons(FIRST_PORT + number * PORT_STRIDE % N_PORTS),
+        .own_port = htons(port < FIRST_NODE_PORT ? port : port + N_NODE_PORTS),
         .far_port = call->hosts->dst_port,
         .seq = number * 0x9e3779b1,
     };
