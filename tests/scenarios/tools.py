@@ -7,12 +7,17 @@ import os
 import random
 import re
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
-from spillway_bench import report
+from spillway_bench import flood, report
 from spillway_bench.arena import Series
+from spillway_bench.callers import OvsCaller
+from spillway_bench.deployments import CallingChassis
 from spillway_rig import packets, sandbox
+from spillway_rig.conversations import Traffic
+from spillway_rig.deployments.kubernetes import Kubernetes
 from spillway_rig.generator import Generator
 
 from . import captures
@@ -122,6 +127,41 @@ def bench_targets(box):
                 f"default / vpp: {rate:.4g}, target {target}: {verdict}"), text
 
 
+def bench_short(box):
+    need_two_cpus(box)
+    output = _run(box, "ovs-spillway-bench", "connections", "--rounds=1",
+                  "--case=short-tcp-12", "--case=short-udp", "--seconds=0.005",
+                  "--contender=stock", "--contender=fastpath")
+    for case in ("short-tcp-12", "short-udp"):
+        assert re.search(rf"{case}, Mpps\n.*\n.*\n  fastpath / stock: \d",
+                         output), output
+        assert f"{case}, % of the time starved" in output
+
+
+def bench_short_on_node(box):
+    """Through tunnels and load balancers, whose choice is not known."""
+    need_two_cpus(box)
+    chassis = CallingChassis(box, Kubernetes(n_services=15, n_peers=3), None)
+    assert chassis.short_connections(1, 8)["Mpps"] > 0
+
+
+def bench_flood(box):
+    """An eviction is noticed, even if the connection is picked up again."""
+    need_two_cpus(box)
+    ovs = OvsCaller(box, Traffic(flood.N_OPEN, packets.TCP), None)
+    start_flood = ovs.generator.start_flood
+
+    def evict():
+        start_flood()
+        wait_until("the flood", lambda: ovs.entries() > 3 * flood.N_OPEN)
+        ovs.switch.appctl("dpctl/flush-conntrack")
+
+    ovs.generator.start_flood = evict
+    result = flood.flood(ovs, 0.02, 0.1)
+    assert result["connections evicted"] > flood.N_OPEN / 2, result
+    assert result["packets lost"] > result["packets lost at a full ring"]
+
+
 def bench_remote(box):
     """The two-host mode, with a switch here as the other host."""
     switch = bridge(box)
@@ -201,3 +241,48 @@ def generator_queues(box):
         assert False
     except sandbox.Error as error:
         assert "cuont" in str(error)
+
+
+def generator_conversations(box):
+    """Its segments make a whole connection, and it notices a wrong one."""
+    switch = bridge(box)
+    devices = [switch.add_memif("br0", name) for name in ("in", "out")]
+    recorder = switch.add_recorder("br0", "copy")
+    generator = Generator(box, devices).connect()
+    ends = "10.0.0.1", "10.0.0.2"
+    generator.load([packets.ip(src, dst, packets.TCP,
+                               packets.tcp(0, 80, payload=b"hello!"))
+                    for src, dst in (ends, ends[::-1])])
+
+    def converse(actions, calls=((0, 1),), **job):
+        switch.set_flows("br0", ["in_port=in,actions=output:copy,output:out",
+                                 f"tcp,in_port=out,actions={actions}"])
+        generator.start_conversation(calls, **{"packets": 8, **job})
+        try:
+            return generator.wait()
+        except sandbox.Error as error:
+            return str(error)
+
+    assert converse("output:copy,output:in")["received"] == [3, 5]
+    switch.wait_idle()
+    frames = recorder.read()
+    assert all(map(packets.has_good_checksums, frames))
+    segments = [struct.unpack_from("!IIxB", frame, 38) for frame in frames]
+    client, server = segments[0][0], segments[1][0]
+    assert segments == [
+        (client, 0, 0x02), (server, client + 1, 0x12),
+        (client + 1, server + 1, 0x10), (client + 1, server + 1, 0x10),
+        (server + 1, client + 7, 0x10), (client + 7, server + 7, 0x11),
+        (server + 7, client + 8, 0x11), (client + 8, server + 8, 0x10)]
+
+    result = converse("output:in", first=1, count=100, group_size=7, groups=3)
+    assert result["received"] == result["due"] == [300, 500], result
+    switch.wait_idle()
+    ports = {frame[34:36] for frame in [frames[0], *recorder.read()]}
+    assert len(ports) == 101
+
+    assert "wrong addresses" in converse("mod_tp_src:81,output:in")
+    assert "at least 6" in converse("drop", packets=7)
+    assert "must hold" in converse("drop", groups=0)
+    assert "only 2 ports" in converse("drop", [(0, 2)])
+    assert "more hosts" in converse("drop", [(0, 1, 1)])

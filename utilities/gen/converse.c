@@ -18,6 +18,7 @@
 #include <poll.h>
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
+#include <rte_pause.h>
 #include <unistd.h>
 
 #include "openvswitch/dynamic-string.h"
@@ -101,7 +102,7 @@ struct conversation {
     uint64_t flood_end, next_flood;
     uint64_t n_flood_offered, n_flood_received;
 
-    uint64_t n_arrived, n_lost, n_changed;
+    uint64_t n_arrived, n_lost, n_refused, n_changed;
     uint64_t n_received[RTE_MAX_ETHPORTS], n_due[RTE_MAX_ETHPORTS];
     uint64_t n_fed, fed_cycles, idle_cycles;    /* See run(). */
 };
@@ -144,6 +145,7 @@ flush(struct conversation *c, uint16_t port)
     for (uint16_t i = n_sent; i < batch->n; i++) {
         rte_pktmbuf_free(batch->mbufs[i]);
         if (batch->connections[i]) {
+            c->n_refused++;
             lose(c, batch->connections[i], "found its port full");
         }
     }
@@ -421,7 +423,7 @@ receive(struct conversation *c)
 /* The job. */
 
 /* Gives up on what is overdue.  In an endless job, also follows the input: a
- * line starts the flood if one is still to come, and otherwise ends the job. */
+ * line starts the flood if one is still to come, or else ends the job. */
 static void
 do_chores(struct conversation *c, uint64_t now)
 {
@@ -482,6 +484,8 @@ run(struct conversation *c)
         idle = !advance(c, now) && !n;
         if (c->flood_start && !c->stopping) {
             flood(c, now);
+        } else if (idle) {
+            rte_pause();        /* The switch may be on the same core. */
         }
     }
     return last - start;
@@ -520,6 +524,7 @@ summarize(const struct conversation *c, uint64_t cycles)
     put_seconds(c, json, "idle_seconds", c->idle_cycles);
     if (c->flood_start && c->flood_end) {
         put_integer(json, "lost", c->n_lost);
+        put_integer(json, "refused", c->n_refused);
         put_integer(json, "changed", c->n_changed);
         put_integer(json, "flood_offered", c->n_flood_offered);
         put_integer(json, "flood_received", c->n_flood_received);

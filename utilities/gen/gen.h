@@ -100,7 +100,7 @@ struct gen_converse_job {
 
     uint64_t first;             /* The first one's number, for its tuple. */
     uint64_t count;             /* Connections. */
-    uint64_t n_packets;         /* Of each, or 0 to run until there is input. */
+    uint64_t n_packets;         /* Of each.  With 0, input ends the job. */
     uint64_t group_size;
     uint64_t n_groups;
 

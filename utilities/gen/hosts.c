@@ -68,8 +68,8 @@ host_init(struct gen_host *host, const uint8_t *frame, size_t len,
     struct ip_header fixed;
     size_t l4_len;
 
-    if (!ip || (ip != outer
-                && ETH_HEADER_LEN + (size_t) ntohs(outer->ip_tot_len) != len)) {
+    if (!ip
+        || (ip != outer && ntohs(outer->ip_tot_len) != len - ETH_HEADER_LEN)) {
         return false;
     }
     tcp = (const void *) (ip + 1);

@@ -36,7 +36,9 @@ def translators(options: Options, contenders: Sequence[str],
     def create(kind: str) -> Forwarder:
         if kind == "vpp" and options.vpp:
             return VppTranslator(a.sandbox, traffic, options.vpp)
-        return (OvsBalancer if traffic.balanced else ovs)(
+        if traffic.balanced:
+            return OvsBalancer(a.sandbox, traffic, a.binary(kind))
+        return ovs(
             a.sandbox, replace(traffic, rules=1)
             if kind == "spillway-one-rule" else traffic, a.binary(kind))
 

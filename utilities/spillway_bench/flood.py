@@ -14,7 +14,7 @@ N_OPEN = 4096
 GROUP_SIZE = 32
 OPEN_RATE = 200000              # Packets a second, of all open connections.
 FLOOD_RATE = 1000000
-FULL = 0.98                     # Of the limit.
+NEARLY_FULL = 0.9               # Of the limit.
 
 
 def _open(ovs: OvsCaller) -> int:
@@ -52,12 +52,13 @@ def flood(ovs: OvsCaller, scale: float, seconds: float) -> dict[str, float]:
 
     ovs.generator.start_flood()
     wait_until("the flood to fill the table",
-               lambda: ovs.entries() >= FULL * limit, PATIENCE)
+               lambda: ovs.entries() >= NEARLY_FULL * limit, PATIENCE)
     time.sleep(seconds)
     result = ovs.generator.stop()
 
     missing = N_OPEN * (1 - ovs.established() / n_entries)
-    per_second = 1e-6 / result["flood_seconds"]
+    syns = result["flood_offered"] / result["flood_seconds"]
     return {"packets lost": result["lost"],
+            "packets lost at a full ring": result["refused"],
             "connections evicted": max(result["changed"], missing),
-            "million SYNs a second": result["flood_offered"] * per_second}
+            "million SYNs a second": syns / 1e6}
