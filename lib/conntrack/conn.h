@@ -40,6 +40,9 @@ enum conn_status {
     CONN_LOST,                  /* Likewise, but a rival has its key. */
     CONN_LIVE,
     CONN_DEAD,                  /* Awaits the sweep. */
+
+    /* The status of a live connection also has its traits, above these. */
+    CONN_STATUS_MASK = 0xff,
 };
 
 enum conn_trait {
@@ -74,19 +77,29 @@ struct conn_side {
     /* Guesses that the fast path leaves for the next packet. */
     atomic_uint32_t shortcut;
     atomic_uint32_t next_entry;
+
+    uint64_t shared;            /* Not the side's: see below. */
 };
+BUILD_ASSERT_DECL(sizeof(struct conn_side) == 64);
 
 struct conn {
-    atomic_uint32_t status;
-    atomic_uint32_t mark;
-    struct conn_side sides[2];  /* The original direction's is first. */
-    atomic_uint32_t extra;      /* The id of a 'struct conn_extra', or 0. */
-    uint16_t timeouts;          /* See conntrack/timeouts.h. */
-    uint8_t traits;
-    atomic_uint8_t sctp_state;
+    union {
+        struct conn_side sides[2];      /* The original direction's first. */
+
+        struct {
+            uint8_t first_side[offsetof(struct conn_side, shared)];
+            atomic_uint32_t status;
+            atomic_uint32_t mark;
+
+            uint8_t second_side[offsetof(struct conn_side, shared)];
+            atomic_uint32_t extra;      /* A 'struct conn_extra''s id, or 0. */
+            uint16_t timeouts;          /* See conntrack/timeouts.h. */
+            uint8_t traits;
+            atomic_uint8_t sctp_state;
+        };
+    };
 };
 BUILD_ASSERT_DECL(sizeof(struct conn) == 128);
-BUILD_ASSERT_DECL(offsetof(struct conn, sides[1]) == 64);
 
 enum conn_helper_type {
     CONN_HELPER_NONE,
@@ -116,13 +129,15 @@ struct conn_helper {
 };
 
 struct conn_extra {
-    atomic_uint32_t status;     /* Always CONN_UNUSED. */
     atomic_uint64_t label[2];
     struct conn_helper *helper;
     uint8_t unused[32];
+    atomic_uint32_t status;     /* Always CONN_UNUSED. */
     union conn_addrs6 a6[2];    /* Of each side. */
 };
 BUILD_ASSERT_DECL(sizeof(struct conn_extra) == sizeof(struct conn));
+BUILD_ASSERT_DECL(offsetof(struct conn_extra, status)
+                  == offsetof(struct conn, status));
 
 /* A record's "id" is its index in the array of all of them, and never 0.  An
  * "entry" names one side: it is twice the id, plus 1 for the replies'. */
@@ -153,21 +168,27 @@ conn_at(struct conn *all, uint32_t entry)
 static inline ALWAYS_INLINE struct conn_side *
 conn_side_at(struct conn *all, uint32_t entry)
 {
-    return &conn_at(all, entry)->sides[conn_entry_is_reply(entry)];
+    return (struct conn_side *) all + entry;
 }
 
 /* 'entry' need not be in use. */
 static inline ALWAYS_INLINE void
 conn_prefetch(struct conn *all, uint32_t entry)
 {
-    OVS_PREFETCH_WRITE((char *) all + (size_t) entry * 64);
-    OVS_PREFETCH((char *) all + (size_t) (entry ^ 1) * 64);
+    OVS_PREFETCH_WRITE(conn_side_at(all, entry));
+    OVS_PREFETCH(conn_side_at(all, entry ^ 1));
+}
+
+static inline ALWAYS_INLINE uint32_t
+conn_live_status(const struct conn *conn)
+{
+    return CONN_LIVE | conn->traits << 8;
 }
 
 static inline ALWAYS_INLINE bool
 conn_is_live(const struct conn *conn)
 {
-    return read_acquire(&conn->status) == CONN_LIVE;
+    return (read_acquire(&conn->status) & CONN_STATUS_MASK) == CONN_LIVE;
 }
 
 /* Returns null if 'conn' has none.  One of IPv6 always has. */

@@ -32,8 +32,9 @@ bool conn_events_read(struct conntrack *,
                       void (*)(const struct conn_event *, void *aux),
                       void *aux);
 
-void conn_event_post__(struct conn_thread *, enum conn_event_type,
-                       uint32_t id);
+__attribute__((cold)) void conn_event_post__(struct conn_thread *,
+                                             enum conn_event_type,
+                                             uint32_t id);
 
 static inline ALWAYS_INLINE void
 conn_event_post(struct conn_thread *t, enum conn_event_type type, uint32_t id)

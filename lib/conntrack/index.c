@@ -181,6 +181,15 @@ conn_index_insert(struct conn_index *index, uint32_t hash, uint32_t entry,
     }
 }
 
+/* Returns an entry that has 'hash', or 0. */
+uint32_t
+conn_index_first(const struct conn_index *index, uint32_t hash)
+{
+    struct conn_index_cursor c = conn_index_search(index, hash);
+
+    return conn_index_next(&c);
+}
+
 void
 conn_index_remove(struct conn_index *index, uint32_t hash, uint32_t entry)
 {

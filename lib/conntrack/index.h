@@ -75,6 +75,7 @@ void conn_index_destroy(struct conn_index *);
 
 bool conn_index_insert(struct conn_index *, uint32_t hash, uint32_t entry,
                        bool *stalled);
+uint32_t conn_index_first(const struct conn_index *, uint32_t hash);
 void conn_index_remove(struct conn_index *, uint32_t hash, uint32_t entry);
 
 void conn_index_reserve(struct conn_index *, size_t n_entries);
@@ -115,24 +116,22 @@ conn_tags_passed(uint64_t tags)
     return tags >> 56;
 }
 
-/* Returns the first entry with 'hash' in 'bucket'.  If there is none, returns
- * 0 and stores in '*is_last' whether the search of its array ends here. */
-static inline ALWAYS_INLINE uint32_t
+/* Stores in '*entry' the first with 'hash' in the array of 'bucket', or 0.
+ * Returns false if that takes more than one look. */
+static inline ALWAYS_INLINE bool
 conn_bucket_find(const struct conn_bucket *bucket, uint32_t hash,
-                 bool *is_last)
+                 uint32_t *entry)
 {
     uint64_t tags = read_acquire(&bucket->tags);
+    uint64_t matches = conn_tags_match(tags, conn_tag_of(hash)), slot;
 
-    for (uint64_t matches = conn_tags_match(tags, conn_tag_of(hash)); matches;
-         matches = zero_rightmost_1bit(matches)) {
-        uint64_t slot = read_acquire(&bucket->slots[raw_ctz(matches) / 8]);
-
-        if (OVS_LIKELY(slot >> 32 == hash) && (uint32_t) slot) {
-            return slot;
-        }
+    if (!matches) {
+        *entry = 0;
+        return !conn_tags_passed(tags);
     }
-    *is_last = !conn_tags_passed(tags);
-    return 0;
+    slot = read_acquire(&bucket->slots[(unsigned int) raw_ctz(matches) / 8]);
+    *entry = slot;
+    return slot >> 32 == hash && *entry;
 }
 
 /* A search for all the entries with one hash. */

@@ -126,7 +126,7 @@ static bool
 search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
        uint32_t min, uint32_t max)
 {
-    const struct conn_index_view *view = conn_index_view(&t->ct->index);
+    const struct conn_finder finder = conn_finder(t);
     uint64_t earned = (uint64_t) (t->now - t->search_tick) * CREDIT_PER_TICK;
     uint32_t n = max - min + 1, stride = STRIDE % n;
     bool ipv6 = conn_key_is_ipv6(&reply->key);
@@ -147,10 +147,12 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
             ports[j] = min + next;
             next += next + stride < n ? stride : stride - n;
             set_port(reply, port, ports[j]);
-            conn_lookup_start(t, view, reply, ipv6, &lookups[j]);
+            conn_lookup_start(&finder,
+                              conn_tuple_hash(reply, ipv6, &t->secret),
+                              &lookups[j]);
         }
         for (size_t j = 0; j < n_now; j++) {
-            conn_lookup_guess(t, view, &lookups[j], ipv6);
+            conn_lookup_guess(&finder, &lookups[j], ipv6);
         }
         for (size_t j = 0; j < n_now; j++) {
             set_port(reply, port, ports[j]);

@@ -9,7 +9,7 @@
  * The array is made of "blocks" of one huge page, and those of "slabs" of 64
  * records.  A thread takes all the free records of a slab at once, the lowest
  * slab first, so that high blocks drain and can be given back.  The first slab
- * of a block holds the others' headers.
+ * of a block holds the others' headers, after one record that stays zero.
  *
  * The tracker's own thread keeps a reserve of blocks ready.  Only a burst that
  * outruns it makes another thread ask the kernel for one.
@@ -36,7 +36,7 @@ struct conn_slab {
     atomic_uint32_t due;        /* The tick by which to sweep it. */
 };
 BUILD_ASSERT_DECL(CONN_BLOCK_SLABS * sizeof(struct conn_slab)
-                  <= CONN_SLAB_RECORDS * sizeof(struct conn));
+                  <= (CONN_SLAB_RECORDS - 1) * sizeof(struct conn));
 
 struct conn_pool {
     struct conn *all;
@@ -78,7 +78,7 @@ conn_pool_slab(const struct conn_pool *pool, uint32_t id)
 {
     struct conn *block = &pool->all[ROUND_DOWN(id, CONN_BLOCK_RECORDS)];
 
-    return ((struct conn_slab *) block
+    return ((struct conn_slab *) (block + 1)
             + id / CONN_SLAB_RECORDS % CONN_BLOCK_SLABS);
 }
 

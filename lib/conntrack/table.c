@@ -106,7 +106,9 @@ conn_create(struct conn_thread *t, const struct conn_tuple tuples[2],
         return 0;
     }
 
-    memset(&conn->mark, 0, sizeof *conn - offsetof(struct conn, mark));
+    memset(conn->first_side, 0, sizeof conn->first_side);
+    memset(&conn->sides[1], 0, sizeof conn->sides[1]);
+    atomic_init(&conn->mark, 0);
     conn->timeouts = timeouts;
     conn->traits = traits;
     for (int i = 0; i < 2; i++) {
@@ -185,7 +187,7 @@ conn_end(struct conn_thread *t, uint32_t id)
 {
     struct conn *conn = &t->all[id];
 
-    if (!compare_and_swap(&conn->status, CONN_LIVE, CONN_DEAD)) {
+    if (!compare_and_swap(&conn->status, conn_live_status(conn), CONN_DEAD)) {
         return false;
     }
     conn_limits_add(&t->ct->limits, conn->sides->key.zone, -1);
@@ -281,7 +283,7 @@ conn_publish(struct conn_thread *t, uint32_t id)
     atomic_thread_fence(memory_order_seq_cst);
     if (OVS_UNLIKELY(!ok || !defeat_rivals(t, id, &p)
                      || !compare_and_swap(&conn->status, CONN_PENDING,
-                                          CONN_LIVE))) {
+                                          conn_live_status(conn)))) {
         conn_unindex(t, id);
         conn_discard(t, id);
         return false;

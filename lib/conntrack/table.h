@@ -61,46 +61,59 @@ conn_is_for(const struct conn_thread *t, uint32_t entry,
             && conn_is_current(t, entry));
 }
 
-/* conn_find() in three stages, so that a batch's waits for memory overlap. */
+/* conn_find() in three stages, so that a batch's waits for memory overlap.
+ * The caller keeps the view's first array at hand, which makes for short
+ * loops. */
 struct conn_lookup {
-    const struct conn_bucket *bucket;
     struct conn_hash hash;
     uint32_t guess;             /* 0 if there is none for sure. */
 };
 
+struct conn_finder {
+    struct conn_buckets newest;
+    const struct conn_buckets *older;   /* Null if there is only one. */
+    const struct conn_index *index;
+    struct conn *all;
+};
+
+static inline ALWAYS_INLINE struct conn_finder
+conn_finder(const struct conn_thread *t)
+{
+    const struct conn_index_view *view = conn_index_view(&t->ct->index);
+
+    return (struct conn_finder) {
+        view->arrays[0], view->n > 1 ? &view->arrays[1] : NULL, &t->ct->index,
+        t->all,
+    };
+}
+
 static inline ALWAYS_INLINE void
-conn_lookup_start(const struct conn_thread *t,
-                  const struct conn_index_view *view,
-                  const struct conn_tuple *tuple, bool ipv6,
+conn_lookup_start(const struct conn_finder *finder, struct conn_hash hash,
                   struct conn_lookup *lookup)
 {
-    lookup->hash = conn_tuple_hash(tuple, ipv6, &t->secret);
-    lookup->bucket = conn_bucket_of(view->arrays, lookup->hash.value);
-    OVS_PREFETCH(lookup->bucket);
-    if (OVS_UNLIKELY(view->n > 1)) {
-        OVS_PREFETCH(conn_bucket_of(&view->arrays[1], lookup->hash.value));
+    lookup->hash = hash;
+    OVS_PREFETCH(conn_bucket_of(&finder->newest, hash.value));
+    if (OVS_UNLIKELY(finder->older)) {
+        OVS_PREFETCH(conn_bucket_of(finder->older, hash.value));
     }
 }
 
 static inline ALWAYS_INLINE void
-conn_lookup_guess(const struct conn_thread *t,
-                  const struct conn_index_view *view,
-                  struct conn_lookup *lookup, bool ipv6)
+conn_lookup_guess(const struct conn_finder *finder, struct conn_lookup *lookup,
+                  bool ipv6)
 {
-    uint32_t hash = lookup->hash.value;
-    bool is_last = false;
-    uint32_t entry = conn_bucket_find(lookup->bucket, hash, &is_last);
+    uint32_t hash = lookup->hash.value, entry;
 
-    if (!entry && OVS_UNLIKELY(!is_last || view->n > 1)) {
-        struct conn_index_cursor c = conn_index_search(&t->ct->index, hash);
-
-        entry = conn_index_next(&c);
+    if (OVS_UNLIKELY(!conn_bucket_find(conn_bucket_of(&finder->newest, hash),
+                                       hash, &entry))
+        || (!entry && OVS_UNLIKELY(finder->older))) {
+        entry = conn_index_first(finder->index, hash);
     }
-    lookup->guess = entry ? entry ^ lookup->hash.order : 0;
-    conn_prefetch(t->all, lookup->guess);
+    lookup->guess = entry = entry ? entry ^ lookup->hash.order : 0;
+    conn_prefetch(finder->all, entry);
     if (ipv6) {
         /* Its addresses are most often in the next record. */
-        conn_prefetch(t->all, lookup->guess + 2);
+        conn_prefetch(finder->all, entry + 2);
     }
 }
 

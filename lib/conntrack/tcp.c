@@ -228,6 +228,7 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
 
     if (conn_tcp_fits(side, own, other, peer, s)) {
         own &= ~CONN_TCP_DOUBTS;
+        eased = *s;
     } else if (checks == CONN_NO_CHECKS) {
         COVERAGE_INC(conntrack_tcp_seq_chk_bypass);
     } else if (checks == CONN_PICK_UP || (own | peer) & CONN_TCP_UNCHECKED) {
@@ -235,6 +236,7 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
         if (!reset) {
             atomic_store_relaxed(&side->sent, s->seq);
         }
+        eased = *s;
     } else if (!conn_tcp_fits(side, own, other, peer, &eased)) {
         bool is_ending = (own | peer) & (CONN_TCP_RESET | CONN_TCP_FIN_ACKED);
 
@@ -244,7 +246,7 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
 
     /* The receiver of an inexact reset may well go on. */
     if (!reset) {
-        own = conn_tcp_advance(side, own, peer, s);
+        own = conn_tcp_advance(side, own, peer, &eased);
     } else if (is_near(s->seq, sent, 1) || checks == CONN_NO_CHECKS
                || (own | peer) & CONN_TCP_FIN
                || !(own & peer & CONN_TCP_ACKED)) {

@@ -90,15 +90,14 @@ conn_tcp_advance(struct conn_side *own, uint32_t own_flags,
     uint32_t sent = read_relaxed(&own->sent);
     uint32_t fin = s->flags & TCP_FIN;
     uint32_t end = s->seq + s->length + fin;
+    uint32_t edge = s->ack + MAX(window, 1);
 
     if (OVS_UNLIKELY(s->window > read_relaxed(&own->max_window))) {
         atomic_store_relaxed(&own->max_window, s->window);
     }
-    sent = end != s->seq && INT_MOD_GT(end, sent) ? end : sent;
-    granted = (INT_MOD_GEQ(s->ack + window, granted) ? s->ack + MAX(window, 1)
-                                                     : granted);
-    atomic_store_relaxed(&own->sent, sent);
-    atomic_store_relaxed(&own->granted, granted);
+    atomic_store_relaxed(&own->sent, INT_MOD_LT(end, sent) ? sent : end);
+    atomic_store_relaxed(&own->granted,
+                         INT_MOD_LT(edge, granted) ? granted : edge);
     return (own_flags | fin * CONN_TCP_FIN
             | (peer_flags & (CONN_SIDE_SEEN | CONN_TCP_FIN)) << 1);
 }

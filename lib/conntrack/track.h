@@ -126,12 +126,21 @@ conn_is_stranger(const struct conn_thread *t, const struct conn_tuple *tuple,
     return !conn_expectation_find(t, &copy);
 }
 
+/* Returns true if 'segment' only acknowledges, and perhaps closes. */
+static inline ALWAYS_INLINE bool
+conn_segment_is_plain(const struct conn_segment *segment)
+{
+    return (segment->flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK;
+}
+
 /* Passes a packet of 'size' bytes on the connection of 'entry', which has no
  * helper, and returns true.  Returns false, and changes nothing, if it is not
- * routine.  'segment' is null for UDP. */
+ * routine.  'segment' is null for UDP, and otherwise plain.  Unless it
+ * 'is_trusted', it must fit the windows. */
 static inline ALWAYS_INLINE bool
 conn_update_routine(struct conn_thread *t, uint32_t entry,
-                    const struct conn_segment *segment, uint32_t size)
+                    const struct conn_segment *segment, bool is_trusted,
+                    uint32_t size)
 {
     struct conn_side *side = conn_side_at(t->all, entry);
     uint32_t own = read_relaxed(&side->flags);
@@ -140,17 +149,15 @@ conn_update_routine(struct conn_thread *t, uint32_t entry,
         const struct conn_side *other = conn_side_at(t->all, entry ^ 1);
         uint32_t peer = read_relaxed(&other->flags), flags;
 
-        if (OVS_UNLIKELY((segment->flags & (TCP_SYN | TCP_RST | TCP_ACK))
-                         != TCP_ACK)
-            || OVS_UNLIKELY((own & (peer | ~CONN_SIDE_SEEN)
-                             & (CONN_SIDE_SEEN | CONN_TCP_DOUBTS))
-                            != CONN_SIDE_SEEN)
-            || (OVS_UNLIKELY(!conn_tcp_fits(side, own, other, peer, segment))
-                && t->checks_windows)) {
+        if (OVS_UNLIKELY(own & CONN_TCP_DOUBTS)
+            || OVS_UNLIKELY(!(own & peer & CONN_SIDE_SEEN))
+            || (!is_trusted
+                && OVS_UNLIKELY(!conn_tcp_fits(side, own, other, peer, segment)
+                                && t->checks_windows))) {
             return false;
         }
         flags = conn_tcp_advance(side, own, peer, segment);
-        if (OVS_UNLIKELY(flags != own)) {
+        if (flags != own) {
             atomic_store_relaxed(&side->flags, flags);
             conn_event_post(t, CONN_EVENT_CHANGE, conn_entry_id(entry));
         }
@@ -223,7 +230,9 @@ conn_track_routine(struct conn_thread *t, const struct conn_pass *pass,
         return false;
     } else if (pass->is_cached) {
         state = pass->fields->state;
-    } else if (conn_update_routine(t, pass->entry, segment, packet->size)) {
+    } else if ((!segment || conn_segment_is_plain(segment))
+               && conn_update_routine(t, pass->entry, segment, false,
+                                      packet->size)) {
         state = conn_state_of(conn, reply, conn_is_answered(conn));
     } else {
         return false;

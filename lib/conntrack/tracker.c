@@ -94,3 +94,13 @@ conn_threads_destroy(struct conntrack *ct)
         free_cacheline(t);
     }
 }
+
+/* Returns the ticks until 'conn' expires, which is negative once it has. */
+int32_t
+conn_ticks_left(const struct conn_thread *t, const struct conn *conn)
+{
+    const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
+    const uint32_t *ticks = t->ct->timeouts.sets[conn->timeouts];
+
+    return conn_last_used(conn) + ticks[protocol->timeout(conn)] - t->now;
+}

@@ -87,25 +87,22 @@ void conn_finish(struct conn_thread *);
 void conn_threads_init(struct conntrack *);
 void conn_threads_destroy(struct conntrack *);
 
+int32_t conn_ticks_left(const struct conn_thread *, const struct conn *);
+
 const struct counter_decl *conn_counter_list(void);
 
-/* Returns the ticks until 'conn' expires, which is negative once it has. */
-static inline int32_t
-conn_ticks_left(const struct conn_thread *t, const struct conn *conn)
+/* Returns true if 'side' has sent too lately to have expired by 'now'. */
+static inline ALWAYS_INLINE bool
+conn_side_is_fresh(const struct conn_side *side, uint32_t now)
 {
-    const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
-    const uint32_t *ticks = t->ct->timeouts.sets[conn->timeouts];
-
-    return conn_last_used(conn) + ticks[protocol->timeout(conn)] - t->now;
+    return now - read_relaxed(&side->used) <= CONN_MIN_TIMEOUT;
 }
 
 /* Returns true if the live connection of 'entry' has not expired. */
 static inline ALWAYS_INLINE bool
 conn_is_current(const struct conn_thread *t, uint32_t entry)
 {
-    return (OVS_LIKELY(t->now - read_relaxed(&conn_side_at(t->all,
-                                                           entry)->used)
-                       <= CONN_MIN_TIMEOUT)
+    return (OVS_LIKELY(conn_side_is_fresh(conn_side_at(t->all, entry), t->now))
             || conn_ticks_left(t, conn_at(t->all, entry)) >= 0);
 }
 

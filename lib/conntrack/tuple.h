@@ -53,7 +53,8 @@ struct conn_secret {
     uint64_t words[5];
 };
 
-/* A tuple and its reverse have the same 'value', and opposite 'order'. */
+/* A tuple between two hosts and its reverse have the same 'value', and
+ * opposite 'order'. */
 struct conn_hash {
     uint32_t value;
     uint32_t order;             /* 0 or 1. */
@@ -75,17 +76,23 @@ conn_key_is_icmp(const union conn_key *key)
 static inline ALWAYS_INLINE uint32_t
 conn_key_head(uint16_t zone, uint8_t proto, bool ipv6)
 {
-    union conn_key key = { .zone = zone, .proto = proto, .kind = ipv6 };
-
-    return key.words[0];
+#ifdef WORDS_BIGENDIAN
+    return (uint32_t) zone << 16 | proto << 8 | ipv6;
+#else
+    return zone | proto << 16 | ipv6 << 24;
+#endif
 }
 
 static inline ALWAYS_INLINE bool
 conn_vector_is_zero(conn_vector v)
 {
-    typedef uint64_t halves __attribute__((vector_size(16)));
+    typedef long long int halves __attribute__((vector_size(16)));
 
+#ifdef __AVX2__
+    return __builtin_ia32_ptestz128((halves) v, (halves) v);
+#else
     return !(((halves) v)[0] | ((halves) v)[1]);
+#endif
 }
 
 static inline size_t
@@ -151,26 +158,47 @@ conn_hash_mix(uint64_t a, uint64_t b)
     return product ^ product >> 64;
 }
 
+/* 'head' is a key's first word, and 'rest' is laid out as its others are. */
+static inline ALWAYS_INLINE struct conn_hash
+conn_hash_parts(uint32_t head, const void *rest, const uint64_t a6[4],
+                bool ipv6, const struct conn_secret *secret)
+{
+    const uint64_t *s = secret->words;
+    uint64_t hosts, swapped, hash;
+    uint32_t ports;
+    bool order;
+
+    memcpy(&ports, (const char *) rest + sizeof hosts, sizeof ports);
+    if (ipv6) {
+        uint64_t src = conn_hash_mix(a6[0] ^ s[3], a6[1] ^ s[4]);
+        uint64_t dst = conn_hash_mix(a6[2] ^ s[3], a6[3] ^ s[4]);
+
+        hosts = 2 * src + dst;
+        swapped = 2 * dst + src;
+    } else {
+        memcpy(&hosts, rest, sizeof hosts);
+        swapped = hosts << 32 | hosts >> 32;
+    }
+
+    /* Which way a packet goes is not for a CPU to predict. */
+    order = hosts > swapped;
+    ports = ports << (order * 16) | ports >> (-(order * 16) & 31);
+    hash = conn_hash_mix(MIN(hosts, swapped) ^ s[0],
+                         ((uint64_t) ports << 32 | head) ^ s[1]);
+    return (struct conn_hash) { hash * s[2] >> 32, order };
+}
+
 static inline ALWAYS_INLINE struct conn_hash
 conn_tuple_hash(const struct conn_tuple *tuple, bool ipv6,
                 const struct conn_secret *secret)
 {
     const union conn_key *key = &tuple->key;
-    const uint64_t *s = secret->words, *a6 = tuple->a6.u64;
-    uint64_t src = (OVS_FORCE uint64_t) key->src_port << 32;
-    uint64_t dst = (OVS_FORCE uint64_t) key->dst_port << 32;
-    uint64_t hash;
+    uint32_t direction = (union conn_key) {
+        .kind = CONN_KIND_ICMP_REPLY
+    }.words[0];
 
-    if (ipv6) {
-        src ^= conn_hash_mix(a6[0] ^ s[3], a6[1] ^ s[4]);
-        dst ^= conn_hash_mix(a6[2] ^ s[3], a6[3] ^ s[4]);
-    } else {
-        src |= (OVS_FORCE uint32_t) key->src;
-        dst |= (OVS_FORCE uint32_t) key->dst;
-    }
-    hash = conn_hash_mix(MIN(src, dst) ^ s[0] ^ (uint64_t) key->zone << 48,
-                         MAX(src, dst) ^ s[1] ^ (uint64_t) key->proto << 48);
-    return (struct conn_hash) { hash * s[2] >> 32, src > dst };
+    return conn_hash_parts(key->words[0] & ~direction, &key->src,
+                           tuple->a6.u64, ipv6, secret);
 }
 
 #endif /* conntrack/tuple.h */

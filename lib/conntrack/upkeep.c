@@ -91,7 +91,7 @@ free_retired(struct conn_pool *pool, struct retired *r)
 static void
 prefetch_buckets(const struct conn_thread *t, uint32_t id)
 {
-    const struct conn_index_view *view = conn_index_view(&t->ct->index);
+    const struct conn_finder finder = conn_finder(t);
     bool ipv6 = conn_key_is_ipv6(&t->all[id].sides->key);
 
     for (int i = 0; i < 2; i++) {
@@ -99,7 +99,8 @@ prefetch_buckets(const struct conn_thread *t, uint32_t id)
         struct conn_tuple tuple;
 
         conn_get_tuple(t->all, conn_entry(id, i), ipv6, &tuple);
-        conn_lookup_start(t, view, &tuple, ipv6, &lookup);
+        conn_lookup_start(&finder, conn_tuple_hash(&tuple, ipv6, &t->secret),
+                          &lookup);
     }
 }
 

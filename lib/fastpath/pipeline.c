@@ -121,7 +121,9 @@ finish(struct pipeline *p, struct packet_list *list)
     if (p->routes[p->ipv6].applies) {
         VARIANT(route)(p, list);
     } else {
-        VARIANT(count)(p, list);
+        if (p->routes[p->ipv6].took_passes) {
+            VARIANT(count)(p, list);
+        }
         if (p->n_copies) {
             fastpath_copies_send(p, list);
         }
@@ -186,6 +188,7 @@ VARIANT(pipeline)(struct pipeline *p)
     }
 
     if (p->tracker) {
+        VARIANT(count_shortcuts)(p);
         conn_finish(p->tracker);
     }
     if (OVS_UNLIKELY(p->n_charges && (p->misses | p->put_off))) {

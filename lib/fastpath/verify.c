@@ -407,16 +407,18 @@ compare_with_stock(struct fastpath *fp, struct dp_packet *original,
 }
 
 static void
-describe_walk(const struct packet_ctx *ctx, const uintptr_t credits[],
+describe_walk(const struct pipeline *p, const struct packet_ctx *ctx,
               struct fastpath_outcome *outcome)
 {
     const struct fastpath_exit_id *id = &ctx->action->exit->id;
+    size_t n;
+    const uintptr_t *credits = ctx_credits(p, ctx, &n);
 
     outcome->exit = ctx->action->exit_spec;
     outcome->tail = id->tail ? id->tail : id->tunnel;
     outcome->is_tunnel = id->tunnel != NULL;
-    outcome->n_passes = ctx->n_passes;
-    for (size_t i = 0; i < ctx->n_passes; i++) {
+    outcome->n_passes = n;
+    for (size_t i = 0; i < n; i++) {
         outcome->passes[i] = (struct fastpath_pass) {
             .stats = credit_stats(credits[i]),
             .size = (ctx->frame.untagged_size
@@ -458,7 +460,7 @@ fastpath_verify(struct pipeline *p, struct packet_list *one,
     }
 
     finish(p, one);
-    describe_walk(ctx, ctx_credits(p, ctx), &outcome);
+    describe_walk(p, ctx, &outcome);
     compare_with_stock(p->fp, original, &p->entry->context, &outcome);
 
     dp_packet_delete(original);

@@ -25,8 +25,9 @@ struct tracking {
         bool translated;                /* The key's tuple has changed. */
         bool changed;                   /* It has not only been routine. */
     } total;
-    struct conn_lookup lookup;          /* No bucket if 'entry' will do. */
+    struct conn_lookup lookup;
     uint32_t entry;                     /* Of its last ct action. */
+    bool is_cached;                     /* That will do for the next. */
     struct shortcut_walk walk;
     union conn_fields fields;
 };
@@ -94,6 +95,8 @@ struct pipeline {
     unsigned int n_rounds;              /* Earlier walks of these packets. */
     struct conn_thread *tracker;        /* Null until it is needed. */
     unsigned int n_lookups;
+    size_t n_taken;                     /* Shortcuts with packets to credit. */
+    struct shortcut *taken[FASTPATH_BURST + 1];
     bool stateful;                      /* It may take steps, and NAT. */
     bool guarded;                       /* Its nodes may have guards. */
     bool has_offloads;                  /* Some packet asks for one. */
@@ -156,13 +159,29 @@ ctx_ct_results(const struct pipeline *p, const struct packet_ctx *ctx)
     return p->fp->ct_results[ctx - p->contexts];
 }
 
+/* Returns the credits of the passes of 'ctx', and their number in '*n'. */
 static inline const uintptr_t *
-ctx_credits(const struct pipeline *p, const struct packet_ctx *ctx)
+ctx_credits(const struct pipeline *p, const struct packet_ctx *ctx, size_t *n)
 {
     const struct shortcut *s = (p->stateful ? ctx->tracking->total.shortcut
                                             : NULL);
 
+    *n = s ? s->n_passes : ctx->n_passes;
     return s ? s->credits : ctx->credits;
+}
+
+/* Returns the guess that the packet of 'ctx', which is as it arrived and has
+ * proved to need 's', can leave for the next.  GTP-U's hash reads more than
+ * the tuple, so that gets no valid stamp. */
+static inline ALWAYS_INLINE uint32_t
+ctx_stamp(const struct packet_ctx *ctx, const struct shortcut *s)
+{
+    const struct udp_header *udp
+        = ALIGNED_CAST(void *, fastpath_l4(&ctx->frame, ctx->frame.ipv6));
+    union fastpath_fields f = { .nw_proto = ctx->key.f.nw_proto,
+                                .tp_dst = udp->udp_dst };
+
+    return s->stamp - (s->n_hashes && fastpath_is_gtpu(&f)) * SHORTCUT_SLOTS;
 }
 
 /* Takes the packet of 'ctx' off the counts of the connections that the ct
@@ -189,6 +208,14 @@ key_get_tuple(const struct fastpath_key *key, uint32_t head, bool ipv6,
     if (ipv6) {
         memcpy(&tuple->a6, &key->a6, sizeof key->a6);
     }
+}
+
+static inline ALWAYS_INLINE struct conn_hash
+key_hash(const struct fastpath_key *key, uint16_t zone, bool ipv6,
+         const struct conn_secret *secret)
+{
+    return conn_hash_parts(conn_key_head(zone, key->f.nw_proto, ipv6),
+                           &key->f.nw_src, key->a6.u64, ipv6, secret);
 }
 
 /* A wide load would stall on narrower stores, so this makes one. */
@@ -218,17 +245,16 @@ ctx_get_packet(const struct packet_ctx *ctx, uint16_t zone, bool ipv6,
     packet->is_error = false;
 }
 
-/* Returns true if 'ctx' is TCP or UDP that conntrack would find no fault
- * in. */
+/* Notes whether 'ctx' is TCP or UDP that conntrack would find no fault in, and
+ * returns that. */
 static inline ALWAYS_INLINE bool
-ctx_is_intact(const struct packet_ctx *ctx, bool ipv6)
+ctx_check(const struct packet_ctx *ctx, bool ipv6)
 {
-    struct tracking_totals *total = &ctx->tracking->total;
+    bool is_intact = fastpath_is_intact(ctx->packet, &ctx->frame,
+                                        ctx->key.f.nw_proto, ipv6);
 
-    total->is_intact = (total->is_intact
-                        || fastpath_is_intact(ctx->packet, &ctx->frame,
-                                              ctx->key.f.nw_proto, ipv6));
-    return total->is_intact;
+    ctx->tracking->total.is_intact = is_intact;
+    return is_intact;
 }
 
 static inline ALWAYS_INLINE struct fastpath_metadata

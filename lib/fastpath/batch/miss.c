@@ -56,7 +56,14 @@ fastpath_forget_misses(struct pipeline *p)
             if (!((p->misses | p->put_off) & ctx_bit(p, ctx))) {
                 family->at[n_hits++] = ctx;
             } else if (p->tracker) {
-                ctx_uncount(p, ctx, ctx->tracking->total.counted);
+                struct shortcut *s = ctx->tracking->total.shortcut;
+
+                ctx_uncount(p, ctx,
+                            s ? s->counted : ctx->tracking->total.counted);
+                if (s) {
+                    s->n_packets--;
+                    s->n_bytes -= ctx->frame.untagged_size;
+                }
             }
         }
         family->n = n_hits;

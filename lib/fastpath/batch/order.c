@@ -12,17 +12,15 @@ go_same_way(const struct pipeline *p, const struct packet_ctx *a,
             const struct packet_ctx *b)
 {
     const struct fastpath_exit *exit = a->action->exit;
-    uintptr_t diff = a->n_passes ^ b->n_passes;
+    size_t n_a, n_b;
+    const uintptr_t *a_credits = ctx_credits(p, a, &n_a);
+    const uintptr_t *b_credits = ctx_credits(p, b, &n_b);
 
     if (!exit->id.tail && !p->n_copies) {
         return !b->action->exit->id.tail;
-    } else if (exit != b->action->exit) {
-        return false;
     }
-    for (size_t i = 0; !diff && i < a->n_passes; i++) {
-        diff = ctx_credits(p, a)[i] ^ ctx_credits(p, b)[i];
-    }
-    return !diff;
+    return (exit == b->action->exit && n_a == n_b
+            && !memcmp(a_credits, b_credits, n_a * sizeof *a_credits));
 }
 
 /* Returns the same for both directions. */

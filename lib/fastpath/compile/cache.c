@@ -169,7 +169,7 @@ fastpath_cache_refresh(struct fastpath_cache *cache)
     /* The cache stays stale while next hops are changing. */
     atomic_read(&nexthop_groups_epoch, &cache->nexthop_epoch);
     cache->nexthop_epoch &= ~1u;
-    cache->generation += index != FASTPATH_NO_NODE;
+    cache->generation++;
     while (index != FASTPATH_NO_NODE) {
         uint32_t next = cache->rests[index].link;
 

@@ -188,7 +188,7 @@ struct fastpath_cache {
     atomic_uint32_t retired;
     unsigned int nexthop_epoch;     /* The last that the owner has seen. */
     uint32_t dead;                  /* Retired nodes that match nothing. */
-    uint64_t generation;            /* Rises whenever that list grows. */
+    uint64_t generation;            /* Rises with each refresh. */
     uint64_t *retired_at;           /* Each node's place's last, or 0. */
     bool wants_room;                /* A packet has found the cache full. */
 

@@ -6,18 +6,18 @@
 
 #include "conntrack/track.h"
 #include "fastpath/compile/dp-hash.h"
+#include "random.h"
 
 /* The slots that an id can have.  A shortcut in use keeps its own, so with
  * more walks than fit, the rest go pass by pass and nothing thrashes. */
 #define WAYS 4
 #define IDLE_TICKS (1000 / CONN_TICK_MS)
 
-#define MAX_OPS (2 * FASTPATH_MAX_CTS + SPILLWAY_MAX_PASSES)
-
 struct folder {
     const struct shortcut_source *source;
     struct shortcut *s;
-    struct shortcut_op *find, *translate, *hash;    /* The latest of each. */
+    struct shortcut_lookup *lookup, *nat;       /* The latest of each. */
+    struct shortcut_hash *hash;
     bool ok;
 };
 
@@ -40,24 +40,14 @@ require(struct folder *f, void *mask_, void *value_, const void *bits_,
 #define REQUIRE(F, MASK, VALUE, BITS, WANTED) \
     require(F, &(MASK), &(VALUE), &(BITS), &(WANTED), sizeof (MASK))
 
-static struct shortcut_op *
-add_op(struct folder *f, enum shortcut_op_type type)
-{
-    struct shortcut_op *op = &f->s->ops[f->s->n_ops++];
-
-    op->type = type;
-    op->n_cts = f->s->n_cts;
-    return op;
-}
-
 static void
 fold_guard(struct folder *f, const struct fastpath_guard *guard)
 {
-    struct shortcut_op *op = f->find;
+    struct shortcut_lookup *op = f->lookup;
     struct shortcut *s = f->s;
 
     if (op) {
-        REQUIRE(f, op->find.mask.mark, op->find.value.mark,
+        REQUIRE(f, op->mask.mark, op->value.mark,
                 ((union conn_fields) { .words = { guard->mask } }).mark,
                 ((union conn_fields) { .words = { guard->value } }).mark);
     }
@@ -67,8 +57,8 @@ fold_guard(struct folder *f, const struct fastpath_guard *guard)
         if (i >= guard->n_ct_words) {
             s->tunnel = fastpath_guard_add_word(s->tunnel, w);
         } else if (op) {
-            REQUIRE(f, op->find.mask.words[w->offset / 8],
-                    op->find.value.words[w->offset / 8], w->mask, w->value);
+            REQUIRE(f, op->mask.words[w->offset / 8],
+                    op->value.words[w->offset / 8], w->mask, w->value);
             op->is_wide = true;
         }
     }
@@ -79,12 +69,12 @@ static void
 fold_match(struct folder *f, const struct fastpath_node *node,
            const struct fastpath_node_rest *rest)
 {
-    struct shortcut_op *op = f->translate;
+    struct shortcut_lookup *op = f->nat;
     union fastpath_fields bits = node->mask->f;
     struct shortcut *s = f->s;
 
     if (f->hash) {
-        REQUIRE(f, f->hash->hash.mask, f->hash->hash.value, bits.dp_hash,
+        REQUIRE(f, f->hash->mask, f->hash->value, bits.dp_hash,
                 node->value.dp_hash);
         bits.dp_hash = 0;
     }
@@ -92,13 +82,13 @@ fold_match(struct folder *f, const struct fastpath_node *node,
         fastpath_u32x4 tuple = (bits.halves[1]
                                 & shortcut_tuple_bits(f->source->ipv6));
 
-        REQUIRE(f, op->translate.mask.key, op->translate.value.key, tuple,
+        REQUIRE(f, op->tuple_mask.key, op->tuple_value.key, tuple,
                 node->value.halves[1]);
         bits.halves[1] ^= tuple;
     }
     if (f->source->ipv6) {
-        require(f, op ? (void *) &op->translate.mask.a6 : &s->mask6,
-                op ? (void *) &op->translate.value.a6 : &s->value6,
+        require(f, op ? (void *) &op->tuple_mask.a6 : &s->mask6,
+                op ? (void *) &op->tuple_value.a6 : &s->value6,
                 &node->mask->a6, &rest->value, sizeof rest->value);
     }
     bits.v &= s->keep.v;
@@ -109,23 +99,24 @@ fold_match(struct folder *f, const struct fastpath_node *node,
 }
 
 static void
-add_find(struct folder *f, uint16_t zone, uint32_t entry, uint8_t state)
+add_lookup(struct folder *f, uint16_t zone, uint32_t entry, uint8_t state)
 {
     const struct shortcut_source *source = f->source;
-    struct shortcut_op *op;
+    struct shortcut_lookup *op = f->lookup = f->s->end++;
 
-    f->find = op = add_op(f, entry ? SHORTCUT_FIND : SHORTCUT_FIND_NONE);
-    op->find.head[0] = conn_key_head(zone, source->proto, source->ipv6);
+    op->head[0] = conn_key_head(zone, source->proto, source->ipv6);
+    op->ct = f->s->n_cts;
     op->same_as = -1;
     if (entry) {
-        op->signature = shortcut_signature(conn_at(source->all, entry), entry,
-                                           state & CS_ESTABLISHED);
-        for (int i = 0; i < op->n_cts; i++) {
+        op->status = conn_live_status(conn_at(source->all, entry));
+        op->is_reply = conn_entry_is_reply(entry);
+        op->is_answered = state & CS_ESTABLISHED;
+        for (int i = 0; i < op->ct; i++) {
             if (f->s->counted & 1u << i && source->walk->entries[i] == entry) {
                 op->same_as = i;
             }
         }
-        f->s->counted |= 1u << op->n_cts;
+        f->s->counted |= 1u << op->ct;
     }
 }
 
@@ -140,7 +131,7 @@ fold_ct(struct folder *f, const struct conn_action *action)
     uint8_t state = walk->states[s->n_cts], old = 0;
 
     if (s->looked_up & 1u << s->n_cts) {
-        add_find(f, action->zone, entry, state);
+        add_lookup(f, action->zone, entry, state);
     } else {
         old = walk->states[s->n_cts - 1];
     }
@@ -148,8 +139,8 @@ fold_ct(struct folder *f, const struct conn_action *action)
                     : !action->commit);
 
     if (entry) {
-        union conn_fields *mask = &f->find->find.mask;
-        union conn_fields *value = &f->find->find.value;
+        union conn_fields *mask = &f->lookup->mask;
+        union conn_fields *value = &f->lookup->value;
         uint32_t mark_bits = action->mark_mask | action->mark;
         ovs_u128 label_bits = action->label_mask;
 
@@ -157,14 +148,14 @@ fold_ct(struct folder *f, const struct conn_action *action)
         label_bits.u64.hi |= action->label.u64.hi;
         REQUIRE(f, mask->mark, value->mark, mark_bits, action->mark);
         REQUIRE(f, mask->label, value->label, label_bits, action->label);
-        f->find->is_wide |= action->sets_label;
+        f->lookup->is_wide |= action->sets_label;
     }
     s->states[s->n_cts++] = state;
 
     if (state & ~old & CONN_STATE_NAT
         && conn_at(f->source->all, entry)->traits & CONN_REWRITES) {
-        f->translate = add_op(f, SHORTCUT_TRANSLATE);
-        s->translates = true;
+        f->nat = f->lookup;
+        f->nat->translates = s->translates = true;
     }
 }
 
@@ -189,32 +180,46 @@ fold_actions(struct folder *f, const struct fastpath_action *action)
     }
 
     if (action->hash_alg != FASTPATH_NO_HASH) {
-        struct shortcut_op *op = f->hash = add_op(f, SHORTCUT_HASH);
+        struct shortcut_hash *op = f->hash = &s->hashes[s->n_hashes++];
 
-        op->hash.alg = action->hash_alg;
-        op->hash.basis = action->hash_basis;
-        op->hash.keep = s->keep;
-        op->hash.set = s->set;
-        f->ok &= !(s->translates && fastpath_hash_reads_rss(op->hash.alg,
-                                                            op->hash.basis));
+        op->n_lookups = f->nat ? f->nat - s->lookups + 1 : 0;
+        op->alg = action->hash_alg;
+        op->basis = action->hash_basis;
+        op->keep = s->keep;
+        op->set = s->set;
+        f->ok &= !(f->nat && fastpath_hash_reads_rss(op->alg, op->basis));
     }
     return action;
+}
+
+static bool
+is_simple(const struct shortcut *s)
+{
+    bool simple = !s->tunnel;
+
+    for (const struct shortcut_lookup *op = s->lookups; op < s->end; op++) {
+        simple &= op->status && op->same_as < 0 && !op->is_wide;
+    }
+    for (size_t i = 0; i < s->n_hashes; i++) {
+        simple &= (!s->hashes[i].n_lookups
+                   && (s->hashes[i].alg == OVS_HASH_ALG_SYM_L4
+                       || fastpath_hash_is_ours(s->hashes[i].alg)));
+    }
+    return simple;
 }
 
 static struct shortcut *
 compile(const struct fastpath_cache *cache,
         const struct shortcut_source *source)
 {
-    struct {
-        struct shortcut s;
-        struct shortcut_op ops[MAX_OPS];
-    } draft;
-    struct folder f = { .source = source, .s = &draft.s, .ok = true };
+    struct shortcut *s = xzalloc_cacheline(
+        sizeof *s + count_1bits(source->looked_up) * sizeof *s->lookups);
+    struct folder f = { .source = source, .s = s, .ok = true };
+    struct shortcut_hash hashes[SPILLWAY_MAX_PASSES];
     const struct fastpath_action *action = NULL;
-    struct shortcut *s = &draft.s;
-    size_t size;
 
-    memset(&draft, 0, sizeof draft);
+    s->end = s->lookups;
+    s->hashes = memset(hashes, 0, sizeof hashes);
     memset(&s->keep, 0xff, sizeof s->keep);
     s->mask.nw_proto = UINT8_MAX;
     s->value.nw_proto = source->proto;
@@ -232,9 +237,9 @@ compile(const struct fastpath_cache *cache,
             fold_match(&f, pass.node, &cache->rests[s->nodes[i]]);
             action = fold_actions(&f, pass.node->action);
             continue;
-        } else if (f.hash && !f.hash->hash.select) {
-            f.hash->hash.select = action->select;
-            f.hash->hash.bucket = pass.bucket - action->select->buckets;
+        } else if (f.hash && !f.hash->select) {
+            f.hash->select = action->select;
+            f.hash->bucket = pass.bucket - action->select->buckets;
         } else {
             f.ok = false;
         }
@@ -242,9 +247,9 @@ compile(const struct fastpath_cache *cache,
     }
     s->action = action;
     s->stage = f.ok ? cache->rests[s->nodes[0]].stage : NULL;
-
-    size = sizeof *s + (f.ok ? s->n_ops : 0) * sizeof *s->ops;
-    return memcpy(xmalloc_cacheline(size), &draft, size);
+    s->hashes = xmemdup(hashes, s->n_hashes * sizeof *hashes);
+    s->is_simple = is_simple(s);
+    return s;
 }
 
 static void
@@ -252,6 +257,7 @@ destroy(struct shortcut *s)
 {
     if (s) {
         free(s->tunnel);
+        free(s->hashes);
         free_cacheline(s);
     }
 }
@@ -276,6 +282,7 @@ shortcut_revalidate(struct shortcut *s, const struct fastpath_cache *cache)
         }
     }
     s->generation = cache->generation;
+    s->stamp += SHORTCUT_SLOTS;
     return true;
 }
 
@@ -320,7 +327,8 @@ shortcut_get(struct shortcut_table *table, const struct fastpath_cache *cache,
         if (s && s->id == id) {
             s->used = now;
             return s->stage ? i : 0;
-        } else if (!s || (!vacant && now - s->used >= IDLE_TICKS)) {
+        } else if (!s || (!vacant && !s->n_packets
+                          && now - s->used >= IDLE_TICKS)) {
             vacant = i;
         }
     }
@@ -331,6 +339,7 @@ shortcut_get(struct shortcut_table *table, const struct fastpath_cache *cache,
     destroy(table->slots[vacant]);
     table->slots[vacant] = s = compile(cache, source);
     s->id = id;
+    s->stamp = random_uint32() * SHORTCUT_SLOTS + vacant;
     s->used = now;
     return s->stage ? vacant : 0;
 }

@@ -13,6 +13,11 @@
  * needs to remember only a guess of its shortcut, and that may be stale, or
  * another PMD's.  A shortcut lasts until one of its own nodes is retired.
  *
+ * One thing is taken on trust.  A hash of no more than the tuple that a packet
+ * arrives with is the same for all its connection's packets.  So a guess that
+ * has the shortcut's "stamp" spares them that.  The stamp changes whenever a
+ * next hop may have.
+ *
  * Shortcuts are the owner's alone. */
 
 #include "fastpath/compile/graph.h"
@@ -33,35 +38,26 @@ struct shortcut_walk {
     uint8_t states[FASTPATH_MAX_CTS];
 };
 
-enum shortcut_op_type {
-    SHORTCUT_FIND,              /* A ct action finds a connection. */
-    SHORTCUT_FIND_NONE,         /* Or must find none. */
-    SHORTCUT_TRANSLATE,         /* By the last one found. */
-    SHORTCUT_HASH,
-};
-
-struct shortcut_op {
-    uint8_t type;
-    uint8_t n_cts;              /* The ct actions before it. */
+/* A ct action's lookup, and what follows it until the next. */
+struct shortcut_lookup {
+    conn_vector head;           /* A key with no addresses or ports. */
+    uint32_t status;            /* Of its connection, or 0 for none. */
+    bool is_reply, is_answered;
+    bool translates;
+    uint8_t ct;                 /* The ct actions before it. */
     int8_t same_as;             /* An earlier one with this lookup, or -1. */
     bool is_wide;               /* It matches on more than the mark. */
-    uint32_t signature;         /* Of the connection. */
-    union {
-        struct {
-            conn_vector head;   /* A key with no addresses or ports. */
-            union conn_fields mask, value;
-        } find;
-        struct {
-            struct conn_tuple mask, value;      /* Of the result. */
-        } translate;
-        struct {
-            uint32_t alg, basis;
-            uint8_t mask, value;                /* Of the result. */
-            uint16_t bucket;
-            const struct fastpath_select *select;       /* May be null. */
-            union fastpath_fields keep, set;    /* The rewrites before it. */
-        } hash;
-    };
+    union conn_fields mask, value;
+    struct conn_tuple tuple_mask, tuple_value;      /* After translation. */
+};
+
+struct shortcut_hash {
+    union fastpath_fields keep, set;    /* The rewrites before it. */
+    const struct fastpath_select *select;       /* May be null. */
+    uint32_t alg, basis;
+    uint16_t bucket;
+    uint8_t mask, value;                /* Of the result. */
+    uint8_t n_lookups;                  /* Up to the last NAT before it. */
 };
 
 struct shortcut {
@@ -70,29 +66,37 @@ struct shortcut {
 
     const struct fastpath_stage *stage; /* Null if no packet can take it. */
     const struct fastpath_action *action;       /* The last one. */
-    struct fastpath_guard *tunnel;      /* May be null. */
     uint64_t generation;                /* The cache's, when last checked. */
+    struct shortcut_lookup *end;        /* Of 'lookups'. */
+    uint32_t stamp;                     /* Its slot is in the low bits. */
     uint16_t max_ip_len;
-    uint8_t n_ops, n_passes, n_cts;
+    bool translates;
+
+    /* If so, each lookup finds a connection of its own and is not wide, there
+     * is no tunnel, and the stamp covers all the hashes. */
+    bool is_simple;
+
+    /* What is yet to be credited. */
+    uint32_t n_packets, n_bytes;
+    ovs_be16 tcp_flags;
+
+    uint8_t n_passes, n_cts, n_hashes;
     uint8_t looked_up;                  /* A bit for each ct action... */
     uint8_t counted;                    /* ...and those that find one. */
-    bool translates;
+    uint32_t used;                      /* In conntrack's ticks. */
+    uintptr_t credits[SPILLWAY_MAX_PASSES];
 
     /* Packets that have failed this have gone on to need these. */
     uint16_t alternatives[SHORTCUT_ALTERNATIVES];
 
-    /* What is yet to be credited. */
-    ovs_be16 tcp_flags;
-    uint32_t n_packets, n_bytes;
-    uint32_t used;                      /* In conntrack's ticks. */
-    uintptr_t credits[SPILLWAY_MAX_PASSES];
-
     union fastpath_addrs6 mask6, value6;
+    struct fastpath_guard *tunnel;      /* May be null. */
+    struct shortcut_hash *hashes;
     uint64_t id;                        /* A hash of the walk. */
     uint32_t nodes[SPILLWAY_MAX_PASSES];
     uint8_t states[FASTPATH_MAX_CTS];
 
-    struct shortcut_op ops[];
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct shortcut_lookup lookups[];
 };
 
 struct shortcut_table {
@@ -115,13 +119,6 @@ uint16_t shortcut_get(struct shortcut_table *, const struct fastpath_cache *,
                       const struct shortcut_source *, uint32_t now);
 bool shortcut_revalidate(struct shortcut *, const struct fastpath_cache *);
 void shortcut_table_destroy(struct shortcut_table *);
-
-/* Returns what decides the state that a routine packet of 'entry' gets. */
-static inline ALWAYS_INLINE uint32_t
-shortcut_signature(const struct conn *conn, uint32_t entry, bool is_answered)
-{
-    return conn->traits << 2 | is_answered << 1 | conn_entry_is_reply(entry);
-}
 
 /* Returns the bits of a key's second half that a tuple has too. */
 static inline ALWAYS_INLINE fastpath_u32x4

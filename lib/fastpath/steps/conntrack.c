@@ -23,12 +23,11 @@
 
 /* Starts the lookup for 'ctx', or returns false if it is for the tail. */
 static inline ALWAYS_INLINE bool
-start(const struct conn_thread *tracker, const struct conn_index_view *view,
+start(const struct conn_thread *tracker, const struct conn_finder *finder,
       struct packet_ctx *ctx, bool ipv6)
 {
     const struct conn_action *action = &ctx->action->ct;
     struct tracking *t = ctx->tracking;
-    struct conn_packet packet;
     uint8_t state;
 
     if (ctx->action->is_first_ct) {
@@ -36,25 +35,24 @@ start(const struct conn_thread *tracker, const struct conn_index_view *view,
     }
     if (OVS_UNLIKELY(t->total.n_cts == FASTPATH_MAX_CTS
                      || t->fields.state & CS_INVALID
-                     || !ctx_is_intact(ctx, ipv6)
+                     || !(t->total.is_intact || ctx_check(ctx, ipv6))
                      || !ctx->key.f.tp_src || !ctx->key.f.tp_dst
                      || !ctx_can_step(ctx, ipv6))) {
         return false;
     }
 
     state = conn_fields_state(&t->fields, action);
-    if (state && t->entry && !action->force) {
-        t->lookup.bucket = NULL;
-        return true;
+    t->is_cached = state && t->entry && !action->force;
+    if (!t->is_cached) {
+        conn_lookup_start(finder, key_hash(&ctx->key, action->zone, ipv6,
+                                           &tracker->secret), &t->lookup);
     }
-    ctx_get_packet(ctx, action->zone, ipv6, &packet);
-    conn_lookup_start(tracker, view, &packet.tuple, ipv6, &t->lookup);
-    return !(state & CONN_STATE_NAT);
+    return t->is_cached || !(state & CONN_STATE_NAT);
 }
 
 /* Fetches the connection of 'ctx', or what a commit will read. */
 static inline ALWAYS_INLINE void
-fetch(const struct conn_thread *tracker, const struct conn_index_view *view,
+fetch(const struct conn_thread *tracker, const struct conn_finder *finder,
       struct packet_ctx *ctx, bool ipv6)
 {
     const struct conn_action *action = &ctx->action->ct;
@@ -62,12 +60,14 @@ fetch(const struct conn_thread *tracker, const struct conn_index_view *view,
     struct conn_packet packet;
     struct conn_tuple reply;
 
-    if (lookup->bucket) {
-        conn_lookup_guess(tracker, view, lookup, ipv6);
+    if (!ctx->tracking->is_cached) {
+        conn_lookup_guess(finder, lookup, ipv6);
         if (!lookup->guess && action->range.has_address) {
             ctx_get_packet(ctx, action->zone, ipv6, &packet);
             conn_nat_prefer(tracker, &action->range, &packet.tuple, &reply);
-            conn_lookup_start(tracker, view, &reply, ipv6, &next);
+            conn_lookup_start(finder, conn_tuple_hash(&reply, ipv6,
+                                                      &tracker->secret),
+                              &next);
         }
     }
 }
@@ -101,7 +101,7 @@ track(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
     struct conn_thread *tracker = p->tracker;
     struct tracking *t = ctx->tracking;
     struct conn_pass pass = { &ctx->action->ct, &t->fields, t->entry,
-                              !t->lookup.bucket };
+                              t->is_cached };
     uint8_t old = conn_fields_state(&t->fields, pass.action);
     size_t i = t->total.n_cts;
     struct conn_packet packet;
@@ -138,13 +138,13 @@ conntrack(struct pipeline *p, struct pass_lists *lists, bool ipv6,
           bool verifies)
 {
     const struct conn_thread *tracker = p->tracker;
-    const struct conn_index_view *view = conn_index_view(&tracker->ct->index);
+    const struct conn_finder finder = conn_finder(tracker);
     struct packet_list *list = &lists->stopped;
     struct ends ends = ends_of(lists);
     size_t n = 0;
 
     FOR_EACH_CTX (ctx, list) {
-        if (OVS_LIKELY(start(tracker, view, ctx, ipv6))) {
+        if (OVS_LIKELY(start(tracker, &finder, ctx, ipv6))) {
             list->at[n++] = ctx;
         } else {
             p->stopped |= ctx_bit(p, ctx);
@@ -152,7 +152,7 @@ conntrack(struct pipeline *p, struct pass_lists *lists, bool ipv6,
     }
     list->n = n;
     FOR_EACH_CTX (ctx, list) {
-        fetch(tracker, view, ctx, ipv6);
+        fetch(tracker, &finder, ctx, ipv6);
     }
 
     ends.stopped = list->at;

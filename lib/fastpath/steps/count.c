@@ -6,45 +6,30 @@
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-/* Credits those of 'list' that took a shortcut, once for each shortcut, and
- * stores the others in 'rest'.  Returns their passes. */
-static size_t
-count_shortcuts(struct pipeline *p, const struct packet_list *list,
-                struct packet_list *rest, long long int now)
+/* Credits the packets that have taken shortcuts, once for each shortcut. */
+void
+VARIANT(count_shortcuts)(struct pipeline *p)
 {
-    struct shortcut *taken[FASTPATH_BURST];
-    size_t n_taken = 0, n_rest = 0, n_passes = 0, n_cts = 0;
+    long long int now = p->fp->pmd->ctx.now / 1000;
+    size_t n_passes = 0, n_cts = 0;
 
-    FOR_EACH_CTX (ctx, list) {
-        struct shortcut *s = ctx->tracking->total.shortcut;
+    while (p->n_taken) {
+        struct shortcut *s = p->taken[--p->n_taken];
 
-        n_cts += ctx->tracking->total.n_cts;
-        if (s) {
-            taken[n_taken] = s;
-            n_taken += !s->n_packets++;
-            s->n_bytes += ctx->frame.untagged_size;
-            s->tcp_flags |= ctx->key.f.tcp_flags;
-        } else {
-            rest->at[n_rest++] = ctx;
-        }
-    }
-    rest->n = n_rest;
-
-    while (n_taken--) {
-        struct shortcut *s = taken[n_taken];
-
-        for (size_t i = 0; i < s->n_passes; i++) {
+        for (size_t i = 0; s->n_packets && i < s->n_passes; i++) {
             add_credit(s->credits[i], s->n_packets, s->n_bytes,
                        TCP_FLAGS(s->tcp_flags), now);
         }
         n_passes += (size_t) s->n_passes * s->n_packets;
+        n_cts += (size_t) s->n_cts * s->n_packets;
         s->n_packets = s->n_bytes = s->tcp_flags = 0;
+        s->used = p->tracker->now;
     }
+    spillway_counter_add(&p->fp->stats.passes, n_passes);
     spillway_counter_add(&p->fp->stats.tracked, n_cts);
-    return n_passes;
 }
 
-/* Likewise for packets that took their passes one by one. */
+/* Returns the number of passes. */
 static size_t
 count_walks(const struct pipeline *p, const struct packet_list *list,
             long long int now)
@@ -80,17 +65,28 @@ count_walks(const struct pipeline *p, const struct packet_list *list,
     return n_passes;
 }
 
+/* Credits those in 'list' that have taken their passes one by one. */
 void
 VARIANT(count)(struct pipeline *p, const struct packet_list *list)
 {
     long long int now = p->fp->pmd->ctx.now / 1000;
     struct packet_list rest;
-    size_t n_passes = 0;
 
     if (p->tracker) {
-        n_passes = count_shortcuts(p, list, &rest, now);
+        size_t n = 0, n_cts = 0;
+
+        FOR_EACH_CTX (ctx, list) {
+            const struct tracking_totals *total = &ctx->tracking->total;
+
+            rest.at[n] = ctx;
+            n += !total->shortcut;
+            n_cts += total->shortcut ? 0 : total->n_cts;
+        }
+        spillway_counter_add(&p->fp->stats.tracked, n_cts);
+        rest.n = n;
         list = &rest;
     }
-    spillway_counter_add(&p->fp->stats.passes,
-                         n_passes + (list->n ? count_walks(p, list, now) : 0));
+    if (list->n) {
+        spillway_counter_add(&p->fp->stats.passes, count_walks(p, list, now));
+    }
 }

@@ -45,7 +45,8 @@ record(struct pipeline *p, const struct packet_ctx *ctx)
     } else if (hint.slot != t->total.guess) {
         add_alternative(table->slots[t->total.guess], hint.slot);
     }
-    atomic_store_relaxed(&side->shortcut, hint.slot);
+    atomic_store_relaxed(&side->shortcut,
+                         ctx_stamp(ctx, table->slots[hint.slot]));
     stage->has_many_zones |= stage->hint.slot && stage->hint.zone != hint.zone;
     stage->max_connections = MAX(stage->max_connections,
                                  count_1bits(t->total.counted));

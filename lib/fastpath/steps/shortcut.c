@@ -12,156 +12,143 @@
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
-/* A packet on its way through a shortcut. */
-struct follower {
-    struct packet_ctx *ctx;
-    struct conn_thread *tracker;
-    const struct conn_segment *segment; /* Null for UDP. */
-    struct conn_tuple tuple;            /* With no head. */
-    uint32_t entry;                     /* The last one found. */
-    struct conn_side *link;             /* What guesses the next one. */
-    union conn_fields *results;         /* Only when verifying. */
+/* What a packet's way through a shortcut is compiled for.  Against the general
+ * case alone, the quick one makes the benchmark's SNAT a third faster. */
+enum mode {
+    QUICK,      /* Fails unless the shortcut is simple, and all is as guessed. */
+    GENERAL,
+    VERIFY,
 };
 
-static __attribute__((noinline)) uint32_t
-find_slowly(const struct conn_thread *tracker, struct conn_tuple tuple)
-{
-    return conn_find(tracker, &tuple);
-}
-
 static __attribute__((noinline)) bool
-fields_match(const struct conn_thread *tracker, const struct shortcut_op *op,
-             uint32_t entry, struct conn_tuple tuple,
-             union conn_fields *results)
+fields_match(const struct conn_thread *tracker,
+             const struct shortcut_lookup *op, uint32_t entry,
+             const struct conn_tuple *tuple, union conn_fields *results)
 {
     union conn_fields fields = { .words = { 0 } };
     uint64_t diff = 0;
 
-    conn_describe(tracker, entry, &tuple, conn_key_is_ipv6(&tuple.key),
+    conn_describe(tracker, entry, tuple, conn_key_is_ipv6(&tuple->key),
                   &fields);
     for (size_t i = 0; i < ARRAY_SIZE(fields.words); i++) {
-        diff |= ((fields.words[i] & op->find.mask.words[i])
-                 ^ op->find.value.words[i]);
+        diff |= (fields.words[i] & op->mask.words[i]) ^ op->value.words[i];
     }
     if (results) {
-        fields.zone = tuple.key.zone;
-        results[op->n_cts] = fields;
+        fields.zone = tuple->key.zone;
+        results[op->ct] = fields;
     }
     return !diff;
 }
 
+/* Returns true if 'entry', which may be any, is for 'tuple' and is as 'op'
+ * wants it. */
 static inline ALWAYS_INLINE bool
-find(struct follower *f, const struct shortcut_op *op, bool ipv6)
+entry_fits(const struct conn_thread *tracker, const struct shortcut_lookup *op,
+           uint32_t entry, const struct conn_tuple *tuple, bool is_tcp,
+           bool ipv6, enum mode mode)
 {
-    struct tracking *t = f->ctx->tracking;
-    struct conn_tuple tuple = f->tuple;
-    struct conn *all = f->tracker->all;
-    const struct conn *conn;
-    uint32_t entry;
+    struct conn *all = tracker->all, *conn = conn_at(all, entry);
 
-    tuple.key.v |= op->find.head;
-    entry = (!f->link ? t->lookup.guess
-             : op->same_as < 0 ? read_relaxed(&f->link->next_entry)
-             : t->walk.entries[op->same_as]);
-    if (OVS_UNLIKELY(!conn_is_for(f->tracker, entry, &tuple, ipv6))) {
-        entry = find_slowly(f->tracker, tuple);
-        if (!entry) {
-            return false;
-        } else if (f->link && op->same_as < 0) {
-            atomic_store_relaxed(&f->link->next_entry, entry);
-        }
-    }
-
-    conn = conn_at(all, entry);
-    if (OVS_UNLIKELY(shortcut_signature(conn, entry,
-                                        f->segment || conn_is_answered(conn))
-                     != op->signature)
-        || OVS_UNLIKELY(op->is_wide || f->results
-                        ? !fields_match(f->tracker, op, entry, tuple,
-                                        f->results)
-                        : ((read_relaxed(&conn->mark) & op->find.mask.mark)
-                           != op->find.value.mark))
-        || !conn_update_routine(f->tracker, entry, f->segment,
-                                f->ctx->frame.ip_len)) {
-        return false;
-    }
-    t->walk.entries[op->n_cts] = f->entry = entry;
-    f->link = op->same_as < 0 ? conn_side_at(all, entry) : f->link;
-    return true;
+    return (OVS_LIKELY(read_acquire(&conn->status) == op->status)
+            && OVS_LIKELY(conn_has_tuple(all, entry, tuple, ipv6))
+            && OVS_LIKELY(conn_entry_is_reply(entry) == op->is_reply)
+            && OVS_LIKELY(is_tcp || conn_is_answered(conn) == op->is_answered)
+            && OVS_LIKELY((read_relaxed(&conn->mark) & op->mask.mark)
+                          == op->value.mark)
+            && OVS_LIKELY(mode == QUICK
+                          ? conn_side_is_fresh(conn_side_at(all, entry),
+                                               tracker->now)
+                          : conn_is_current(tracker, entry)));
 }
 
+/* Gives 'tuple', which has no head, what NAT makes of it.  Returns true if the
+ * passes that follow match that. */
 static inline ALWAYS_INLINE bool
-find_none(const struct follower *f, const struct shortcut_op *op)
+translate(struct conn *all, const struct shortcut_lookup *op, uint32_t entry,
+          struct conn_tuple *tuple, bool ipv6)
 {
-    struct conn_tuple tuple = f->tuple;
-
-    tuple.key.v |= op->find.head;
-    f->ctx->tracking->walk.entries[op->n_cts] = 0;
-    return (!find_slowly(f->tracker, tuple)
-            && conn_is_stranger(f->tracker, &tuple, f->segment)
-            && (!(op->is_wide || f->results)
-                || fields_match(f->tracker, op, 0, tuple, f->results)));
-}
-
-static inline ALWAYS_INLINE bool
-translate(struct follower *f, const struct shortcut_op *op, bool ipv6)
-{
-    const struct conn_tuple *mask = &op->translate.mask;
-    const struct conn_tuple *value = &op->translate.value;
     conn_vector diff;
 
-    conn_get_translation(f->tracker->all, f->entry, ipv6, &f->tuple);
-    f->tuple.key.v &= shortcut_tuple_bits(ipv6);
-    diff = (f->tuple.key.v & mask->key.v) ^ value->key.v;
+    conn_get_translation(all, entry, ipv6, tuple);
+    tuple->key.v &= shortcut_tuple_bits(ipv6);
+    diff = (tuple->key.v & op->tuple_mask.key.v) ^ op->tuple_value.key.v;
     for (int i = 0; ipv6 && i < 2; i++) {
-        diff |= (f->tuple.a6.v[i] & mask->a6.v[i]) ^ value->a6.v[i];
+        diff |= ((tuple->a6.v[i] & op->tuple_mask.a6.v[i])
+                 ^ op->tuple_value.a6.v[i]);
     }
     return conn_vector_is_zero(diff);
 }
 
+/* Returns true if the hashes that see the tuple after 'n_lookups' of 's', which
+ * is 'tuple', go its way. */
 static inline ALWAYS_INLINE bool
-hash(const struct follower *f, const struct shortcut_op *op, bool ipv6)
+hashes_fit(struct packet_ctx *ctx, const struct shortcut *s, size_t n_lookups,
+           const struct conn_tuple *tuple, bool ipv6)
 {
-    struct packet_ctx *ctx = f->ctx;
-    struct fastpath_key key;
-    uint32_t dp_hash;
+    for (const struct shortcut_hash *op = s->hashes;
+         op < &s->hashes[s->n_hashes]; op++) {
+        struct fastpath_key key;
+        uint32_t hash;
 
-    key.f.v = (ctx->key.f.v & op->hash.keep.v) | op->hash.set.v;
-    key_set_tuple(&key, &f->tuple, ipv6);
-    dp_hash = fastpath_hash(ctx->packet, &key, &ctx->frame, ipv6, op->hash.alg,
-                            op->hash.basis);
-    return ((dp_hash & op->hash.mask) == op->hash.value
-            && (!op->hash.select
-                || (fastpath_select_pick(op->hash.select, dp_hash)
-                    == op->hash.bucket)));
+        if (op->n_lookups != n_lookups) {
+            continue;
+        }
+        key.f.v = (ctx->key.f.v & op->keep.v) | op->set.v;
+        key_set_tuple(&key, tuple, ipv6);
+        hash = fastpath_hash(ctx->packet, &key, &ctx->frame, ipv6, op->alg,
+                             op->basis);
+        if ((hash & op->mask) != op->value
+            || (op->select
+                && fastpath_select_pick(op->select, hash) != op->bucket)) {
+            return false;
+        }
+    }
+    return true;
 }
 
-/* Returns true if 's', which may be null, is for packets like that of 'ctx'
- * before any conntrack. */
+/* Does lookup 'op' for a packet with 'tuple'.  '*entry' is the guess, and then
+ * the result.  Returns false unless that is as 'op' wants it. */
+static inline ALWAYS_INLINE bool
+look_up(struct conn_thread *tracker, const struct shortcut_lookup *op,
+        struct conn_tuple tuple, const struct conn_segment *segment,
+        uint32_t *entry, union conn_fields *results, bool ipv6, enum mode mode)
+{
+    tuple.key.v |= op->head;
+    if (mode == QUICK) {
+        return entry_fits(tracker, op, *entry, &tuple, segment, ipv6, mode);
+    } else if (!op->status || !conn_is_for(tracker, *entry, &tuple, ipv6)) {
+        *entry = conn_find(tracker, &tuple);
+    }
+    return ((op->status
+             ? entry_fits(tracker, op, *entry, &tuple, segment, ipv6, mode)
+             : !*entry && conn_is_stranger(tracker, &tuple, segment))
+            && (!(op->is_wide || results)
+                || fields_match(tracker, op, *entry, &tuple, results)));
+}
+
+/* Returns true if 's' is for packets that arrive like that of 'ctx'. */
 static inline ALWAYS_INLINE bool
 starts_alike(const struct pipeline *p, const struct packet_ctx *ctx,
-             struct shortcut *s, bool ipv6)
+             struct shortcut *s, bool ipv6, enum mode mode)
 {
     const struct fastpath_cache *cache = p->fp->cache;
-    fastpath_u32x8 diff;
+    fastpath_u32x8 diff = (ctx->key.f.v & s->mask.v) ^ s->value.v;
 
-    if (OVS_UNLIKELY(!s)) {
-        return false;
-    }
-    diff = (ctx->key.f.v & s->mask.v) ^ s->value.v;
     if (ipv6) {
         diff |= (ctx->key.a6.v & s->mask6.v) ^ s->value6.v;
     }
-    return (OVS_LIKELY(fastpath_is_zero(&diff)
-                       && s->stage == p->entry->stages[ipv6]
-                       && ctx->frame.ip_len <= s->max_ip_len)
+    return (OVS_LIKELY(fastpath_is_zero(&diff))
+            && OVS_LIKELY(s->stage == p->entry->stages[ipv6])
+            && OVS_LIKELY(ctx->frame.ip_len <= s->max_ip_len)
             && (OVS_LIKELY(s->generation == cache->generation)
-                || shortcut_revalidate(s, cache))
-            && fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true)));
+                || (mode != QUICK && shortcut_revalidate(s, cache)))
+            && (mode == QUICK
+                ? OVS_LIKELY(s->is_simple)
+                : fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true))));
 }
 
 /* Completes what verifying reads, for the ct actions that needed no lookup. */
-static __attribute__((noinline)) void
+static void
 complete_results(struct tracking *t, const struct shortcut *s,
                  union conn_fields *results)
 {
@@ -172,151 +159,196 @@ complete_results(struct tracking *t, const struct shortcut *s,
         }
         results[i].state = s->states[i];
     }
+    t->total.n_cts = s->n_cts;
 }
 
-/* Takes 'ctx' to the end of 's', or returns false.  What it has then done to
- * connections is the start of what the passes will do again. */
+/* Takes 'ctx', whose first connection may be 'guess', to the end of 's', or
+ * returns false.  What it has then done to connections is the start of what
+ * the passes will do again.  A segment that fits the first connection's
+ * windows is trusted in the others. */
 static inline ALWAYS_INLINE bool
 follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
-       const struct conn_segment *segment, bool ipv6, bool verifies)
+       uint32_t guess, const struct conn_segment *segment, bool ipv6,
+       enum mode mode)
 {
-    const struct shortcut_op *end = &s->ops[s->n_ops];
+    union conn_fields *results = (mode == VERIFY ? ctx_ct_results(p, ctx)
+                                                 : NULL);
+    const struct shortcut_lookup *op = s->lookups;
+    struct conn_thread *tracker = p->tracker;
     struct tracking *t = ctx->tracking;
-    struct follower f = {
-        .ctx = ctx,
-        .tracker = p->tracker,
-        .segment = segment,
-        .results = verifies ? ctx_ct_results(p, ctx) : NULL,
-    };
+    struct conn_side *link = NULL;      /* What has made 'guess'. */
+    struct conn_tuple tuple;
 
-    key_get_tuple(&ctx->key, 0, ipv6, &f.tuple);
-    for (const struct shortcut_op *op = s->ops; op < end; op++) {
-        if (OVS_UNLIKELY(!(
-                op->type == SHORTCUT_FIND ? find(&f, op, ipv6)
-                : op->type == SHORTCUT_TRANSLATE ? translate(&f, op, ipv6)
-                : op->type == SHORTCUT_HASH ? hash(&f, op, ipv6)
-                : find_none(&f, op)))) {
-            ctx_uncount(p, ctx, s->counted & ((1u << op->n_cts) - 1));
+    key_get_tuple(&ctx->key, 0, ipv6, &tuple);
+    if (!starts_alike(p, ctx, s, ipv6, mode)
+        || (mode != QUICK && !hashes_fit(ctx, s, 0, &tuple, ipv6))) {
+        return false;
+    }
+
+    do {
+        bool is_linked = mode == QUICK || (op->status && op->same_as < 0);
+        uint32_t entry = (is_linked ? guess
+                          : op->status ? t->walk.entries[op->same_as] : 0);
+
+        if (OVS_UNLIKELY(
+                !look_up(tracker, op, tuple, segment, &entry, results, ipv6,
+                         mode)
+                || (op->translates
+                    && !(translate(tracker->all, op, entry, &tuple, ipv6)
+                         && (mode == QUICK
+                             || hashes_fit(ctx, s, op - s->lookups + 1, &tuple,
+                                           ipv6))))
+                || ((mode == QUICK || entry)
+                    && !conn_update_routine(tracker, entry, segment, link,
+                                            ctx->frame.ip_len)))) {
+            ctx_uncount(p, ctx, s->counted & ((1u << op->ct) - 1));
             return false;
         }
+        t->walk.entries[op->ct] = entry;
+        if (is_linked) {
+            if (mode != QUICK && link && entry != guess) {
+                atomic_store_relaxed(&link->next_entry, entry);
+            }
+            link = conn_side_at(tracker->all, entry);
+            guess = read_relaxed(&link->next_entry);
+        }
+    } while (++op < s->end);
+
+    if (mode == VERIFY) {
+        complete_results(t, s, results);
     }
+    p->taken[p->n_taken] = t->total.shortcut = s;
+    p->n_taken += !s->n_packets++;
+    s->n_bytes += ctx->frame.untagged_size;
+    s->tcp_flags |= ctx->key.f.tcp_flags;
 
     ctx->key.f.v = (ctx->key.f.v & s->keep.v) | s->set.v;
-    key_set_tuple(&ctx->key, &f.tuple, ipv6);
+    key_set_tuple(&ctx->key, &tuple, ipv6);
     ctx->action = s->action;
-    s->used = f.tracker->now;
-    ctx->n_passes = s->n_passes;
-    t->total.shortcut = s;
-    t->total.n_cts = s->n_cts;
-    t->total.counted = s->counted;
     t->total.translated = s->translates;
-    if (verifies) {
-        complete_results(t, s, f.results);
-    }
     return true;
 }
 
-/* Tries the guess for 'ctx', and then its alternatives. */
+/* Like follow(), for TCP or UDP. */
 static inline ALWAYS_INLINE bool
-try_shortcuts(struct pipeline *p, struct packet_ctx *ctx,
-              const struct conn_segment *segment, bool ipv6, bool verifies)
-{
-    struct shortcut *const *slots = p->fp->shortcuts->slots;
-    struct tracking *t = ctx->tracking;
-    struct shortcut *first = slots[t->total.guess];
-    uint32_t slot = t->total.guess;
-
-    for (size_t i = 0; ; slot = first->alternatives[i++]) {
-        if (starts_alike(p, ctx, slots[slot], ipv6)
-            && follow(p, ctx, slots[slot], segment, ipv6, verifies)) {
-            struct conn_side *side = conn_side_at(p->tracker->all,
-                                                  t->lookup.guess);
-
-            atomic_store_relaxed(&side->shortcut, slot);
-            return true;
-        } else if (!first || i == SHORTCUT_ALTERNATIVES) {
-            return false;
-        }
-    }
-}
-
-static inline ALWAYS_INLINE bool
-take(struct pipeline *p, struct packet_ctx *ctx, bool ipv6, bool verifies)
+take(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
+     uint32_t guess, bool ipv6, enum mode mode)
 {
     struct conn_packet packet;
     struct conn_segment segment;
 
-    if (!ctx->tracking->lookup.guess || !ctx_is_intact(ctx, ipv6)) {
-        return false;
-    } else if (ctx->key.f.nw_proto != IPPROTO_TCP) {
-        return try_shortcuts(p, ctx, NULL, ipv6, verifies);
+    if (ctx->key.f.nw_proto != IPPROTO_TCP) {
+        return follow(p, ctx, s, guess, NULL, ipv6, mode);
     }
     ctx_get_packet(ctx, 0, ipv6, &packet);
     segment = conn_tcp_segment(&packet);
-    return (!(segment.flags & (TCP_SYN | TCP_RST))
-            && try_shortcuts(p, ctx, &segment, ipv6, verifies));
+    return (OVS_LIKELY(conn_segment_is_plain(&segment))
+            && follow(p, ctx, s, guess, &segment, ipv6, mode));
 }
 
-/* Guesses the connections and the shortcut of each of 'list', in stages that
- * each fetch for the next. */
-static inline ALWAYS_INLINE void
-guess(struct pipeline *p, const struct packet_list *list, bool ipv6)
+static inline ALWAYS_INLINE struct shortcut_hint
+hint_for(const struct pipeline *p, const struct packet_ctx *ctx, bool ipv6)
 {
     const struct fastpath_stage *stage = p->entry->stages[ipv6];
-    const struct conn_thread *tracker = p->tracker;
-    const struct conn_index_view *view = conn_index_view(&tracker->ct->index);
-    struct conn *all = tracker->all;
+
+    return (stage->has_many_zones
+            ? p->fp->shortcuts->hints[ctx->node - p->fp->cache->nodes]
+            : stage->hint);
+}
+
+/* Tries the shortcut that the connection of 'entry' guesses, or else the one
+ * that its stage does, and then the alternatives. */
+static inline ALWAYS_INLINE bool
+search(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry, bool ipv6,
+       bool verifies)
+{
+    struct conn_side *side = conn_side_at(p->tracker->all, entry);
+    uint32_t slot = read_relaxed(&side->shortcut) % SHORTCUT_SLOTS;
+    struct shortcut *const *slots = p->fp->shortcuts->slots;
+    const struct shortcut *first;
+
+    slot = slots[slot] ? slot : hint_for(p, ctx, ipv6).slot;
+    first = slots[slot];
+    ctx->tracking->total.guess = slot;
+    for (size_t i = 0; first; slot = first->alternatives[i++]) {
+        if (slots[slot] && take(p, ctx, slots[slot], entry, ipv6,
+                                verifies ? VERIFY : GENERAL)) {
+            atomic_store_relaxed(&side->shortcut, ctx_stamp(ctx, slots[slot]));
+            return true;
+        } else if (i == SHORTCUT_ALTERNATIVES) {
+            break;
+        }
+    }
+    return false;
+}
+
+static __attribute__((noinline)) bool
+search_slowly(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry)
+{
+    return SPECIALIZE(search, p->fp->mode == FASTPATH_VERIFY, p, ctx, entry);
+}
+
+/* Guesses the connections of each of 'list', in stages that each fetch for the
+ * next. */
+static inline ALWAYS_INLINE void
+guess(const struct pipeline *p, const struct packet_list *list,
+      struct conn_lookup lookups[], bool ipv6, bool has_many_zones)
+{
+    const struct fastpath_stage *stage = p->entry->stages[ipv6];
+    const struct conn_finder finder = conn_finder(p->tracker);
+    const struct conn_secret secret = p->tracker->secret;
+    const uint16_t zone = stage->hint.zone;
     uint32_t links[FASTPATH_BURST];
+    const size_t n = list->n;
 
-    FOR_EACH_CTX (ctx, list) {
-        struct shortcut_hint hint = stage->hint;
-        struct conn_tuple tuple;
+    for (size_t i = 0; i < n; i++) {
+        const struct packet_ctx *ctx = list->at[i];
 
-        if (stage->has_many_zones) {
-            hint = p->fp->shortcuts->hints[ctx->node - p->fp->cache->nodes];
-        }
-        ctx->tracking->total.guess = hint.slot;
-        key_get_tuple(&ctx->key,
-                      conn_key_head(hint.zone, ctx->key.f.nw_proto, ipv6),
-                      ipv6, &tuple);
-        conn_lookup_start(tracker, view, &tuple, ipv6, &ctx->tracking->lookup);
+        conn_lookup_start(&finder, key_hash(&ctx->key,
+                                            has_many_zones
+                                            ? hint_for(p, ctx, ipv6).zone
+                                            : zone, ipv6, &secret),
+                          &lookups[i]);
     }
-    FOR_EACH_CTX (ctx, list) {
-        conn_lookup_guess(tracker, view, &ctx->tracking->lookup, ipv6);
+
+    /* The checksums pass the time until the first buckets come. */
+    for (size_t i = 0; i < n; i++) {
+        ctx_check(list->at[i], ipv6);
     }
-    for (size_t i = 0; i < list->n; i++) {
-        struct tracking *t = list->at[i]->tracking;
-        const struct conn_side *side = conn_side_at(all, t->lookup.guess);
+    for (size_t i = 0; i < n; i++) {
+        conn_lookup_guess(&finder, &lookups[i], ipv6);
+    }
+    for (size_t i = 0; i < n; i++) {
+        const struct conn_side *side = conn_side_at(finder.all,
+                                                    lookups[i].guess);
 
-        links[i] = 0;
-        if (t->lookup.guess) {
-            uint32_t slot = read_relaxed(&side->shortcut);
-
-            t->total.guess = slot ? slot : t->total.guess;
-            links[i] = read_relaxed(&side->next_entry);
-            conn_prefetch(all, links[i]);
-        }
+        links[i] = read_relaxed(&side->next_entry);
+        conn_prefetch(finder.all, links[i]);
     }
     for (size_t depth = 2; depth < stage->max_connections; depth++) {
-        for (size_t i = 0; i < list->n; i++) {
-            if (conn_is_live(conn_at(all, links[i]))) {
-                const struct conn_side *side = conn_side_at(all, links[i]);
+        for (size_t i = 0; i < n; i++) {
+            const struct conn_side *side = conn_side_at(finder.all, links[i]);
 
+            if (conn_is_live(conn_at(finder.all, links[i]))) {
                 links[i] = read_relaxed(&side->next_entry);
-                conn_prefetch(all, links[i]);
+                conn_prefetch(finder.all, links[i]);
             }
         }
     }
 }
 
-/* Returns true if one of the first 'n' in 'rest' has the hash of 'ctx'. */
-static bool
-is_behind(const struct packet_ctx *ctx, const struct packet_list *rest,
-          size_t n)
+static __attribute__((noinline)) void
+guess_all(const struct pipeline *p, const struct packet_list *list,
+          struct conn_lookup lookups[])
 {
-    uint32_t value = ctx->tracking->lookup.hash.value;
+    SPECIALIZE(guess, p->entry->stages[p->ipv6]->has_many_zones, p, list,
+               lookups);
+}
 
-    while (n && rest->at[n - 1]->tracking->lookup.hash.value != value) {
+static bool
+has_hash(const uint32_t hashes[], size_t n, uint32_t hash)
+{
+    while (n && hashes[n - 1] != hash) {
         n--;
     }
     return n;
@@ -326,22 +358,32 @@ static inline ALWAYS_INLINE void
 shortcut(struct pipeline *p, const struct packet_list *list,
          struct packet_list *rest, bool ipv6, bool verifies)
 {
-    uint64_t failed = 0;        /* A bit for the hash of each in 'rest'. */
-    size_t n = 0;
+    struct shortcut *const *slots = p->fp->shortcuts->slots;
+    struct conn_lookup lookups[FASTPATH_BURST], *lookup = lookups;
+    uint32_t hashes[FASTPATH_BURST];    /* Of those in 'rest'. */
+    uint64_t filter = 0;                /* A bit for each of 'hashes'. */
 
-    guess(p, list, ipv6);
+    guess_all(p, list, lookups);
+    rest->n = 0;
     FOR_EACH_CTX (ctx, list) {
-        uint64_t bit = UINT64_C(1) << ctx->tracking->lookup.hash.value % 64;
+        uint32_t hash = lookup->hash.value, entry = lookup++->guess;
+        const struct conn_side *side = conn_side_at(p->tracker->all, entry);
+        uint32_t stamp = read_relaxed(&side->shortcut);
+        struct shortcut *s = slots[stamp % SHORTCUT_SLOTS];
 
         /* No packet may be judged ahead of an earlier one of its flow. */
-        if ((OVS_UNLIKELY(failed & bit) && is_behind(ctx, rest, n))
-            || !take(p, ctx, ipv6, verifies)) {
-            rest->at[n++] = ctx;
-            failed |= bit;
+        if (OVS_UNLIKELY(!ctx->tracking->total.is_intact)
+            || (OVS_UNLIKELY(filter >> hash % 64 & 1)
+                && has_hash(hashes, rest->n, hash))
+            || !(OVS_LIKELY(!verifies && s && s->stamp == stamp
+                            && take(p, ctx, s, entry, ipv6, QUICK))
+                 || (entry && search_slowly(p, ctx, entry)))) {
+            filter |= UINT64_C(1) << hash % 64;
+            hashes[rest->n] = hash;
+            rest->at[rest->n++] = ctx;
         }
     }
-    rest->n = n;
-    spillway_counter_add(&p->fp->stats.shortcuts, list->n - n);
+    spillway_counter_add(&p->fp->stats.shortcuts, list->n - rest->n);
 }
 
 /* Ends the walks of those in 'list' that have a shortcut, and stores the

@@ -58,6 +58,7 @@ void VARIANT(refund)(const struct pipeline *);
 void VARIANT(conntrack)(struct pipeline *, struct pass_lists *);
 void VARIANT(record)(struct pipeline *, const struct packet_list *);
 void VARIANT(count)(struct pipeline *, const struct packet_list *);
+void VARIANT(count_shortcuts)(struct pipeline *);
 void VARIANT(rewrite)(struct pipeline *, const struct packet_list *);
 void VARIANT(route)(struct pipeline *, struct packet_list *);
 void VARIANT(metadata)(struct pipeline *, const struct packet_list *);
