@@ -49,6 +49,26 @@ output(struct fastpath *fp, struct fastpath_exit *exit,
                           spec.type ? sizeof action : 0);
 }
 
+/* Runs the tunnel of 'exit', which starts with a push. */
+static void
+push(struct fastpath *fp, struct fastpath_exit *exit,
+     struct dp_packet_batch *batch)
+{
+    const struct fastpath_tail *tail = exit->id.tunnel;
+    const struct nlattr *rest = nl_attr_next(tail->actions);
+    size_t size = tail->size - NLA_ALIGN(tail->actions->nla_len);
+
+    if (!fastpath_tunnel_push(fp, batch, nl_attr_get(tail->actions))) {
+        fastpath_execute(fp, batch, &tail->context, tail->actions, tail->size);
+    } else if (nl_attr_type(rest) == OVS_ACTION_ATTR_OUTPUT
+               && rest->nla_len == size) {
+        output(fp, exit, (struct fastpath_exit_spec) {
+                   OVS_ACTION_ATTR_OUTPUT, nl_attr_get_u32(rest) }, batch);
+    } else {
+        dp_netdev_pmd_execute(fp->pmd, batch, NULL, 0, rest, size);
+    }
+}
+
 /* Sends the first 'n' packets of 'exit'. */
 static void
 send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
@@ -66,15 +86,13 @@ send_packets(struct fastpath *fp, struct fastpath_exit *exit, size_t n)
 
     if (exit->id.tail) {
         hand_off(fp, &batch, &exit->id);
-    } else if (exit->id.tunnel) {
-        odp_port_t port = fastpath_tunnel_run(fp, &batch, exit->id.tunnel);
-
-        if (port != ODPP_NONE) {
-            output(fp, exit, (struct fastpath_exit_spec) {
-                       OVS_ACTION_ATTR_OUTPUT, odp_to_u32(port) }, &batch);
-        }
-    } else {
+    } else if (!exit->id.tunnel) {
         output(fp, exit, exit->id.spec, &batch);
+    } else if (nl_attr_type(exit->id.tunnel->actions)
+               == OVS_ACTION_ATTR_TUNNEL_POP) {
+        fastpath_tunnel_pop(fp, &batch, exit->id.tunnel);
+    } else {
+        push(fp, exit, &batch);
     }
     spillway_batch_destroy(&batch);
 }

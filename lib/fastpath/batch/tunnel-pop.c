@@ -6,6 +6,7 @@
 #include <config.h>
 #include "fastpath/batch/tunnel.h"
 
+#include "fastpath/batch/handoff.h"
 #include "netdev.h"
 #include "ovs/datapath.h"
 
@@ -130,21 +131,31 @@ pop(struct dp_packet_batch *batch, odp_port_t from, odp_port_t to, bool geneve,
     return true;
 }
 
-/* Makes 'batch', which has 'context', arrive on tunnel 'port_no' and returns
- * true.  Returns false to leave all of it to stock, which drops what is
- * wrong. */
-bool
-fastpath_tunnel_pop(const struct fastpath *fp, struct dp_packet_batch *batch,
-                    odp_port_t port_no, const struct fastpath_context *context)
+/* Does to 'batch' what 'tail', which is one pop, would.  If any packet is odd,
+ * leaves them all to stock, which drops what is wrong. */
+void
+fastpath_tunnel_pop(struct fastpath *fp, struct dp_packet_batch *batch,
+                    const struct fastpath_tail *tail)
 {
-    const struct netdev *netdev = dp_netdev_pmd_tunnel(fp->pmd, port_no);
+    static const struct {
+        struct nlattr header;
+        uint32_t id;
+    } recirc = { { sizeof recirc, OVS_ACTION_ATTR_RECIRC }, 0 };
+    const struct fastpath_context *context = &tail->context;
+    odp_port_t to = nl_attr_get_odp_port(tail->actions);
+    const struct netdev *netdev = dp_netdev_pmd_tunnel(fp->pmd, to);
     const char *type = netdev ? netdev_get_type(netdev) : "";
     bool geneve = !strcmp(type, "geneve");
+    struct dp_packet *packet;
 
-    if (!geneve && strcmp(type, "vxlan") != 0) {
-        return false;
+    if ((geneve || !strcmp(type, "vxlan"))
+        && (context->ipv6 ? pop(batch, context->in_port, to, geneve, true)
+                          : pop(batch, context->in_port, to, geneve, false))) {
+        fastpath_execute(fp, batch, context, &recirc.header, sizeof recirc);
+        return;
     }
-    return (context->ipv6
-            ? pop(batch, context->in_port, port_no, geneve, true)
-            : pop(batch, context->in_port, port_no, geneve, false));
+    DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
+        packet->md.in_port.odp_port = context->in_port;
+    }
+    fastpath_execute(fp, batch, context, tail->actions, tail->size);
 }

@@ -12,12 +12,9 @@
 #include "fastpath/batch/state.h"
 #include "odp-util.h"
 
-odp_port_t fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
-                               const struct fastpath_tail *);
-
 bool fastpath_tunnel_push(const struct fastpath *, struct dp_packet_batch *,
                           const struct ovs_action_push_tnl *);
-bool fastpath_tunnel_pop(const struct fastpath *, struct dp_packet_batch *,
-                         odp_port_t, const struct fastpath_context *);
+void fastpath_tunnel_pop(struct fastpath *, struct dp_packet_batch *,
+                         const struct fastpath_tail *);
 
 #endif /* fastpath/batch/tunnel.h */

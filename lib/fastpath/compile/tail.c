@@ -96,7 +96,7 @@ only_sends(const struct nlattr *actions, size_t len)
     return len > 0;
 }
 
-/* Returns true if fastpath_tunnel_run() can stand in for 'tail'. */
+/* Returns true if fastpath/batch/tunnel.h can stand in for 'tail'. */
 bool
 fastpath_tail_is_tunnel(const struct fastpath_tail *tail)
 {
