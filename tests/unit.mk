@@ -8,8 +8,7 @@
 FUZZ_CC ?= clang
 
 unit_shared = lib/backlog/lane.c lib/fastpath/compile/action.c \
-    lib/fastpath/compile/dp-hash.c lib/fastpath/compile/dp-hash-nexthop.c \
-    lib/fastpath/compile/dp-hash-stock.c \
+    lib/fastpath/compile/dp-hash.c \
     lib/fastpath/compile/key.c tests/unit/actions.c tests/unit/check.c \
     tests/unit/differential.c
 unit_test_sources = $(unit_shared) lib/backlog/pool.c lib/backlog/ring.c \

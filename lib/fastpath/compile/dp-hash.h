@@ -193,11 +193,6 @@ fastpath_hash(struct dp_packet *packet, const struct fastpath_key *key,
 }
 
 /* For packets that have no 'struct fastpath_key'. */
-uint32_t fastpath_hash_from_flow(const struct flow *, const struct dp_packet *,
-                                 uint32_t alg, uint32_t basis);
-uint32_t fastpath_hash_nexthop_flow(const struct nexthop_map *,
-                                    const struct flow *,
-                                    const struct dp_packet *);
 uint32_t fastpath_hash_slowly(struct dp_packet *, uint32_t alg,
                               uint32_t basis);
 
