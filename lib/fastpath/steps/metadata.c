@@ -8,36 +8,26 @@
 
 #include "fastpath/batch/handoff.h"
 
-/* Gives an RSS hash to the packets of 'list' whose exits need one. */
+/* Gives an RSS hash to the packets that need one.  Leaves in them what the
+ * stock parser would, for stock's actions, a tunnel or an offload. */
 static inline ALWAYS_INLINE void
-set_rss_hashes(const struct pipeline *p, const struct packet_list *list,
-               bool ipv6)
+metadata(struct pipeline *p, const struct packet_list *list, bool ipv6,
+         bool stateful)
 {
-    if (OVS_LIKELY(!p->fp->need_rss
-                   && !(p->exits->traits & FASTPATH_EXIT_RSS))) {
-        return;
-    }
-    FOR_EACH_CTX (ctx, list) {
-        /* A translated packet has one by now. */
-        if (p->fp->need_rss
-            || ctx->action->exit->id.traits & FASTPATH_EXIT_RSS) {
-            fastpath_hash_rss(ctx->packet, &ctx->key, ipv6);
-        }
-    }
-}
+    const unsigned int always = ((p->fp->need_rss ? FASTPATH_EXIT_RSS : 0)
+                                 | (p->has_offloads ? FASTPATH_EXIT_PARSED
+                                                    : 0));
 
-/* Leaves in the packets of 'list' what the stock parser would, where that
- * is needed: by stock's actions, by a tunnel, or for an offload. */
-static inline ALWAYS_INLINE void
-prepare_for_stock(const struct pipeline *p, const struct packet_list *list,
-                  bool ipv6, bool stateful)
-{
     FOR_EACH_CTX (ctx, list) {
         const struct fastpath_exit_id *id = &ctx->action->exit->id;
+        unsigned int traits = id->traits | always;
 
-        if (id->traits & FASTPATH_EXIT_PARSED || p->has_offloads) {
-            fastpath_mark_parsed(ctx->packet, &ctx->frame,
-                                 &ctx->key.f, ipv6);
+        /* A translated packet has a hash by now. */
+        if (traits & FASTPATH_EXIT_RSS) {
+            fastpath_hash_rss(ctx->packet, &ctx->key, ipv6);
+        }
+        if (traits & FASTPATH_EXIT_PARSED) {
+            fastpath_mark_parsed(ctx->packet, &ctx->frame, &ctx->key.f, ipv6);
         }
         if (id->tail) {
             const struct tracking *t = stateful ? ctx->tracking : NULL;
@@ -46,16 +36,6 @@ prepare_for_stock(const struct pipeline *p, const struct packet_list *list,
                                   t ? &t->fields : NULL, t ? t->remembered : 0,
                                   ctx->dp_hash);
         }
-    }
-}
-
-static inline ALWAYS_INLINE void
-metadata(struct pipeline *p, const struct packet_list *list, bool ipv6,
-         bool stateful)
-{
-    set_rss_hashes(p, list, ipv6);
-    if (p->exits->traits & FASTPATH_EXIT_PARSED || p->has_offloads) {
-        prepare_for_stock(p, list, ipv6, stateful);
     }
 }
 
