@@ -125,18 +125,19 @@ shadow_tail(struct shadow *s, struct dp_packet *packet)
             "depth");
     require(s, s->expected->is_tunnel || same_metadata(&packet->md, &sent->md),
             "metadata");
-    require(s, packet->l2_5_ofs == sent->l2_5_ofs
-               && packet->l3_ofs == sent->l3_ofs
-               && packet->l4_ofs == sent->l4_ofs
-               && packet->l2_pad_size == sent->l2_pad_size, "offsets");
-    require(s, spillway_packet_same_offloads(packet, sent), "flags");
 
-    /* A pop discards the hash. */
-    require(s, (s->expected->is_tunnel
-                && s->expected->exit.type == OVS_ACTION_ATTR_TUNNEL_POP)
-               || (dp_packet_rss_valid(sent)
+    /* A pop discards all of these. */
+    if (!s->expected->is_tunnel
+        || s->expected->exit.type != OVS_ACTION_ATTR_TUNNEL_POP) {
+        require(s, packet->l2_5_ofs == sent->l2_5_ofs
+                   && packet->l3_ofs == sent->l3_ofs
+                   && packet->l4_ofs == sent->l4_ofs
+                   && packet->l2_pad_size == sent->l2_pad_size, "offsets");
+        require(s, spillway_packet_same_offloads(packet, sent), "flags");
+        require(s, dp_packet_rss_valid(sent)
                    && (dp_packet_get_rss_hash(packet)
-                       == dp_packet_get_rss_hash(sent))), "RSS hash");
+                       == dp_packet_get_rss_hash(sent)), "RSS hash");
+    }
     compare_contents(s, packet, sent);
 }
 

@@ -31,8 +31,12 @@ check(const struct dp_packet *packet, bool geneve, bool ipv6)
     const void *header = l2 + udp_offset(ipv6) + UDP_HEADER_LEN;
     uint8_t proto = frame.l3[ipv6 ? offsetof(struct ip6_hdr, ip6_nxt)
                                   : offsetof(struct ip_header, ip_proto)];
+    const struct eth_header *eth = ALIGNED_CAST(const void *, l2);
+    const ovs_be16 *words = ALIGNED_CAST(const void *, frame.l3);
+    size_t ip_len = ipv6 ? IPV6_HEADER_LEN + ntohs(words[2]) : ntohs(words[1]);
 
-    if (OVS_UNLIKELY(packet->l4_ofs != udp_offset(ipv6) || packet->l2_pad_size
+    if (OVS_UNLIKELY(eth->eth_type == htons(ETH_TYPE_VLAN_8021Q)
+                     || ip_len != size - ETH_HEADER_LEN
                      || proto != IPPROTO_UDP || size < len
                      || spillway_packet_lacks_l4_checksum(packet)
                      || !fastpath_is_intact(packet, &frame, proto, ipv6))) {
@@ -155,6 +159,14 @@ fastpath_tunnel_pop(struct fastpath *fp, struct dp_packet_batch *batch,
         return;
     }
     DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
+        const struct eth_header *eth = dp_packet_data(packet);
+        struct fastpath_frame frame = { .ip_len = 0 };
+        struct fastpath_key key = { .f.nw_proto = 0 };
+
+        /* The pipeline has accepted these headers, so this cannot miss. */
+        fastpath_parse_frame(dp_packet_data(packet), dp_packet_size(packet),
+                             eth_type_vlan(eth->eth_type), &key, &frame);
+        fastpath_mark_parsed(packet, &frame, &key.f, context->ipv6);
         packet->md.in_port.odp_port = context->in_port;
     }
     fastpath_execute(fp, batch, context, tail->actions, tail->size);

@@ -6,8 +6,9 @@
 
 /* The exits into and out of a tunnel.
  *
- * Their packets have offsets, but no metadata other than a priority.  One that
- * leaves a tunnel resumes the fast path with its inner headers. */
+ * Their packets have no metadata other than a priority, and have offsets only
+ * for a push.  One that leaves a tunnel resumes the fast path with its inner
+ * headers. */
 
 #include "fastpath/batch/state.h"
 #include "odp-util.h"

@@ -124,7 +124,7 @@ fastpath_tunnel_traits(const struct fastpath_tail *tail)
     uint8_t tos;
 
     if (nl_attr_type(tail->actions) == OVS_ACTION_ATTR_TUNNEL_POP) {
-        return FASTPATH_EXIT_PARSED;
+        return 0;
     }
     l3 = (const uint8_t *) push->header + ETH_HEADER_LEN;
     tos = IP_VER(l3[0]) == 6 ? l3[0] << 4 | l3[1] >> 4 : l3[1];
