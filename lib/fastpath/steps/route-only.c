@@ -120,6 +120,39 @@ route(struct pipeline *p, const struct packet_list *list,
     spillway_counter_add(&p->fp->stats.passes, n_passes);
 }
 
+/* Returns true if 'action' sends packets on as they are. */
+static inline ALWAYS_INLINE bool
+only_sends(const struct fastpath_action *action)
+{
+    fastpath_u32x8 changed = ~action->keep.v | action->set.v;
+
+    return !action->select && fastpath_is_zero(&changed);
+}
+
+/* Like route(), where all of 'list' have a 'node' that only sends.  This makes
+ * the benchmark's way out of Geneve 4% faster. */
+static inline ALWAYS_INLINE void
+pass_on(struct pipeline *p, const struct packet_list *list,
+        const struct fastpath_node *node)
+{
+    const struct fastpath_action *action = node->action;
+    struct dp_packet **to = exit_extend(p, action->exit, list->n);
+    uint32_t n_bytes = 0;
+    ovs_be16 flags = 0;
+
+    FOR_EACH_CTX (ctx, list) {
+        n_bytes += ctx->frame.untagged_size;
+        flags |= ctx->key.f.tcp_flags;
+        ctx->action = action;
+        ctx->credits[1] = 0;
+        ctx->packet->md.skb_priority = action->skb_priority;
+        *to++ = ctx->packet;
+    }
+    add_credit(credit_for(node), list->n, n_bytes, TCP_FLAGS(flags),
+               p->fp->pmd->ctx.now / 1000);
+    spillway_counter_add(&p->fp->stats.passes, list->n);
+}
+
 /* Applies the actions of 'list', credits them, and rewrites the packets. */
 void
 VARIANT(route)(struct pipeline *p, struct packet_list *list)
@@ -131,7 +164,11 @@ VARIANT(route)(struct pipeline *p, struct packet_list *list)
     if (r->hasher) {
         VARIANT(hash_by)(p, list, r->hasher, &hashes);
     }
-    SPECIALIZE(route, r->node, p, list, &hashes);
+    if (r->node && only_sends(r->node->action)) {
+        pass_on(p, list, r->node);
+    } else {
+        SPECIALIZE(route, r->node, p, list, &hashes);
+    }
 
     /* Verifying reads what apply.c would have noted. */
     if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {

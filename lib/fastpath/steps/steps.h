@@ -147,6 +147,19 @@ add_credit(uintptr_t credit, uint32_t n, uint32_t n_bytes, uint16_t tcp_flags,
                    n_bytes + n * credit_tag_size(credit), tcp_flags, now);
 }
 
+/* Returns where to store 'n' more packets for 'exit'. */
+static inline ALWAYS_INLINE struct dp_packet **
+exit_extend(struct pipeline *p, struct fastpath_exit *exit, uint32_t n)
+{
+    if (OVS_UNLIKELY(!exit->is_open)) {
+        exit->is_open = true;
+        p->exits->at[p->exits->n++] = exit;
+        p->exits->traits |= exit->id.traits;
+    }
+    exit->n_packets += n;
+    return &exit->packets[exit->n_packets - n];
+}
+
 /* Writes back the key of 'ctx', but for its addresses and ports, and adds its
  * packet to the exit of 'action'. */
 static inline ALWAYS_INLINE void
@@ -159,13 +172,7 @@ ctx_leave(struct pipeline *p, const struct packet_ctx *ctx,
     /* This is all the metadata that sending a packet reads. */
     packet->md.skb_priority = action->skb_priority;
     fastpath_rewrite(packet, &ctx->frame, &ctx->key.f, ipv6);
-
-    if (OVS_UNLIKELY(!exit->is_open)) {
-        exit->is_open = true;
-        p->exits->at[p->exits->n++] = exit;
-        p->exits->traits |= exit->id.traits;
-    }
-    exit->packets[exit->n_packets++] = packet;
+    *exit_extend(p, exit, 1) = packet;
 }
 
 #endif /* fastpath/steps/steps.h */
