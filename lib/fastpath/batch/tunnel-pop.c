@@ -6,6 +6,7 @@
 #include <config.h>
 #include "fastpath/batch/tunnel.h"
 
+#include "fastpath/batch/handoff.h"
 #include "netdev.h"
 #include "ovs/datapath.h"
 
@@ -30,8 +31,12 @@ check(const struct dp_packet *packet, bool geneve, bool ipv6)
     const void *header = l2 + udp_offset(ipv6) + UDP_HEADER_LEN;
     uint8_t proto = frame.l3[ipv6 ? offsetof(struct ip6_hdr, ip6_nxt)
                                   : offsetof(struct ip_header, ip_proto)];
+    const struct eth_header *eth = ALIGNED_CAST(const void *, l2);
+    const ovs_be16 *words = ALIGNED_CAST(const void *, frame.l3);
+    size_t ip_len = ipv6 ? IPV6_HEADER_LEN + ntohs(words[2]) : ntohs(words[1]);
 
-    if (OVS_UNLIKELY(packet->l4_ofs != udp_offset(ipv6) || packet->l2_pad_size
+    if (OVS_UNLIKELY(eth->eth_type == htons(ETH_TYPE_VLAN_8021Q)
+                     || ip_len != size - ETH_HEADER_LEN
                      || proto != IPPROTO_UDP || size < len
                      || spillway_packet_lacks_l4_checksum(packet)
                      || !fastpath_is_intact(packet, &frame, proto, ipv6))) {
@@ -130,21 +135,39 @@ pop(struct dp_packet_batch *batch, odp_port_t from, odp_port_t to, bool geneve,
     return true;
 }
 
-/* Makes 'batch', which has 'context', arrive on tunnel 'port_no' and returns
- * true.  Returns false to leave all of it to stock, which drops what is
- * wrong. */
-bool
-fastpath_tunnel_pop(const struct fastpath *fp, struct dp_packet_batch *batch,
-                    odp_port_t port_no, const struct fastpath_context *context)
+/* Does to 'batch' what 'tail', which is one pop, would.  If any packet is odd,
+ * leaves them all to stock, which drops what is wrong. */
+void
+fastpath_tunnel_pop(struct fastpath *fp, struct dp_packet_batch *batch,
+                    const struct fastpath_tail *tail)
 {
-    const struct netdev *netdev = dp_netdev_pmd_tunnel(fp->pmd, port_no);
+    static const struct {
+        struct nlattr header;
+        uint32_t id;
+    } recirc = { { sizeof recirc, OVS_ACTION_ATTR_RECIRC }, 0 };
+    const struct fastpath_context *context = &tail->context;
+    odp_port_t to = nl_attr_get_odp_port(tail->actions);
+    const struct netdev *netdev = dp_netdev_pmd_tunnel(fp->pmd, to);
     const char *type = netdev ? netdev_get_type(netdev) : "";
     bool geneve = !strcmp(type, "geneve");
+    struct dp_packet *packet;
 
-    if (!geneve && strcmp(type, "vxlan") != 0) {
-        return false;
+    if ((geneve || !strcmp(type, "vxlan"))
+        && (context->ipv6 ? pop(batch, context->in_port, to, geneve, true)
+                          : pop(batch, context->in_port, to, geneve, false))) {
+        fastpath_execute(fp, batch, context, &recirc.header, sizeof recirc);
+        return;
     }
-    return (context->ipv6
-            ? pop(batch, context->in_port, port_no, geneve, true)
-            : pop(batch, context->in_port, port_no, geneve, false));
+    DP_PACKET_BATCH_FOR_EACH (i, packet, batch) {
+        const struct eth_header *eth = dp_packet_data(packet);
+        struct fastpath_frame frame = { .ip_len = 0 };
+        struct fastpath_key key = { .f.nw_proto = 0 };
+
+        /* The pipeline has accepted these headers, so this cannot miss. */
+        fastpath_parse_frame(dp_packet_data(packet), dp_packet_size(packet),
+                             eth_type_vlan(eth->eth_type), &key, &frame);
+        fastpath_mark_parsed(packet, &frame, &key.f, context->ipv6);
+        packet->md.in_port.odp_port = context->in_port;
+    }
+    fastpath_execute(fp, batch, context, tail->actions, tail->size);
 }

@@ -6,18 +6,16 @@
 
 /* The exits into and out of a tunnel.
  *
- * Their packets have offsets, but no metadata other than a priority.  One that
- * leaves a tunnel resumes the fast path with its inner headers. */
+ * Their packets have no metadata other than a priority, and have offsets only
+ * for a push.  One that leaves a tunnel resumes the fast path with its inner
+ * headers. */
 
 #include "fastpath/batch/state.h"
 #include "odp-util.h"
 
-odp_port_t fastpath_tunnel_run(struct fastpath *, struct dp_packet_batch *,
-                               const struct fastpath_tail *);
-
 bool fastpath_tunnel_push(const struct fastpath *, struct dp_packet_batch *,
                           const struct ovs_action_push_tnl *);
-bool fastpath_tunnel_pop(const struct fastpath *, struct dp_packet_batch *,
-                         odp_port_t, const struct fastpath_context *);
+void fastpath_tunnel_pop(struct fastpath *, struct dp_packet_batch *,
+                         const struct fastpath_tail *);
 
 #endif /* fastpath/batch/tunnel.h */
