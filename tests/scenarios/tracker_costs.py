@@ -1,0 +1,351 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""What connections cost in memory and in passes, and what they count."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import random
+import re
+from ipaddress import ip_address
+from pathlib import Path
+
+from spillway_rig import cables, conversations, ovn, packets, sandbox
+from spillway_rig.generator import Generator
+from spillway_rig.packets import ACK, SYN, TCP
+from spillway_rig.switch import NULL_PORT
+
+from . import nat, next_hops
+from .common import NO_SHEDDING, bridge, each_mode, skip
+from .conversations import CLIENT, FIN, SERVER
+from .datagrams import ping, receive, udp
+from .edge import anonymous_kb
+from .nat import INSIDE, OUTSIDE, PUBLIC
+from .peers import (SctpPeers, TcpPeers, UdpPeers, Wire, chat, connect,
+                    converse, entries, through, two_zones)
+from .trio import dump_table, set_timeouts, table_usage, tracked_by_pmd
+
+MB = 2**20
+
+
+class Sink:
+    """A bridge from a generator to a port "out" that only counts."""
+
+    def __init__(self, box, flows, memory="unlocked"):
+        locked = memory == "locked"
+        self.switch = switch = bridge(
+            box, {"max-idle": 3600000, **NO_SHEDDING}, megabytes=400,
+            args=["--enable-dummy", *["--mlockall"] * locked])
+        if locked and "mlockall failed" in switch.log():
+            skip("memory cannot be locked")
+        switch.add_device("br0", "out", NULL_PORT)
+        self.generator = Generator(box, [switch.add_cable("br0", "in")])
+        self.generator.connect()
+        switch.set_flows("br0", flows)
+
+    def play(self, records, **job):
+        path = self.switch.dir / "records.pcap"
+        path.write_bytes(packets.PCAP_HEADER + records)
+        self.generator.load_file(path)
+        self.generator.send(count=len(records) // conversations.RECORD,
+                            patient=True, **job)
+        self.switch.wait_idle()
+
+    def resident(self):
+        return anonymous_kb(self.switch) * 1024
+
+    def count(self):
+        return table_usage(self.switch)["count"]
+
+
+def _records(ports, flags, seq=0, ack=0, side=CLIENT, server=1):
+    """Returns a segment for each of a client's 'ports', through SNAT."""
+    def column(value):
+        return [int(value)] * len(ports)
+
+    segment = packets.tcp(0, 0, flags, b"", seq, ack)
+    far = column(OUTSIDE[4][server])
+    if side == CLIENT:
+        return conversations.records(TCP, segment, (column(INSIDE[4][1]), far),
+                                     (ports, column(80)))
+    return conversations.records(TCP, segment, (far, column(PUBLIC[4])),
+                                 (column(80), ports), reply=True)
+
+
+def _commits(zones):
+    return ",".join(f"ct(commit,zone={zone})" for zone in zones)
+
+
+def many_zones(box):
+    """40,000 zones have a connection each.  Segments that open nothing make
+    the megaflows beforehand."""
+    ports = range(1, 401)
+    sink = Sink(box, [
+        f"tcp,tp_src={port},actions="
+        + _commits(range(100 * port, 100 * port + 100)) for port in ports])
+    for _ in range(2):
+        sink.play(_records(ports, SYN | ACK))
+    sink.switch.settle()
+    assert not sink.count()
+    before = sink.resident(), table_usage(sink.switch)["memory_bytes"]
+
+    sink.play(_records(ports, SYN))
+    assert sink.count() == 40000
+    assert len(dump_table(sink.switch, "zone=40099")) == 1
+    after = sink.resident(), table_usage(sink.switch)["memory_bytes"]
+    print(before, after)
+    for old, new in zip(before, after):
+        assert new - old < 40000 * 130 + 6 * MB, (before, after)
+
+
+def memory_returns(box, memory):
+    """Floods end by a flush, by flushes of their zones, and by expiry.  A few
+    connections from all through each flood outlive the last two."""
+    zones, ports = range(1, 9), range(1024, 61024)
+    sink = Sink(box, [f"tcp,actions={_commits(zones)}",
+                      f"priority=40000,tcp,nw_dst={OUTSIDE[4][2]},"
+                      f"actions={_commits([9])}"], memory)
+    switch = sink.switch
+    set_timeouts(switch, [9], {"tcp_syn_sent": 100000})
+    sink.play(_records(ports, SYN | ACK))
+    sink.play(_records(ports[:1], SYN | ACK, server=2))
+    flood = b"".join(_records(ports[i:i + 20000], SYN)
+                     + _records(ports[i:i + 1], SYN, server=2)
+                     for i in range(0, len(ports), 20000))
+    switch.settle()
+    empty = sink.resident()
+
+    def flush_zones():
+        for zone in zones:
+            switch.appctl("dpctl/flush-conntrack", f"zone={zone}")
+
+    for end, left in ((lambda: switch.appctl("dpctl/flush-conntrack"), 0),
+                      (flush_zones, 3),
+                      (lambda: switch.appctl("time/warp", "40000"), 3)):
+        sink.play(flood)
+        assert sink.count() == len(ports) * len(zones) + 3
+        full = sink.resident()
+        assert full > empty + 30 * MB, (empty, full)
+        end()
+        try:
+            sandbox.wait_until("the memory to return", lambda: (
+                sink.count() == left
+                and sink.resident() < empty + (full - empty) / 4), 20)
+        finally:
+            print(f"{empty=}, {full=}, now {sink.resident()}, "
+                  f"{table_usage(switch)}")
+
+
+def _pmd_faults(switch):
+    stats = [path.read_text() for path
+             in Path(f"/proc/{switch.process.pid}/task").glob("*/stat")]
+    stat, = (text for text in stats if "(pmd-c" in text)
+    fields = stat.rpartition(")")[2].split()
+    return int(fields[7]) + int(fields[9])
+
+
+def _short_connections(ports, server):
+    """Returns whole connections, which go step by step in groups."""
+    steps = ((SYN, 0, 0, CLIENT), (SYN | ACK, 0, 1, SERVER),
+             (ACK, 1, 1, CLIENT), (FIN | ACK, 1, 1, CLIENT),
+             (FIN | ACK, 1, 2, SERVER), (ACK, 2, 2, CLIENT))
+    return b"".join(_records(ports[i:i + 250], *step, server)
+                    for i in range(0, len(ports), 250) for step in steps)
+
+
+def no_page_faults(box, memory):
+    """5,000 connections a second open, close, and soon expire.  The table
+    starts empty, but the megaflows and the ports' buffers have been used."""
+    sink = Sink(box, two_zones("out", "out", f"dl_src={ovn.next_hop_mac(0)}",
+                               "in_port=in"), memory)
+    switch = sink.switch
+    set_timeouts(switch, [1, 2], {"tcp_close": 2})
+    switch.settle()
+    sink.play(_short_connections(range(1024, 1274), 1) * 100)
+    switch.appctl("dpctl/flush-conntrack")
+    sink.play(_short_connections(range(1024, 1274), 1))
+    switch.settle()
+
+    def counts():
+        return collections.Counter(
+            faults=_pmd_faults(switch), out=switch.port_stats()["out"]["tx"],
+            stalls=table_usage(switch).get("stalls", 0))
+
+    before, ports = counts(), range(2000, 22000)
+    sink.play(_short_connections(ports, 2), rate=30000)
+    assert counts() - before == {"out": 6 * len(ports)}, counts() - before
+    assert "stalls" in table_usage(switch)
+    assert 0 < sink.count() < 2 * len(ports)
+
+
+def counters(box):
+    """Each zone counts each direction's packets, and their IP lengths."""
+    rng = random.Random(1)
+    wire = Wire(box, two_zones("far", "near"))
+    expected = collections.Counter()
+
+    def send(side, sent):
+        frames = [each.frames()[0] for each in sent]
+        for each, frame in zip(sent, frames):
+            far = each.src if side == SERVER else each.dst
+            expected[far, side, "packets"] += 1
+            expected[far, side, "bytes"] += len(frame) - 14
+        output = wire.forward(side, [frame.ljust(60, b"\0")
+                                     for frame in frames])
+        assert len(output) == len(sent)
+        return receive(output)
+
+    def train(make):
+        return [make(rng.randbytes(rng.choice((1, 2, 18, 100, 400))))
+                for _ in range(rng.choice((1, 2, 5, 18)))]
+
+    def pings(side, version, payload):
+        ends = ((INSIDE[version][1], OUTSIDE[version][99]) if side == CLIENT
+                else (OUTSIDE[version][99], PUBLIC[version]))
+        return ping(*ends, 7, side == SERVER, payload)
+
+    for mode in each_mode(wire.switch):
+        expected.clear()
+        wire.switch.clear_stats()
+        group = [connect(send, kind(INSIDE[v][1], OUTSIDE[v][i], 5000, 80))
+                 for i, (v, kind) in enumerate(itertools.product(
+                     (4, 6), (TcpPeers, TcpPeers, UdpPeers, SctpPeers)), 1)]
+        for turn, side in enumerate((CLIENT, SERVER) * 8):
+            if turn == 10:
+                wire.switch.appctl("revalidator/purge")
+            send(side, [sent for make in (
+                *(functools.partial(each.data, side) for each in group),
+                *(functools.partial(pings, side, v) for v in (4, 6)))
+                for sent in train(make)])
+        converse(send, group[::4], lambda each: each.closing())
+
+        for zone in (1, 2):
+            actual = collections.Counter()
+            for line in dump_table(wire.switch, "-s", f"zone={zone}"):
+                far = ip_address(re.search("dst=([^,]+)", line)[1])
+                for side, pair in enumerate(re.findall(
+                        r"packets=(\d+),bytes=(\d+)", line)):
+                    for unit, n in zip(("packets", "bytes"), pair):
+                        actual[far, side, unit] += int(n)
+            assert actual == expected, (zone, actual - expected,
+                                        expected - actual)
+        assert mode != "on" or sum(tracked_by_pmd(wire.switch, "shortcuts"))
+
+
+def _life(peers):
+    """Yields a connection of 12 packets."""
+    yield from peers.opening()
+    yield from chat(peers, 3)
+    yield from peers.closing()
+
+
+def short_connections(box):
+    """Whole connections stay in the fast path through OVN: with SNAT, and with
+    the label of a route whose replies are symmetric."""
+    site = nat.Site(box)
+    switch = site.switch
+    for i in range(2):
+        site.ovn.nbctl("--ecmp-symmetric-reply", "lr-route-add", "gw",
+                       "40.0.0.0/16", ovn.next_hop(i))
+    site.ovn.sync()
+    site.ovn.pause()
+    ports = itertools.count(32768)
+
+    def translated(version):
+        peers = TcpPeers(INSIDE[version][1], OUTSIDE[version][1], next(ports),
+                         80)
+        peers.tuples[SERVER] = peers.tuples[SERVER]._replace(
+            dst=PUBLIC[version])
+        return peers
+
+    for make, inward in (
+            (lambda: translated(4), False), (lambda: translated(6), False),
+            (lambda: TcpPeers("40.0.0.1", "10.0.0.2", next(ports), 80), True)):
+        def needs_no_upcall():
+            switch.clear_stats()
+            converse(lambda side, sent: through(site, side ^ inward, sent),
+                     [make() for _ in range(100)], _life)
+            return not switch.pmd_stats()["miss with success upcall"]
+
+        sandbox.wait_until("all the megaflows", needs_no_upcall)
+        assert inward == any("labels=" in line for line, _ in entries(switch))
+        handoffs, shortcuts = (sum(tracked_by_pmd(switch, name))
+                               for name in ("handoffs", "shortcuts"))
+        print(f"{make().tuples[CLIENT]}: {handoffs=}, {shortcuts=} of 1200")
+        assert not handoffs and shortcuts > 600, (inward, handoffs, shortcuts)
+
+
+def _three_hops(box):
+    """Returns a gateway with SNAT and three next hops, and frames for it."""
+    rig = next_hops.gateway(box, 3, {})
+    rig.add_routes(next_hops.NETWORKS, range(3))
+    for version in (4, 6):
+        rig.ovn.nbctl("lr-nat-add", "gw", "snat", str(PUBLIC[version]),
+                      str(INSIDE[version]))
+    rig.finish()
+    rig.ovn.pause()
+    return rig, [udp(INSIDE[v][i], OUTSIDE[v][i], 5000 + i, 4500).frames()[0]
+                 for v in (4, 6) for i in range(1, 151)]
+
+
+def _shortcuts(rig, frames):
+    """Returns how many of 'frames' take one."""
+    rig.switch.clear_stats()
+    assert len(rig.placement(frames)) == len(frames)
+    return sum(tracked_by_pmd(rig.switch, "shortcuts"))
+
+
+def _make_shortcuts(rig, frames):
+    counts = [_shortcuts(rig, frames) for _ in range(5)]
+    assert counts[-1] == len(frames), counts
+
+
+def _assert_shortcuts(rig, frames):
+    count = _shortcuts(rig, frames)
+    assert count == len(frames), (count, len(frames))
+
+
+def megaflow_goes(box):
+    """The connections that did not use it keep their shortcuts."""
+    rig, frames = _three_hops(box)
+    switch, hosts = rig.switch, [f"99.0.0.{i}" for i in (1, 2, 3)]
+    for host in hosts:
+        switch.ofctl("add-flow", "br-in", f"ip,nw_dst={host},actions=drop")
+    switch.settle()
+    rig.generator.play([udp(INSIDE[4][1], host, 1, 2).frames()[0]
+                        for host in hosts] * 100)
+    _make_shortcuts(rig, frames)
+
+    def ufids(host):
+        return [line.split(",")[0] for line in switch.appctl(
+            "dpctl/dump-flows", "-m").splitlines() if f"dst={host}," in line]
+
+    for host in hosts:
+        ufid, = ufids(host)
+        with contextlib.suppress(sandbox.Error):    # Other threads lack it.
+            switch.appctl("dpctl/del-flow", ufid)
+        switch.settle()
+        assert not ufids(host)
+        _assert_shortcuts(rig, frames)
+
+
+def link_flaps(box):
+    """The connections on the other links keep their shortcuts."""
+    rig, frames = _three_hops(box)
+    _make_shortcuts(rig, frames)
+    before = rig.placement(frames)
+    others = [frame for frame in frames
+              if before[cables.flow_of(frame)] != "up1"]
+    assert len(frames) / 2 < len(others) < len(frames)
+    for state in ("down", "up") * 2:
+        print(state)
+        next_hops.set_link(rig, "up1", state)
+        _assert_shortcuts(rig, others)
+        rig.wait_link("up1", state)
+        rig.switch.settle()
+        _assert_shortcuts(rig, others)
+
+        # No shortcut outlives its own link.
+        after = rig.placement(frames)
+        next_hops.assert_only_moved(before, after, *["up1"] * (state != "up"))
