@@ -17,6 +17,7 @@ from .conversations import CLIENT, FIN, PSH, SERVER
 from .datagrams import Datagram, ping
 
 SIDES = {"c": CLIENT, "s": SERVER}
+REBOOT = 2**30      # How far a TCP stream moves.
 
 
 class Actor:
@@ -87,7 +88,8 @@ class Ping(Other):
 
 class Tcp(Actor):
     """A SYN or a FIN that was sent before has the same number again, until
-    "reboot" starts the side's stream elsewhere with a SYN."""
+    "reboot" starts the side's stream elsewhere with a SYN.  "refuse" is the
+    reset that answers an acknowledgment of something else."""
 
     FLAGS = {"syn": SYN, "synpsh": SYN | PSH, "synack": SYN | ACK, "ack": ACK,
              "fin": FIN | ACK, "rst": RST, "rstack": RST | ACK,
@@ -100,11 +102,17 @@ class Tcp(Actor):
             *ends, scale=rng.choice((None, 0, 2)), first=[rng.choice((
                 rng.randrange(2**32), 2**32 - 9, 2**31 - 9)) for _ in SIDES])
         self._sent = [{}, {}]
+        self._acked = [0, 0]
 
     def packet(self, side, what):
+        sent = self._segment(side, what)
+        self._acked[1 - side] = int.from_bytes(sent.l4[8:12], "big")
+        return sent
+
+    def _segment(self, side, what):
         tcp = self.peers
         if what in ("reboot", "rebootack"):
-            tcp.next[side] += 2**30
+            tcp.next[side] += REBOOT
             self._sent[side].clear()
             what = "syn" if what == "reboot" else "synack"
         own, other = tcp.next[side], tcp.next[1 - side]
@@ -117,6 +125,8 @@ class Tcp(Actor):
                 "stray": (ACK, b"stray", own + 2**28),
                 "nearrst": (RST, b"", own + 100),
                 "farrst": (RST, b"", own + 2**28),
+                "oldack": (ACK, b"", own, other - REBOOT - 1),
+                "refuse": (RST, b"", self._acked[side]),
                 "wrongsynack": (SYN | ACK, b"", own + 2**28, other + 2**28),
             }[what])
 
@@ -143,6 +153,7 @@ class Sctp(Actor):
     def __init__(self, rng, *ends):
         self.rng = rng
         self.peers = peers.SctpPeers(*ends)
+        self._wrong_tag = rng.randrange(2**31, 2**32)
 
     def packet(self, side, what):
         sctp = self.peers
@@ -150,9 +161,9 @@ class Sctp(Actor):
             sctp.tags[side] += 1
             what = "init" if what == "reboot" else "initack"
         if what == "stray":
-            return sctp.packet(side, peers.DATA, tag=0xbad)
+            return sctp.packet(side, peers.DATA, tag=self._wrong_tag)
         elif what == "strayabort":
-            return sctp.packet(side, peers.ABORT, tag=0xbad)
+            return sctp.packet(side, peers.ABORT, tag=self._wrong_tag)
         elif what == "reflectedabort":
             return sctp.packet(side, peers.ABORT, tag=sctp.tags[side], flags=1)
         return sctp.packet(side, *self.CHUNKS[what])
@@ -199,6 +210,8 @@ def tcp_stories(rng):
                 "c.syn s.syn c.synack s.synack",
                 "c.syn s.syn s.synack c.synack",
                 "c.syn s.rstack c.syn s.synack c.ack",
+                f"c.syn s.oldack c.refuse {TCP_OPEN}",
+                f"c.syn s.wrongsynack c.refuse {TCP_OPEN}",
                 "c.ack s.ack", "c.data c.data s.ack"]
     endings = ["c.fin s.fin c.ack", "c.fin s.ack s.fin c.ack",
                "c.fin s.ack s.data c.ack s.fin c.ack",
@@ -212,7 +225,8 @@ def tcp_stories(rng):
             *_stories(rng, [TCP_OPEN], [TALK], endings,
                       [again, _swapped(again)]),
             *_stories(rng, [TCP_OPEN], [TALK], [
-                again, _swapped(again), "c.stray c.stray c.stray s.ack"],
+                again, _swapped(again), "c.stray c.stray c.stray s.ack",
+                "c.reboot s.oldack c.refuse c.syn s.rebootack c.ack"],
                 endings[:1])]
 
 

@@ -295,12 +295,13 @@ def default_limit(box):
                               "zone=" + ",".join(map(str, zones)))
         return held, [*map(int, re.findall(r"count=(\d+)", shown))]
 
-    def assert_holds(count, zones, expected):
-        actual = fill(count, *zones)
-        assert actual == (expected, expected), (actual, expected)
+    def assert_holds(count, zones, expected, limited=True):
+        held, counted = fill(count, *zones)
+        assert held == expected and (counted == held or not limited), (
+            held, counted, expected)
 
     for _ in each_mode(switch):
-        assert_holds(15, [4], [15])
+        assert_holds(15, [4], [15], limited=False)
         switch.appctl("dpctl/ct-set-limits", "default=20", "zone=5,limit=25")
         assert_holds(15, [1, 2, 3], [15, 15, 15])
         assert_holds(30, [1, 2, 3, 4, 5], [20, 20, 20, 20, 25])
@@ -314,7 +315,7 @@ def default_limit(box):
         wire.warp(100)
         sandbox.wait_until("room", lambda: fill(40, 3)[0] == [28])
         switch.appctl("dpctl/ct-set-limits", "default=0")
-        assert_holds(40, [3, 4], [40, 40])
+        assert_holds(40, [3, 4], [40, 40], limited=False)
 
 
 def idle_udp(box):

@@ -23,7 +23,7 @@ from .datagrams import ping, receive, udp
 from .edge import anonymous_kb
 from .nat import INSIDE, OUTSIDE, PUBLIC
 from .peers import (SctpPeers, TcpPeers, UdpPeers, Wire, chat, connect,
-                    converse, entries, through, two_zones)
+                    converse, through, two_zones)
 from .trio import dump_table, set_timeouts, table_usage, tracked_by_pmd
 
 MB = 2**20
@@ -78,25 +78,33 @@ def _commits(zones):
 
 
 def many_zones(box):
-    """40,000 zones have a connection each.  Segments that open nothing make
-    the megaflows beforehand."""
+    """40,000 zones have a connection each.  Their megaflows take more than
+    that, so those are made and revalidated first, while the table is full."""
     ports = range(1, 401)
     sink = Sink(box, [
         f"tcp,tp_src={port},actions="
         + _commits(range(100 * port, 100 * port + 100)) for port in ports])
-    for _ in range(2):
-        sink.play(_records(ports, SYN | ACK))
-    sink.switch.settle()
-    assert not sink.count()
-    before = sink.resident(), table_usage(sink.switch)["memory_bytes"]
+    sink.switch.appctl("dpctl/ct-set-maxconns", "1")
+    for _ in range(3):
+        sink.play(_records(ports, SYN))
+        sink.switch.ofctl("add-flow", "br0", "arp,actions=drop")
+        sink.switch.settle()
+    assert sink.count() == 1
+    sink.switch.appctl("dpctl/ct-set-maxconns", "3000000")
 
+    def usage():
+        return sink.resident(), table_usage(sink.switch)["memory_bytes"]
+
+    before = usage()
     sink.play(_records(ports, SYN))
     assert sink.count() == 40000
     assert len(dump_table(sink.switch, "zone=40099")) == 1
-    after = sink.resident(), table_usage(sink.switch)["memory_bytes"]
-    print(before, after)
-    for old, new in zip(before, after):
-        assert new - old < 40000 * 130 + 6 * MB, (before, after)
+    try:
+        sandbox.wait_until("the burst's reserve to go", lambda: all(
+            new - old < 40000 * 130 + 6 * MB
+            for old, new in zip(before, usage())), 10)
+    finally:
+        print(f"{before=}, now {usage()}")
 
 
 def memory_returns(box, memory):
@@ -155,13 +163,11 @@ def _short_connections(ports, server):
 
 
 def no_page_faults(box, memory):
-    """5,000 connections a second open, close, and soon expire.  The table
+    """5,000 connections a second open and close, and some expire.  The table
     starts empty, but the megaflows and the ports' buffers have been used."""
     sink = Sink(box, two_zones("out", "out", f"dl_src={ovn.next_hop_mac(0)}",
                                "in_port=in"), memory)
     switch = sink.switch
-    set_timeouts(switch, [1, 2], {"tcp_close": 2})
-    switch.settle()
     sink.play(_short_connections(range(1024, 1274), 1) * 100)
     switch.appctl("dpctl/flush-conntrack")
     sink.play(_short_connections(range(1024, 1274), 1))
@@ -170,13 +176,15 @@ def no_page_faults(box, memory):
     def counts():
         return collections.Counter(
             faults=_pmd_faults(switch), out=switch.port_stats()["out"]["tx"],
-            stalls=table_usage(switch).get("stalls", 0))
+            stalls=table_usage(switch)["stalls"])
 
-    before, ports = counts(), range(2000, 22000)
-    sink.play(_short_connections(ports, 2), rate=30000)
-    assert counts() - before == {"out": 6 * len(ports)}, counts() - before
-    assert "stalls" in table_usage(switch)
-    assert 0 < sink.count() < 2 * len(ports)
+    before, ports = counts(), range(2000, 8000)
+    for server in (2, 3, 4):
+        if server == 4:
+            switch.appctl("time/warp", "60000")
+        sink.play(_short_connections(ports, server), rate=30000)
+    assert counts() - before == {"out": 18 * len(ports)}, counts() - before
+    sandbox.wait_until("expiry", lambda: sink.count() == 2 * len(ports))
 
 
 def counters(box):
@@ -240,40 +248,48 @@ def _life(peers):
     yield from peers.closing()
 
 
-def short_connections(box):
-    """Whole connections stay in the fast path through OVN: with SNAT, and with
-    the label of a route whose replies are symmetric."""
-    site = nat.Site(box)
-    switch = site.switch
-    for i in range(2):
-        site.ovn.nbctl("--ecmp-symmetric-reply", "lr-route-add", "gw",
-                       "40.0.0.0/16", ovn.next_hop(i))
+def _add_labels(site):
+    """Makes the inside a workload, whose ACL labels its connections."""
+    site.switch.vsctl(*"""
+        add-port br-in patch-vm -- add-port br-int vif
+        -- set Interface patch-vm type=patch options:peer=vif
+        -- set Interface vif type=patch options:peer=patch-vm
+           external_ids:iface-id=vm""".split())
+    site.ovn.nbctl(*"""
+        lsp-del ln-in -- lsp-add ls-in vm -- lsp-set-addresses vm unknown
+        -- --label=7 acl-add ls-in from-lport 100 ip allow-related""".split())
     site.ovn.sync()
-    site.ovn.pause()
-    ports = itertools.count(32768)
+    site.switch.appctl("fdb/add", "br-in", "patch-vm", "0", packets.ROUTER_MAC)
+    site.switch.settle()
 
-    def translated(version):
-        peers = TcpPeers(INSIDE[version][1], OUTSIDE[version][1], next(ports),
-                         80)
-        peers.tuples[SERVER] = peers.tuples[SERVER]._replace(
-            dst=PUBLIC[version])
-        return peers
 
-    for make, inward in (
-            (lambda: translated(4), False), (lambda: translated(6), False),
-            (lambda: TcpPeers("40.0.0.1", "10.0.0.2", next(ports), 80), True)):
-        def needs_no_upcall():
-            switch.clear_stats()
-            converse(lambda side, sent: through(site, side ^ inward, sent),
-                     [make() for _ in range(100)], _life)
-            return not switch.pmd_stats()["miss with success upcall"]
+def short_connections(box):
+    """Whole connections stay in the fast path through OVN's SNAT, labelled or
+    not."""
+    site = nat.Site(box)
+    switch, ports = site.switch, itertools.count(32768)
 
-        sandbox.wait_until("all the megaflows", needs_no_upcall)
-        assert inward == any("labels=" in line for line, _ in entries(switch))
-        handoffs, shortcuts = (sum(tracked_by_pmd(switch, name))
-                               for name in ("handoffs", "shortcuts"))
-        print(f"{make().tuples[CLIENT]}: {handoffs=}, {shortcuts=} of 1200")
-        assert not handoffs and shortcuts > 600, (inward, handoffs, shortcuts)
+    def needs_no_upcall(version):
+        group = [TcpPeers(INSIDE[version][1], OUTSIDE[version][1], next(ports),
+                          80) for _ in range(100)]
+        for each in group:
+            each.tuples[SERVER] = each.tuples[SERVER]._replace(
+                dst=PUBLIC[version])
+        switch.clear_stats()
+        converse(functools.partial(through, site), group, _life)
+        return not switch.pmd_stats()["miss with success upcall"]
+
+    for labelled in (False, True):
+        if labelled:
+            _add_labels(site)
+        for version in (4, 6):
+            assert any(needs_no_upcall(version) for _ in range(6))
+            handoffs, shortcuts = (sum(tracked_by_pmd(switch, name))
+                                   for name in ("handoffs", "shortcuts"))
+            print(f"IPv{version}, {labelled=}: {handoffs=}, {shortcuts=}")
+            assert not handoffs and shortcuts > 600, (handoffs, shortcuts)
+        assert labelled == any("labels=" in line
+                               for line in dump_table(switch))
 
 
 def _three_hops(box):

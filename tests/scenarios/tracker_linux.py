@@ -6,6 +6,7 @@ Many scripts run side by side, a packet of each at a time.  Each tracker puts
 its verdict in the packet's TTL, and its table is read after every step."""
 
 import collections
+import os
 import random
 import re
 import socket
@@ -148,10 +149,17 @@ class Linux:
     def wait(self, seconds):
         time.sleep(seconds)
 
+    def _lines(self):
+        """A change in another namespace can make a read skip or repeat one."""
+        path = Path(f"/proc/{self._net.pid}/net/nf_conntrack")
+        while True:
+            texts = path.read_text(), path.read_text()
+            if len({re.sub(r" \d+\b", "", text) for text in texts}) == 1:
+                return texts[1].splitlines()
+
     def table(self):
         result = {}
-        text = Path(f"/proc/{self._net.pid}/net/nf_conntrack").read_text()
-        for line in text.splitlines():
+        for line in self._lines():
             _, _, protocol, _, timeout, state, *_ = line.split()
             state = "TRACKED" if "=" in state else state
             result.setdefault(_number_of_entry(line), []).append(Entry(
@@ -288,7 +296,8 @@ def _check_expiry(ours):
 
 
 Step = collections.namedtuple(
-    "Step", "protocol earlier side what linux ours linux_before ours_before")
+    "Step", "protocol earlier is_old side what linux ours linux_before "
+    "ours_before")
 
 
 def _aspects(step):
@@ -320,23 +329,25 @@ class Tally:
         self.intended = collections.Counter()
         self.unintended = {}
 
-    def compare(self, case, linux, ours):
+    def compare(self, case, pause, linux, ours):
         self.n_steps += len(case.script)
         before = [Outcome(None, None, *NO_ENTRY)] * 2
+        earlier = []
         for i, (word, *now) in enumerate(zip(case.script, linux, ours)):
             self.n_compared += before[0].phase == before[1].phase
             if word[2:] == "again":
-                word = next(each for each in case.script[i::-1]
-                            if each[0] == word[0] and each[2:] not in
-                            ("again", "error", "garbled"))
-            step = Step(case.protocol, case.script[:i], word[0], word[2:],
-                        *now, *before)
+                word = earlier[-1]
+            is_old = 0 < pause <= i and bool(linux[pause - 1].state)
+            step = Step(case.protocol, earlier[:], is_old, word[0],
+                        word[2:], *now, *before)
             for aspect in _aspects(step):
-                name = explain(aspect, step)
-                if not name:
-                    return self._complain(case, i, aspect, step)
-                self.intended[name] += 1
+                if name := explain(aspect, step):
+                    self.intended[name] += 1
+                else:
+                    self._complain(case, i, aspect, step)
             before = now
+            if word[2:] not in ("error", "garbled"):
+                earlier.append(word)
 
     def _complain(self, case, i, aspect, step):
         """Keeps the shortest example of each kind."""
@@ -392,10 +403,12 @@ def differential(box, protocol, seed):
                                                 pair)
             _check_expiry(ours)
 
+    os.sched_setaffinity(0, {box.cpu})      # Linux then keeps their order.
     for i, (cases, pause) in enumerate(batches):
         expected = _record(linux, cases, pause)
         for case in cases:
-            tally.compare(case, expected[case.number], results[i][case.number])
+            tally.compare(case, pause, expected[case.number],
+                          results[i][case.number])
 
     print(f"compared {tally.n_compared} of {tally.n_steps} packets")
     print(dict(tally.intended))
