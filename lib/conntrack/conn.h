@@ -75,7 +75,10 @@ struct conn_side {
     atomic_uint16_t flags;
 
     /* Guesses that the fast path leaves for the next packet. */
-    atomic_uint32_t shortcut;
+    union {
+        atomic_uint32_t shortcut;
+        atomic_uint32_t new_syn;    /* TCP, with CONN_TCP_NEW_SYN: its seq. */
+    };
     atomic_uint32_t next_entry;
 
     uint64_t shared;            /* Not the side's: see below. */

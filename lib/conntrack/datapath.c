@@ -44,9 +44,9 @@ conntrack_init(void)
     ct->secret.words[2] |= 1;
     atomic_init(&ct->checks_windows, true);
     atomic_init(&ct->sweep_ms, DEFAULT_SWEEP_MS);
-    atomic_init(&ct->limits.limit, configured_limit);
 
     conn_pool_init(&ct->pool);
+    conntrack_set_maxconns(ct, configured_limit);
     conn_index_init(&ct->index);
     conn_timeouts_init(&ct->timeouts);
     conn_expectations_init(ct);

@@ -205,12 +205,14 @@ conntrack_flush_tuple(struct conntrack *ct, const struct ct_dpif_tuple *in,
         return ENOENT;
     }
     conn_end(t, conn_entry_id(entry));
+    conn_unindex(t, conn_entry_id(entry));
     return 0;
 }
 
 int
 conntrack_set_maxconns(struct conntrack *ct, uint32_t limit)
 {
+    conn_pool_set_limit(&ct->pool, limit);
     atomic_store_relaxed(&ct->limits.limit, limit);
     return 0;
 }

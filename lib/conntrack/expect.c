@@ -121,6 +121,9 @@ conn_expect(struct conn_thread *t, uint32_t via, ovs_be16 port,
         const struct conn_expectation *old;
 
         new.tuple.key.dst_port = htons(ntohs(public_port) + i);
+        if (!new.tuple.key.dst_port) {
+            break;
+        }
         old = conn_expectation_find(t, &new.tuple);
         if (old && old->via == via && old->port == port) {
             result = new.tuple.key.dst_port;

@@ -23,7 +23,7 @@ splice_data(struct dp_packet *packet, bool ipv6, size_t offset, size_t n_old,
     char *at;
 
     if (l3_size > UINT16_MAX
-        || (packet->source == DPBUF_DPDK
+        || (packet->source != DPBUF_MALLOC && packet->source != DPBUF_STUB
             && dp_packet_tailroom(packet) + n_old < n_new)) {
         return false;
     }

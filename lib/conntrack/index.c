@@ -139,6 +139,20 @@ count_passes(const struct conn_buckets *array, uint32_t hash, size_t n,
     }
 }
 
+/* A count would be a line that all threads write.  Hashes are uniform, so any
+ * few buckets tell as much. */
+static size_t
+estimate_entries(const struct conn_buckets *array)
+{
+    enum { N_SAMPLES = 512 };
+    size_t n = N_SAMPLES * (size_t) CONN_BUCKET_SLOTS;
+
+    for (size_t i = 0; i < N_SAMPLES; i++) {
+        n -= count_1bits(conn_tags_match(read_relaxed(&array->at[i].tags), 0));
+    }
+    return n * (n_buckets_of(array) / N_SAMPLES);
+}
+
 static bool
 array_insert(const struct conn_buckets *array, uint32_t hash, uint32_t entry)
 {
@@ -162,7 +176,7 @@ array_insert(const struct conn_buckets *array, uint32_t hash, uint32_t entry)
     return false;
 }
 
-/* Returns false if there is no memory.  If the index has filled before
+/* Returns false if there is no room.  If the index has filled before
  * conn_index_run() could grow it, does that now and sets '*stalled'. */
 bool
 conn_index_insert(struct conn_index *index, uint32_t hash, uint32_t entry,
@@ -174,10 +188,13 @@ conn_index_insert(struct conn_index *index, uint32_t hash, uint32_t entry,
         if (OVS_LIKELY(array_insert(view->arrays, hash, entry))) {
             return true;
         }
-        *stalled = true;
-        if (!grow(index, view)) {
+
+        /* More buckets are no help against many entries with one hash. */
+        if (estimate_entries(view->arrays) < n_buckets_of(view->arrays)
+            || !grow(index, view)) {
             return false;
         }
+        *stalled = true;
     }
 }
 
@@ -227,20 +244,6 @@ conn_index_reserve(struct conn_index *index, size_t n_entries)
     if (n_buckets_for(n_entries) > n_buckets_of(view->arrays)) {
         add_array(index, view, n_buckets_for(n_entries));
     }
-}
-
-/* A count would be a line that all threads write.  Hashes are uniform, so any
- * few buckets tell as much. */
-static size_t
-estimate_entries(const struct conn_buckets *array)
-{
-    enum { N_SAMPLES = 512 };
-    size_t n = N_SAMPLES * (size_t) CONN_BUCKET_SLOTS;
-
-    for (size_t i = 0; i < N_SAMPLES; i++) {
-        n -= count_1bits(conn_tags_match(read_relaxed(&array->at[i].tags), 0));
-    }
-    return n * (n_buckets_of(array) / N_SAMPLES);
 }
 
 /* Copies some more of the last array in 'view', and drops it when that is

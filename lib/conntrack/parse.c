@@ -171,8 +171,7 @@ check_l4(const struct dp_packet *packet, const struct conn_packet *p)
         /* Devices vouch only for the protocols with ports. */
         if (!is_icmp(key)
             && (said == SPILLWAY_CHECKSUM_GOOD || !conn_key_has_ports(key)
-                || (key->proto == IPPROTO_UDP && !udp->udp_csum
-                    && !conn_key_is_ipv6(key)))) {
+                || (key->proto == IPPROTO_UDP && !udp->udp_csum))) {
             return true;
         }
         COVERAGE_INC(conntrack_l4csum_checked);

@@ -14,11 +14,24 @@ void
 conn_pool_init(struct conn_pool *pool)
 {
     pool->all = huge_pages_map(POOL_BYTES);
+    conn_pool_set_limit(pool, 0);
 
     /* Entry 0, which is none, can be read like any other. */
     if (!pool->all || !conn_pool_grow(pool)) {
         out_of_memory();
     }
+}
+
+/* A connection can take two records, and as many again can be on their way to
+ * being freed.  Without a bound those could take all memory, under a flood
+ * that reopens connections while some thread holds up RCU. */
+void
+conn_pool_set_limit(struct conn_pool *pool, uint32_t n_connections)
+{
+    enum { SPARE_BLOCKS = 128 };
+    size_t n = 4 * (size_t) n_connections / USABLE_RECORDS + SPARE_BLOCKS;
+
+    atomic_store_relaxed(&pool->max_blocks, MIN(n, CONN_MAX_BLOCKS));
 }
 
 void
@@ -97,12 +110,13 @@ conn_pool_take(struct conn_pool *pool, struct conn_allocator *a)
 bool
 conn_pool_grow(struct conn_pool *pool)
 {
+    uint32_t max = read_relaxed(&pool->max_blocks);
     uint32_t i = 0, end, first;
 
     while (read_relaxed(&pool->blocks[i]) != BLOCK_ABSENT
            || !compare_and_swap(&pool->blocks[i], BLOCK_ABSENT,
                                 BLOCK_CHANGING)) {
-        if (++i == CONN_MAX_BLOCKS) {
+        if (++i >= max) {
             return false;
         }
     }

@@ -44,6 +44,7 @@ struct conn_pool {
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) atomic_uint32_t n_taken;   /* These */
     atomic_uint32_t n_given;                                    /* wrap. */
     atomic_uint32_t n_blocks;   /* With memory. */
+    atomic_uint32_t max_blocks;
     atomic_uint32_t end;        /* No block from here on has had any. */
     atomic_uint8_t blocks[CONN_MAX_BLOCKS];
 
@@ -59,6 +60,7 @@ struct conn_allocator {
 };
 
 void conn_pool_init(struct conn_pool *);
+void conn_pool_set_limit(struct conn_pool *, uint32_t n_connections);
 void conn_pool_destroy(struct conn_pool *);
 
 bool conn_pool_take(struct conn_pool *, struct conn_allocator *);

@@ -15,6 +15,7 @@ enum chunk_type {
     ABORT = 6,
     SHUTDOWN = 7,
     SHUTDOWN_ACK = 8,
+    OPERATION_ERROR = 9,
     COOKIE_ECHO = 10,
     COOKIE_ACK = 11,
     SHUTDOWN_COMPLETE = 14,
@@ -119,8 +120,9 @@ next_state(const struct conn *conn, bool reply, const struct summary *s)
     } else if (has(s, SHUTDOWN_ACK)) {
         return STATE(SHUTDOWN_ACK_SENT);
     } else if (has(s, SHUTDOWN)) {
-        return (state == STATE(SHUTDOWN_ACK_SENT) ? state
-                                                  : STATE(SHUTDOWN_SENT));
+        return (state >= STATE(SHUTDOWN_SENT)
+                && state <= STATE(SHUTDOWN_ACK_SENT) ? state
+                : reply ? STATE(SHUTDOWN_RECD) : STATE(SHUTDOWN_SENT));
     } else if (has(s, COOKIE_ACK)) {
         return STATE(ESTABLISHED);
     } else if (has(s, INIT) || has(s, INIT_ACK)) {
@@ -128,6 +130,9 @@ next_state(const struct conn *conn, bool reply, const struct summary *s)
                                                            : state);
     } else if (has(s, COOKIE_ECHO)) {
         return (state == STATE(ESTABLISHED) ? state : STATE(COOKIE_ECHOED));
+    } else if (has(s, OPERATION_ERROR)) {
+        /* The cookie was stale. */
+        return reply && state == STATE(COOKIE_ECHOED) ? STATE(CLOSED) : state;
     } else if (reply && (state < STATE(ESTABLISHED)
                          || state == STATE(HEARTBEAT_SENT))) {
         return STATE(ESTABLISHED);

@@ -58,10 +58,10 @@ allocate(struct conn_thread *t)
     uint32_t id;
 
     while (OVS_UNLIKELY(!a->free) && !conn_pool_take(&t->ct->pool, a)) {
-        count_stall(t);
         if (!conn_pool_grow(&t->ct->pool)) {
             return 0;
         }
+        count_stall(t);
     }
     id = a->first_id + raw_ctz(a->free);
     a->free = zero_rightmost_1bit(a->free);
@@ -228,6 +228,7 @@ defeat(struct conn_thread *t, uint32_t entry)
         return false;
     }
     conn_end(t, conn_entry_id(entry));
+    conn_unindex(t, conn_entry_id(entry));
     return true;
 }
 

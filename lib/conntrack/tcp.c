@@ -157,6 +157,7 @@ update_by_syn(struct conn *conn, bool reply, const struct conn_packet *packet,
     }
 
     /* Its sender may have lost the connection.  The other end knows. */
+    atomic_store_relaxed(&side->new_syn, s->seq);
     atomic_store_relaxed(&side->flags, own | CONN_TCP_NEW_SYN);
     return CONN_IGNORED;
 }
@@ -275,7 +276,8 @@ update(struct conn *conn, bool reply, const struct conn_packet *packet,
         return update_by_answer(conn, packet, &s);
     } else if (!(peer & CONN_SIDE_SEEN)) {
         return update_unanswered(conn, &s);
-    } else if (syn && peer & CONN_TCP_NEW_SYN) {
+    } else if (syn && peer & CONN_TCP_NEW_SYN
+               && s.ack - 1 == read_relaxed(&conn->sides[!reply].new_syn)) {
         /* The same host is likely to offer the same scale. */
         uint32_t scale = (peer & CONN_TCP_SCALES ? peer & CONN_TCP_SHIFT
                                                  : CONN_SCALE_MAX);
@@ -285,6 +287,8 @@ update(struct conn *conn, bool reply, const struct conn_packet *packet,
                CONN_SIDE_SEEN | CONN_TCP_SCALES | scale);
         return CONN_ESTABLISHED;
     } else if (syn && !(peer & CONN_TCP_ACKED) && own & CONN_TCP_ACKED
+               && !((own | peer) & (CONN_TCP_FIN | CONN_TCP_RESET
+                                    | CONN_TCP_MIDSTREAM))
                && s.ack == read_relaxed(&conn->sides[!reply].sent)) {
         /* A SYN cookie can differ from one answer to the next. */
         answer(conn, reply, packet, &s, peer);

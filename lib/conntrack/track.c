@@ -69,7 +69,7 @@ set_marks(struct conn_thread *t, const struct conn_action *action, uint32_t id)
  *
  * The stream may have gone another way for a time.  It then has strays in each
  * of its zones, and would lose as many again in each.  So a thread remembers
- * the packets that it has let through. */
+ * the packets that it has let through, until its clock moves. */
 static bool
 should_pick_up(struct conn_thread *t, struct conn_side *side,
                const struct conn_packet *packet)
@@ -77,7 +77,7 @@ should_pick_up(struct conn_thread *t, struct conn_side *side,
     /* After the ports come TCP's two numbers, or SCTP's tag. */
     size_t size = packet->tuple.key.proto == IPPROTO_TCP ? 8 : 4;
     uint32_t print = hash_bytes((const char *) packet->l4 + 4, size,
-                                t->secret.words[0]) | 1;
+                                t->secret.words[0] + t->now_ms) | 1;
     uint32_t *slot = &t->pick_ups[print / 2 % ARRAY_SIZE(t->pick_ups)];
     uint32_t flags = read_relaxed(&side->flags);
 

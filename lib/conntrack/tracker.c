@@ -59,6 +59,7 @@ conn_begin(struct conntrack *ct, long long int now_ms)
         t->now = now;
         t->allocator.hint = 0;
     }
+    t->now_ms = now_ms;
     t->checks_windows = read_relaxed(&ct->checks_windows);
     t->has_listener = read_relaxed(&ct->has_listener);
     t->has_expectations = read_relaxed(&ct->n_expectations);

@@ -66,6 +66,7 @@ struct conn_thread {
 
     /* As of conn_begin(). */
     uint32_t now;                       /* In ticks. */
+    uint32_t now_ms;
     bool checks_windows;
     bool has_listener;
     bool has_expectations;

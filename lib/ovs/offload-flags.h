@@ -158,6 +158,15 @@ spillway_packet_l4_checksum(const struct dp_packet *packet)
 }
 
 static inline ALWAYS_INLINE bool
+spillway_packet_is_unmarked(const struct dp_packet *packet)
+{
+    return (!(spillway_packet_flags(packet)
+              & (DP_PACKET_OL_RX_IP_CKSUM_MASK | DP_PACKET_OL_RX_L4_CKSUM_MASK
+                 | SPILLWAY_TX_OFFLOADS | SPILLWAY_IP_CHECKSUM_LATER))
+            && !spillway_packet_is_partial(packet));
+}
+
+static inline ALWAYS_INLINE bool
 spillway_packet_lacks_l4_checksum(const struct dp_packet *packet)
 {
     uint64_t flags = spillway_packet_flags(packet);

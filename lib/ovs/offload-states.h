@@ -33,6 +33,13 @@ spillway_packet_l4_checksum(const struct dp_packet *packet)
             : SPILLWAY_CHECKSUM_UNKNOWN);
 }
 
+static inline ALWAYS_INLINE bool
+spillway_packet_is_unmarked(const struct dp_packet *packet)
+{
+    return !(packet->offloads & (DP_PACKET_OL_IP_CKSUM_MASK
+                                 | DP_PACKET_OL_L4_CKSUM_MASK));
+}
+
 static inline ALWAYS_INLINE uint64_t
 spillway_packet_flags(const struct dp_packet *packet)
 {

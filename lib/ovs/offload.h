@@ -26,6 +26,9 @@ spillway_packet_ip_checksum(const struct dp_packet *);
 static inline enum spillway_checksum
 spillway_packet_l4_checksum(const struct dp_packet *);
 
+/* Returns true only if both of those are unknown, and more quickly. */
+static inline bool spillway_packet_is_unmarked(const struct dp_packet *);
+
 /* Returns the marks of a packet.  Unless it has one of SPILLWAY_TX_OFFLOADS,
  * sending it takes no preparation. */
 static inline uint64_t spillway_packet_flags(const struct dp_packet *);

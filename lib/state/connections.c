@@ -159,11 +159,12 @@ put_zone(struct state_writer *w, const struct conn_thread *t, uint16_t zone,
          const struct zone_list *list)
 {
     enum { PREFETCH_AHEAD = 8 };
-    const struct conntrack *ct = t->ct;
+    uint64_t secret = t->secret.words[0];   /* Tells trackers apart. */
 
     start_zone(w, zone);
     for (size_t i = 0; i < list->n; i++) {
         const struct conn *conn = &t->all[list->ids[i]];
+        const struct conntrack *ct;
         struct conn_info info;
         bool ok;
 
@@ -181,10 +182,10 @@ put_zone(struct state_writer *w, const struct conn_thread *t, uint16_t zone,
             ovsrcu_quiesce_start();
             ok = state_writer_flush(w);
             ovsrcu_quiesce_end();
-            if (!ok || ct != conn_latest_tracker()) {
+            ct = conn_latest_tracker();
+            if (!ok || !ct || ct->secret.words[0] != secret) {
                 return false;
             }
-            t = conn_begin(conn_latest_tracker(), w->now_ms);
         }
     }
     return true;

@@ -113,8 +113,6 @@ class Conversation:
             choices += [_flip(frame, l4 + 16), _flip(frame, l4 + 15)]
         else:
             choices += [_flip(frame, l4 + 4), _flip(frame, l4 + 6)]
-            if self.version == 6 and frame[l4 + 6:l4 + 8] != b"\xff\xff":
-                choices.append(_replace(frame, l4 + 6, bytes(2)))
         return self.rng.choice(choices)
 
     def damaged(self, side):

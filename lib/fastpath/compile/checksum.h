@@ -25,6 +25,17 @@ fastpath_sum_fold(uint64_t sum)
     return (half + (half << 16 | half >> 16)) >> 16;
 }
 
+#define FASTPATH_ONES_INVERSE UINT64_C(0xfffefffefffeffff)
+BUILD_ASSERT_DECL(FASTPATH_ONES_INVERSE * UINT16_MAX == 1);
+
+/* Returns true if 'sum', which is not 0, folds to all ones.  That is so of the
+ * multiples of 0xffff, and one product tells those from other numbers. */
+static inline ALWAYS_INLINE bool
+fastpath_sum_is_right(uint64_t sum)
+{
+    return sum * FASTPATH_ONES_INVERSE <= UINT64_MAX / UINT16_MAX;
+}
+
 static inline ALWAYS_INLINE uint64_t
 fastpath_load64(const void *p)
 {
@@ -94,16 +105,12 @@ fastpath_tuple(const struct fastpath_frame *frame, bool ipv6)
     return fastpath_l4(frame, ipv6) - (ipv6 ? 32 : 8);
 }
 
-/* Returns true if conntrack finds no fault in the lengths and checksums of
- * 'packet', and fastpath_rewrite_tuple() gives it the checksums that stock's
- * NAT would. */
+/* 'ip' and 'l4' are what a device has said of the checksums. */
 static inline ALWAYS_INLINE bool
-fastpath_is_intact(const struct dp_packet *packet,
-                   const struct fastpath_frame *frame, uint8_t proto,
-                   bool ipv6)
+fastpath_is_intact__(const struct fastpath_frame *frame, uint8_t proto,
+                     bool ipv6, enum spillway_checksum ip,
+                     enum spillway_checksum l4)
 {
-    enum spillway_checksum ip = spillway_packet_ip_checksum(packet);
-    enum spillway_checksum l4 = spillway_packet_l4_checksum(packet);
     const void *header = fastpath_l4(frame, ipv6);
     size_t l4_len = fastpath_l4_len(frame, ipv6);
     const uint8_t *tuple = fastpath_tuple(frame, ipv6);
@@ -114,7 +121,7 @@ fastpath_is_intact(const struct dp_packet *packet,
                                fastpath_load64(tuple));
         sum = fastpath_sum_add(sum, fastpath_load32(frame->l3 + 8));
         if (OVS_UNLIKELY(ip == SPILLWAY_CHECKSUM_BAD
-                         || fastpath_sum_fold(sum) != UINT16_MAX)) {
+                         || !fastpath_sum_is_right(sum))) {
             return false;
         }
     }
@@ -129,7 +136,7 @@ fastpath_is_intact(const struct dp_packet *packet,
         if (OVS_UNLIKELY(udp_len < UDP_HEADER_LEN || udp_len > l4_len)) {
             return false;
         } else if (!udp->udp_csum) {
-            return !ipv6;
+            return true;
         }
     } else if (OVS_UNLIKELY(proto != IPPROTO_TCP
                             || (((const struct tcp_header *) header)->tcp_csum
@@ -140,10 +147,27 @@ fastpath_is_intact(const struct dp_packet *packet,
         return true;
     }
 
-    sum = ((OVS_FORCE uint16_t) htons(proto)
-           + (OVS_FORCE uint16_t) htons(l4_len));
+    /* To swap a word's bytes is to multiply it by 256, in this arithmetic. */
+    sum = (proto + l4_len) * (OVS_FORCE uint16_t) htons(1);
     sum = fastpath_sum_bytes(sum, tuple, l4_len + (ipv6 ? 32 : 8));
-    return fastpath_sum_fold(sum) == UINT16_MAX;
+    return fastpath_sum_is_right(sum);
+}
+
+/* Returns true if conntrack finds no fault in the lengths and checksums of
+ * 'packet', and fastpath_rewrite_tuple() gives it the checksums that the stock
+ * path's NAT would. */
+static inline ALWAYS_INLINE bool
+fastpath_is_intact(const struct dp_packet *packet,
+                   const struct fastpath_frame *frame, uint8_t proto,
+                   bool ipv6)
+{
+    return (spillway_packet_is_unmarked(packet)
+            ? fastpath_is_intact__(frame, proto, ipv6,
+                                   SPILLWAY_CHECKSUM_UNKNOWN,
+                                   SPILLWAY_CHECKSUM_UNKNOWN)
+            : fastpath_is_intact__(frame, proto, ipv6,
+                                   spillway_packet_ip_checksum(packet),
+                                   spillway_packet_l4_checksum(packet)));
 }
 
 /* RFC 1624, equation 3.  'change' is the sum of the new words and the

@@ -12,6 +12,8 @@
 #include <config.h>
 #include "fastpath/steps/steps.h"
 
+#include "fastpath/batch/order.h"
+
 /* What a packet's way through a shortcut is compiled for.  Against the general
  * case alone, the quick one makes the benchmark's SNAT a third faster. */
 enum mode {
@@ -345,41 +347,30 @@ guess_all(const struct pipeline *p, const struct packet_list *list,
                lookups);
 }
 
-static bool
-has_hash(const uint32_t hashes[], size_t n, uint32_t hash)
-{
-    while (n && hashes[n - 1] != hash) {
-        n--;
-    }
-    return n;
-}
-
 static inline ALWAYS_INLINE void
 shortcut(struct pipeline *p, const struct packet_list *list,
          struct packet_list *rest, bool ipv6, bool verifies)
 {
     struct shortcut *const *slots = p->fp->shortcuts->slots;
     struct conn_lookup lookups[FASTPATH_BURST], *lookup = lookups;
-    uint32_t hashes[FASTPATH_BURST];    /* Of those in 'rest'. */
-    uint64_t filter = 0;                /* A bit for each of 'hashes'. */
+    uint32_t failed = 0;
 
     guess_all(p, list, lookups);
     rest->n = 0;
     FOR_EACH_CTX (ctx, list) {
-        uint32_t hash = lookup->hash.value, entry = lookup++->guess;
+        uint32_t entry = lookup++->guess;
         const struct conn_side *side = conn_side_at(p->tracker->all, entry);
         uint32_t stamp = read_relaxed(&side->shortcut);
         struct shortcut *s = slots[stamp % SHORTCUT_SLOTS];
 
         /* No packet may be judged ahead of an earlier one of its flow. */
-        if (OVS_UNLIKELY(!ctx->tracking->total.is_intact)
-            || (OVS_UNLIKELY(filter >> hash % 64 & 1)
-                && has_hash(hashes, rest->n, hash))
+        if (!entry || OVS_UNLIKELY(!ctx->tracking->total.is_intact)
+            || (OVS_UNLIKELY(failed)
+                && failed & fastpath_earlier_of_flow(p, ctx))
             || !(OVS_LIKELY(!verifies && s && s->stamp == stamp
                             && take(p, ctx, s, entry, ipv6, QUICK))
-                 || (entry && search_slowly(p, ctx, entry)))) {
-            filter |= UINT64_C(1) << hash % 64;
-            hashes[rest->n] = hash;
+                 || search_slowly(p, ctx, entry))) {
+            failed |= ctx_bit(p, ctx);
             rest->at[rest->n++] = ctx;
         }
     }
