@@ -277,7 +277,7 @@ track_new(struct conn_thread *t, struct conn_pass *pass,
 
     if (OVS_UNLIKELY(packet->is_error
                      || !conn_protocol_of(key)->may_open(packet))) {
-        if (!thorough) {
+        if (!thorough && action->range.has_address) {
             return CONN_DEFERRED;
         }
     } else if (OVS_UNLIKELY(action->helper) && !thorough) {
@@ -353,7 +353,7 @@ track_known(struct conn_thread *t, struct conn_pass *pass,
 }
 
 /* Takes 'packet' through 'pass'.  A caller that is not 'thorough' can neither
- * run a helper nor drop a packet, and gets only valid ones back. */
+ * run a helper nor drop a packet, and must not count a stray. */
 enum conn_outcome
 conn_track(struct conn_thread *t, struct conn_pass *pass,
            const struct conn_packet *packet, bool thorough,

@@ -136,7 +136,7 @@ fold_ct(struct folder *f, const struct conn_action *action)
         old = walk->states[s->n_cts - 1];
     }
     f->ok &= (entry ? !(action->force && conn_entry_is_reply(entry))
-                    : !action->commit);
+                    : !action->commit && !(state & CS_INVALID));
 
     if (entry) {
         union conn_fields *mask = &f->lookup->mask;

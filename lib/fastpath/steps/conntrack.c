@@ -34,7 +34,6 @@ start(const struct conn_thread *tracker, const struct conn_finder *finder,
         t->fields.words[0] = 0;
     }
     if (OVS_UNLIKELY(t->total.n_cts == FASTPATH_MAX_CTS
-                     || t->fields.state & CS_INVALID
                      || !(t->total.is_intact || ctx_check(ctx, ipv6))
                      || !ctx->key.f.tp_src || !ctx->key.f.tp_dst
                      || !ctx_can_step(ctx, ipv6))) {
