@@ -174,12 +174,32 @@ conn_side_at(struct conn *all, uint32_t entry)
     return (struct conn_side *) all + entry;
 }
 
+/* These three go by the alignment of records. */
+
+static inline ALWAYS_INLINE bool
+conn_side_is_reply(const struct conn_side *side)
+{
+    return (uintptr_t) side & sizeof *side;
+}
+
+static inline ALWAYS_INLINE const struct conn_side *
+conn_other_side(const struct conn_side *side)
+{
+    return (const struct conn_side *) ((uintptr_t) side ^ sizeof *side);
+}
+
+static inline ALWAYS_INLINE const struct conn *
+conn_of_side(const struct conn_side *side)
+{
+    return (const struct conn *) ((uintptr_t) side & -sizeof(struct conn));
+}
+
 /* 'entry' need not be in use. */
 static inline ALWAYS_INLINE void
 conn_prefetch(struct conn *all, uint32_t entry)
 {
     OVS_PREFETCH_WRITE(conn_side_at(all, entry));
-    OVS_PREFETCH(conn_side_at(all, entry ^ 1));
+    OVS_PREFETCH(conn_other_side(conn_side_at(all, entry)));
 }
 
 static inline ALWAYS_INLINE uint32_t
@@ -225,45 +245,52 @@ conn_label(struct conn *all, const struct conn *conn)
 }
 
 static inline ALWAYS_INLINE const union conn_addrs6 *
-conn_addrs6(struct conn *all, uint32_t entry)
+conn_addrs6(struct conn *all, const struct conn_side *side)
 {
-    uint32_t id = read_relaxed(&conn_at(all, entry)->extra);
+    uint32_t id = read_relaxed(&conn_of_side(side)->extra);
 
-    return &((struct conn_extra *) &all[id])->a6[conn_entry_is_reply(entry)];
+    return &((struct conn_extra *) &all[id])->a6[conn_side_is_reply(side)];
 }
 
-/* Stores in '*tuple' what the packets of 'entry' arrive with. */
+/* Stores in '*tuple' what the packets of 'side' arrive with. */
+static inline ALWAYS_INLINE void
+conn_side_get_tuple(struct conn *all, const struct conn_side *side, bool ipv6,
+                    struct conn_tuple *tuple)
+{
+    tuple->key.v = side->key.v;
+    if (ipv6) {
+        tuple->a6 = *conn_addrs6(all, side);
+    }
+}
+
 static inline ALWAYS_INLINE void
 conn_get_tuple(struct conn *all, uint32_t entry, bool ipv6,
                struct conn_tuple *tuple)
 {
-    tuple->key.v = conn_side_at(all, entry)->key.v;
-    if (ipv6) {
-        tuple->a6 = *conn_addrs6(all, entry);
-    }
+    conn_side_get_tuple(all, conn_side_at(all, entry), ipv6, tuple);
 }
 
 /* Stores in '*tuple' what NAT makes of them, if they are not ICMP. */
 static inline ALWAYS_INLINE void
-conn_get_translation(struct conn *all, uint32_t entry, bool ipv6,
+conn_get_translation(struct conn *all, const struct conn_side *side, bool ipv6,
                      struct conn_tuple *tuple)
 {
-    conn_get_tuple(all, entry ^ 1, ipv6, tuple);
+    conn_side_get_tuple(all, conn_other_side(side), ipv6, tuple);
     conn_tuple_swap(tuple, ipv6);
 }
 
 static inline ALWAYS_INLINE bool
-conn_has_tuple(struct conn *all, uint32_t entry,
+conn_has_tuple(struct conn *all, const struct conn_side *side,
                const struct conn_tuple *tuple, bool ipv6)
 {
     const union conn_addrs6 *a6;
 
-    if (!conn_vector_is_zero(conn_side_at(all, entry)->key.v ^ tuple->key.v)) {
+    if (!conn_vector_is_zero(side->key.v ^ tuple->key.v)) {
         return false;
     } else if (!ipv6) {
         return true;
     }
-    a6 = conn_addrs6(all, entry);
+    a6 = conn_addrs6(all, side);
     return conn_vector_is_zero((a6->v[0] ^ tuple->a6.v[0])
                                | (a6->v[1] ^ tuple->a6.v[1]));
 }

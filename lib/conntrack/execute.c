@@ -146,7 +146,7 @@ conn_replay(const struct conn_thread *t, struct dp_packet *packet,
     old = conn_fields_state(&own, action);
     if (!conn_parse(packet, dl_type, action->zone, &p, &quote)
         || (entry && !(old && entry == conn_entry_of(&packet->md, t->all))
-            && !conn_has_tuple(t->all, entry, &p.tuple,
+            && !conn_has_tuple(t->all, conn_side_at(t->all, entry), &p.tuple,
                                conn_key_is_ipv6(&p.tuple.key)))) {
         return false;
     }

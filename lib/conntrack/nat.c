@@ -5,9 +5,10 @@
  *
  * After the preferred port, a search tries the range in a scattered order that
  * meets each port once.  It gives up after MAX_TRIES, which takes some tens of
- * microseconds.  Searches that fail use up a thread's credit, and without that
- * a search has only MIN_TRIES.  So a range that is full costs a PMD a few
- * percent of its time, and costs the other PMDs nothing. */
+ * microseconds.  For the rest of that tick, the thread's searches of that range
+ * for that peer have only MIN_TRIES.  Long searches that fail also use up its
+ * credit, and without that no search is long.  So full ranges cost a PMD a few
+ * percent of its time at most, and cost the other PMDs nothing. */
 
 #include <config.h>
 #include "conntrack/nat.h"
@@ -132,11 +133,17 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
     bool ipv6 = conn_key_is_ipv6(&reply->key);
     uint32_t next = random_uint32() % n;
     uint16_t preferred = ntohs(*port);
-    uint32_t n_tries;
+    uint32_t n_tries, range, *full;
+    bool is_long;
+
+    set_port(reply, port, min);
+    range = conn_tuple_hash(reply, ipv6, &t->secret).value;
+    full = &t->full_ranges[range % ARRAY_SIZE(t->full_ranges)];
 
     t->search_credit = MIN(t->search_credit + earned, MAX_CREDIT);
     t->search_tick = t->now;
-    n_tries = MIN(n, t->search_credit >= MAX_TRIES ? MAX_TRIES : MIN_TRIES);
+    is_long = *full != range + t->now && t->search_credit >= MAX_TRIES;
+    n_tries = MIN(n, is_long ? MAX_TRIES : MIN_TRIES);
 
     for (uint32_t i = 0, n_now = 1; i < n_tries;
          i += n_now, n_now = MIN(n_tries - i, TRIES_AT_ONCE)) {
@@ -157,11 +164,17 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
         for (size_t j = 0; j < n_now; j++) {
             set_port(reply, port, ports[j]);
             if (!conn_lookup_finish(t, &lookups[j], reply, ipv6)) {
+                if (!i && *full == range + t->now) {
+                    *full = 0;
+                }
                 return true;
             }
         }
     }
-    t->search_credit -= MIN(t->search_credit, n_tries);
+    if (is_long) {
+        t->search_credit -= n_tries;
+        *full = range + t->now;
+    }
     set_port(reply, port, preferred);
     return false;
 }

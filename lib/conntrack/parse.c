@@ -168,10 +168,9 @@ check_l4(const struct dp_packet *packet, const struct conn_packet *p)
     const struct udp_header *udp = p->l4;
 
     if (said != SPILLWAY_CHECKSUM_BAD) {
-        /* Devices vouch only for the protocols with ports. */
-        if (!is_icmp(key)
-            && (said == SPILLWAY_CHECKSUM_GOOD || !conn_key_has_ports(key)
-                || (key->proto == IPPROTO_UDP && !udp->udp_csum))) {
+        if (said == SPILLWAY_CHECKSUM_GOOD
+            || !(is_icmp(key) || conn_key_has_ports(key))
+            || (key->proto == IPPROTO_UDP && !udp->udp_csum)) {
             return true;
         }
         COVERAGE_INC(conntrack_l4csum_checked);

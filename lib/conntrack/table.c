@@ -244,7 +244,8 @@ defeat_rivals(struct conn_thread *t, uint32_t id, const struct places *p)
             for (int j = 0; conn_entry_id(found) != id && j < 2; j++) {
                 uint32_t entry = found ^ p->hashes[j].order;
 
-                if (conn_has_tuple(t->all, entry, &p->tuples[j], p->ipv6)
+                if (conn_has_tuple(t->all, conn_side_at(t->all, entry),
+                                   &p->tuples[j], p->ipv6)
                     && !defeat(t, entry)) {
                     return false;
                 }

@@ -57,7 +57,8 @@ conn_is_for(const struct conn_thread *t, uint32_t entry,
             const struct conn_tuple *tuple, bool ipv6)
 {
     return (OVS_LIKELY(conn_is_live(conn_at(t->all, entry)))
-            && OVS_LIKELY(conn_has_tuple(t->all, entry, tuple, ipv6))
+            && OVS_LIKELY(conn_has_tuple(t->all, conn_side_at(t->all, entry),
+                                         tuple, ipv6))
             && conn_is_current(t, entry));
 }
 

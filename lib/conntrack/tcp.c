@@ -196,7 +196,7 @@ static enum conn_verdict
 update_unanswered(struct conn *conn, const struct conn_segment *s)
 {
     struct conn_side *side = &conn->sides[0];
-    uint32_t flags = flags_of(conn, false);
+    uint32_t flags = flags_of(conn, false) & ~CONN_TCP_DOUBTS;
 
     atomic_store_relaxed(&side->flags,
                          s->flags & TCP_RST ? flags | CONN_TCP_RESET

@@ -80,7 +80,8 @@ conn_tcp_fits(const struct conn_side *own, uint32_t own_flags,
 }
 
 /* Notes that 'own' has sent 's', which has an acknowledgment.  Returns what
- * that makes of 'own_flags', for the caller to store. */
+ * that makes of 'own_flags', for the caller to store.  A segment with nothing
+ * in it does not move the end of the stream. */
 static inline ALWAYS_INLINE uint32_t
 conn_tcp_advance(struct conn_side *own, uint32_t own_flags,
                  uint32_t peer_flags, const struct conn_segment *s)
@@ -95,6 +96,7 @@ conn_tcp_advance(struct conn_side *own, uint32_t own_flags,
     if (OVS_UNLIKELY(s->window > read_relaxed(&own->max_window))) {
         atomic_store_relaxed(&own->max_window, s->window);
     }
+    end = end == s->seq ? sent : end;
     atomic_store_relaxed(&own->sent, INT_MOD_LT(end, sent) ? sent : end);
     atomic_store_relaxed(&own->granted,
                          INT_MOD_LT(edge, granted) ? granted : edge);

@@ -5,6 +5,7 @@
 #include "conntrack/track.h"
 
 #include "conntrack/icmp.h"
+#include "conntrack/info.h"
 #include "conntrack/nat.h"
 #include "coverage.h"
 #include "hash.h"
@@ -65,29 +66,42 @@ set_marks(struct conn_thread *t, const struct conn_action *action, uint32_t id)
     return true;
 }
 
+/* Returns the place where 't' keeps 'print', if it does. */
+static uint32_t *
+stray_slot(struct conn_thread *t, uint32_t print)
+{
+    return &t->strays[print / 2 % ARRAY_SIZE(t->strays)];
+}
+
 /* Returns true if 'packet', a stray from 'side', is to end the checks.
  *
  * The stream may have gone another way for a time.  It then has strays in each
- * of its zones, and would lose as many again in each.  So a thread remembers
- * the packets that it has let through, until its clock moves. */
+ * of its zones, and would lose as many again in each.  A packet can also come
+ * to one zone several times.  So until its clock moves, a thread remembers the
+ * packets that it has let through, and those that it has counted. */
 static bool
 should_pick_up(struct conn_thread *t, struct conn_side *side,
                const struct conn_packet *packet)
 {
     /* After the ports come TCP's two numbers, or SCTP's tag. */
-    size_t size = packet->tuple.key.proto == IPPROTO_TCP ? 8 : 4;
-    uint32_t print = hash_bytes((const char *) packet->l4 + 4, size,
-                                t->secret.words[0] + t->now_ms) | 1;
-    uint32_t *slot = &t->pick_ups[print / 2 % ARRAY_SIZE(t->pick_ups)];
+    bool is_tcp = packet->tuple.key.proto == IPPROTO_TCP;
+    uint32_t passed = hash_bytes((const char *) packet->l4 + 4, is_tcp ? 8 : 4,
+                                 t->secret.words[0] + t->now_ms) | 1;
+    uint32_t counted = hash_bytes(packet->l4, MIN(packet->l4_size, 20),
+                                  hash_pointer(side, passed)) | 1;
     uint32_t flags = read_relaxed(&side->flags);
 
-    if ((flags & CONN_SIDE_STRAYS) >= MAX_STRAYS * CONN_SIDE_STRAY
-        || *slot == print) {
-        *slot = print;
+    if (*stray_slot(t, passed) == passed) {
         return true;
+    } else if (*stray_slot(t, counted) != counted) {
+        if ((flags & CONN_SIDE_STRAYS) >= MAX_STRAYS * CONN_SIDE_STRAY) {
+            *stray_slot(t, passed) = passed;
+            return true;
+        }
+        *stray_slot(t, counted) = counted;
+        atomic_store_relaxed(&side->flags, flags + CONN_SIDE_STRAY);
     }
-    atomic_store_relaxed(&side->flags, flags + CONN_SIDE_STRAY);
-    if (packet->tuple.key.proto == IPPROTO_TCP) {
+    if (is_tcp) {
         COVERAGE_INC(conntrack_tcp_seq_chk_failed);
     }
     return false;
@@ -352,6 +366,33 @@ track_known(struct conn_thread *t, struct conn_pass *pass,
     return CONN_TRACKED;
 }
 
+/* A state file can have an entry with no ports for all the SCTP between two
+ * hosts.  Until that expires, each of their associations gets a copy of it.
+ * Returns the entry for 'tuple', or 0. */
+static uint32_t
+inherit_association(struct conn_thread *t, const struct conn_tuple *tuple)
+{
+    struct conn_tuple hosts = *tuple;
+    struct conn_info info;
+    uint32_t entry;
+
+    hosts.key.src_port = hosts.key.dst_port = 0;
+    entry = conn_find(t, &hosts);
+    if (!entry) {
+        return 0;
+    }
+
+    conn_get_info(t, conn_entry_id(entry), &info);
+    for (int i = 0; i < 2; i++) {
+        union conn_key *key = &info.tuples[i ^ conn_entry_is_reply(entry)].key;
+
+        key->src_port = i ? tuple->key.dst_port : tuple->key.src_port;
+        key->dst_port = i ? tuple->key.src_port : tuple->key.dst_port;
+    }
+    conn_restore(t, &info);
+    return conn_find(t, tuple);
+}
+
 /* Takes 'packet' through 'pass'.  A caller that is not 'thorough' can neither
  * run a helper nor drop a packet, and must not count a stray. */
 enum conn_outcome
@@ -359,6 +400,11 @@ conn_track(struct conn_thread *t, struct conn_pass *pass,
            const struct conn_packet *packet, bool thorough,
            enum conn_refusal *refusal)
 {
+    if (OVS_UNLIKELY(packet->tuple.key.proto == IPPROTO_SCTP)
+        && !pass->entry) {
+        pass->entry = inherit_association(t, &packet->tuple);
+    }
+
     for (int i = 0; ; i++) {
         enum conn_outcome outcome;
         bool lost = false;

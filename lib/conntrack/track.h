@@ -133,33 +133,36 @@ conn_segment_is_plain(const struct conn_segment *segment)
     return (segment->flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK;
 }
 
-/* Passes a packet of 'size' bytes on the connection of 'entry', which has no
+/* Passes a packet of 'size' bytes from 'side', whose connection has no
  * helper, and returns true.  Returns false, and changes nothing, if it is not
  * routine.  'segment' is null for UDP, and otherwise plain.  Unless it
- * 'is_trusted', it must fit the windows. */
+ * '*is_trusted', it must fit the windows, and from then on it is.  A
+ * connection whose answers go another way has no windows. */
 static inline ALWAYS_INLINE bool
-conn_update_routine(struct conn_thread *t, uint32_t entry,
-                    const struct conn_segment *segment, bool is_trusted,
+conn_update_routine(struct conn_thread *t, struct conn_side *side,
+                    const struct conn_segment *segment, bool *is_trusted,
                     uint32_t size)
 {
-    struct conn_side *side = conn_side_at(t->all, entry);
     uint32_t own = read_relaxed(&side->flags);
 
     if (segment) {
-        const struct conn_side *other = conn_side_at(t->all, entry ^ 1);
+        const struct conn_side *other = conn_other_side(side);
         uint32_t peer = read_relaxed(&other->flags), flags;
 
-        if (OVS_UNLIKELY(own & CONN_TCP_DOUBTS)
-            || OVS_UNLIKELY(!(own & peer & CONN_SIDE_SEEN))
-            || (!is_trusted
-                && OVS_UNLIKELY(!conn_tcp_fits(side, own, other, peer, segment)
-                                && t->checks_windows))) {
+        if (OVS_UNLIKELY((own & (CONN_TCP_DOUBTS | CONN_SIDE_SEEN))
+                         != CONN_SIDE_SEEN)) {
             return false;
+        } else if (!*is_trusted && OVS_LIKELY(peer & CONN_SIDE_SEEN)) {
+            if (OVS_UNLIKELY(!conn_tcp_fits(side, own, other, peer, segment)
+                             && t->checks_windows)) {
+                return false;
+            }
+            *is_trusted = true;
         }
         flags = conn_tcp_advance(side, own, peer, segment);
         if (flags != own) {
             atomic_store_relaxed(&side->flags, flags);
-            conn_event_post(t, CONN_EVENT_CHANGE, conn_entry_id(entry));
+            conn_event_post(t, CONN_EVENT_CHANGE, conn_of_side(side) - t->all);
         }
     } else if (OVS_UNLIKELY(!own)) {
         return false;
@@ -213,6 +216,7 @@ conn_track_routine(struct conn_thread *t, const struct conn_pass *pass,
     struct conn_segment storage, *segment = NULL;
     const struct conn_action *action = pass->action;
     bool reply = conn_entry_is_reply(pass->entry);
+    bool is_trusted = false;
     uint8_t state = CS_NEW;
 
     if (packet->tuple.key.proto == IPPROTO_TCP) {
@@ -231,9 +235,9 @@ conn_track_routine(struct conn_thread *t, const struct conn_pass *pass,
     } else if (pass->is_cached) {
         state = pass->fields->state;
     } else if ((!segment || conn_segment_is_plain(segment))
-               && conn_update_routine(t, pass->entry, segment, false,
-                                      packet->size)) {
-        state = conn_state_of(conn, reply, conn_is_answered(conn));
+               && conn_update_routine(t, conn_side_at(t->all, pass->entry),
+                                      segment, &is_trusted, packet->size)) {
+        state = conn_state_of(conn, reply, segment || conn_is_answered(conn));
     } else {
         return false;
     }

@@ -75,7 +75,8 @@ struct conn_thread {
     struct conn_tally tally;
     uint32_t n_translated;              /* Yet to be added to the counter. */
     uint32_t search_credit, search_tick;    /* See nat.c. */
-    uint32_t pick_ups[64];                  /* See track.c. */
+    uint32_t full_ranges[64];               /* Likewise. */
+    uint32_t strays[128];                   /* See track.c. */
 
     ATOMIC(struct conn_event_ring *) events;
     atomic_bool is_taken;

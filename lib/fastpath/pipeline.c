@@ -168,7 +168,7 @@ VARIANT(pipeline)(struct pipeline *p)
 
     FOR_EACH_FAMILY (list, p) {
         if (p->routes[p->ipv6].took_passes
-            && pipeline_needs(p, FASTPATH_NEEDS_ORDER)) {
+            && (p->changed || pipeline_needs(p, FASTPATH_NEEDS_ORDER))) {
             fastpath_keep_connections_together(p, list);
         }
     }

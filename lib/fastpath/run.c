@@ -66,7 +66,8 @@ run_once(struct pipeline *p)
 
     p->routes[0].applies = p->routes[0].took_passes = false;
     p->routes[1].applies = p->routes[1].took_passes = false;
-    p->n_charges = p->n_copies = p->n_taken = p->n_lookups = p->stopped = 0;
+    p->n_charges = p->n_copies = p->n_taken = p->n_lookups = 0;
+    p->stopped = p->changed = p->followed = 0;
     p->meter_ran_dry = p->knows_flows = false;
     p->tracker = NULL;
     p->stateful = ((resumed && find_stages(fp->cache, p->entry))

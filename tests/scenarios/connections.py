@@ -375,7 +375,8 @@ def large_table(box):
     empty = table_usage(switch)["memory_bytes"]
     rig.generator.play(requests)
     switch.wait_idle()
-    assert table_usage(switch)["memory_bytes"] > empty + 2 * count * 64
+    wait_until("growth", lambda: table_usage(switch)["memory_bytes"] > max(
+        empty, 2 * count * 128))
     check((1, 2))
     assert sorted(dump_table(switch, "zone=2")) == sorted(lines[2])
 

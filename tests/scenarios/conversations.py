@@ -10,9 +10,9 @@ takes one packet ahead of the others.  So the fate of two packets of one
 connection can depend on timing.  These rules prevent that:
 
 - A turn is a single packet until every zone is sure to have the connection.
-- Where a pipeline checks a segment twice in one zone, a train ends before a
-  segment that would put an earlier one outside the window.
-- Where it matches on TCP flags, as OVN's does, a train has the same ones.
+- A segment may be checked again after the rest of its batch.  So a train ends
+  before a segment that would put an earlier one outside the window.
+- Where a pipeline matches on TCP flags, as OVN's does, a train has the same ones.
 
 Stock and Linux disagree on a run of stray segments, and on a reset that is in
 the window but not exact.  So a stray follows a usual segment, and a reset is
@@ -387,8 +387,8 @@ class Tcp(Conversation):
             else:
                 before = [copy.copy(end) for end in self.ends]
                 if self._follow(side, segment):
-                    if self.twice and not all(self._accepts(side, earlier)
-                                              for earlier in accepted):
+                    if not all(self._accepts(side, earlier)
+                               for earlier in accepted):
                         self.ends = before
                         break
                     accepted.append(segment)

@@ -291,7 +291,7 @@ def backs_off(box):
     rig = openflow_rig(box, "")
     switch = rig.switch
     switch.add_device("br0", "out", "net_null{n},no-rx=1")
-    switch.set_flows("br0", ["udp,actions=ct(commit,alg=tftp),output:out"])
+    switch.set_flows("br0", ["udp,actions=controller"])
     rig.generator.load(numbered(100))
     rig.generator.send(count=200000, patient=True)
     switch.wait_idle()
@@ -299,7 +299,7 @@ def backs_off(box):
     reasons = pmd["miss_reasons"]
     assert reasons["backoff"] > 10 * reasons["action"] > 0, reasons
     assert pmd["backoff_reasons"]["action"] > 0.9 * reasons["backoff"], pmd
-    assert pmd["miss_actions"]["ct"] > 190000, pmd
+    assert pmd["miss_actions"]["userspace"] > 190000, pmd
 
     switch.set_flows("br0", ["ip,actions=output:out"])
     rig.generator.send(count=200000, patient=True)

@@ -409,7 +409,7 @@ def declared_counters(box):
                                            for queue in budget["queues"]],
                 "BACKLOG_RXQ_COUNTERS": [queue for budget in rx
                                          for queue in budget["queues"]],
-                "CONN_TABLE_COUNTERS": [switch.show("stats")["connections"]]}
+                "CONN_COUNTERS": [switch.show("stats")["connections"]]}
 
     def total(value):
         return (sum(value.values()) if isinstance(value, dict)
@@ -443,7 +443,7 @@ def declared_counters(box):
                             if "le" not in sample["labels"]), (n, family)
 
     switch.clear_stats()
-    assert totals() == {key: n if key[0] == "CONN_TABLE_COUNTERS" else 0
+    assert totals() == {key: n if key[0] == "CONN_COUNTERS" else 0
                         for key, n in counts.items()}
 
     manual = (SOURCE / "../../Documentation/reference.rst").read_text()

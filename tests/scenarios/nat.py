@@ -10,7 +10,7 @@ from spillway_rig import ovn, packets, sandbox
 from spillway_rig.packets import ACK, RST, SYN
 
 from . import datagrams
-from .common import (assert_losses, base_version, each_mode, gateway_rig,
+from .common import (assert_losses, each_mode, gateway_rig,
                      losses, openflow_rig)
 from .conversations import FIN
 from .datagrams import ICMP6, Datagram, ping, receive, source_of, tcp, udp
@@ -124,7 +124,9 @@ def same_ping(box):
             pings = [ping(INSIDE[version][i], server, 500) for i in (1, 2)]
             sent = [receive(site.translate(each.frames()))[0]
                     for each in pings * 2]
-            assert [each.ident for each in sent] == [500, 501] * 2
+            other = sent[1].ident
+            assert other != 500
+            assert [each.ident for each in sent] == [500, other] * 2
             assert all(each.intact for each in sent)
             for own, seen in zip(pings, sent):
                 reply = ping(server, seen.src, seen.ident, True)
@@ -240,8 +242,7 @@ def flush_by_ovn(box):
 
 def slow_path(box):
     """Setting an ICMP field makes a packet-out run action by action.  The
-    range has one id.  Before 4.0 a ping keeps its own if it can."""
-    ids = [500, 5000] if base_version() < (4, 0) else [5000]
+    range has one id."""
     rig = openflow_rig(box, "a")
     for host in (1, 2, 3):
         frame, = ping(INSIDE[4][host], OUTSIDE[4][1], 500).frames()
@@ -250,8 +251,8 @@ def slow_path(box):
             f"actions=ct(commit,nat(src={PUBLIC[4]}:5000)),"
             "set_field:1->icmp_code,output:a")
     assert [(each.src, each.ident) for each in receive(rig.output()["a"])] == [
-        (PUBLIC[4], ident) for ident in ids]
-    assert_losses(rig.switch, nat_ports_exhausted=3 - len(ids))
+        (PUBLIC[4], 5000)]
+    assert_losses(rig.switch, nat_ports_exhausted=2)
 
 
 def icmpv6_error(box):

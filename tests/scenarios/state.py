@@ -15,6 +15,7 @@ from spillway_rig import packets, sandbox
 from spillway_rig.packets import ACK, RST, SYN
 from spillway_rig.switch import NULL_PORT
 
+from . import peers
 from .checks import live_findings
 from .common import bridge, openflow_rig, wait_until
 from .restarts import STATE, restart, start_again, wait_checkpoint
@@ -85,7 +86,8 @@ def furnished(box, **options):
         for protocol, segment in (
             (packets.UDP, packets.udp(1, 2)), (packets.UDP, packets.udp(3, 2)),
             (packets.TCP, packets.tcp(9, 21, SYN, b"")),
-            (packets.TCP, packets.tcp(8, 80, ACK, b"")))))
+            (packets.TCP, packets.tcp(8, 80, ACK, b"")))
+        if protocol == packets.TCP or ":" not in src))
     send(switch, "p2", packets.ethernet(0x1234, bytes(50)))
     switch.appctl("fdb/add", "br0", "p3", "7", "02:00:00:00:77:01")
     for address in ("192.0.2.7", "2001:db8::7"):
@@ -171,6 +173,28 @@ def version_1(box):
         r"tcp,orig=\(src=10.0.0.2,dst=20.0.0.1,sport=5000,dport=80\),reply=\("
         r"src=20.0.0.1,dst=192.0.2.1,sport=80,dport=5001\),zone=7,timeout=3\d"
         r"\d,mark=6,labels=0x9,protoinfo=\(state=ESTABLISHED\)\n", line), line
+
+
+def sctp_without_ports(box):
+    """The first release could have one entry for two hosts' associations.
+    Each of them keeps its translation and its mark, whichever end is first."""
+    switch = furnished(box)
+    start_with(switch, encode([(CONNECTION, struct.pack(
+        "!IIHBBBB2x", 30000, 6, 7, peers.SCTP, 0, 1, 2) + bytes.fromhex(
+            "0a000002 00000000 14000001 00000000"
+            "14000001 00000000 c0000201 00000000"))]))
+    switch.set_flows("br0", ["sctp,actions=ct(zone=7,nat)"])
+    send(switch, "p1", *(
+        packets.ip(src, dst, peers.SCTP, peers.with_crc(struct.pack(
+            "!HHI4xBBH16x", *ports, 1, peers.DATA, 3, 20)))
+        for src, dst, ports in (("10.0.0.2", "20.0.0.1", (5000, 80)),
+                                ("20.0.0.1", "192.0.2.1", (80, 5001)),
+                                ("10.0.0.3", "20.0.0.1", (5002, 80)))))
+    assert sorted(re.findall(r"sctp,(.*sport=5.*),mark=6", switch.appctl(
+        "dpctl/dump-conntrack"))) == [
+        f"orig=(src=10.0.0.2,dst=20.0.0.1,sport={port},dport=80),reply=(src="
+        f"20.0.0.1,dst=192.0.2.1,sport=80,dport={port}),zone=7"
+        for port in (5000, 5001)]
 
 
 def first_release(box):

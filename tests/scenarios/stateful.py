@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The fast path on both sides of conntrack and tunnels."""
 
+import collections
 import itertools
 import random
 import re
@@ -14,6 +15,7 @@ from spillway_rig.switch import STOCK_PLACEMENT
 from .common import (NO_WAITING, VERIFY, Rig, assert_same_counts,
                      assert_same_output, base_version, openflow_rig,
                      start_switch, stock_rig)
+from .conversations import FIN
 
 
 def connections(switch):
@@ -133,8 +135,18 @@ def compare(rigs, frames, count=True):
     assert_same_output(output, ours[0])
     if count:
         assert_same_counts(counts, ours[1])
-    assert connections(rigs[0].switch) == connections(rigs[1].switch)
+    stock, ours = (collections.Counter(connections(rig.switch)) for rig in rigs)
+    assert stock == ours, ([*(stock - ours)][:3], [*(ours - stock)][:3])
     return output
+
+
+def _is_tracked_alike(frame):
+    """Stock takes a second look at a FIN or a reset for a second one, and
+    wants a checksum on UDP over IPv6."""
+    protocol, l4 = (frame[20], 54) if frame[12] == 0x86 else (frame[23], 34)
+    if protocol == packets.UDP:
+        return l4 == 34 or any(frame[l4 + 6:l4 + 8])
+    return protocol == packets.TCP and not frame[l4 + 13] & (FIN | RST)
 
 
 def random_tables(box, seed):
@@ -168,7 +180,7 @@ def random_tables(box, seed):
         # whether they share a batch, so each is sent one at a time.
         frames = {frame[22:58] if frame[12] == 0x86 else frame[26:38]: frame
                   for frame in traffic.varied(rng, NETWORKS, 1200, odd=0)
-                  if frame[20 if frame[12] == 0x86 else 23] in (6, 17)}
+                  if _is_tracked_alike(frame)}
         ours.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
         for rig in rigs:
             rig.switch.set_flows("br0", table)
@@ -180,7 +192,7 @@ def random_tables(box, seed):
         assert meter_counts(rigs[0].switch) == meter_counts(ours)
 
     pmd = ours.show("ecmp")["pmds"][0]
-    assert pmd["resumed"] > 5000 and pmd["verified"] > 5000, pmd
+    assert pmd["tracked"] > 5000 and pmd["verified"] > 5000, pmd
 
 
 def first_packets(box):
@@ -198,7 +210,7 @@ def first_packets(box):
         rig.generator.play(frames)
         output = rig.output()
     assert_same_output({"a": frames}, output)
-    assert rig.switch.show("ecmp")["pmds"][0]["resumed"] > 1000
+    assert rig.switch.show("ecmp")["pmds"][0]["tracked"] > 4000
 
 
 def commit_comes_first(box):
@@ -263,18 +275,22 @@ def helper_stays_put(box):
 
 
 def helper_is_parsed(box):
-    """Only a helper keeps a megaflow out, wherever it is among the actions.
+    """Only a helper needs a hand-over, wherever it is among the actions.
     The bytes of this NAT address spell "ftp"."""
     rig = openflow_rig(box, "a")
     frames = [_segment(SYN, sport=port) for port in range(2000, 2500)]
-    for ct, hits in (("ct(commit,nat(src=102.116.112.1))", True),
+    for ct, alone in (("ct(commit,nat(src=102.116.112.1))", True),
                      ("ct(commit,alg=ftp)", False),
                      ("clone(ct(commit,alg=ftp)),ct(zone=1)", False)):
         rig.switch.set_flows("br0", [f"tcp,actions={ct},output:a"])
+        rig.switch.appctl("dpctl/flush-conntrack")
         rig.switch.clear_stats()
         rig.generator.play(frames)
         assert len(rig.output()["a"]) == len(frames)
-        assert bool(rig.switch.pmd_stats()["ecmp fastpath hits"]) == hits, ct
+        pmd = rig.switch.show("ecmp")["pmds"][0]
+        assert pmd["tracked" if alone else "partial_hits"] > 400, (ct, pmd)
+        assert sum("helper=ftp" in line for line in connections(
+            rig.switch)) == (0 if alone else len(frames)), ct
 
 
 def depth_limit(box, method="dp_hash"):

@@ -23,7 +23,6 @@ struct tracking {
         uint8_t counted;                /* ...and if it found a connection. */
         bool is_intact;                 /* Its checksums are right. */
         bool translated;                /* The key's tuple has changed. */
-        bool changed;                   /* It has not only been routine. */
     } total;
     struct conn_lookup lookup;
     uint32_t entry;                     /* Of its last ct action. */
@@ -90,8 +89,10 @@ struct pipeline {
     uint32_t put_off;                   /* For another walk. */
     uint32_t had_rss;                   /* When verifying. */
     uint32_t stopped;                   /* Short of a ct action. */
+    uint32_t changed;                   /* They have not only been routine. */
     bool knows_flows;                   /* If so, for each packet... */
     uint32_t earlier[FASTPATH_BURST];   /* ...see fastpath/batch/order.h. */
+    uint32_t followed;                  /* The union of those. */
     unsigned int n_rounds;              /* Earlier walks of these packets. */
     struct conn_thread *tracker;        /* Null until it is needed. */
     unsigned int n_lookups;

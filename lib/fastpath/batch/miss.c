@@ -76,7 +76,7 @@ give_up(struct pipeline *p, struct packet_ctx *ctx, int pass,
         enum fastpath_miss reason)
 {
     if (reason == FASTPATH_MISS_NO_MEGAFLOW && p->entry->may_wait
-        && !(p->tracker && ctx->tracking->total.changed)) {
+        && !(p->changed & ctx_bit(p, ctx))) {
         p->entry->cold[p->entry->n_cold++] = ctx->packet;
     } else if (pass && !ctx->action->select && ctx->next.stage->escape) {
         ctx->action = ctx->next.stage->escape;

@@ -67,6 +67,7 @@ fastpath_find_flows(struct pipeline *p)
             if (hashes[slots[j] - 1] == hashes[i]) {
                 p->earlier[i] = (p->earlier[slots[j] - 1]
                                  | 1u << (slots[j] - 1));
+                p->followed |= p->earlier[i];
                 break;
             }
         }
@@ -104,12 +105,14 @@ fastpath_keep_behind_unparsed(struct pipeline *p)
  * a later packet has been judged by.  Stock also takes one megaflow's packets
  * through their commits before it looks up the next one's.  Copies are sent
  * ahead of every exit.  So where a connection's packets part ways at a tail,
- * or beside copies, this puts off the later ones. */
+ * or beside copies, or where the first has changed the connection, this puts
+ * off the later ones. */
 void
 fastpath_keep_connections_together(struct pipeline *p,
                                    const struct packet_list *family)
 {
-    bool at_risk = p->n_copies && !fastpath_copies_are_alike(p, family);
+    bool at_risk = (p->changed & p->followed
+                    || (p->n_copies && !fastpath_copies_are_alike(p, family)));
 
     FOR_EACH_CTX (ctx, family) {
         at_risk |= (!(p->misses && p->misses & ctx_bit(p, ctx))
@@ -123,7 +126,7 @@ fastpath_keep_connections_together(struct pipeline *p,
         uint32_t earlier = fastpath_earlier_of_flow(p, ctx);
 
         if (earlier && !(p->misses & (earlier | ctx_bit(p, ctx)))
-            && (p->put_off & earlier
+            && ((p->put_off | p->changed) & earlier
                 || !go_same_way(p, &p->contexts[log_2_floor(earlier)], ctx))) {
             p->put_off |= ctx_bit(p, ctx);
         }

@@ -38,13 +38,20 @@ fastpath_hash_is_known(uint32_t alg)
             || alg == SPILLWAY_HASH_NEXTHOP);
 }
 
-static inline bool
-fastpath_hash_reads_rss(uint32_t alg, uint32_t basis)
+/* Returns the algorithm that reads the packet, for a hash action. */
+static inline uint32_t
+fastpath_hash_source(uint32_t alg, uint32_t basis)
 {
     const struct nexthop_map *map
         = alg == SPILLWAY_HASH_NEXTHOP ? nexthop_map_find(basis) : NULL;
 
-    return (map ? map->alg : alg) == OVS_HASH_ALG_L4;
+    return map ? map->alg : alg;
+}
+
+static inline bool
+fastpath_hash_reads_rss(uint32_t alg, uint32_t basis)
+{
+    return fastpath_hash_source(alg, basis) == OVS_HASH_ALG_L4;
 }
 
 static inline bool

@@ -109,7 +109,8 @@ add_lookup(struct folder *f, uint16_t zone, uint32_t entry, uint8_t state)
     op->same_as = -1;
     if (entry) {
         op->status = conn_live_status(conn_at(source->all, entry));
-        op->is_reply = conn_entry_is_reply(entry);
+        op->side_offset = (conn_entry_is_reply(entry)
+                           * sizeof(struct conn_side));
         op->is_answered = state & CS_ESTABLISHED;
         for (int i = 0; i < op->ct; i++) {
             if (f->s->counted & 1u << i && source->walk->entries[i] == entry) {
@@ -201,9 +202,12 @@ is_simple(const struct shortcut *s)
         simple &= op->status && op->same_as < 0 && !op->is_wide;
     }
     for (size_t i = 0; i < s->n_hashes; i++) {
+        uint32_t alg = fastpath_hash_source(s->hashes[i].alg,
+                                            s->hashes[i].basis);
+
         simple &= (!s->hashes[i].n_lookups
-                   && (s->hashes[i].alg == OVS_HASH_ALG_SYM_L4
-                       || fastpath_hash_is_ours(s->hashes[i].alg)));
+                   && (alg == OVS_HASH_ALG_SYM_L4
+                       || fastpath_hash_is_ours(alg)));
     }
     return simple;
 }
@@ -268,11 +272,10 @@ shortcut_table_destroy(struct shortcut_table *table)
     for (size_t i = 0; table && i < SHORTCUT_SLOTS; i++) {
         destroy(table->slots[i]);
     }
-    free(table);
+    free_cacheline(table);
 }
 
-/* Returns true if none of the nodes of 's' has been retired.  Call this when
- * its generation is not that of 'cache'. */
+/* Like shortcut_is_valid(), once the cache has been refreshed. */
 bool
 shortcut_revalidate(struct shortcut *s, const struct fastpath_cache *cache)
 {
@@ -319,8 +322,7 @@ shortcut_get(struct shortcut_table *table, const struct fastpath_cache *cache,
 
     for (size_t i = MAX(first, 1); i < first + WAYS; i++) {
         s = table->slots[i];
-        if (s && s->generation != cache->generation
-            && !shortcut_revalidate(s, cache)) {
+        if (s && !shortcut_is_valid(s, cache)) {
             destroy(s);
             s = table->slots[i] = NULL;
         }

@@ -42,7 +42,8 @@ struct shortcut_walk {
 struct shortcut_lookup {
     conn_vector head;           /* A key with no addresses or ports. */
     uint32_t status;            /* Of its connection, or 0 for none. */
-    bool is_reply, is_answered;
+    uint8_t side_offset;        /* In that connection. */
+    bool is_answered;
     bool translates;
     uint8_t ct;                 /* The ct actions before it. */
     int8_t same_as;             /* An earlier one with this lookup, or -1. */
@@ -119,6 +120,13 @@ uint16_t shortcut_get(struct shortcut_table *, const struct fastpath_cache *,
                       const struct shortcut_source *, uint32_t now);
 bool shortcut_revalidate(struct shortcut *, const struct fastpath_cache *);
 void shortcut_table_destroy(struct shortcut_table *);
+
+/* Returns true if none of the nodes of 's' has been retired. */
+static inline bool
+shortcut_is_valid(struct shortcut *s, const struct fastpath_cache *cache)
+{
+    return s->generation == cache->generation || shortcut_revalidate(s, cache);
+}
 
 /* Returns the bits of a key's second half that a tuple has too. */
 static inline ALWAYS_INLINE fastpath_u32x4

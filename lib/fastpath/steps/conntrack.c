@@ -75,7 +75,6 @@ fetch(const struct conn_thread *tracker, const struct conn_finder *finder,
 static __attribute__((noinline)) bool
 change(struct pipeline *p, struct packet_ctx *ctx, struct conn_pass *pass)
 {
-    struct tracking *t = ctx->tracking;
     enum conn_outcome outcome;
     enum conn_refusal refusal;
     struct conn_packet packet;
@@ -85,10 +84,10 @@ change(struct pipeline *p, struct packet_ctx *ctx, struct conn_pass *pass)
     }
     ctx_get_packet(ctx, pass->action->zone, p->ipv6, &packet);
     outcome = conn_track(p->tracker, pass, &packet, false, &refusal);
-    if (outcome == CONN_DEFERRED_STRAY && !t->total.changed) {
+    if (outcome == CONN_DEFERRED_STRAY && !(p->changed & ctx_bit(p, ctx))) {
         fastpath_miss(p, ctx, FASTPATH_MISS_WINDOW);
     } else {
-        t->total.changed = true;
+        p->changed |= ctx_bit(p, ctx);
     }
     return outcome == CONN_TRACKED;
 }
@@ -125,7 +124,9 @@ track(struct pipeline *p, struct packet_ctx *ctx, bool ipv6)
     t->total.counted |= (!pass.is_cached && pass.entry) << i;
     t->total.n_cts++;
     if (conn_pass_translates(tracker, &pass, old)) {
-        conn_get_translation(tracker->all, pass.entry, ipv6, &packet.tuple);
+        conn_get_translation(tracker->all,
+                             conn_side_at(tracker->all, pass.entry), ipv6,
+                             &packet.tuple);
         key_set_tuple(&ctx->key, &packet.tuple, ipv6);
         t->total.translated = true;
     }

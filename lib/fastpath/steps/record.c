@@ -65,10 +65,10 @@ VARIANT(record)(struct pipeline *p, const struct packet_list *list)
 
         if (total->counted && !(p->misses & ctx_bit(p, ctx))
             && !ctx->action->hands_off
-            && (!total->changed
+            && (!(p->changed & ctx_bit(p, ctx))
                 || (ctx->key.f.tcp_flags & syn_ack) == syn_ack)) {
             if (!p->fp->shortcuts) {
-                p->fp->shortcuts = xzalloc(sizeof *p->fp->shortcuts);
+                p->fp->shortcuts = xzalloc_cacheline(sizeof *p->fp->shortcuts);
             }
             record(p, ctx);
         }

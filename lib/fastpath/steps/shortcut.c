@@ -42,36 +42,32 @@ fields_match(const struct conn_thread *tracker,
     return !diff;
 }
 
-/* Returns true if 'entry', which may be any, is for 'tuple' and is as 'op'
- * wants it. */
+/* Returns true if 'side', which may be of any record, is for 'tuple' and is as
+ * 'op' wants it. */
 static inline ALWAYS_INLINE bool
-entry_fits(const struct conn_thread *tracker, const struct shortcut_lookup *op,
-           uint32_t entry, const struct conn_tuple *tuple, bool is_tcp,
-           bool ipv6, enum mode mode)
+side_fits(struct conn *all, const struct shortcut_lookup *op,
+          const struct conn_side *side, const struct conn_tuple *tuple,
+          bool is_tcp, bool ipv6)
 {
-    struct conn *all = tracker->all, *conn = conn_at(all, entry);
+    const struct conn *conn = conn_of_side(side);
 
     return (OVS_LIKELY(read_acquire(&conn->status) == op->status)
-            && OVS_LIKELY(conn_has_tuple(all, entry, tuple, ipv6))
-            && OVS_LIKELY(conn_entry_is_reply(entry) == op->is_reply)
+            && OVS_LIKELY(conn_has_tuple(all, side, tuple, ipv6))
+            && OVS_LIKELY((uintptr_t) side % sizeof *conn == op->side_offset)
             && OVS_LIKELY(is_tcp || conn_is_answered(conn) == op->is_answered)
             && OVS_LIKELY((read_relaxed(&conn->mark) & op->mask.mark)
-                          == op->value.mark)
-            && OVS_LIKELY(mode == QUICK
-                          ? conn_side_is_fresh(conn_side_at(all, entry),
-                                               tracker->now)
-                          : conn_is_current(tracker, entry)));
+                          == op->value.mark));
 }
 
 /* Gives 'tuple', which has no head, what NAT makes of it.  Returns true if the
  * passes that follow match that. */
 static inline ALWAYS_INLINE bool
-translate(struct conn *all, const struct shortcut_lookup *op, uint32_t entry,
-          struct conn_tuple *tuple, bool ipv6)
+translate(struct conn *all, const struct shortcut_lookup *op,
+          const struct conn_side *side, struct conn_tuple *tuple, bool ipv6)
 {
     conn_vector diff;
 
-    conn_get_translation(all, entry, ipv6, tuple);
+    conn_get_translation(all, side, ipv6, tuple);
     tuple->key.v &= shortcut_tuple_bits(ipv6);
     diff = (tuple->key.v & op->tuple_mask.key.v) ^ op->tuple_value.key.v;
     for (int i = 0; ipv6 && i < 2; i++) {
@@ -113,16 +109,16 @@ hashes_fit(struct packet_ctx *ctx, const struct shortcut *s, size_t n_lookups,
 static inline ALWAYS_INLINE bool
 look_up(struct conn_thread *tracker, const struct shortcut_lookup *op,
         struct conn_tuple tuple, const struct conn_segment *segment,
-        uint32_t *entry, union conn_fields *results, bool ipv6, enum mode mode)
+        uint32_t *entry, union conn_fields *results, bool ipv6)
 {
-    tuple.key.v |= op->head;
-    if (mode == QUICK) {
-        return entry_fits(tracker, op, *entry, &tuple, segment, ipv6, mode);
-    } else if (!op->status || !conn_is_for(tracker, *entry, &tuple, ipv6)) {
+    struct conn *all = tracker->all;
+
+    if (!op->status || !conn_is_for(tracker, *entry, &tuple, ipv6)) {
         *entry = conn_find(tracker, &tuple);
     }
     return ((op->status
-             ? entry_fits(tracker, op, *entry, &tuple, segment, ipv6, mode)
+             ? side_fits(all, op, conn_side_at(all, *entry), &tuple, segment,
+                         ipv6)
              : !*entry && conn_is_stranger(tracker, &tuple, segment))
             && (!(op->is_wide || results)
                 || fields_match(tracker, op, *entry, &tuple, results)));
@@ -131,9 +127,8 @@ look_up(struct conn_thread *tracker, const struct shortcut_lookup *op,
 /* Returns true if 's' is for packets that arrive like that of 'ctx'. */
 static inline ALWAYS_INLINE bool
 starts_alike(const struct pipeline *p, const struct packet_ctx *ctx,
-             struct shortcut *s, bool ipv6, enum mode mode)
+             const struct shortcut *s, bool ipv6)
 {
-    const struct fastpath_cache *cache = p->fp->cache;
     fastpath_u32x8 diff = (ctx->key.f.v & s->mask.v) ^ s->value.v;
 
     if (ipv6) {
@@ -141,12 +136,7 @@ starts_alike(const struct pipeline *p, const struct packet_ctx *ctx,
     }
     return (OVS_LIKELY(fastpath_is_zero(&diff))
             && OVS_LIKELY(s->stage == p->entry->stages[ipv6])
-            && OVS_LIKELY(ctx->frame.ip_len <= s->max_ip_len)
-            && (OVS_LIKELY(s->generation == cache->generation)
-                || (mode != QUICK && shortcut_revalidate(s, cache)))
-            && (mode == QUICK
-                ? OVS_LIKELY(s->is_simple)
-                : fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true))));
+            && OVS_LIKELY(ctx->frame.ip_len <= s->max_ip_len));
 }
 
 /* Completes what verifying reads, for the ct actions that needed no lookup. */
@@ -164,10 +154,12 @@ complete_results(struct tracking *t, const struct shortcut *s,
     t->total.n_cts = s->n_cts;
 }
 
-/* Takes 'ctx', whose first connection may be 'guess', to the end of 's', or
- * returns false.  What it has then done to connections is the start of what
- * the passes will do again.  A segment that fits the first connection's
- * windows is trusted in the others. */
+/* Takes 'ctx', which starts like 's' and whose first connection may be
+ * 'guess', to the end of 's', or returns false.  What it has then done to
+ * connections is the start of what the passes will do again.
+ *
+ * A segment that fits one connection's windows is trusted in the
+ * others. */
 static inline ALWAYS_INLINE bool
 follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
        uint32_t guess, const struct conn_segment *segment, bool ipv6,
@@ -178,12 +170,13 @@ follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
     const struct shortcut_lookup *op = s->lookups;
     struct conn_thread *tracker = p->tracker;
     struct tracking *t = ctx->tracking;
+    struct conn *all = tracker->all;
     struct conn_side *link = NULL;      /* What has made 'guess'. */
-    struct conn_tuple tuple;
+    struct conn_tuple tuple = { .key.zone = 0 };
+    bool is_trusted = false;
 
     key_get_tuple(&ctx->key, 0, ipv6, &tuple);
-    if (!starts_alike(p, ctx, s, ipv6, mode)
-        || (mode != QUICK && !hashes_fit(ctx, s, 0, &tuple, ipv6))) {
+    if (mode != QUICK && !hashes_fit(ctx, s, 0, &tuple, ipv6)) {
         return false;
     }
 
@@ -191,17 +184,27 @@ follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
         bool is_linked = mode == QUICK || (op->status && op->same_as < 0);
         uint32_t entry = (is_linked ? guess
                           : op->status ? t->walk.entries[op->same_as] : 0);
+        struct conn_side *side = conn_side_at(all, entry);
+        struct conn_tuple wanted = tuple;
+        bool ok;
 
+        wanted.key.v |= op->head;
+        if (mode == QUICK) {
+            ok = (side_fits(all, op, side, &wanted, segment, ipv6)
+                  && conn_side_is_fresh(side, tracker->now));
+        } else {
+            ok = look_up(tracker, op, wanted, segment, &entry, results, ipv6);
+            side = conn_side_at(all, entry);
+        }
         if (OVS_UNLIKELY(
-                !look_up(tracker, op, tuple, segment, &entry, results, ipv6,
-                         mode)
+                !ok
                 || (op->translates
-                    && !(translate(tracker->all, op, entry, &tuple, ipv6)
+                    && !(translate(all, op, side, &tuple, ipv6)
                          && (mode == QUICK
                              || hashes_fit(ctx, s, op - s->lookups + 1, &tuple,
                                            ipv6))))
                 || ((mode == QUICK || entry)
-                    && !conn_update_routine(tracker, entry, segment, link,
+                    && !conn_update_routine(tracker, side, segment, &is_trusted,
                                             ctx->frame.ip_len)))) {
             ctx_uncount(p, ctx, s->counted & ((1u << op->ct) - 1));
             return false;
@@ -211,7 +214,7 @@ follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
             if (mode != QUICK && link && entry != guess) {
                 atomic_store_relaxed(&link->next_entry, entry);
             }
-            link = conn_side_at(tracker->all, entry);
+            link = side;
             guess = read_relaxed(&link->next_entry);
         }
     } while (++op < s->end);
@@ -273,9 +276,13 @@ search(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry, bool ipv6,
     first = slots[slot];
     ctx->tracking->total.guess = slot;
     for (size_t i = 0; first; slot = first->alternatives[i++]) {
-        if (slots[slot] && take(p, ctx, slots[slot], entry, ipv6,
-                                verifies ? VERIFY : GENERAL)) {
-            atomic_store_relaxed(&side->shortcut, ctx_stamp(ctx, slots[slot]));
+        struct shortcut *s = slots[slot];
+
+        if (s && starts_alike(p, ctx, s, ipv6)
+            && shortcut_is_valid(s, p->fp->cache)
+            && fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true))
+            && take(p, ctx, s, entry, ipv6, verifies ? VERIFY : GENERAL)) {
+            atomic_store_relaxed(&side->shortcut, ctx_stamp(ctx, s));
             return true;
         } else if (i == SHORTCUT_ALTERNATIVES) {
             break;
@@ -290,17 +297,24 @@ search_slowly(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry)
     return SPECIALIZE(search, p->fp->mode == FASTPATH_VERIFY, p, ctx, entry);
 }
 
-/* Guesses the connections of each of 'list', in stages that each fetch for the
- * next. */
+/* The first connection that a packet will probably meet. */
+struct guess {
+    struct conn_lookup lookup;  /* It finds none for a packet with a fault. */
+    struct shortcut *quick;     /* If nonnull, the one to try in that mode. */
+};
+
+/* Makes a guess for each of 'list', in stages that each fetch for the next. */
 static inline ALWAYS_INLINE void
 guess(const struct pipeline *p, const struct packet_list *list,
-      struct conn_lookup lookups[], bool ipv6, bool has_many_zones)
+      struct guess guesses[], bool ipv6, bool has_many_zones)
 {
     const struct fastpath_stage *stage = p->entry->stages[ipv6];
     const struct conn_finder finder = conn_finder(p->tracker);
     const struct conn_secret secret = p->tracker->secret;
     const uint16_t zone = stage->hint.zone;
-    uint32_t links[FASTPATH_BURST];
+    struct shortcut *const *slots = p->fp->shortcuts->slots;
+    const uint64_t generation = p->fp->cache->generation;
+    uint32_t links[FASTPATH_BURST], faulty = 0;
     const size_t n = list->n;
 
     for (size_t i = 0; i < n; i++) {
@@ -310,22 +324,33 @@ guess(const struct pipeline *p, const struct packet_list *list,
                                             has_many_zones
                                             ? hint_for(p, ctx, ipv6).zone
                                             : zone, ipv6, &secret),
-                          &lookups[i]);
+                          &guesses[i].lookup);
     }
 
     /* The checksums pass the time until the first buckets come. */
     for (size_t i = 0; i < n; i++) {
-        ctx_check(list->at[i], ipv6);
+        if (OVS_UNLIKELY(!ctx_check(list->at[i], ipv6))) {
+            faulty |= 1u << i;
+        }
     }
     for (size_t i = 0; i < n; i++) {
-        conn_lookup_guess(&finder, &lookups[i], ipv6);
+        conn_lookup_guess(&finder, &guesses[i].lookup, ipv6);
+    }
+    for (; faulty; faulty = zero_rightmost_1bit(faulty)) {
+        guesses[raw_ctz(faulty)].lookup.guess = 0;
     }
     for (size_t i = 0; i < n; i++) {
         const struct conn_side *side = conn_side_at(finder.all,
-                                                    lookups[i].guess);
+                                                    guesses[i].lookup.guess);
+        uint32_t stamp = read_relaxed(&side->shortcut);
+        struct shortcut *s = slots[stamp % SHORTCUT_SLOTS];
 
         links[i] = read_relaxed(&side->next_entry);
         conn_prefetch(finder.all, links[i]);
+        guesses[i].quick = (OVS_LIKELY(s && s->stamp == stamp && s->is_simple
+                                       && s->generation == generation)
+                            && starts_alike(p, list->at[i], s, ipv6)
+                            ? s : NULL);
     }
     for (size_t depth = 2; depth < stage->max_connections; depth++) {
         for (size_t i = 0; i < n; i++) {
@@ -341,35 +366,31 @@ guess(const struct pipeline *p, const struct packet_list *list,
 
 static __attribute__((noinline)) void
 guess_all(const struct pipeline *p, const struct packet_list *list,
-          struct conn_lookup lookups[])
+          struct guess guesses[])
 {
     SPECIALIZE(guess, p->entry->stages[p->ipv6]->has_many_zones, p, list,
-               lookups);
+               guesses);
 }
 
 static inline ALWAYS_INLINE void
 shortcut(struct pipeline *p, const struct packet_list *list,
          struct packet_list *rest, bool ipv6, bool verifies)
 {
-    struct shortcut *const *slots = p->fp->shortcuts->slots;
-    struct conn_lookup lookups[FASTPATH_BURST], *lookup = lookups;
+    struct guess guesses[FASTPATH_BURST], *g = guesses;
     uint32_t failed = 0;
 
-    guess_all(p, list, lookups);
+    guess_all(p, list, guesses);
     rest->n = 0;
     FOR_EACH_CTX (ctx, list) {
-        uint32_t entry = lookup++->guess;
-        const struct conn_side *side = conn_side_at(p->tracker->all, entry);
-        uint32_t stamp = read_relaxed(&side->shortcut);
-        struct shortcut *s = slots[stamp % SHORTCUT_SLOTS];
+        uint32_t entry = g->lookup.guess;
+        struct shortcut *s = g++->quick;
 
         /* No packet may be judged ahead of an earlier one of its flow. */
-        if (!entry || OVS_UNLIKELY(!ctx->tracking->total.is_intact)
-            || (OVS_UNLIKELY(failed)
-                && failed & fastpath_earlier_of_flow(p, ctx))
-            || !(OVS_LIKELY(!verifies && s && s->stamp == stamp
+        if ((OVS_UNLIKELY(failed) && entry
+             && failed & fastpath_earlier_of_flow(p, ctx))
+            || !(OVS_LIKELY(!verifies && s
                             && take(p, ctx, s, entry, ipv6, QUICK))
-                 || search_slowly(p, ctx, entry))) {
+                 || (entry && search_slowly(p, ctx, entry)))) {
             failed |= ctx_bit(p, ctx);
             rest->at[rest->n++] = ctx;
         }
