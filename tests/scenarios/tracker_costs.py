@@ -248,8 +248,8 @@ def _life(peers):
     yield from peers.closing()
 
 
-def _add_labels(site):
-    """Makes the inside a workload, whose ACL labels its connections."""
+def _make_workload(site):
+    """Puts the inside on a port that ACLs apply to."""
     site.switch.vsctl(*"""
         add-port br-in patch-vm -- add-port br-int vif
         -- set Interface patch-vm type=patch options:peer=vif
@@ -257,15 +257,15 @@ def _add_labels(site):
            external_ids:iface-id=vm""".split())
     site.ovn.nbctl(*"""
         lsp-del ln-in -- lsp-add ls-in vm -- lsp-set-addresses vm unknown
-        -- --label=7 acl-add ls-in from-lport 100 ip allow-related""".split())
+        """.split())
     site.ovn.sync()
     site.switch.appctl("fdb/add", "br-in", "patch-vm", "0", packets.ROUTER_MAC)
-    site.switch.settle()
 
 
 def short_connections(box):
     """Whole connections stay in the fast path through OVN's SNAT, labelled or
-    not."""
+    not.  An ACL that names no port also commits the replies in the zone of the
+    router's port, which never sees a request."""
     site = nat.Site(box)
     switch, ports = site.switch, itertools.count(32768)
 
@@ -279,17 +279,21 @@ def short_connections(box):
         converse(functools.partial(through, site), group, _life)
         return not switch.pmd_stats()["miss with success upcall"]
 
-    for labelled in (False, True):
-        if labelled:
-            _add_labels(site)
+    for acl in (None, 'inport=="vm"&&ip', "ip"):
+        if acl:
+            if acl != "ip":
+                _make_workload(site)
+            site.ovn.nbctl("--label=7", "acl-add", "ls-in", "from-lport",
+                           "100", acl, "allow-related")
+            site.ovn.sync()
         for version in (4, 6):
             assert any(needs_no_upcall(version) for _ in range(6))
             handoffs, shortcuts = (sum(tracked_by_pmd(switch, name))
                                    for name in ("handoffs", "shortcuts"))
-            print(f"IPv{version}, {labelled=}: {handoffs=}, {shortcuts=}")
+            print(f"IPv{version}, {acl=}: {handoffs=}, {shortcuts=}")
             assert not handoffs and shortcuts > 600, (handoffs, shortcuts)
-        assert labelled == any("labels=" in line
-                               for line in dump_table(switch))
+        assert bool(acl) == any("labels=" in line
+                                for line in dump_table(switch))
 
 
 def _three_hops(box):
