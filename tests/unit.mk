@@ -1,7 +1,7 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
 #
-# The unit tests and the fuzzer, for build-aux/spillway.mk.  Each compiles its
+# The unit tests and the fuzzers, for build-aux/spillway.mk.  Each compiles its
 # own copy of the files under test, with sanitizers.  Those objects come first
 # in the link, so the library supplies only the rest.
 
@@ -11,12 +11,16 @@ unit_shared = lib/backlog/lane.c lib/fastpath/compile/action.c \
     lib/fastpath/compile/dp-hash.c \
     lib/fastpath/compile/key.c tests/unit/actions.c tests/unit/check.c \
     tests/unit/differential.c
-unit_test_sources = $(unit_shared) lib/backlog/pool.c lib/backlog/ring.c \
-    lib/conntrack/pool.c lib/conntrack/table.c lib/fastpath/compile/trie.c \
+unit_tracker = tests/unit/tracking.c \
+    $(patsubst $(SPILLWAY)/%,%,$(wildcard $(SPILLWAY)/lib/conntrack/*.c))
+unit_test_sources = $(unit_shared) $(unit_tracker) \
+    lib/backlog/pool.c lib/backlog/ring.c lib/fastpath/compile/trie.c \
     lib/nexthop/slots.c lib/nexthop/group.c vswitchd/report/report.c \
     tests/unit/frames.c tests/unit/mbufs.c \
     $(patsubst $(SPILLWAY)/%,%,$(wildcard $(SPILLWAY)/tests/unit/test-*.c))
-unit_fuzz_sources = $(unit_shared) tests/unit/fuzz-parser.c
+unit_parser_sources = $(unit_shared) tests/unit/fuzz-parser.c
+unit_tracker_sources = $(unit_tracker) lib/state/connections.c \
+    tests/unit/check.c tests/unit/fuzz-tracker.c
 
 # AddressSanitizer cannot share a program with ThreadSanitizer.
 unit_has_tsan = $(findstring thread,$(filter -fsanitize=%,$(CFLAGS)))
@@ -27,6 +31,8 @@ unit_test_flags = $(if $(unit_has_tsan),-fsanitize=undefined,\
 # The warning options were chosen for $(CC), which need not be Clang.
 unit_fuzz_flags = $(unit_test_flags) -fsanitize=fuzzer \
     -Wno-unknown-warning-option
+unit_parser_flags = $(unit_fuzz_flags)
+unit_tracker_flags = $(unit_fuzz_flags)
 
 # $(call unit_program,NAME,KIND,COMPILER)
 define unit_program
@@ -48,8 +54,9 @@ spillway/$(1): $$(unit_$(2)_objects) lib/libopenvswitch.la
 	    $$(LIBS) $$(DPDK_vswitchd_LDFLAGS)
 endef
 $(eval $(call unit_program,test-spillway,test,$$(CC)))
-$(eval $(call unit_program,fuzz-parser,fuzz,$$(FUZZ_CC)))
+$(eval $(call unit_program,fuzz-parser,parser,$$(FUZZ_CC)))
+$(eval $(call unit_program,fuzz-tracker,tracker,$$(FUZZ_CC)))
 
-.PHONY: spillway-unit-tests spillway-fuzzer
+.PHONY: spillway-unit-tests spillway-fuzzers
 spillway-unit-tests: spillway/test-spillway
-spillway-fuzzer: spillway/fuzz-parser
+spillway-fuzzers: spillway/fuzz-parser spillway/fuzz-tracker

@@ -60,6 +60,8 @@ main(int argc, char *argv[])
         { "trie", test_trie }, { "lane", test_lane },
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
         { "nexthop-group", test_nexthop_group }, { "table", test_table },
+        { "races", test_races }, { "events", test_events },
+        { "ftp", test_ftp },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 

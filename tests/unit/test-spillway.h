@@ -19,6 +19,9 @@ void test_ring(void);
 void test_slots(void);
 void test_nexthop_group(void);
 void test_table(void);
+void test_races(void);
+void test_events(void);
+void test_ftp(void);
 
 static inline bool
 one_in(int n)
