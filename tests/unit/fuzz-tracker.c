@@ -61,7 +61,7 @@ static struct conntrack *ct;
 static struct ofpbuf seeds[MAX_SEEDS];
 static size_t n_seeds;
 
-int LLVMFuzzerInitialize(int *, char ***);
+int LLVMFuzzerInitialize(int *, char **[]);
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 size_t LLVMFuzzerCustomMutator(uint8_t *, size_t, size_t, unsigned int);
 size_t LLVMFuzzerMutate(uint8_t *, size_t, size_t);
@@ -125,6 +125,7 @@ empty_table(void)
     struct conntrack_dump dump;
     struct ct_dpif_entry entry;
     struct conn_thread *t;
+    uint32_t id = 0;
     int n_buckets;
 
     conntrack_dump_start(ct, &dump, NULL, &n_buckets);
@@ -134,7 +135,7 @@ empty_table(void)
     conntrack_dump_done(&dump);
 
     t = conn_begin(ct, time_msec());
-    for (uint32_t id = 0; (id = conn_next(t, NULL, id)); ) {
+    while ((id = conn_next(t, NULL, id))) {
         conn_end(t, id);
         conn_unindex(t, id);
     }
@@ -223,13 +224,17 @@ seed_ftp(bool ipv6, const char *offer)
     const struct tracking_ends data = { ipv6, 2, 100, 20, 1025 };
     uint32_t seq = 1 + strlen(offer);
     struct ofpbuf *b = new_seed();
+    uint8_t *tcp;
 
     tracking_put_tcp(step(b, ipv6, FTP), &out, TCP_SYN, 0, 0, "");
     tracking_put_tcp(step(b, ipv6, LOOK), &in, TCP_SYN | TCP_ACK, 0, 1, "");
+    tracking_put_tcp(step(b, ipv6 | STEP_FIXED, LOOK), &out, TCP_ACK, 1, 1,
+                     offer);
     tracking_put_tcp(step(b, ipv6, LOOK), &out, TCP_ACK, 1, 1, offer);
     put_error(b, ipv6);
     tracking_put_tcp(step(b, ipv6, LOOK), &in, TCP_ACK, 1, 1, "");
-    ((uint8_t *) ofpbuf_tail(b))[-8] += sizeof sack / 4 << 4;
+    tcp = ofpbuf_at(b, b->size - TCP_HEADER_LEN, TCP_HEADER_LEN);
+    tcp[offsetof(struct tcp_header, tcp_ctl)] += sizeof sack / 4 << 4;
     ofpbuf_put(b, sack, sizeof sack);
     tracking_put_tcp(step(b, ipv6, RELATED), &data, TCP_SYN, 0, 0, "");
     tracking_put_tcp(step(b, ipv6, LOOK), &out, TCP_FIN | TCP_ACK, seq, 1, "");
@@ -318,9 +323,9 @@ finish(void)
 }
 
 int
-LLVMFuzzerInitialize(int *argc OVS_UNUSED, char ***argv)
+LLVMFuzzerInitialize(int *argc OVS_UNUSED, char **argv[] OVS_UNUSED)
 {
-    set_program_name(**argv);
+    set_program_name("fuzz-tracker");
     for (int ipv6 = 0; ipv6 < 2; ipv6++) {
         for (size_t i = 0; i < N_ACTIONS; i++) {
             const char *const *texts = action_texts[i];

@@ -184,6 +184,17 @@ check_sums(struct dp_packet *packet)
     CHECK(flow.nw_proto != IPPROTO_SCTP || set_crc(packet));
 }
 
+/* Returns the sum of the IPv4 header that an ICMP error would quote. */
+static uint16_t
+quoted_sum(const struct dp_packet *packet, const struct flow *flow)
+{
+    const struct icmp_header *icmp = dp_packet_l4(packet);
+
+    return (icmp && is_icmpv4(flow, NULL)
+            && dp_packet_l4_size(packet) >= sizeof *icmp + IP_HEADER_LEN
+            ? ntohs(csum(icmp + 1, IP_HEADER_LEN)) % UINT16_MAX : 0);
+}
+
 /* Takes 'packet' through 'action', or returns false if that frees it.  Checks
  * the lengths and checksums of one that comes out valid. */
 bool
@@ -192,8 +203,10 @@ tracking_execute(struct conntrack *ct, struct dp_packet *packet,
 {
     struct dp_packet_batch batch;
     struct flow flow;
+    uint16_t quoted;
 
     flow_extract(packet, &flow);
+    quoted = quoted_sum(packet, &flow);
     dp_packet_batch_init_packet(&batch, packet);
     conn_execute(ct, &batch, flow.dl_type, action, now);
     if (dp_packet_batch_is_empty(&batch)) {
@@ -202,6 +215,7 @@ tracking_execute(struct conntrack *ct, struct dp_packet *packet,
     CHECK(packet->md.ct_state & CS_TRACKED);
     if (!(packet->md.ct_state & CS_INVALID)) {
         check_sums(packet);
+        CHECK_EQ(quoted_sum(packet, &flow), quoted);
     }
     return true;
 }
