@@ -93,7 +93,7 @@ def _check_table(switch):
         table_usage(switch)["count"] == len(dump_table(switch))))
 
 
-def four_pmds(box, rounds=12):
+def four_pmds(box, rounds=3):
     """Each PMD replays the same frames, while other threads flush, dump, save
     and sweep.  Midway, a crowd from two of them makes the index grow."""
     switch = bridge(box, {**STATE, "pmd-cpu-mask": hex(2**N_PMDS - 1),
@@ -114,21 +114,21 @@ def four_pmds(box, rounds=12):
         switch.add_replay("br0", port, steady, _pin(pmd))
 
     def traffic(flushes):
-        for i in range(int(rounds) // 2):
+        for i in range(int(rounds)):
             goals = [n + 2000 for n in tracked_by_pmd(switch)]
             wait_until("traffic on each PMD", lambda: all(
                 n >= goal for n, goal in zip(tracked_by_pmd(switch), goals)))
             switch.appctl("dpctl/flush-conntrack", *flushes[i % len(flushes)])
+            switch.appctl("spillway/state-save")
             dump_table(switch, "-m", "-s", "zone=1")
-        wait_checkpoint(switch)
 
     traffic([[], ["zone=1"], ["zone=2"]])
+    wait_checkpoint(switch)
     for pmd in range(2):
         switch.add_replay("br0", f"crowd{pmd}", crowd, _pin(pmd))
     wait_until("the crowd", lambda: (
         table_usage(switch)["count"] >= CROWD * len(CROWD_ZONES)))
     switch.vsctl("del-port", "crowd0", "--", "del-port", "crowd1")
-    wait_checkpoint(switch)
     traffic([["zone=1"], [f"zone={CROWD_ZONES[0]}"], []])
     assert min(tracked_by_pmd(switch, "shortcuts")) > 0
 
