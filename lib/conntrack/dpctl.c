@@ -123,7 +123,7 @@ conntrack_dump_next(struct conntrack_dump *dump, struct ct_dpif_entry *entry)
     const uint16_t *zone = dump->filter_zone ? &dump->zone : NULL;
     struct conn_info info;
 
-    for (uint32_t id = dump->bucket; (id = conn_next(t, zone, id)); ) {
+    for (uint32_t id = dump->bucket; (id = conn_next(t, zone, id));) {
         if (conn_is_current(t, conn_entry(id, false))) {
             dump->bucket = id;
             conn_get_info(t, id, &info);
@@ -187,7 +187,7 @@ conntrack_flush(struct conntrack *ct, const uint16_t *zone)
 {
     struct conn_thread *t = conn_begin(ct, time_msec());
 
-    for (uint32_t id = 0; (id = conn_next(t, zone, id)); ) {
+    for (uint32_t id = 0; (id = conn_next(t, zone, id));) {
         conn_end(t, id);
     }
     return 0;

@@ -156,7 +156,7 @@ estimate_entries(const struct conn_buckets *array)
 static bool
 array_insert(const struct conn_buckets *array, uint32_t hash, uint32_t entry)
 {
-    for (size_t i = 0; i < CONN_MAX_PROBES; ) {
+    for (size_t i = 0; i < CONN_MAX_PROBES;) {
         struct conn_bucket *bucket = conn_bucket_of(array, hash + i);
         uint64_t tags = read_relaxed(&bucket->tags);
         uint64_t vacant = conn_tags_match(tags, 0);

@@ -5,10 +5,10 @@
  *
  * After the preferred port, a search tries the range in a scattered order that
  * meets each port once.  It gives up after MAX_TRIES, which takes some tens of
- * microseconds.  For the rest of that tick, the thread's searches of that range
- * for that peer have only MIN_TRIES.  Long searches that fail also use up its
- * credit, and without that no search is long.  So full ranges cost a PMD a few
- * percent of its time at most, and cost the other PMDs nothing. */
+ * microseconds.  For the rest of that tick, the thread's searches of that
+ * range for that peer have only MIN_TRIES.  Long searches that fail also use
+ * up its credit, and without that no search is long.  So full ranges cost a
+ * PMD a few percent of its time at most, and cost the other PMDs nothing. */
 
 #include <config.h>
 #include "conntrack/nat.h"

@@ -182,7 +182,7 @@ count_free(const struct conn_pool *pool)
 void
 conn_pool_balance(struct conn_pool *pool, size_t reserve, bool may_shrink)
 {
-    for (size_t n = count_free(pool); n < reserve && conn_pool_grow(pool); ) {
+    for (size_t n = count_free(pool); n < reserve && conn_pool_grow(pool);) {
         n += USABLE_RECORDS;
     }
     for (uint32_t i = read_relaxed(&pool->end) - 1;

@@ -349,7 +349,7 @@ conn_next(const struct conn_thread *t, const uint16_t *zone, uint32_t id)
     const struct conn_pool *pool = &t->ct->pool;
     uint64_t zones = zone ? conn_zone_bit(*zone) : UINT64_MAX;
 
-    for (id++; (id = conn_pool_next_slab(pool, id)); ) {
+    for (id++; (id = conn_pool_next_slab(pool, id));) {
         const struct conn_slab *slab = conn_pool_slab(pool, id);
         uint32_t end = ROUND_UP(id + 1, CONN_SLAB_RECORDS);
 

@@ -93,7 +93,8 @@ answer(struct conn *conn, bool reply, const struct conn_packet *packet,
 
     if ((flags | peer_flags) & CONN_TCP_MIDSTREAM) {
         flags = UNKNOWN_SCALE;
-        peer_flags = (peer_flags & ~(CONN_TCP_SCALES | CONN_TCP_SHIFT)) | flags;
+        peer_flags &= ~(CONN_TCP_SCALES | CONN_TCP_SHIFT);
+        peer_flags |= flags;
     } else if (!(flags & peer_flags & CONN_TCP_SCALES)) {
         window = MIN(window << (peer_flags & CONN_TCP_SHIFT), UINT16_MAX);
         peer_flags &= ~(CONN_TCP_SCALES | CONN_TCP_SHIFT);
@@ -245,11 +246,12 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
                 ? CONN_IGNORED : CONN_STRAY);
     }
 
-    /* The receiver of an inexact reset may well go on. */
+    /* The receiver of an inexact reset may well go on.  Once the checks have
+     * ended, anyone could have made one look exact. */
     if (!reset) {
         own = conn_tcp_advance(side, own, peer, &eased);
-    } else if (is_near(s->seq, sent, 1) || checks == CONN_NO_CHECKS
-               || (own | peer) & CONN_TCP_FIN
+    } else if ((is_near(s->seq, sent, 1) && !(own & CONN_TCP_UNCHECKED))
+               || checks == CONN_NO_CHECKS || (own | peer) & CONN_TCP_FIN
                || !(own & peer & CONN_TCP_ACKED)) {
         own |= CONN_TCP_RESET;
     } else {

@@ -140,7 +140,7 @@ list_zones(const struct conn_thread *t)
 {
     struct zone_list *lists = xcalloc(MAX_ZONE + 1, sizeof *lists);
 
-    for (uint32_t id = 0; (id = conn_next(t, NULL, id)); ) {
+    for (uint32_t id = 0; (id = conn_next(t, NULL, id));) {
         struct zone_list *list = &lists[t->all[id].sides->key.zone];
 
         if (list->n == list->allocated) {

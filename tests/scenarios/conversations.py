@@ -12,11 +12,12 @@ connection can depend on timing.  These rules prevent that:
 - A turn is a single packet until every zone is sure to have the connection.
 - A segment may be checked again after the rest of its batch.  So a train ends
   before a segment that would put an earlier one outside the window.
-- Where a pipeline matches on TCP flags, as OVN's does, a train has the same ones.
+- Where a pipeline matches on TCP flags, as OVN's does, a train has one set.
 
 Stock and Linux disagree on a run of stray segments, and on a reset that is in
 the window but not exact.  So a stray follows a usual segment, and a reset is
-exact or far off."""
+exact or far off.  Where a pipeline checks twice, a train has only one stray,
+since those of a batch can reach a later zone together."""
 
 import collections
 import copy
@@ -375,9 +376,10 @@ class Tcp(Conversation):
             return [self.build(side, segment)]
 
         frames, accepted, was_usual = [], [], False
+        wild = wild and not self.forgotten
         for _ in range(self._train_length()):
             chance = self.rng.random()
-            odd = wild and not self.forgotten and chance > 0.85 and was_usual
+            odd = wild and chance > 0.85 and was_usual
             segment = (self._odd_segment if odd else self._next_segment)(side)
             frame = self.build(side, segment)
             if frames and chance < 0.03:
@@ -393,6 +395,7 @@ class Tcp(Conversation):
                         break
                     accepted.append(segment)
                 was_usual = not odd
+                wild = wild and not (odd and self.twice)
             frames.append(frame)
         return frames
 

@@ -128,8 +128,14 @@ def through_ovn(box):
             tracked.append(tracked_by_pmd(switch))
 
     output, _ = rig.compare(send)
-    for table, seconds in tables:
-        assert_same_table(tables[0][0], table, 2 + max(seconds, tables[0][1]))
+    (stock, stock_seconds), *_, (last, last_seconds) = tables
+    assert stock.keys() == last.keys()
+    # Stock forgets answered UDP sooner.
+    expected = {line: last[line] if line.startswith("udp") else timeout
+                for line, timeout in stock.items()}
+    for table, seconds in tables[2:]:
+        assert_same_table(expected, table,
+                          2 + max(seconds, stock_seconds, last_seconds))
     n_sent = sum(len(frames) for turn in script for frames in turn)
     print(f"sent {n_sent}, tracked {tracked}")
     assert sum(map(len, output.values())) > n_sent * 0.8

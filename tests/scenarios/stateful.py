@@ -135,7 +135,8 @@ def compare(rigs, frames, count=True):
     assert_same_output(output, ours[0])
     if count:
         assert_same_counts(counts, ours[1])
-    stock, ours = (collections.Counter(connections(rig.switch)) for rig in rigs)
+    stock, ours = (collections.Counter(connections(rig.switch))
+                   for rig in rigs)
     assert stock == ours, ([*(stock - ours)][:3], [*(ours - stock)][:3])
     return output
 
@@ -179,7 +180,7 @@ def random_tables(box, seed):
         # What conntrack makes of two packets of a connection depends on
         # whether they share a batch, so each is sent one at a time.
         frames = {frame[22:58] if frame[12] == 0x86 else frame[26:38]: frame
-                  for frame in traffic.varied(rng, NETWORKS, 1200, odd=0)
+                  for frame in traffic.varied(rng, NETWORKS, 2600, odd=0)
                   if _is_tracked_alike(frame)}
         ours.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
         for rig in rigs:
@@ -280,8 +281,8 @@ def helper_is_parsed(box):
     rig = openflow_rig(box, "a")
     frames = [_segment(SYN, sport=port) for port in range(2000, 2500)]
     for ct, alone in (("ct(commit,nat(src=102.116.112.1))", True),
-                     ("ct(commit,alg=ftp)", False),
-                     ("clone(ct(commit,alg=ftp)),ct(zone=1)", False)):
+                      ("ct(commit,alg=ftp)", False),
+                      ("clone(ct(commit,alg=ftp)),ct(zone=1)", False)):
         rig.switch.set_flows("br0", [f"tcp,actions={ct},output:a"])
         rig.switch.appctl("dpctl/flush-conntrack")
         rig.switch.clear_stats()

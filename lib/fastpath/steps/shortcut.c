@@ -17,7 +17,7 @@
 /* What a packet's way through a shortcut is compiled for.  Against the general
  * case alone, the quick one makes the benchmark's SNAT a third faster. */
 enum mode {
-    QUICK,      /* Fails unless the shortcut is simple, and all is as guessed. */
+    QUICK,      /* Only for a simple shortcut, where all is as guessed. */
     GENERAL,
     VERIFY,
 };
@@ -77,8 +77,8 @@ translate(struct conn *all, const struct shortcut_lookup *op,
     return conn_vector_is_zero(diff);
 }
 
-/* Returns true if the hashes that see the tuple after 'n_lookups' of 's', which
- * is 'tuple', go its way. */
+/* Returns true if the hashes that see the tuple after 'n_lookups' of 's',
+ * which is 'tuple', go its way. */
 static inline ALWAYS_INLINE bool
 hashes_fit(struct packet_ctx *ctx, const struct shortcut *s, size_t n_lookups,
            const struct conn_tuple *tuple, bool ipv6)
@@ -204,8 +204,8 @@ follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
                              || hashes_fit(ctx, s, op - s->lookups + 1, &tuple,
                                            ipv6))))
                 || ((mode == QUICK || entry)
-                    && !conn_update_routine(tracker, side, segment, &is_trusted,
-                                            ctx->frame.ip_len)))) {
+                    && !conn_update_routine(tracker, side, segment,
+                                            &is_trusted, ctx->frame.ip_len)))) {
             ctx_uncount(p, ctx, s->counted & ((1u << op->ct) - 1));
             return false;
         }
@@ -282,6 +282,9 @@ search(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry, bool ipv6,
             && shortcut_is_valid(s, p->fp->cache)
             && fastpath_guard_holds(s->tunnel, ctx_metadata(ctx, true))
             && take(p, ctx, s, entry, ipv6, verifies ? VERIFY : GENERAL)) {
+            /* The guess may have been another connection with this hash. */
+            entry = ctx->tracking->walk.entries[raw_ctz(s->counted)];
+            side = conn_side_at(p->tracker->all, entry);
             atomic_store_relaxed(&side->shortcut, ctx_stamp(ctx, s));
             return true;
         } else if (i == SHORTCUT_ALTERNATIVES) {
