@@ -106,7 +106,7 @@ answer(struct conn *conn, bool reply, const struct conn_packet *packet,
 
     atomic_store_relaxed(&peer->max_window, window);
     atomic_store_relaxed(&peer->granted,
-                         (s->seq + s->length + 1
+                         (s->seq + s->length + !!(s->flags & TCP_SYN)
                           + (window << (peer_flags & CONN_TCP_SHIFT))));
     atomic_store_relaxed(&peer->flags, peer_flags);
     start_side(own, s, flags);

@@ -111,7 +111,9 @@ def _random_actions(rng, table, family):
     rewrites[:0] = [f"meter:{rng.randint(1, 2)}"] * (rng.random() < 0.3)
     output = f"output:{rng.randint(1, 3)}"
     ct = f"ct(zone={rng.randint(1, 2)}"
-    target = "20.0.1.1" if family == "ip" else "[2001:db8:2::1]"
+    # One target twice would leave a packet's port to chance.
+    target = (f"20.0.1.{table + 1}" if family == "ip"
+              else f"[2001:db8:2::{table + 1}]")
     if table == 3:
         return ",".join([*rewrites, rng.choice((output, output,
                                                 f"{ct},commit),{output}"))])
@@ -139,6 +141,13 @@ def compare(rigs, frames, count=True):
                    for rig in rigs)
     assert stock == ours, ([*(stock - ours)][:3], [*(ours - stock)][:3])
     return output
+
+
+def _client_of(frame):
+    """Two connections of one port could collide in NAT, which picks a new port
+    by chance."""
+    return (frame[22:38] + frame[54:56] if frame[12] == 0x86
+            else frame[26:30] + frame[34:36])
 
 
 def _is_tracked_alike(frame):
@@ -179,7 +188,7 @@ def random_tables(box, seed):
 
         # What conntrack makes of two packets of a connection depends on
         # whether they share a batch, so each is sent one at a time.
-        frames = {frame[22:58] if frame[12] == 0x86 else frame[26:38]: frame
+        frames = {_client_of(frame): frame
                   for frame in traffic.varied(rng, NETWORKS, 2600, odd=0)
                   if _is_tracked_alike(frame)}
         ours.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
