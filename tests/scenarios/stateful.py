@@ -110,18 +110,19 @@ def _random_actions(rng, table, family):
         rng.randrange(4))
     rewrites[:0] = [f"meter:{rng.randint(1, 2)}"] * (rng.random() < 0.3)
     output = f"output:{rng.randint(1, 3)}"
-    ct = f"ct(zone={rng.randint(1, 2)}"
-    # One target twice would leave a packet's port to chance.
+    ct, commit = f"ct(zone={rng.randint(1, 2)}", "ct(zone=2,commit"
+    # Stock and Linux part ways where two connections want one tuple.  So NAT
+    # has a zone to itself, and a target for each table.
     target = (f"20.0.1.{table + 1}" if family == "ip"
               else f"[2001:db8:2::{table + 1}]")
     if table == 3:
         return ",".join([*rewrites, rng.choice((output, output,
-                                                f"{ct},commit),{output}"))])
+                                                f"{commit}),{output}"))])
     return ",".join([*rewrites, rng.choice((
         output, f"group:{table + 1}", f"{ct},table={table + 1})",
         f"{ct},nat,table={table + 1})",
-        f"{ct},commit,nat(dst={target}),table={table + 1})",
-        f"{ct},commit,exec(set_field:{rng.randrange(4)}->ct_mark,set_field:"
+        f"ct(zone=1,commit,nat(dst={target}),table={table + 1})",
+        f"{commit},exec(set_field:{rng.randrange(4)}->ct_mark,set_field:"
         f"{rng.randrange(2) << 100:#x}->ct_label),table={table + 1})"))])
 
 
