@@ -178,20 +178,22 @@ count_free(const struct conn_pool *pool)
 }
 
 /* Keeps at least 'reserve' records free.  If 'may_shrink', gives back the
- * empty blocks beyond that. */
-void
+ * empty blocks beyond that.  Returns true if some are still spare. */
+bool
 conn_pool_balance(struct conn_pool *pool, size_t reserve, bool may_shrink)
 {
+    size_t plenty = reserve + 2 * USABLE_RECORDS;
+
     for (size_t n = count_free(pool); n < reserve && conn_pool_grow(pool);) {
         n += USABLE_RECORDS;
     }
     for (uint32_t i = read_relaxed(&pool->end) - 1;
-         may_shrink && i && count_free(pool) >= reserve + 2 * USABLE_RECORDS;
-         i--) {
+         may_shrink && i && count_free(pool) >= plenty; i--) {
         if (read_acquire(&pool->blocks[i]) == BLOCK_PRESENT) {
             try_release(pool, i);
         }
     }
+    return count_free(pool) >= plenty;
 }
 
 /* Returns the first id from 'id' on that can be a connection's, or 0. */

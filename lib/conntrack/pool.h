@@ -66,7 +66,7 @@ void conn_pool_destroy(struct conn_pool *);
 bool conn_pool_take(struct conn_pool *, struct conn_allocator *);
 bool conn_pool_grow(struct conn_pool *);
 void conn_pool_free(struct conn_pool *, uint32_t id);
-void conn_pool_balance(struct conn_pool *, size_t reserve, bool may_shrink);
+bool conn_pool_balance(struct conn_pool *, size_t reserve, bool may_shrink);
 
 uint32_t conn_pool_next_slab(const struct conn_pool *, uint32_t id);
 

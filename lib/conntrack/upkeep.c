@@ -27,6 +27,9 @@
 #define MIN_RESERVE (3 * CONN_BLOCK_RECORDS)
 #define MAX_RESERVE (32 * CONN_BLOCK_RECORDS)
 
+/* Spare memory waits this long for the next burst. */
+#define KEEP_MS 3000
+
 #define SLABS_PER_RUN 64        /* To sweep, before the rest has a turn. */
 
 /* Records that are out of the index. */
@@ -40,6 +43,7 @@ struct conn_upkeep {
     pthread_t thread;
     struct latch exit;
 
+    long long int needed_at;    /* When there was last no memory to spare. */
     long long int measured_at;
     uint32_t n_taken;           /* From the pool, by then. */
     size_t reserve;
@@ -204,7 +208,10 @@ run(struct conn_upkeep *u)
     bool has_more;
 
     size_reserve(u, now);
-    conn_pool_balance(&ct->pool, u->reserve, starts_sweep);
+    if (!conn_pool_balance(&ct->pool, u->reserve,
+                           starts_sweep && now >= u->needed_at + KEEP_MS)) {
+        u->needed_at = now;
+    }
     if (starts_sweep) {
         /* Giving back a block takes its records, but not for connections. */
         u->n_taken = read_relaxed(&ct->pool.n_taken);

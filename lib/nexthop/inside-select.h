@@ -10,16 +10,17 @@
 #include "nexthop/inside-map.h"
 
 /* Returns true if a recirculation here would change no choice and no count.
- * After NAT or a push, a packet is not what translation takes it for.  A meter
- * or a tag changes what the later rules count, and sFlow and NetFlow only see
- * a packet's first pass.  A bond's hash would be lost. */
+ * After NAT or a push, a packet is not what translation takes it for.  A tag
+ * changes what the later rules count, and sFlow and NetFlow only see a
+ * packet's first pass.  A bond's hash would be lost.  What a meter drops, the
+ * later rules no longer count, but that is worth an upcall per connection. */
 static bool
 spillway_can_recirculate(const struct xlate_ctx *ctx)
 {
     static const uint16_t obstacles[] = {
         OVS_ACTION_ATTR_CT, OVS_ACTION_ATTR_TUNNEL_PUSH,
         OVS_ACTION_ATTR_PUSH_VLAN, OVS_ACTION_ATTR_POP_VLAN,
-        OVS_ACTION_ATTR_METER, OVS_ACTION_ATTR_HASH,
+        OVS_ACTION_ATTR_HASH,
     };
     const struct xlate_in *xin = ctx->xin;
 

@@ -185,6 +185,8 @@ def selection_fields(box):
     """Connections get stock's back ends, and next hops, from few megaflows."""
     rig = gateway_rig(box, NETWORKS)
     services.Nat().install(rig.gateway)
+    rig.gateway.ovn.nbctl("qos-add", "ls-in", "from-lport", "100", "ip",
+                          "rate=10000000")
     public = [services.VIP, "2001:db8:3::1"]
     for name, vip, back_end, fields in (
             ("v4", public[0], "20.0.0.{}", "ip_src,ip_dst,tp_src,tp_dst"),

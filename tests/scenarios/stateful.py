@@ -112,9 +112,8 @@ def _random_actions(rng, table, family):
     output = f"output:{rng.randint(1, 3)}"
     ct, commit = f"ct(zone={rng.randint(1, 2)}", "ct(zone=2,commit"
     # Stock and Linux part ways where two connections want one tuple.  So NAT
-    # has a zone to itself, and a target for each table.
-    target = (f"20.0.1.{table + 1}" if family == "ip"
-              else f"[2001:db8:2::{table + 1}]")
+    # has a zone to itself, and _only_once() keeps it from its own results.
+    target = "20.0.1.1" if family == "ip" else "[2001:db8:2::1]"
     if table == 3:
         return ",".join([*rewrites, rng.choice((output, output,
                                                 f"{commit}),{output}"))])
@@ -124,6 +123,13 @@ def _random_actions(rng, table, family):
         f"ct(zone=1,commit,nat(dst={target}),table={table + 1})",
         f"{commit},exec(set_field:{rng.randrange(4)}->ct_mark,set_field:"
         f"{rng.randrange(2) << 100:#x}->ct_label),table={table + 1})"))])
+
+
+def _only_once(rule):
+    destination = (f"ipv6_dst={NETWORKS[1]}" if ",ipv6," in rule
+                   else f"nw_dst={NETWORKS[0]}")
+    return (rule.replace("actions=", f"{destination},actions=")
+            if "nat(dst" in rule else rule)
 
 
 def pair(box, ports):
@@ -190,11 +196,11 @@ def random_tables(box, seed):
         # What conntrack makes of two packets of a connection depends on
         # whether they share a batch, so each is sent one at a time.
         frames = {_client_of(frame): frame
-                  for frame in traffic.varied(rng, NETWORKS, 2600, odd=0)
+                  for frame in traffic.varied(rng, NETWORKS, 3000, odd=0)
                   if _is_tracked_alike(frame)}
         ours.configure({"ecmp-fastpath": ("on", "verify")[step % 2]})
         for rig in rigs:
-            rig.switch.set_flows("br0", table)
+            rig.switch.set_flows("br0", [*map(_only_once, table)])
             rig.switch.appctl("revalidator/purge")
             rig.switch.appctl("dpctl/flush-conntrack")
         # Stock's own counts vary in a flood of upcalls.

@@ -38,7 +38,6 @@ class Caller(Forwarder):
 
     calls: Sequence[Sequence[int]]
     _n_opened = 0
-    _is_warm = False
 
     @abc.abstractmethod
     def entries(self) -> int:
@@ -51,6 +50,9 @@ class Caller(Forwarder):
     @abc.abstractmethod
     def flush(self) -> None:
         """Forgets every connection."""
+
+    def purge(self) -> None:
+        """Forgets the megaflows, since one can be specific to a connection."""
 
     def check_ports(self, received: list[int], due: list[int]) -> None:
         if received != due:
@@ -81,14 +83,12 @@ class Caller(Forwarder):
             = contextlib.nullcontext) -> dict[str, float]:
         """Times about 'count' connections, within the context 'during'.
 
-        A sample starts from an empty table, and one connection of each call.
-        Those make the megaflows, and show how many entries to expect."""
+        As many go first, untimed, to make the megaflows and touch the memory.
+        The sample then starts from an empty table, and one connection of each
+        call, which show how many entries to expect."""
         laps = max(round(count / len(self.calls)), 1)
         count = laps * len(self.calls)
-        if not self._is_warm:
-            # Each contender gets to touch the memory that it will keep.
-            self._converse(count, n_packets)
-            self._is_warm = True
+        self._converse(count, n_packets)
         self.flush()
         start = time.monotonic()
         self._converse(len(self.calls), n_packets)
@@ -106,6 +106,7 @@ class Caller(Forwarder):
             raise Error(f"{n} entries are still established")
         # Expiry would otherwise run in the next turn.
         self.flush()
+        self.purge()
         seconds, fed_seconds = result["seconds"], result["fed_seconds"]
         return {"Mpps": count * n_packets / seconds / 1e6,
                 "Mpps while fed": result["fed"] / (fed_seconds or 1) / 1e6,
@@ -118,8 +119,6 @@ def flush_switch(switch: Switch) -> None:
     switch.appctl("dpctl/flush-conntrack")
     wait_until("an empty table",
                lambda: not int(switch.appctl("dpctl/ct-get-nconns")))
-    # A megaflow can be specific to one connection.
-    switch.appctl("revalidator/purge")
     switch.settle()
 
 

@@ -113,6 +113,9 @@ class CallingChassis(Chassis, Caller):
     def flush(self) -> None:
         flush_switch(self.switch)
 
+    def purge(self) -> None:
+        self.switch.appctl("revalidator/purge")
+
     def check_entries(self, n: int, expected: int) -> None:
         """The back end that a connection gets decides its zones."""
         if abs(n - expected) > TOLERANCE * expected:
