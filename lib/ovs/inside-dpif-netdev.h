@@ -143,7 +143,10 @@ dp_netdev_prepare_port(struct dp_netdev *dp, struct dp_netdev_port *port)
     if (port_reconfigure(port)) {
         return false;
     }
-    port->need_reconfigure = true;
+
+    /* Otherwise that would stop and start it again, which not all survive. */
+    port->txq_mode = (netdev_n_txq(port->netdev) < n_threads
+                      ? TXQ_MODE_XPS : TXQ_MODE_STATIC);
     dp_netdev_request_reconfigure(dp);
     return true;
 }

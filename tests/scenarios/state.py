@@ -159,6 +159,19 @@ def everything(box):
     assert contents(switch) == before
 
 
+def ports_start_once(box):
+    """A pcap port has fewer queues than there are threads, and one that reads
+    a link would not survive a second start."""
+    switch = openflow_rig(box, "abc").switch
+    switch.appctl("exit")
+    switch.process.wait()
+    old = len(switch.log())
+    start_again(switch)
+    switch.settle()
+    started = re.findall(r"\|INFO\|Port (\d+): ", switch.log()[old:])
+    assert len(started) == len(set(started)) == 4, started
+
+
 def version_1(box):
     """A file as the manual has it, with a record from a later release."""
     switch = furnished(box)
