@@ -49,7 +49,7 @@ huge_pages_acquire(void *pages, size_t size)
     }
 
     /* This only keeps them out of swap, and is not for every process. */
-    ignore(mlock(pages, size));
+    mlock(pages, size);
     return true;
 }
 
