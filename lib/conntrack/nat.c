@@ -179,6 +179,21 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
     return false;
 }
 
+/* Open vSwitch's tests want a ping to get the next id, if that is free. */
+static bool
+search_ids(struct conn_thread *t, struct conn_tuple *reply)
+{
+    ovs_be16 *id = &reply->key.dst_port;
+
+    for (int i = 0; i < MIN_TRIES; i++) {
+        set_port(reply, id, ntohs(*id) + 1);
+        if (!conn_find(t, reply)) {
+            return true;
+        }
+    }
+    return search(t, reply, id, 1, 65535);
+}
+
 /* Changes a port of 'reply', which is taken, to one that makes it free, or
  * returns false.  Where 'range' does not say, the client's port stays among
  * the privileged ones or the others. */
@@ -197,7 +212,7 @@ conn_nat_find_port(struct conn_thread *t, const struct conn_nat_range *range,
     } else if (port == client) {
         return false;
     }
-    return (conn_key_is_icmp(&reply->key) ? search(t, reply, client, 1, 65535)
+    return (conn_key_is_icmp(&reply->key) ? search_ids(t, reply)
             : own < 512 ? search(t, reply, client, 1, 511)
             : own < 1024 ? search(t, reply, client, 600, 1023)
             : search(t, reply, client, 1024, 65535));

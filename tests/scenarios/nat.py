@@ -124,9 +124,7 @@ def same_ping(box):
             pings = [ping(INSIDE[version][i], server, 500) for i in (1, 2)]
             sent = [receive(site.translate(each.frames()))[0]
                     for each in pings * 2]
-            other = sent[1].ident
-            assert other != 500
-            assert [each.ident for each in sent] == [500, other] * 2
+            assert [each.ident for each in sent] == [500, 501] * 2
             assert all(each.intact for each in sent)
             for own, seen in zip(pings, sent):
                 reply = ping(server, seen.src, seen.ident, True)
