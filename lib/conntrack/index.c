@@ -48,24 +48,14 @@ allocate_view(size_t n)
     return view;
 }
 
-/* Puts an array of 'n_buckets' in front of those in 'old', unless that is no
- * longer the view.  Returns false if there is no memory. */
-static bool
-add_array(struct conn_index *index, struct conn_index_view *old,
-          size_t n_buckets)
+/* Puts 'array' in front of those in 'old', or frees it if that is no longer
+ * the view. */
+static void
+publish(struct conn_index *index, struct conn_index_view *old,
+        struct conn_buckets array)
 {
-    size_t size = n_buckets * sizeof(struct conn_bucket);
-    struct conn_buckets array = { huge_pages_map(size), n_buckets - 1 };
-    struct conn_index_view *view;
+    struct conn_index_view *view = allocate_view(old->n + 1);
 
-    if (!array.at) {
-        return false;
-    } else if (!huge_pages_acquire(array.at, size)) {
-        free_array(&array);
-        return false;
-    }
-
-    view = allocate_view(old->n + 1);
     view->arrays[0] = array;
     memcpy(&view->arrays[1], old->arrays, old->n * sizeof *old->arrays);
     if (compare_and_swap(&index->view, old, view)) {
@@ -74,16 +64,75 @@ add_array(struct conn_index *index, struct conn_index_view *old,
         free_array(&array);
         free(view);
     }
+}
+
+/* Like publish(), for a new array.  Returns false if there is no memory. */
+static bool
+add_array(struct conn_index *index, struct conn_index_view *old,
+          size_t n_buckets)
+{
+    size_t size = n_buckets * sizeof(struct conn_bucket);
+    struct conn_buckets array = { huge_pages_map(size), n_buckets - 1 };
+
+    if (!array.at) {
+        return false;
+    } else if (!huge_pages_acquire(array.at, size)) {
+        free_array(&array);
+        return false;
+    }
+    publish(index, old, array);
     return true;
+}
+
+/* Returns the number of buckets that 'view' would grow to, or 0. */
+static size_t
+next_size(const struct conn_index_view *view)
+{
+    size_t n = n_buckets_of(view->arrays);
+
+    return n < FEW_BUCKETS ? 4 * n : n < MAX_BUCKETS ? 2 * n : 0;
 }
 
 static bool
 grow(struct conn_index *index, struct conn_index_view *view)
 {
-    size_t n = n_buckets_of(view->arrays);
+    return next_size(view) && add_array(index, view, next_size(view));
+}
 
-    return (n < MAX_BUCKETS
-            && add_array(index, view, n * (n < FEW_BUCKETS ? 4 : 2)));
+static void
+abandon_next(struct conn_index *index)
+{
+    if (index->next.at) {
+        free_array(&index->next);
+        index->next.at = NULL;
+    }
+}
+
+/* Like grow(), a huge page for each call.  Clearing a large array at once
+ * would keep the caller from supplying records. */
+static bool
+grow_gradually(struct conn_index *index, struct conn_index_view *view)
+{
+    struct conn_buckets *next = &index->next;
+    size_t n = next_size(view);
+
+    if (!next->at && n) {
+        *next = (struct conn_buckets) { huge_pages_map(n * sizeof *next->at),
+                                        n - 1 };
+        index->n_ready = 0;
+    }
+    if (!next->at || n_buckets_of(next) != n
+        || !huge_pages_acquire(&next->at[index->n_ready], HUGE_PAGE_SIZE)) {
+        abandon_next(index);
+        return false;
+    }
+
+    index->n_ready += MIN_BUCKETS;
+    if (index->n_ready == n) {
+        publish(index, view, *next);
+        next->at = NULL;
+    }
+    return true;
 }
 
 void
@@ -106,6 +155,7 @@ conn_index_destroy(struct conn_index *index)
         free_array(&view->arrays[i]);
     }
     free(view);
+    abandon_next(index);
     grace_period_destroy(index->grace);
 }
 
@@ -290,7 +340,8 @@ conn_index_run(struct conn_index *index, long long int now)
     size_t n_entries = estimate_entries(view->arrays);
     size_t n_buckets = n_buckets_of(view->arrays);
 
-    if (n_buckets_for(n_entries) > n_buckets && grow(index, view)) {
+    if ((index->next.at || n_buckets_for(n_entries) > n_buckets)
+        && grow_gradually(index, view)) {
         return true;
     } else if (view->n > 1 || n_buckets_for(4 * n_entries) >= n_buckets) {
         index->needed_at = now;

@@ -68,6 +68,8 @@ struct conn_index {
     size_t n_old;               /* The last arrays, which 'grace' is for. */
     size_t n_copied;            /* Buckets of the very last. */
     long long int needed_at;    /* When it last was not too large. */
+    struct conn_buckets next;   /* If it is making a larger array... */
+    size_t n_ready;             /* ...the buckets that have memory. */
 };
 
 void conn_index_init(struct conn_index *);

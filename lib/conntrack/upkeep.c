@@ -23,7 +23,7 @@
 #define SWEEP_MS 200
 
 /* The reserve lasts this long at the recent rate, within these bounds. */
-#define RESERVE_MS 50
+#define RESERVE_MS 250
 #define MIN_RESERVE (3 * CONN_BLOCK_RECORDS)
 #define MAX_RESERVE (32 * CONN_BLOCK_RECORDS)
 
