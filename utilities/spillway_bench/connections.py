@@ -23,6 +23,7 @@ from .upkeep import Crowd
 
 OVS = ("stock", "stock-smc", "fastpath")
 MANY = 262144                   # Connections, for "memory".
+SETTLING = 8                    # Seconds, likewise.
 
 # Counters are not all read at one instant, so they may differ by this much.
 TOLERANCE = 0.02
@@ -142,6 +143,8 @@ def _memory(options: Options, case: str) -> list[Series]:
         with ovs.saturated():
             ovs.wait_for_pass()
             steady_rate(ovs, options.seconds)
+            # The table gives back what it had kept ready for more.
+            time.sleep(SETTLING * scale(options))
             growth = ovs.resident_bytes() - before
             ovs.check()
         return {(case, "bytes a connection"): growth / MANY}

@@ -13,15 +13,20 @@ VARIANT(count_shortcuts)(struct pipeline *p)
     long long int now = p->fp->pmd->ctx.now / 1000;
     size_t n_passes = 0, n_cts = 0;
 
+    for (size_t i = 0; i < p->n_taken; i++) {
+        OVS_PREFETCH(p->taken[i]->credits);
+    }
     while (p->n_taken) {
         struct shortcut *s = p->taken[--p->n_taken];
+        uint32_t n_packets = s->n_packets, n_bytes = s->n_bytes;
+        uint16_t tcp_flags = TCP_FLAGS(s->tcp_flags);
+        size_t n = n_packets ? s->n_passes : 0;
 
-        for (size_t i = 0; s->n_packets && i < s->n_passes; i++) {
-            add_credit(s->credits[i], s->n_packets, s->n_bytes,
-                       TCP_FLAGS(s->tcp_flags), now);
+        for (size_t i = 0; i < n; i++) {
+            add_credit(s->credits[i], n_packets, n_bytes, tcp_flags, now);
         }
-        n_passes += (size_t) s->n_passes * s->n_packets;
-        n_cts += (size_t) s->n_cts * s->n_packets;
+        n_passes += n * n_packets;
+        n_cts += (size_t) s->n_cts * n_packets;
         s->n_packets = s->n_bytes = s->tcp_flags = 0;
         s->used = p->tracker->now;
     }
