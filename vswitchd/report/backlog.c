@@ -12,6 +12,7 @@
 #include "netdev-dpdk-backlog.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/datapath.h"
+#include "util/atomic-value.h"
 
 static struct json *
 queue_report(const struct backlog_queue *queue)
@@ -28,10 +29,9 @@ static struct json *
 rxq_report(struct backlog_rxq *rxq)
 {
     struct json *json = queue_report(&rxq->queue);
-    bool enabled, overloaded;
+    bool enabled = read_relaxed(&rxq->port->enabled);
+    bool overloaded = read_relaxed(&rxq->overloaded);
 
-    atomic_read_relaxed(&rxq->port->enabled, &enabled);
-    atomic_read_relaxed(&rxq->overloaded, &overloaded);
     json_object_put(json, "enabled", json_boolean_create(enabled));
     json_object_put(json, "overloaded", json_boolean_create(overloaded));
     json_object_put(json, "protected", json_boolean_create(

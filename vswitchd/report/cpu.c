@@ -109,10 +109,8 @@ cpu_report_format(const struct json *report, struct ds *ds)
                   member_string(report, "mode"),
                   member_string(report, "mask"));
     ds_put_format(ds, "allowed CPUs: %s\n", member_string(report, "allowed"));
-    if (*member_string(report, "refused")) {
-        ds_put_format(ds, "CPUs that refused a pin: %s\n",
-                      member_string(report, "refused"));
-    }
+    report_format_text(report, "refused", "CPUs that refused a pin: ", "\n",
+                       ds);
     ds_put_format(ds, "other threads: %s\nrepairs: %"PRId64"\n",
                   member_string(report, "other_threads"),
                   member_integer(report, "repairs"));

@@ -21,10 +21,9 @@ pmd_report(struct fastpath *fp, size_t max_chains)
 
     report_put_counters(json, fastpath_counters(), stats);
     report_put_counters(json, upcall_queue_counters(), fp->upcalls);
-    json_object_put(json, "cycles_per_packet",
-                    json_real_create(n_timed ? cycles / n_timed : 0));
-    put_number(json, "ns_per_packet",
-               n_timed ? report_seconds(cycles) * 1e9 / n_timed : 0);
+    cycles = n_timed ? cycles / n_timed : 0;
+    json_object_put(json, "cycles_per_packet", json_real_create(cycles));
+    put_number(json, "ns_per_packet", report_seconds(cycles) * 1e9);
     fastpath_report_chains(fp, max_chains, json);
     return json;
 }
@@ -50,21 +49,10 @@ format_paths(const struct json *paths, struct ds *ds)
     const struct json *path;
 
     FOR_EACH_ELEMENT (path, paths) {
-        const struct json *port = member(path, "port");
-        const struct json *next_hop = member(path, "next_hop");
-        const struct json *domain = member(path, "pcie_domain");
-
         ds_put_format(ds, "    %s", member_string(path, "action"));
-        if (has_type(port, JSON_STRING)) {
-            ds_put_char(ds, ' ');
-            report_format_name(as_string(port), ds);
-        }
-        if (has_type(domain, JSON_STRING)) {
-            ds_put_format(ds, " (PCIe domain %s)", as_string(domain));
-        }
-        if (has_type(next_hop, JSON_STRING)) {
-            ds_put_format(ds, " via %s", as_string(next_hop));
-        }
+        report_format_text(path, "port", " ", "", ds);
+        report_format_text(path, "pcie_domain", " (PCIe domain ", ")", ds);
+        report_format_text(path, "next_hop", " via ", "", ds);
         ds_put_format(ds, ": %"PRId64" packets (%.1f%%), "
                       "%"PRId64" bytes (%.1f%%)\n",
                       member_integer(path, "packets"),

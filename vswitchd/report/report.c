@@ -56,6 +56,18 @@ report_format_name(const char *name, struct ds *ds)
     ds_put_printable(ds, name, strlen(name));
 }
 
+/* Appends the member 'name' of 'json' likewise, unless it is empty or null. */
+void
+report_format_text(const struct json *json, const char *name,
+                   const char *before, const char *after, struct ds *ds)
+{
+    if (*member_string(json, name)) {
+        ds_put_cstr(ds, before);
+        report_format_name(member_string(json, name), ds);
+        ds_put_cstr(ds, after);
+    }
+}
+
 /* Appends a line with the members of 'counts' that are not zero, if any. */
 void
 report_format_counts(const struct json *counts, const char *title,

@@ -18,14 +18,6 @@ struct dp_netdev_pmd_thread;
 struct ds;
 struct fastpath;
 
-/* A command whose only option is --json. */
-struct report_command {
-    const char *name;
-    struct json *(*report)(void);
-    void (*format)(const struct json *, struct ds *);
-};
-
-void report_register(struct report_command *);
 void spillway_unixctl_register(void);
 void state_register_commands(void);
 
@@ -34,6 +26,9 @@ void cpu_report_format(const struct json *, struct ds *);
 
 struct json *stats_report(void);
 void stats_report_format(const struct json *, struct ds *);
+
+struct json *state_report(void);
+void state_report_format(const struct json *, struct ds *);
 
 struct json *backlog_report(void);
 void backlog_report_format(const struct json *, struct ds *);
@@ -49,6 +44,8 @@ struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
 void report_pmd_format(const struct json *, struct ds *);
 double report_seconds(double cycles);
 void report_format_name(const char *, struct ds *);
+void report_format_text(const struct json *, const char *name,
+                        const char *before, const char *after, struct ds *);
 void report_format_counts(const struct json *, const char *title, struct ds *);
 char *report_pci_domain(const char *device_name);
 

@@ -63,7 +63,7 @@ put_save(struct json *report, const struct state_status *status)
     }
 }
 
-static struct json *
+struct json *
 state_report(void)
 {
     const struct state_status *status = state_get_status();
@@ -93,17 +93,6 @@ state_report(void)
 }
 
 static void
-format_text(const struct json *report, const char *name, const char *title,
-            struct ds *ds)
-{
-    if (*member_string(report, name)) {
-        ds_put_cstr(ds, title);
-        report_format_name(member_string(report, name), ds);
-        ds_put_char(ds, '\n');
-    }
-}
-
-static void
 format_cold_bridges(const struct json *bridges, struct ds *ds)
 {
     const struct shash_node *node;
@@ -111,11 +100,11 @@ format_cold_bridges(const struct json *bridges, struct ds *ds)
     SHASH_FOR_EACH (node, json_object(bridges)) {
         ds_put_cstr(ds, "no rules came back for bridge ");
         report_format_name(node->name, ds);
-        format_text(bridges, node->name, ": ", ds);
+        report_format_text(bridges, node->name, ": ", "\n", ds);
     }
 }
 
-static void
+void
 state_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *restore = member(report, "restore");
@@ -126,13 +115,14 @@ state_report_format(const struct json *report, struct ds *ds)
                       member_is(report, "off", JSON_TRUE) ? "off" : "not set");
         return;
     }
-    format_text(report, "file", "state-file: ", ds);
+    report_format_text(report, "file", "state-file: ", "\n", ds);
     if (!member_is(report, "keeps_rules", JSON_TRUE)) {
         ds_put_cstr(ds, "rules are kept only by a hand-over\n");
     }
-    format_text(report, "cold_start", "started cold: ", ds);
+    report_format_text(report, "cold_start", "started cold: ", "\n", ds);
     format_cold_bridges(member(report, "cold_bridges"), ds);
-    format_text(report, "restart_error", "the last restart failed: ", ds);
+    report_format_text(report, "restart_error", "the last restart failed: ",
+                       "\n", ds);
     if (restore) {
         ds_put_format(ds, "restored in %"PRId64" ms, at an age of %"PRId64
                       " ms\n", member_integer(restore, "duration_ms"),
@@ -148,7 +138,8 @@ state_report_format(const struct json *report, struct ds *ds)
     ds_put_format(ds, "saves %"PRId64", failed %"PRId64"\n",
                   member_integer(report, "saves"),
                   member_integer(report, "failed_saves"));
-    format_text(report, "save_error", "the last save failed: ", ds);
+    report_format_text(report, "save_error", "the last save failed: ", "\n",
+                       ds);
     if (save) {
         ds_put_strftime_msec(ds, "saved at %Y-%m-%dT%H:%M:%S.###Z",
                              member_integer(save, "at_ms"), true);
@@ -185,11 +176,6 @@ restart(struct unixctl_conn *conn, int argc, const char *argv[],
 void
 state_register_commands(void)
 {
-    static struct report_command show = {
-        "spillway/state-show", state_report, state_report_format
-    };
-
-    report_register(&show);
     unixctl_command_register("spillway/state-save", "", 0, 0, save, NULL);
     unixctl_command_register("spillway/restart", "[PROGRAM]", 0, 1, restart,
                              NULL);

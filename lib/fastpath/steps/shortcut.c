@@ -205,7 +205,8 @@ follow(struct pipeline *p, struct packet_ctx *ctx, struct shortcut *s,
                                            ipv6))))
                 || ((mode == QUICK || entry)
                     && !conn_update_routine(tracker, side, segment,
-                                            &is_trusted, ctx->frame.ip_len)))) {
+                                            &is_trusted,
+                                            ctx->frame.ip_len)))) {
             ctx_uncount(p, ctx, s->counted & ((1u << op->ct) - 1));
             return false;
         }
