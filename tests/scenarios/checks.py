@@ -342,6 +342,25 @@ def live_findings(box, switch, *args):
         f"--target={switch.dir}/vswitchd.ctl", *args)}
 
 
+def idle_pmd(box):
+    """net_null never runs dry, so each of its queues fills a PMD."""
+    need_two_cpus(box)
+    switch = bridge(box, {"pmd-cpu-mask": hex(1 << box.cpu | 1 << box.pmd_cpu),
+                          "pmd-maxsleep": 1000})
+    switch.set_flows("br0", ["actions=drop"])
+    switch.add_recorder("br0", "a")
+    assert "pmd-idle" not in live_findings(box, switch)
+
+    switch.add_device("br0", "in", "net_null{n}",
+                      f'other_config:pmd-rxq-affinity="0:{box.pmd_cpu}"')
+    found = live_findings(box, switch)["pmd-idle"]
+    assert (f"CPUs {box.cpu} have no work, while those on {box.pmd_cpu} are"
+            in found["message"]), found
+
+    switch.vsctl(*found["fix"].replace("PORT", "in").split()[1:])
+    assert "pmd-idle" not in live_findings(box, switch)
+
+
 def running(box):
     need_two_cpus(box)
     switch = bridge(box)

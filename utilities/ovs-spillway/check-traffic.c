@@ -2,8 +2,8 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* What only running traffic shows: data that crosses the kernel, packets that
- * need too many passes or leave the fast path, and connections and megaflows
- * that find no room.
+ * need too many passes or leave the fast path, connections and megaflows that
+ * find no room, and PMDs that have no work.
  *
  * The main thread polls kernel-backed ports, one system call at a time, and a
  * PMD that sends to one makes a system call too. */
@@ -277,6 +277,44 @@ explain_fastpath(struct check *c, const struct json *before,
     }
 }
 
+/* 'before' and 'after' have the load of each PMD. */
+static void
+explain_idle(struct check *c, const struct json *before,
+             const struct json *after)
+{
+    cpu_set_t full, idle;
+
+    CPU_ZERO(&full);
+    CPU_ZERO(&idle);
+    for (size_t i = 0; i < n_elements(after); i++) {
+        const struct json *old = element(before, i), *new = element(after, i);
+        double busy = growth(old, new, "busy_cycles");
+        double n = growth(old, new, "packets");
+        int core = member_integer(new, "core");
+
+        /* The PMDs have changed, or their counters have been cleared. */
+        if (!old || growth(old, new, "core") || n < 0) {
+            return;
+        } else if (n * 1000 / c->options->interval_ms
+                   < DATA_PACKETS_PER_SECOND) {
+            CPU_SET(core, &idle);
+        } else if (busy >= NEARLY_FULL * (busy + growth(old, new,
+                                                        "idle_cycles"))) {
+            CPU_SET(core, &full);
+        }
+    }
+    if (CPU_COUNT(&full) && CPU_COUNT(&idle)) {
+        finding(c, WARNING, "pmd-idle",
+                check_format(c, "ovs-vsctl set Interface PORT "
+                             "options:n_rxq=%"PRIuSIZE, n_elements(after)),
+                "the PMDs on CPUs %s have no work, while those on %s are "
+                "full.  \"ovs-appctl dpif-netdev/pmd-rxq-show\" names the "
+                "busy ports.  Give them more receive queues.",
+                check_keep(c, cpus_to_list(&idle)),
+                check_keep(c, cpus_to_list(&full)));
+    }
+}
+
 void
 check_traffic(struct check *c)
 {
@@ -306,6 +344,7 @@ check_traffic(struct check *c)
         explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
         explain_connections(c, member(before, "connections"),
                             member(after, "connections"));
+        explain_idle(c, member(before, "pmds"), member(after, "pmds"));
         explain_fastpath(c, fastpath[0], fastpath[1]);
         check_next_hops(c, fastpath[1]);
     } else {
