@@ -53,9 +53,7 @@ VLOG_DEFINE_THIS_MODULE(state);
 /* How long a second SIGTERM leaves the first to work. */
 #define PATIENCE_S 3
 
-static struct state_status status = {
-    .reader.cold_bridges = SMAP_INITIALIZER(&status.reader.cold_bridges),
-};
+static struct state_status status;
 static struct ovsdb_idl *idl;
 static bool started;            /* The bridges have had their first state. */
 static bool moved;              /* The file has a path that is yet unused. */
@@ -453,6 +451,7 @@ state_run(struct ovsdb_idl *idl_)
 {
     if (!idl) {
         idl = idl_;
+        smap_init(&status.reader.cold_bridges);
         latch_init(&checkpoint.done);
         latch_init(&terminated);
         state_register_commands();

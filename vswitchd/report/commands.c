@@ -12,13 +12,6 @@
 
 #define DEFAULT_MAX_CHAINS 20
 
-struct command {
-    const char *name;
-    void (*format)(const struct json *, struct ds *);
-    struct json *(*report)(void);
-    struct json *(*report_chains)(size_t max_chains);   /* Or else this. */
-};
-
 /* Parses 'option' into '*json' or, if it is nonnull, '*max_chains'.  Returns
  * null, or an error that the caller must free. */
 static char *
@@ -39,7 +32,7 @@ parse_option(const char *option, bool *json, unsigned int *max_chains)
 static void
 show(struct unixctl_conn *conn, int argc, const char *argv[], void *command_)
 {
-    const struct command *c = command_;
+    const struct report_command *c = command_;
     unsigned int max_chains = DEFAULT_MAX_CHAINS;
     struct ds ds = DS_EMPTY_INITIALIZER;
     struct json *report;
@@ -69,21 +62,26 @@ show(struct unixctl_conn *conn, int argc, const char *argv[], void *command_)
 }
 
 void
+report_register(struct report_command *c)
+{
+    unixctl_command_register(
+        c->name, c->report ? "[--json]" : "[--json] [--max-chains=N]", 0,
+        c->report ? 1 : 2, show, c);
+}
+
+void
 spillway_unixctl_register(void)
 {
-    static struct command all[] = {
+    static struct report_command all[] = {
         { "spillway/backlog-show", backlog_report_format, backlog_report,
           NULL },
         { "spillway/cpu-show", cpu_report_format, cpu_report, NULL },
         { "spillway/ecmp-show", fastpath_report_format, NULL,
           fastpath_report },
-        { "spillway/state-show", state_report_format, state_report, NULL },
         { "spillway/stats-show", stats_report_format, stats_report, NULL },
     };
 
-    for (struct command *c = all; c < &all[ARRAY_SIZE(all)]; c++) {
-        unixctl_command_register(
-            c->name, c->report ? "[--json]" : "[--json] [--max-chains=N]", 0,
-            c->report ? 1 : 2, show, c);
+    for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+        report_register(&all[i]);
     }
 }

@@ -18,6 +18,14 @@ struct dp_netdev_pmd_thread;
 struct ds;
 struct fastpath;
 
+struct report_command {
+    const char *name;
+    void (*format)(const struct json *, struct ds *);
+    struct json *(*report)(void);
+    struct json *(*report_chains)(size_t max_chains);   /* Or else this. */
+};
+
+void report_register(struct report_command *);
 void spillway_unixctl_register(void);
 void state_register_commands(void);
 
@@ -26,9 +34,6 @@ void cpu_report_format(const struct json *, struct ds *);
 
 struct json *stats_report(void);
 void stats_report_format(const struct json *, struct ds *);
-
-struct json *state_report(void);
-void state_report_format(const struct json *, struct ds *);
 
 struct json *backlog_report(void);
 void backlog_report_format(const struct json *, struct ds *);

@@ -63,7 +63,7 @@ put_save(struct json *report, const struct state_status *status)
     }
 }
 
-struct json *
+static struct json *
 state_report(void)
 {
     const struct state_status *status = state_get_status();
@@ -104,7 +104,7 @@ format_cold_bridges(const struct json *bridges, struct ds *ds)
     }
 }
 
-void
+static void
 state_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *restore = member(report, "restore");
@@ -176,6 +176,11 @@ restart(struct unixctl_conn *conn, int argc, const char *argv[],
 void
 state_register_commands(void)
 {
+    static struct report_command show = {
+        "spillway/state-show", state_report_format, state_report, NULL
+    };
+
+    report_register(&show);
     unixctl_command_register("spillway/state-save", "", 0, 0, save, NULL);
     unixctl_command_register("spillway/restart", "[PROGRAM]", 0, 1, restart,
                              NULL);
