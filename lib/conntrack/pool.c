@@ -178,7 +178,8 @@ count_free(const struct conn_pool *pool)
 }
 
 /* Keeps at least 'reserve' records free.  If 'may_shrink', gives back the
- * empty blocks beyond that.  Returns true if some are still spare. */
+ * empty blocks beyond that.  Returns true if there is a block to spare, which
+ * giving back always leaves. */
 bool
 conn_pool_balance(struct conn_pool *pool, size_t reserve, bool may_shrink)
 {
@@ -193,7 +194,7 @@ conn_pool_balance(struct conn_pool *pool, size_t reserve, bool may_shrink)
             try_release(pool, i);
         }
     }
-    return count_free(pool) >= plenty;
+    return count_free(pool) >= reserve + USABLE_RECORDS;
 }
 
 /* Returns the first id from 'id' on that can be a connection's, or 0. */
