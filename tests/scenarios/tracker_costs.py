@@ -84,6 +84,8 @@ def many_zones(box):
     sink = Sink(box, [
         f"tcp,tp_src={port},actions="
         + _commits(range(100 * port, 100 * port + 100)) for port in ports])
+    # A checkpoint has lists of its own, and may or may not come in time.
+    sink.switch.configure({"state-checkpoint-ms": 0})
     sink.switch.appctl("dpctl/ct-set-maxconns", "1")
     for _ in range(3):
         sink.play(_records(ports, SYN))
