@@ -124,6 +124,7 @@ apply_skews(struct conn_helper *helper, bool reply, struct tcp_header *tcp,
     uint32_t seq = ntohl(get_16aligned_be32(&tcp->tcp_seq));
     struct conn_skew *own;
 
+    ovs_assert(helper);
     ovs_mutex_lock(&helper->mutex);
     own = &helper->skews[reply];
     if (tcp->tcp_ctl & htons(TCP_SYN)) {

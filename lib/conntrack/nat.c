@@ -99,8 +99,8 @@ conn_nat_prefer(const struct conn_thread *t,
     } else if (range->has_address) {
         void *address = conn_address(reply, range->trait == CONN_DNAT);
 
-        if (OVS_UNLIKELY(memcmp(&range->min_addr, &range->max_addr,
-                                sizeof range->min_addr) != 0)) {
+        if (OVS_UNLIKELY(!ipv6_addr_equals(&range->min_addr.ipv6,
+                                           &range->max_addr.ipv6))) {
             pick_address(t, range, tuple, address);
         } else if (conn_key_is_ipv6(&tuple->key)) {
             memcpy(address, &range->min_addr, sizeof range->min_addr.ipv6);
@@ -206,8 +206,9 @@ conn_nat_find_port(struct conn_thread *t, const struct conn_nat_range *range,
 
     if (!has_port(reply)) {
         return false;
-    } else if (port && range->min_port < range->max_port
-               && search(t, reply, port, range->min_port, range->max_port)) {
+    }
+    if (port && range->min_port < range->max_port
+        && search(t, reply, port, range->min_port, range->max_port)) {
         return true;
     } else if (port == client) {
         return false;

@@ -133,11 +133,10 @@ next_state(const struct conn *conn, bool reply, const struct summary *s)
     } else if (has(s, OPERATION_ERROR)) {
         /* The cookie was stale. */
         return reply && state == STATE(COOKIE_ECHOED) ? STATE(CLOSED) : state;
-    } else if (reply && (state < STATE(ESTABLISHED)
-                         || state == STATE(HEARTBEAT_SENT))) {
-        return STATE(ESTABLISHED);
     }
-    return state;
+    return (reply && (state < STATE(ESTABLISHED)
+                      || state == STATE(HEARTBEAT_SENT))
+            ? STATE(ESTABLISHED) : state);
 }
 
 /* Linux refuses three types of chunk here.  But a host needs the ABORT that

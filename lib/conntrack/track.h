@@ -234,12 +234,13 @@ conn_track_routine(struct conn_thread *t, const struct conn_pass *pass,
         return false;
     } else if (pass->is_cached) {
         state = pass->fields->state;
-    } else if ((!segment || conn_segment_is_plain(segment))
-               && conn_update_routine(t, conn_side_at(t->all, pass->entry),
-                                      segment, &is_trusted, packet->size)) {
-        state = conn_state_of(conn, reply, segment || conn_is_answered(conn));
     } else {
-        return false;
+        if ((segment && !conn_segment_is_plain(segment))
+            || !conn_update_routine(t, conn_side_at(t->all, pass->entry),
+                                    segment, &is_trusted, packet->size)) {
+            return false;
+        }
+        state = conn_state_of(conn, reply, segment || conn_is_answered(conn));
     }
     conn_describe(t, pass->entry, &packet->tuple, ipv6, pass->fields);
     conn_pass_set_state(t, pass, state);

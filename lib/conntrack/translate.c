@@ -119,6 +119,7 @@ conn_translate(struct dp_packet *packet, const struct conn_packet *p,
     } else if (conn_key_is_icmp(key)) {
         struct icmp_header *icmp = dp_packet_l4(packet);
 
+        ovs_assert(icmp);
         replace(&icmp->icmp_fields, &key->src_port, sizeof key->src_port,
                 &icmp->icmp_csum, NULL);
     } else if (key->words[3] == p->tuple.key.words[3]) {

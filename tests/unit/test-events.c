@@ -51,7 +51,7 @@ expect(const char *initials)
     struct ds letters = DS_EMPTY_INITIALIZER;
 
     CHECK(conn_events_read(ct, take, &letters));
-    if (strcmp(ds_cstr(&letters), initials)) {
+    if (strcmp(ds_cstr(&letters), initials) != 0) {
         ovs_abort(0, "events \"%s\", not \"%s\"", ds_cstr(&letters), initials);
     }
     ds_destroy(&letters);

@@ -65,12 +65,11 @@ gen_find_ip(const uint8_t *frame, size_t len)
 
         if (len < ofs + ETH_HEADER_LEN + min_len + sizeof *geneve
             || eth->eth_type != htons(ETH_TYPE_IP)
-            || ip->ip_ihl_ver != IP_IHL_VER(5, 4)) {
+            || ip->ip_ihl_ver != IP_IHL_VER(5, 4)
+            || (ip->ip_proto != IPPROTO_TCP && ip->ip_proto != IPPROTO_UDP)) {
             return NULL;
         } else if (ip->ip_proto == IPPROTO_TCP) {
             min_len = IP_HEADER_LEN + TCP_HEADER_LEN;
-        } else if (ip->ip_proto != IPPROTO_UDP) {
-            return NULL;
         } else if (!ofs && udp->udp_dst == htons(RTE_GENEVE_DEFAULT_PORT)
                    && geneve->proto_type == htons(ETH_TYPE_TEB)) {
             ofs = (const uint8_t *) (geneve + 1) - frame + 4 * geneve->opt_len;
