@@ -33,6 +33,7 @@ replace(void *field_, const void *value, size_t size, ovs_be16 *a, ovs_be16 *b)
 {
     ovs_be16 *field = field_;
 
+    ovs_assert(field);
     for (size_t i = 0; i < size / sizeof *field; i++) {
         ovs_be16 new = ((const ovs_be16 *) value)[i];
 
@@ -119,7 +120,6 @@ conn_translate(struct dp_packet *packet, const struct conn_packet *p,
     } else if (conn_key_is_icmp(key)) {
         struct icmp_header *icmp = dp_packet_l4(packet);
 
-        ovs_assert(icmp);
         replace(&icmp->icmp_fields, &key->src_port, sizeof key->src_port,
                 &icmp->icmp_csum, NULL);
     } else if (key->words[3] == p->tuple.key.words[3]) {
