@@ -204,8 +204,7 @@ conntrack_flush_tuple(struct conntrack *ct, const struct ct_dpif_tuple *in,
     if (!entry) {
         return ENOENT;
     }
-    conn_end(t, conn_entry_id(entry));
-    conn_unindex(t, conn_entry_id(entry));
+    conn_remove(t, conn_entry_id(entry));
     return 0;
 }
 

@@ -26,13 +26,6 @@ conn_expectations_destroy(struct conntrack *ct)
     free(ct->expectations);
 }
 
-static uint32_t
-hash_tuple(const struct conn_thread *t, const struct conn_tuple *tuple)
-{
-    return conn_tuple_hash(tuple, conn_key_is_ipv6(&tuple->key),
-                           &t->secret).value;
-}
-
 /* Returns what expects a connection with 'tuple', or null. */
 const struct conn_expectation *
 conn_expectation_find(const struct conn_thread *t,
@@ -42,7 +35,7 @@ conn_expectation_find(const struct conn_thread *t,
     struct conn_tuple any = *tuple;
 
     any.key.src_port = 0;
-    CMAP_FOR_EACH_WITH_HASH (e, node, hash_tuple(t, &any),
+    CMAP_FOR_EACH_WITH_HASH (e, node, conn_hash_of(t, &any),
                              &t->ct->expectations->map) {
         if (conn_tuple_equals(&e->tuple, &any)
             && conn_is_live(conn_at(t->all, e->via))
@@ -60,7 +53,7 @@ drop(struct conn_thread *t, struct conn_expectation **slot)
 
     if (e) {
         cmap_remove(&t->ct->expectations->map, &e->node,
-                    hash_tuple(t, &e->tuple));
+                    conn_hash_of(t, &e->tuple));
         fetch_and(sub, &t->ct->n_expectations, 1);
         ovsrcu_postpone(free, e);
         *slot = NULL;
@@ -134,7 +127,7 @@ conn_expect(struct conn_thread *t, uint32_t via, ovs_be16 port,
             drop(t, slot);
             *slot = xmemdup(&new, sizeof new);
             cmap_insert(&t->ct->expectations->map, &(*slot)->node,
-                        hash_tuple(t, &new.tuple));
+                        conn_hash_of(t, &new.tuple));
             fetch_and(add, &t->ct->n_expectations, 1);
             t->has_expectations = true;
             result = new.tuple.key.dst_port;

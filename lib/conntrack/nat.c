@@ -48,8 +48,7 @@ pick_address(const struct conn_thread *t, const struct conn_nat_range *range,
     unsigned __int128 max = read_address(&range->max_addr, size);
     uint32_t hash = (range->is_persistent
                      ? hash_bytes(conn_address(tuple, true), size, 0)
-                     : conn_tuple_hash(tuple, conn_key_is_ipv6(&tuple->key),
-                                       &t->secret).value);
+                     : conn_hash_of(t, tuple));
 
     if (max > min) {
         min += hash % (MIN(max - min, UINT32_MAX) + 1);
@@ -114,9 +113,7 @@ conn_nat_prefer(const struct conn_thread *t,
                  || ntohs(*port) > range->max_port)) {
         uint32_t n = range->max_port - range->min_port + 1;
         uint32_t hash = (n == 1 ? 0 : range->is_random ? random_uint32()
-                         : conn_tuple_hash(tuple,
-                                           conn_key_is_ipv6(&tuple->key),
-                                           &t->secret).value);
+                         : conn_hash_of(t, tuple));
 
         set_port(reply, port, range->min_port + hash % n);
     }
@@ -137,7 +134,7 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
     bool is_long;
 
     set_port(reply, port, min);
-    range = conn_tuple_hash(reply, ipv6, &t->secret).value;
+    range = conn_hash_of(t, reply);
     full = &t->full_ranges[range % ARRAY_SIZE(t->full_ranges)];
 
     t->search_credit = MIN(t->search_credit + earned, MAX_CREDIT);

@@ -207,6 +207,15 @@ conn_unindex(struct conn_thread *t, uint32_t id)
     }
 }
 
+/* Ends a connection whose tuples may soon be used again.  Dead entries with
+ * one hash would crowd the index until the sweep. */
+void
+conn_remove(struct conn_thread *t, uint32_t id)
+{
+    conn_end(t, id);
+    conn_unindex(t, id);
+}
+
 /* Ends a connection that has not been published. */
 void
 conn_discard(struct conn_thread *t, uint32_t id)
@@ -227,8 +236,7 @@ defeat(struct conn_thread *t, uint32_t entry)
     } else if (conn_is_current(t, entry)) {
         return false;
     }
-    conn_end(t, conn_entry_id(entry));
-    conn_unindex(t, conn_entry_id(entry));
+    conn_remove(t, conn_entry_id(entry));
     return true;
 }
 

@@ -46,6 +46,7 @@ enum conn_restoral conn_restore(struct conn_thread *,
 
 bool conn_end(struct conn_thread *, uint32_t id);
 void conn_unindex(struct conn_thread *, uint32_t id);
+void conn_remove(struct conn_thread *, uint32_t id);
 
 uint32_t conn_next(const struct conn_thread *, const uint16_t *zone,
                    uint32_t id);
@@ -132,6 +133,14 @@ conn_lookup_finish(const struct conn_thread *t,
     /* This lets 'tuple' stay in registers. */
     copy = *tuple;
     return conn_find(t, &copy);
+}
+
+/* Returns the hash of 'tuple', of either IP version. */
+static inline uint32_t
+conn_hash_of(const struct conn_thread *t, const struct conn_tuple *tuple)
+{
+    return conn_tuple_hash(tuple, conn_key_is_ipv6(&tuple->key),
+                           &t->secret).value;
 }
 
 #endif /* conntrack/table.h */

@@ -346,8 +346,7 @@ track_known(struct conn_thread *t, struct conn_pass *pass,
                                               thorough));
 
         if (verdict == CONN_REOPENS) {
-            conn_end(t, id);
-            conn_unindex(t, id);
+            conn_remove(t, id);
             pass->entry = 0;
             return CONN_DEFERRED;
         } else if (verdict >= CONN_INVALID && !thorough) {
