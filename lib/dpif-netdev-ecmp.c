@@ -13,7 +13,7 @@
 #include "fastpath/compile/share.h"
 #include "fastpath/compile/stage.h"
 #include "fastpath/pipeline.h"
-#include "ovs/datapath.h"
+#include "megaflows/sharing.h"
 #include "ovs/hw-offload.h"
 
 /* Packets between two looks at a port's hit rate. */
@@ -297,6 +297,8 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     }
     fp->mode = mode;
     ovs_mutex_unlock(&fp->pmd->flow_mutex);
+    megaflows_set_sharing(fp->pmd,
+                          fp->cache && fp->pmd->core_id != NON_PMD_CORE_ID);
 
     if (!fp->cache) {
         shortcut_table_destroy(fp->shortcuts);

@@ -141,14 +141,13 @@ spillway_pmd_end_iteration(struct dp_netdev_pmd_thread *pmd, uint64_t *n_sent)
             || !upcall_queue_is_empty(&s->upcalls));
 }
 
-/* Call this before 'flow' is removed or given new actions.  Clang cannot tell
- * that the cache's PMD is 'pmd'. */
+/* Stops 'pmd' from using its nodes of a megaflow.  Clang cannot tell that the
+ * cache's PMD is 'pmd'. */
 void
-spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *pmd,
-                           struct dp_netdev_flow *flow)
+spillway_pmd_retire(struct dp_netdev_pmd_thread *pmd, struct megaflow_use *use)
     OVS_REQUIRES(pmd->flow_mutex) OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    if (flow->fastpath_nodes != FASTPATH_NO_NODE) {
-        fastpath_cache_retire(pmd->spillway->fp.cache, flow);
+    if (use->nodes != FASTPATH_NO_NODE) {
+        fastpath_cache_retire(pmd->spillway->fp.cache, use);
     }
 }

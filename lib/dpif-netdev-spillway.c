@@ -232,6 +232,7 @@ spillway_pmd_create(struct dp_netdev_pmd_thread *pmd)
     struct spillway_pmd *s = xzalloc_cacheline(sizeof *s);
     struct ovs_list *before;
 
+    pmd_megaflows_create(pmd);
     upcall_queue_init(&s->upcalls, pmd);
     fastpath_init(&s->fp, pmd, &s->upcalls);
     backlog_tx_init(&s->tx);
@@ -258,6 +259,9 @@ spillway_pmd_stopped(struct dp_netdev_pmd_thread *pmd)
 {
     struct spillway_pmd *s = pmd->spillway;
 
+    /* No change to a megaflow will reach it once it has left the datapath. */
+    fastpath_reload(&s->fp, FASTPATH_OFF, false);
+
     give_up_pool(&s->next.rx);
     give_up_pool(&s->next.tx);
     ovs_mutex_lock(&all_pmds_mutex);
@@ -279,4 +283,5 @@ spillway_pmd_destroy(struct dp_netdev_pmd_thread *pmd)
     backlog_tx_uninit(&s->tx);
     hmapx_destroy(&s->tx_netdevs);
     free_cacheline(s);
+    pmd_megaflows_destroy(pmd);
 }

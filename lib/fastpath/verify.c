@@ -18,6 +18,7 @@
 #include "fastpath/batch/copy.h"
 #include "fastpath/compile/tail.h"
 #include "netlink.h"
+#include "megaflows/sharing.h"
 #include "odp-execute.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
@@ -250,18 +251,20 @@ next_pass(struct shadow *s, const struct dp_packet *packet)
     return pass;
 }
 
-/* Returns the list of actions that 'select' has for 'packet'. */
+/* Returns the list of actions that the select action 'a' has for 'packet'. */
 static const struct nlattr *
 shadow_select(struct shadow *s, const struct dp_packet *packet,
-              const struct select_action *select)
+              const struct nlattr *a)
 {
-    size_t i = select_action_pick(select, nexthop_group_find(select->nhg),
-                                  packet->md.dp_hash);
+    struct select_action *select = select_action_find(a);
+    const struct select_buckets *buckets = select->buckets;
+    size_t i = select_buckets_pick(buckets, nexthop_group_find(buckets->nhg),
+                                   packet->md.dp_hash);
     const struct fastpath_pass *pass = next_pass(s, packet);
 
-    require(s, pass && pass->stats == flow_stats_find(select->stats) + i,
+    require(s, pass && pass->stats == select_action_stats(select, s->pmd) + i,
             "bucket");
-    return select_action_bucket(select, i);
+    return buckets->lists[i];
 }
 
 /* Runs the 'left' bytes of actions at 'a', but for any tail that ends them. */
@@ -283,7 +286,7 @@ shadow_actions(struct shadow *s, struct dp_packet *packet,
             shadow_tail(s, packet);
             return;
         } else if (inner || type == SPILLWAY_ACTION_SELECT) {
-            inner = inner ? inner : shadow_select(s, packet, nl_attr_get(a));
+            inner = inner ? inner : shadow_select(s, packet, a);
             left = nl_attr_get_size(inner);
             a = nl_attr_get(inner);
             continue;
@@ -314,9 +317,10 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
     odp_port_t in_port = packet->md.in_port.odp_port;
     const struct dp_netdev_actions *actions;
     const struct fastpath_pass *pass = next_pass(s, packet);
+    struct megaflow_use *use = pass ? megaflow_use_cast(pass->stats) : NULL;
     struct netdev_flow_key key;
 
-    s->flow = pass ? flow_stats_megaflow(pass->stats) : NULL;
+    s->flow = use ? use->flow : NULL;
     if (!s->flow) {
         require(s, false, "megaflow");
         return;
@@ -329,7 +333,7 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
 
     /* Megaflows can overlap until they are revalidated.  Stock then uses
      * whichever one its caches hold, so any megaflow that matches is right. */
-    require(s, spillway_megaflow_lookup(s->pmd, in_port, &key) == s->flow
+    require(s, dp_netdev_pmd_lookup(s->pmd, in_port, &key) == s->flow
                || (s->flow->flow.in_port.odp_port == in_port
                    && dpcls_rule_matches_key(&s->flow->cr, &key)),
             "megaflow");
@@ -395,7 +399,9 @@ compare_with_stock(struct fastpath *fp, struct dp_packet *original,
          * have seen different tables, and each may be right. */
         atomic_thread_fence(memory_order_acquire);
         ovs_mutex_lock(&fp->pmd->flow_mutex);
-        raced = fastpath_cache_is_stale(fp->cache);
+        raced = megaflows_are_changing();
+        atomic_thread_fence(memory_order_acquire);
+        raced = raced || fastpath_cache_is_stale(fp->cache);
         ovs_mutex_unlock(&fp->pmd->flow_mutex);
         if (raced) {
             return;

@@ -9,6 +9,7 @@
 #include "odp-util.h"
 #include "openvswitch/ofpbuf.h"
 #include "ovs/batch.h"
+#include "ovs/spillway-hooks.h"
 
 /* Returns true if translation knows what a packet is like after 'a'. */
 static bool
@@ -97,19 +98,15 @@ follow(const struct ofpbuf *actions, struct select_ending *ending,
         }
 
         /* The last action may hold the rest, as its own last attribute. */
-        if (ending->n_outer + 2 > ARRAY_SIZE(ending->outer_ofs)
-            || (type != OVS_ACTION_ATTR_CHECK_PKT_LEN
-                && type != OVS_ACTION_ATTR_CLONE)) {
-            return false;
-        } else if (type == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
-            ending->outer_ofs[ending->n_outer++] = ofs;
+        if (type == OVS_ACTION_ATTR_CHECK_PKT_LEN) {
             a = nl_attr_find_nested(
                 a, OVS_CHECK_PKT_LEN_ATTR_ACTIONS_IF_LESS_EQUAL);
             if (!a || nl_attr_next(a) != next) {
                 return false;
             }
+        } else if (type != OVS_ACTION_ATTR_CLONE) {
+            return false;
         }
-        ending->outer_ofs[ending->n_outer++] = (const char *) a - start;
         a = nl_attr_get(a);
     }
     return false;
@@ -144,17 +141,13 @@ select_ending_foresee(const struct ofpbuf *actions,
     return sure;
 }
 
-/* Puts 'action' in the place of the recirculation that 'actions' end in. */
+/* Makes the recirculation that 'actions' end in the select action with 'id'.
+ * The two are the same size. */
 void
-select_ending_replace(struct ofpbuf *actions,
-                      const struct select_ending *ending,
-                      const struct ofpbuf *action)
+select_ending_replace(struct ofpbuf *actions, uint32_t id)
 {
     actions->size -= NL_A_U32_SIZE;
-    ofpbuf_put(actions, action->data, action->size);
-    for (size_t i = 0; i < ending->n_outer; i++) {
-        nl_msg_end_nested(actions, ending->outer_ofs[i]);
-    }
+    nl_msg_put_u32(actions, SPILLWAY_ACTION_SELECT, id);
 }
 
 static bool

@@ -21,17 +21,12 @@ struct select_ending {
     /* What comes before it. */
     bool changes_tag;
     bool clears_ct;
-
-    /* The attributes that it is inside of. */
-    size_t outer_ofs[8];
-    size_t n_outer;
 };
 
 bool select_ending_find(const struct ofpbuf *, struct select_ending *);
 bool select_ending_foresee(const struct ofpbuf *, const struct dp_packet *,
                            uint32_t *dp_hash, uint64_t *size);
-void select_ending_replace(struct ofpbuf *, const struct select_ending *,
-                           const struct ofpbuf *action);
+void select_ending_replace(struct ofpbuf *, uint32_t id);
 
 bool select_actions_can_be_bucket(const struct nlattr *, size_t);
 

@@ -6,25 +6,28 @@
 #include <config.h>
 #include "nexthop/inline.h"
 
-#include "ofproto/ofproto-dpif-xlate-cache.h"
-#include "ofproto/ofproto-dpif-xlate.h"
-#include "ovs-rcu.h"
-#include "ovs/spillway-hooks.h"
+#include "nexthop/map.h"
+#include "nexthop/summary.h"
+#include "ofproto/ofproto-dpif.h"
 
-static void
-forget_flow(struct select_inline *group)
+static size_t
+n_members(const struct select_translation *t)
 {
-    if (group->flow) {
-        recirc_free_id(MINIFLOW_GET_U32(group->flow, recirc_id));
-        free(group->flow);
-    }
+    return t->action ? 0 : t->buckets->n_buckets;
 }
 
 static void
-free_stats(struct select_inline *group)
+set_rule(struct select_inline_member *member, struct rule_dpif *rule)
 {
-    flow_stats_free(group->stats, group->n_buckets);
-    free(group);
+    if (member->rule != rule) {
+        if (rule) {
+            ofproto_rule_ref(&rule->up);
+        }
+        if (member->rule) {
+            ofproto_rule_unref(&member->rule->up);
+        }
+        member->rule = rule;
+    }
 }
 
 /* Frees 'list', which may be null. */
@@ -35,11 +38,15 @@ spillway_inline_destroy(struct select_inline *list)
         struct select_inline *group = list;
 
         list = group->older;
-        forget_flow(group);
-        for (size_t i = 0; i < group->n_buckets; i++) {
-            xlate_cache_delete(group->buckets[i].xcache);
+        for (size_t i = 0; i < n_members(group->translation); i++) {
+            set_rule(&group->members[i], NULL);
         }
-        ovsrcu_postpone(free_stats, group);
+        if (group->group) {
+            ofproto_group_unref(&group->group->up);
+        }
+        select_action_destroy(group->action);
+        select_translation_unref(group->translation);
+        free(group);
     }
 }
 
@@ -51,77 +58,124 @@ select_inline_retire(struct select_inline *list)
     }
 }
 
-/* Returns the first of '*list', made fit for 'n_buckets' after a recirculation
- * of 'flow'.  The caller must hold a reference on that.
+/* Returns the bucket with 'id', which is most likely the 'i'th. */
+static struct ofputil_bucket *
+find_bucket(const struct select_summary *summary, uint32_t id, size_t i)
+{
+    while (summary->buckets[i]->bucket_id != id) {
+        i = (i + 1) % summary->n_buckets;
+    }
+    return summary->buckets[i];
+}
+
+/* Has 'group' credit the OpenFlow group in 'query', and any rules there. */
+static void
+set_members(struct select_inline *group, const struct select_query *query)
+{
+    const uint32_t *ids = group->translation->map->bucket_ids;
+    struct group_dpif *old = group->group;
+
+    for (size_t i = 0; i < n_members(group->translation); i++) {
+        struct select_inline_member *member = &group->members[i];
+
+        if (query->n_rules) {
+            set_rule(member, query->rules[ids[i]].rule);
+            member->bucket = query->rules[ids[i]].bucket;
+        } else if (old != query->group) {
+            member->bucket = find_bucket(select_summary(query->group), ids[i],
+                                         i);
+        }
+    }
+    if (old != query->group) {
+        group->group = query->group;
+        ofproto_group_ref(&group->group->up);
+        if (old) {
+            ofproto_group_unref(&old->up);
+        }
+    }
+}
+
+/* Returns the first of '*list', made to stand for 't' and the route of
+ * 'query'.  Takes the reference on 't'.
  *
- * While 'digest' stays the same, so do the statistics.  Their id is in the
- * megaflow's actions, which then outlast OVN's renumbering of its routes. */
+ * While 't' stays the same, so does the action.  Its id is in the megaflow's
+ * actions, which then outlast OVN's renumbering of its routes. */
 struct select_inline *
-select_inline_renew(struct select_inline **list, const struct flow *flow,
-                    size_t n_buckets, uint32_t digest)
+select_inline_renew(struct select_inline **list, struct select_translation *t,
+                    const struct select_query *query)
 {
     struct select_inline *group = *list;
 
-    if (!group || group->retired || group->n_buckets != n_buckets
-        || group->digest != digest) {
+    if (group && !group->retired && group->translation == t) {
+        select_translation_unref(t);
+    } else {
         select_inline_retire(group);
-        group = xzalloc(sizeof *group + n_buckets * sizeof *group->buckets);
+        group = xzalloc(sizeof *group + n_members(t) * sizeof *group->members);
         group->older = *list;
-        group->digest = digest;
-        group->stats = flow_stats_alloc(n_buckets);
-        group->n_buckets = n_buckets;
+        group->translation = t;
+        group->action = t->action ? NULL : select_action_create(t->buckets);
         *list = group;
     }
-    ovs_assert(recirc_id_node_find_and_ref(flow->recirc_id));
-    forget_flow(group);
-    group->flow = miniflow_create(flow);
+    if (group->action) {
+        set_members(group, query);
+    }
     return group;
 }
 
+/* A group counts a packet as it is after the bucket, with any tunnel. */
 static void
-push_bucket(const struct dpif_backer *backer, struct select_inline *group,
-            size_t i)
+credit_member(const struct select_inline *group, size_t i,
+              const struct dpif_flow_stats *stats)
 {
-    struct select_inline_bucket *bucket = &group->buckets[i];
-    struct dpif_flow_stats stats = { .n_packets = 0 };
+    struct dpif_flow_stats after = *stats;
 
-    /* The packet of the upcall is passed on before the PMD has counted it.
-     * And the PMD may be between its updates of the two counts, so that bytes
-     * come without their packets. */
-    flow_stats_read(&group->stats[i], &stats);
-    stats.n_packets -= MIN(stats.n_packets, bucket->n_packets);
-    stats.n_bytes -= MIN(stats.n_bytes, bucket->n_bytes);
-    if (!stats.n_packets && !stats.n_bytes) {
-        return;
+    after.n_bytes += after.n_packets * group->translation->at[i].growth;
+    if (group->members[i].rule) {
+        rule_dpif_credit_stats(group->members[i].rule, stats, false);
     }
-    bucket->n_packets += stats.n_packets;
-    bucket->n_bytes += stats.n_bytes;
-
-    if (!bucket->xcache) {
-        struct xlate_out xout;
-        struct flow flow;
-
-        miniflow_expand(group->flow, &flow);
-        flow.dp_hash = bucket->dp_hash;
-        bucket->xcache = xlate_cache_new();
-        select_translate_bucket(backer, &flow, NULL, bucket->xcache, NULL,
-                                NULL, &xout);
-        xlate_out_uninit(&xout);
-    }
-    xlate_push_stats(bucket->xcache, &stats, false);
+    group_dpif_credit_stats(group->group, group->members[i].bucket, &after);
 }
 
-/* Passes on what the buckets in '*list' have counted since the last call.
- * Call this when the datapath has the actions of the latest translation, or no
- * longer has the megaflow. */
+/* Passes on an upcall's 'packet', which is about to take 'bucket'. */
 void
-spillway_inline_push(const struct dpif_backer *backer,
-                     struct select_inline **list)
+select_inline_credit_packet(struct select_inline *group, size_t bucket,
+                            const struct dpif_flow_stats *packet)
+{
+    if (group->action) {
+        select_action_anticipate(group->action, bucket, packet);
+        credit_member(group, bucket, packet);
+    }
+    select_translation_credit_packet(group->translation, bucket, packet);
+}
+
+static void
+push_group(struct select_inline *group)
+{
+    struct dpif_flow_stats news[SELECT_MAX_BUCKETS];
+    bool any = !group->action;
+
+    if (group->action) {
+        select_action_collect(group->action, news);
+    }
+    for (size_t i = 0; i < n_members(group->translation); i++) {
+        if (news[i].n_packets || news[i].n_bytes) {
+            credit_member(group, i, &news[i]);
+            any = true;
+        }
+    }
+    if (any) {
+        select_translation_credit(group->translation, news);
+    }
+}
+
+/* Passes on what the buckets in '*list' have counted, or has the next
+ * spillway_inline_flush() do that.  Call this when the datapath has the
+ * actions of the latest translation, or no longer has the megaflow. */
+void
+spillway_inline_push(struct select_inline **list)
 {
     for (struct select_inline *group = *list; group; group = group->older) {
-        for (size_t i = 0; i < group->n_buckets; i++) {
-            push_bucket(backer, group, i);
-        }
+        push_group(group);
     }
 
     if (*list && !(*list)->retired) {

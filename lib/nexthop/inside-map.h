@@ -84,42 +84,89 @@ spillway_resume_nexthop_map(struct xlate_ctx *ctx, struct group_dpif *group,
     return bucket;
 }
 
+/* Like select_query_open(), for where 'ctx' is. */
+static uint32_t
+spillway_ask(struct xlate_ctx *ctx, struct select_query *query,
+             struct group_dpif *group, struct ofputil_bucket *const live[],
+             size_t n, uint32_t alg, uint32_t basis)
+{
+    struct frozen_state state = {
+        .table_id = ctx->table_id,
+        .ofproto_uuid = ctx->xbridge->ofproto->uuid,
+        .stack = ctx->stack.data,
+        .stack_size = ctx->stack.size,
+        .mirrors = ctx->mirrors,
+        .conntracked = ctx->conntracked,
+        .xport_uuid = ctx->xin->xport_uuid,
+        .action_set = ctx->action_set.data,
+        .action_set_len = ctx->action_set.size,
+    };
+
+    frozen_metadata_from_flow(&state.metadata, &ctx->xin->flow);
+    return select_query_open(query, group, live, n, &state, ctx->xin, ctx->wc,
+                             alg, basis, &ctx->xout->recircs);
+}
+
+/* Returns the id of a next-hop map for the 'n' 'live' buckets of 'group'.
+ * 'query' may be null. */
+static uint32_t
+spillway_map_buckets(struct xlate_ctx *ctx, struct select_query *query,
+                     struct group_dpif *group,
+                     struct ofputil_bucket *const live[], size_t n,
+                     uint32_t alg, uint32_t basis)
+{
+    struct spillway_probe *probes = xcalloc(n, sizeof *probes);
+    uint32_t id;
+
+    for (size_t i = 0; i < n; i++) {
+        spillway_look_ahead(ctx, live[i], query ? &query->wc : ctx->wc,
+                            query && query->n_rules ? query : NULL,
+                            &probes[i]);
+    }
+    id = spillway_nexthop_map_create(group, probes, n, alg, basis,
+                                     query ? &query->recircs
+                                           : &ctx->xout->recircs);
+    if (query) {
+        flow_wildcards_or(ctx->wc, ctx->wc, &query->wc);
+    }
+    free(probes);
+    return id;
+}
+
 /* Returns the id of a next-hop map for 'group', or 0 if it cannot have one. */
 static uint32_t
 spillway_make_nexthop_map(struct xlate_ctx *ctx, struct group_dpif *group)
 {
-    uint32_t alg = group->hash_alg, basis = group->hash_basis, id = 0;
-    const struct flow *flow = &ctx->xin->flow;
-    struct spillway_probe *probes;
-    struct ofputil_bucket *bucket;
+    uint32_t alg = group->hash_alg, basis = group->hash_basis, id;
+    const struct select_summary *summary = select_summary(group);
+    struct ofputil_bucket *live[SELECT_MAX_MEMBERS];
+    struct spillway_survey *survey = ctx->xin->survey;
+    struct select_query *query;
     size_t n = 0;
 
-    if (group->selection_method == SEL_METHOD_HASH) {
-        alg = spillway_group_fields(group, flow, ctx->wc);
+    for (size_t i = 0; i < summary->n_buckets; i++) {
+        live[n] = summary->buckets[i];
+        n += !summary->watches || bucket_is_alive(ctx, group, live[n], 0);
+    }
+    if (!n) {
+        return 0;
+    } else if (group->selection_method == SEL_METHOD_HASH) {
+        /* A hash of fields names a bucket, and has no rule for one that is
+         * out. */
+        alg = spillway_group_fields(group, &ctx->xin->flow, ctx->wc);
         basis = hash_uint64(group->up.props.selection_method_param);
-        if (!alg) {
-            return 0;
-        }
-    } else {
-        spillway_select_choose_hash(&ctx->select, group, ctx->table_id,
-                                    ctx->xin, ctx->resubmits, &alg, &basis);
+        return (alg && n == group->up.n_buckets
+                ? spillway_map_buckets(ctx, NULL, group, live, n, alg, basis)
+                : 0);
     }
 
-    probes = xcalloc(group->up.n_buckets, sizeof *probes);
-    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        if (bucket_is_alive(ctx, group, bucket, 0)) {
-            spillway_look_ahead(ctx, bucket, ctx->wc, &probes[n++]);
-        }
-    }
-
-    /* A hash of fields names a bucket, and has no rule for one that is out. */
-    if (n && (n == group->up.n_buckets
-              || group->selection_method != SEL_METHOD_HASH)) {
-        id = spillway_nexthop_map_create(group, probes, n, alg, basis,
-                                         &ctx->xout->recircs);
-    }
-    free(probes);
-    return id;
+    spillway_select_choose_hash(&ctx->select, group, ctx->table_id, ctx->xin,
+                                ctx->resubmits, &alg, &basis);
+    query = survey && survey->flow ? &survey->query : NULL;
+    id = query ? spillway_ask(ctx, query, group, live, n, alg, basis) : 0;
+    return id ? id : spillway_map_buckets(
+        ctx, query && query->is_open ? query : NULL, group, live, n, alg,
+        basis);
 }
 
 /* If 'group' is mapped, stores its bucket in '*bucket', or null if that needs

@@ -12,7 +12,8 @@
  * results are thrown away.  That copy goes where the datapath would be needed:
  * through conntrack, into all buckets of a later group, and into a bond. */
 
-#include "nexthop/ovn.h"
+#include "nexthop/summary.h"
+#include "nexthop/survey.h"
 #include "ovs/inside-xlate.h"
 #include "ovs/nexthop-hooks.h"
 
@@ -168,6 +169,9 @@ spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
 {
     struct spillway_probe *probe = ctx->probe;
 
+    if (probe->numbers.are_read) {
+        nexthop_ovn_watch_numbers(probe, &ctx->xin->flow, ctx->wc, a);
+    }
     if (probe->is_ovns) {
         nexthop_ovn_follow(probe, &ctx->xin->flow, a);
     }
@@ -198,7 +202,7 @@ spillway_probe_group(struct xlate_ctx *ctx, struct group_dpif *group)
 {
     struct ofputil_bucket *bucket;
 
-    ctx->probe->unsure |= spillway_group_balances_load(group);
+    ctx->probe->unsure |= select_summary(group)->balances_load;
     LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
         if (!ctx->probe->unsure && ctx->resubmits++ < MAX_RESUBMITS
             && bucket_is_alive(ctx, group, bucket, 0)) {
@@ -207,16 +211,38 @@ spillway_probe_group(struct xlate_ctx *ctx, struct group_dpif *group)
     }
 }
 
+/* Translates 'bucket' with 'probe'.  If 'query' is nonnull, it has the rules
+ * of the bucket's route, and is told if they are not all that is its own. */
 static void
-spillway_probe_init(struct spillway_probe *probe, const struct xlate_ctx *ctx,
-                    struct ofputil_bucket *bucket, bool looks_ahead)
+spillway_probe_bucket(struct xlate_ctx *ctx, struct ofputil_bucket *bucket,
+                      bool is_last_action, bool looks_ahead,
+                      struct select_query *query, struct spillway_probe *probe)
 {
+    struct spillway_probe *outer = ctx->probe;
+
     *probe = (struct spillway_probe) {
         .bucket = bucket,
         .is_ovns = nexthop_ovn_owns_bucket(bucket),
         .looks_ahead = looks_ahead,
         .old_dl_dst = ctx->xin->flow.dl_dst,
+        .numbers.are_read = query ? &query->reads_numbers : NULL,
     };
+    ctx->probe = probe;
+    xlate_group_bucket(ctx, bucket, is_last_action);
+    ctx->probe = outer;
+    if (query) {
+        nexthop_ovn_watch_numbers(probe, &ctx->xin->flow, ctx->wc, NULL);
+    }
+}
+
+/* Returns the query of 'ctx' if that has the rules of one of OVN's routes. */
+static struct select_query *
+spillway_route_query(const struct xlate_ctx *ctx)
+{
+    struct spillway_survey *survey = ctx->xin->survey;
+
+    return (survey && survey->query.is_open && survey->query.n_rules
+            ? &survey->query : NULL);
 }
 
 /* Fills in 'probe' for 'bucket', and adds the fields that it depends on to
@@ -224,43 +250,44 @@ spillway_probe_init(struct spillway_probe *probe, const struct xlate_ctx *ctx,
 static void
 spillway_look_ahead(const struct xlate_ctx *from,
                     struct ofputil_bucket *bucket, struct flow_wildcards *wc,
-                    struct spillway_probe *probe)
+                    struct select_query *query, struct spillway_probe *probe)
 {
     struct spillway_xlate_copy copy;
     struct xlate_ctx *ctx = &copy.ctx;
 
     spillway_xlate_copy_init(&copy, from, wc);
-    ctx->probe = probe;
-    spillway_probe_init(probe, from, bucket, true);
-    xlate_group_bucket(ctx, bucket, false);
+    spillway_probe_bucket(ctx, bucket, false, true, query, probe);
     probe->unsure |= ctx->error != XLATE_OK || ctx->resubmits >= MAX_RESUBMITS;
     spillway_xlate_copy_destroy(&copy);
 }
 
 /* Stands in for xlate_group_bucket(), to list the next hops of a group that is
- * not mapped.  Looking ahead is slow, so that is the last resort. */
+ * not mapped.  Looking ahead is slow, so that is the last resort.  Also checks
+ * a bucket of OVN's whose translation other routes may get. */
 static void
 spillway_xlate_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
                       struct ofputil_bucket *bucket, bool is_last_action)
 {
+    struct select_query *query = spillway_route_query(ctx);
     struct spillway_probe *outer = ctx->probe, probe;
 
-    if ((outer && outer->looks_ahead) || !spillway_group_is_watched(group)
-        || spillway_group_is_mapped(group)) {
+    if (query && !outer && !ctx->xin->survey->flow && group == query->group) {
+        spillway_probe_bucket(ctx, bucket, is_last_action, false, query,
+                              &probe);
+        return;
+    } else if ((outer && outer->looks_ahead)
+               || !spillway_group_is_watched(group)
+               || spillway_group_is_mapped(group)) {
         xlate_group_bucket(ctx, bucket, is_last_action);
         return;
     }
 
-    spillway_probe_init(&probe, ctx, bucket, false);
-    ctx->probe = &probe;
-    xlate_group_bucket(ctx, bucket, is_last_action);
-    ctx->probe = outer;
-
+    spillway_probe_bucket(ctx, bucket, is_last_action, false, NULL, &probe);
     if (probe.lost && !ctx->error) {
         struct flow_wildcards unused;
 
         flow_wildcards_init_catchall(&unused);
-        spillway_look_ahead(ctx, bucket, &unused, &probe);
+        spillway_look_ahead(ctx, bucket, &unused, NULL, &probe);
     }
     spillway_hop_note(&probe, &ctx->xout->recircs);
 }

@@ -45,7 +45,7 @@ spillway_note_recirculation(const struct xlate_ctx *ctx, uint32_t recirc_id)
 
     if (survey && survey->flow) {
         *survey->flow = ctx->base_flow;
-        survey->recirc_id = recirc_id;
+        survey->recirc_id = survey->query.recirc_id = recirc_id;
         survey->tables_version = ctx->xin->tables_version;
         survey->mapped = ctx->dp_hash_alg == SPILLWAY_HASH_NEXTHOP;
     }
@@ -97,6 +97,11 @@ spillway_pick_bucket(struct xlate_ctx *ctx, struct group_dpif *group,
     const struct flow *flow = &ctx->xin->flow;
     struct ofputil_bucket *bucket;
     uint32_t alg;
+
+    /* Only the last group can be part of the megaflow. */
+    if (survey && survey->flow) {
+        select_query_close(&survey->query, &ctx->xout->recircs);
+    }
 
     if (spillway_map_group(ctx, group, &bucket)) {
         return bucket;

@@ -35,7 +35,7 @@ spillway_visit_ukey(const struct udpif *udpif, struct udpif_key *ukey,
                     const struct dpif_flow_stats *stats)
     OVS_REQUIRES(ukey->mutex)
 {
-    spillway_inline_push(udpif->backer, &ukey->inlined);
+    spillway_inline_push(&ukey->inlined);
 
     /* Slow revalidators delete a quiet megaflow instead of checking it, unless
      * they have yet to see it used.  Leave them only those without a hit. */

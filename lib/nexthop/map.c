@@ -11,49 +11,40 @@
 #include "nexthop/fields.h"
 #include "nexthop/group.h"
 #include "nexthop/hops.h"
-#include "nexthop/ovn.h"
 #include "nexthop/select.h"
+#include "nexthop/summary.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/nexthop-hooks.h"
 
 /* What kind a group is. */
 
 /* Returns true if flows are to be placed by the addresses of next hops. */
-static bool
-goes_by_address(const struct group_dpif *group)
+bool
+nexthop_group_goes_by_address(struct group_dpif *group)
 {
-    const struct ofputil_bucket *bucket;
-
-    if (!select_settings(group->up.ofproto->type).resilient) {
-        return false;
-    }
-    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        if (!nexthop_ovn_owns_bucket(bucket)) {
-            return false;
-        }
-    }
-    return true;
+    return (select_settings(group->up.ofproto->type).resilient
+            && select_summary(group)->is_ovns);
 }
 
 /* Returns true if 'group' is to be "mapped": to pick its buckets through a
  * next-hop map. */
 bool
-spillway_group_is_mapped(const struct group_dpif *group)
+spillway_group_is_mapped(struct group_dpif *group)
 {
     return (group->selection_method != SEL_METHOD_DEFAULT
             && group->up.n_buckets <= SELECT_MAX_MEMBERS
-            && (goes_by_address(group)
+            && (nexthop_group_goes_by_address(group)
                 || (select_settings(group->up.ofproto->type).reroute
-                    && !spillway_group_balances_load(group))));
+                    && !select_summary(group)->balances_load)));
 }
 
 /* Returns true if the next hops of 'group' are to be listed in reports. */
 bool
-spillway_group_is_watched(const struct group_dpif *group)
+spillway_group_is_watched(struct group_dpif *group)
 {
     return (group->up.type == OFPGT11_SELECT && dpdk_available()
             && strcmp(group->up.ofproto->type, "system") != 0
-            && !spillway_group_balances_load(group));
+            && !select_summary(group)->balances_load);
 }
 
 /* Making a next-hop map. */
@@ -189,7 +180,7 @@ spillway_nexthop_map_create(struct group_dpif *group,
                             struct recirc_refs *refs)
 {
     struct select_settings settings = select_settings(group->up.ofproto->type);
-    bool by_address = goes_by_address(group);
+    bool by_address = nexthop_group_goes_by_address(group);
     uint8_t slots[SELECT_N_SLOTS] = { 0 };
     struct nexthop_map *map;
     struct candidate *candidates;
@@ -242,10 +233,16 @@ spillway_nexthop_map_cast(const void *key, size_t size)
     const struct nexthop_map *map = key;
 
     return (size > sizeof *map && map->kind == SELECT_KEY_MAP
-            && map->n_members
-            && size == (sizeof *map + map->n_slots
-                        + map->n_members * sizeof *map->bucket_ids)
-            ? map : NULL);
+            && map->n_members && size == nexthop_map_size(map) ? map : NULL);
+}
+
+/* Either may be null. */
+bool
+nexthop_map_equals(const struct nexthop_map *a, const struct nexthop_map *b)
+{
+    return (a && b ? (nexthop_map_size(a) == nexthop_map_size(b)
+                      && !memcmp(a, b, nexthop_map_size(a)))
+                   : a == b);
 }
 
 /* Returns null if 'id' has expired.  RCU protects the result. */

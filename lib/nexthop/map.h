@@ -16,8 +16,11 @@
  * hash, and which bucket each member is.  It never changes.  The hash action
  * names it by its id, and the recirculation has a copy. */
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+struct group_dpif;
 
 struct nexthop_map {
     uint16_t kind;
@@ -30,8 +33,19 @@ struct nexthop_map {
     uint32_t bucket_ids[];
 };
 
+bool nexthop_group_goes_by_address(struct group_dpif *);
+
+bool nexthop_map_equals(const struct nexthop_map *,
+                        const struct nexthop_map *);
 const struct nexthop_map *nexthop_map_find(uint32_t id);
 size_t nexthop_map_pick(const struct nexthop_map *, uint32_t hash);
+
+static inline size_t
+nexthop_map_size(const struct nexthop_map *map)
+{
+    return (sizeof *map + map->n_members * sizeof *map->bucket_ids
+            + map->n_slots);
+}
 
 static inline const uint8_t *
 nexthop_map_slots(const struct nexthop_map *map)

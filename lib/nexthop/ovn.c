@@ -6,16 +6,26 @@
  * A bucket of OVN's for a route or a policy only puts its place in a list into
  * reg8[16..31], and resubmits.  The rule that it comes to loads the next hop's
  * address into reg0 or xxreg0, sets the Ethernet source to the router's port,
- * and resubmits again. */
+ * and resubmits again.
+ *
+ * Each route has such rules of its own, which match on its number in
+ * reg8[0..15].  No later rule reads either of those "numbers", so routes whose
+ * rules have the same actions can share a translation.  Other tables may only
+ * look like OVN's, so that is checked as the buckets are translated. */
 
 #include <config.h>
 #include "nexthop/ovn.h"
 
 #include "flow.h"
+#include "ofproto/ofproto-dpif-rid.h"
 #include "openvswitch/ofp-actions.h"
 #include "openvswitch/ofp-group.h"
 #include "ovs/nexthop-hooks.h"
 #include "packets.h"
+
+#define NUMBERS_REG 8
+#define ROUTE_NUMBER 0x0000ffff
+#define BUCKET_NUMBER 0xffff0000
 
 /* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
  * it goes where the request would. */
@@ -52,7 +62,8 @@ nexthop_ovn_owns_bucket(const struct ofputil_bucket *bucket)
     }
     memset(masks.regs, 0, sizeof masks.regs);
     note_registers(first, &masks);
-    return masks.regs[8] == 0xffff0000;
+    masks.regs[NUMBERS_REG] ^= BUCKET_NUMBER;
+    return is_all_zeros(masks.regs, sizeof masks.regs);
 }
 
 /* Call this before each action 'a' that 'probe' meets after a bucket of OVN's,
@@ -89,4 +100,70 @@ bool
 nexthop_ovn_is_unresolved(struct eth_addr mac)
 {
     return eth_addr_equals(mac, unresolved);
+}
+
+/* Sharing a translation among routes. */
+
+void
+nexthop_ovn_forget_numbers(struct frozen_metadata *metadata)
+{
+    uint32_t *regs = (uint32_t *) metadata->regs;
+
+    memset(&regs[NUMBERS_REG], 0, sizeof *regs);
+}
+
+/* Returns true if 'a' reads a register only by adding it to the mask.  One
+ * that freezes the translation, for one, passes them all on. */
+static bool
+reads_openly(const struct ofpact *a)
+{
+    static const uint8_t types[] = {
+        OFPACT_SET_FIELD, OFPACT_RESUBMIT, OFPACT_REG_MOVE, OFPACT_STACK_PUSH,
+        OFPACT_STACK_POP, OFPACT_GOTO_TABLE, OFPACT_CLONE, OFPACT_CT_CLEAR,
+        OFPACT_CHECK_PKT_LARGER, OFPACT_METER, OFPACT_SET_QUEUE,
+        OFPACT_POP_QUEUE, OFPACT_NOTE,
+    };
+
+    return (a->type == OFPACT_OUTPUT
+            ? ofp_to_u16(ofpact_get_OUTPUT(a)->port) < ofp_to_u16(OFPP_MAX)
+            : memchr(types, a->type, sizeof types) != NULL);
+}
+
+/* Call this before each action 'a' that 'probe' meets from a bucket of OVN's
+ * on, and at the end with a null 'a'.  Notes if the translation, which has
+ * 'flow' and 'wc', may have depended on the route's number or the bucket's.
+ *
+ * A number is taken to be there for as long as its half of the register has
+ * its value, which also covers its coming back after a clone.  It may only go
+ * as a whole: by being set, or at a patch port or a tunnel. */
+void
+nexthop_ovn_watch_numbers(struct spillway_probe *probe,
+                          const struct flow *flow, struct flow_wildcards *wc,
+                          const struct ofpact *a)
+{
+    struct spillway_numbers *numbers = &probe->numbers;
+    uint32_t value = flow->regs[NUMBERS_REG], held, gone, read;
+    struct flow written;
+
+    /* The bucket's own two actions lead to the route's own rule. */
+    if (++numbers->n_actions <= 3) {
+        numbers->value = value;
+        numbers->held = 0;
+    }
+    held = ((value ^ numbers->value) & ROUTE_NUMBER ? 0 : ROUTE_NUMBER)
+           | ((value ^ numbers->value) & BUCKET_NUMBER ? 0 : BUCKET_NUMBER);
+    gone = a && !numbers->may_be_cleared ? numbers->held & ~held : 0;
+    read = numbers->held & wc->masks.regs[NUMBERS_REG];
+    if ((read | gone) & ~numbers->written || (a && held && !reads_openly(a))) {
+        *numbers->are_read = true;
+    }
+
+    wc->masks.regs[NUMBERS_REG] = 0;
+    memset(written.regs, 0, sizeof written.regs);
+    if (a) {
+        note_registers(a, &written);
+    }
+    numbers->held = held;
+    numbers->written = written.regs[NUMBERS_REG];
+    numbers->may_be_cleared = a && a->type == OFPACT_OUTPUT;
 }

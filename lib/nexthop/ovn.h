@@ -11,6 +11,8 @@
 #include "openvswitch/types.h"
 
 struct flow;
+struct flow_wildcards;
+struct frozen_metadata;
 struct ofpact;
 struct ofputil_bucket;
 struct spillway_probe;
@@ -19,5 +21,9 @@ bool nexthop_ovn_owns_bucket(const struct ofputil_bucket *);
 void nexthop_ovn_follow(struct spillway_probe *, struct flow *,
                         const struct ofpact *);
 bool nexthop_ovn_is_unresolved(struct eth_addr);
+
+void nexthop_ovn_forget_numbers(struct frozen_metadata *);
+void nexthop_ovn_watch_numbers(struct spillway_probe *, const struct flow *,
+                               struct flow_wildcards *, const struct ofpact *);
 
 #endif /* nexthop/ovn.h */

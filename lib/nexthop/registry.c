@@ -9,6 +9,7 @@
 /* ovs-dpctl and others have the datapath without ofproto, and so no ids. */
 #pragma weak recirc_alloc_id_ctx
 #pragma weak recirc_id_node_find
+#pragma weak recirc_id_node_find_and_ref
 
 /* Returns the id of the 'size' bytes in 'key', and adds it to 'refs'. */
 uint32_t
@@ -23,6 +24,19 @@ select_key_intern(const void *key, size_t size, struct recirc_refs *refs)
     id = recirc_alloc_id_ctx(&state);
     recirc_refs_add(refs, id);
     return id;
+}
+
+/* Adds to 'to' a reference on each id in 'from'. */
+void
+select_refs_copy(struct recirc_refs *to, const struct recirc_refs *from)
+{
+    const uint32_t *ids = (from->n_recircs > ARRAY_SIZE(from->recirc)
+                           ? from->recircs : from->recirc);
+
+    for (size_t i = 0; i < from->n_recircs; i++) {
+        ovs_assert(recirc_id_node_find_and_ref(ids[i]));
+        recirc_refs_add(to, ids[i]);
+    }
 }
 
 /* Returns the key that has 'id', or null.  RCU protects it. */

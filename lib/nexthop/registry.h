@@ -46,6 +46,7 @@ struct select_registry {
     { CREATE, UPDATE, DESTROY, OVS_MUTEX_INITIALIZER, CMAP_INITIALIZER }
 
 uint32_t select_key_intern(const void *key, size_t size, struct recirc_refs *);
+void select_refs_copy(struct recirc_refs *to, const struct recirc_refs *from);
 
 struct select_entry *select_registry_get(struct select_registry *,
                                          const void *key, size_t size,

@@ -22,48 +22,10 @@
 
 #include "hash.h"
 #include "nexthop/fields.h"
+#include "nexthop/summary.h"
 #include "ofproto/ofproto-dpif-xlate.h"
 #include "ofproto/ofproto-dpif.h"
-#include "openvswitch/ofp-actions.h"
 #include "ovs/nexthop-hooks.h"
-
-/* Returns true if 'a' sends a packet on to another address. */
-bool
-spillway_action_redirects(const struct ofpact *a)
-{
-    if (a->type == OFPACT_CT) {
-        const struct ofpact_conntrack *ct = ofpact_get_CT(a);
-        const struct ofpact *b;
-
-        OFPACT_FOR_EACH (b, ct->actions, ofpact_ct_get_action_len(ct)) {
-            if (b->type == OFPACT_NAT
-                && ofpact_get_NAT(b)->flags & NX_NAT_F_DST) {
-                return true;
-            }
-        }
-    } else if (a->type == OFPACT_SET_FIELD) {
-        enum mf_field_id id = ofpact_get_SET_FIELD(a)->field->id;
-
-        return id == MFF_IPV4_DST || id == MFF_IPV6_DST;
-    }
-    return a->type == OFPACT_SET_IPV4_DST;
-}
-
-bool
-spillway_group_balances_load(const struct group_dpif *group)
-{
-    const struct ofputil_bucket *bucket;
-    const struct ofpact *a;
-
-    LIST_FOR_EACH (bucket, list_node, &group->up.buckets) {
-        OFPACT_FOR_EACH (a, bucket->ofpacts, bucket->ofpacts_len) {
-            if (spillway_action_redirects(a)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
 
 /* Returns true if 'dp_hash' is not the one for 'group'.  Ours is only if
  * translation has just resumed, after a recirculation, at this group action.
@@ -179,7 +141,7 @@ spillway_select_slots(struct spillway_select *history,
 
     *history = (struct spillway_select) {
         .picked = true,
-        .balances_load = spillway_group_balances_load(group),
+        .balances_load = select_summary(group)->balances_load,
         .resubmits = resubmits,
         .group_id = group->up.group_id,
     };
@@ -205,8 +167,11 @@ spillway_select_slots(struct spillway_select *history,
 void
 spillway_select_destroy(struct group_dpif *group)
 {
+    struct select_summary *summary;
     struct ofputil_bucket **slots;
 
     atomic_read(&group->resilient_map, &slots);
     free(slots);
+    atomic_read(&group->summary, &summary);
+    free(summary);
 }

@@ -16,8 +16,9 @@
 
 #include "odp-execute.h"
 #include "ovs-rcu.h"
-#include "ovs/spillway-hooks.h"
 #include "ovs/flow-stats.h"
+#include "ovs/megaflow-hooks.h"
+#include "ovs/spillway-hooks.h"
 
 /* The most megaflows that stock takes a packet through. */
 #define SPILLWAY_MAX_PASSES (OVS_MAX_RECIRC_DEPTH + 1)
@@ -40,35 +41,39 @@ spillway_megaflow_actions(const struct dp_netdev_flow *flow)
     return ovsrcu_get(struct dp_netdev_actions *, &flow->actions);
 }
 
-/* Stock counts the packets that it handles, and the fast path its own here. */
-struct megaflow_stats {
-    struct flow_stats stats;
-    struct dp_netdev_flow *flow;
-};
-BUILD_ASSERT_DECL(sizeof(struct megaflow_stats) <= CACHE_LINE_SIZE);
-
-struct flow_stats *megaflow_own_stats(struct dp_netdev_flow *);
-
-/* Returns null if 'stats' is a bucket's. */
-static inline struct dp_netdev_flow *
-flow_stats_megaflow(const struct flow_stats *stats)
+/* Adds to 'total' what the stock path has counted in 'flow'. */
+static inline void
+dp_netdev_flow_read_stats(const struct dp_netdev_flow *flow,
+                          struct dpif_flow_stats *total)
 {
-    return (stats->is_megaflows
-            ? CONTAINER_OF(stats, struct megaflow_stats, stats)->flow : NULL);
+    struct dp_netdev_flow_stats *stats;
+    unsigned long long int n;
+    long long int used;
+    uint16_t flags;
+
+    stats = CONST_CAST(struct dp_netdev_flow_stats *, &flow->stats);
+    atomic_read_relaxed(&stats->packet_count, &n);
+    total->n_packets += n;
+    atomic_read_relaxed(&stats->byte_count, &n);
+    total->n_bytes += n;
+    atomic_read_relaxed(&stats->used, &used);
+    total->used = MAX(total->used, used);
+    atomic_read_relaxed(&stats->tcp_flags, &flags);
+    total->tcp_flags |= flags;
 }
 
-static inline struct dpif_flow_stats
-spillway_megaflow_stats(struct dp_netdev_flow *flow)
+/* Only the PMD that has both may call this. */
+static inline void
+dp_netdev_flow_copy_stats(struct dp_netdev_flow *dst,
+                          const struct dp_netdev_flow *src)
 {
     struct dpif_flow_stats stats = { .n_packets = 0 };
-    unsigned long long int n;
 
-    atomic_read_relaxed(&flow->stats.packet_count, &n);
-    stats.n_packets = n;
-    atomic_read_relaxed(&flow->stats.byte_count, &n);
-    stats.n_bytes = n;
-    spillway_megaflow_add_stats(flow, &stats);
-    return stats;
+    dp_netdev_flow_read_stats(src, &stats);
+    atomic_store_relaxed(&dst->stats.packet_count, stats.n_packets);
+    atomic_store_relaxed(&dst->stats.byte_count, stats.n_bytes);
+    atomic_store_relaxed(&dst->stats.used, stats.used);
+    atomic_store_relaxed(&dst->stats.tcp_flags, stats.tcp_flags);
 }
 
 struct tx_port *dp_netdev_pmd_tx_port(const struct dp_netdev_pmd_thread *,

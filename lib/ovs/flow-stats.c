@@ -19,12 +19,11 @@ static struct ovs_mutex mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER;
 static struct flow_stats *pages[NO_ID / PER_PAGE];
 static uint32_t end OVS_GUARDED_BY(mutex);      /* First id never used. */
 
-/* The free runs of each power of 2.  Those of megaflows hold a pointer, so
- * they are kept away from stale ids. */
+/* The free runs of each power of 2. */
 static struct spares {
     uint32_t *ids;
     size_t n, allocated;
-} spares[7], megaflow_spares;
+} spares[7];
 BUILD_ASSERT_DECL(FLOW_STATS_MAX_RUN == 1 << (ARRAY_SIZE(spares) - 1));
 
 /* Returns memory that costs nothing until it is touched, and then few TLB
@@ -42,12 +41,6 @@ static int
 order_of(size_t n)
 {
     return log_2_ceil(MAX(n, PER_LINE));
-}
-
-struct flow_stats *
-flow_stats_find(uint32_t id)
-{
-    return &pages[id / PER_PAGE][id % PER_PAGE];
 }
 
 static struct flow_stats *
@@ -70,7 +63,7 @@ alloc_run(struct spares *s, uint32_t size)
     }
     ovs_mutex_unlock(&mutex);
 
-    run = flow_stats_find(id);
+    run = &pages[id / PER_PAGE][id % PER_PAGE];
     memset(run, 0, size * sizeof *run);
     run->id = id;
     return run;
@@ -103,20 +96,14 @@ flow_stats_free(struct flow_stats *run, size_t n)
     free_run(&spares[order_of(n)], run);
 }
 
-/* Returns the start of a cache line, for a 'struct megaflow_stats'. */
+/* Returns the start of a cache line, for a 'struct megaflow_use'. */
 struct flow_stats *
 flow_stats_alloc_megaflow(void)
 {
-    struct flow_stats *stats = alloc_run(&megaflow_spares, PER_LINE);
+    struct flow_stats *stats = flow_stats_alloc(1);
 
     stats->is_megaflows = true;
     return stats;
-}
-
-void
-flow_stats_free_megaflow(struct flow_stats *stats)
-{
-    free_run(&megaflow_spares, stats);
 }
 
 /* Adds 'stats' to 'total'. */

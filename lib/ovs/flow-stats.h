@@ -14,8 +14,7 @@
  * =============
  *
  * A set of statistics has one writer, and any thread may read it.  Any thread
- * may allocate and free.  Runs do not share cache lines, and their memory
- * never goes to another use, so a stale id can at worst spoil a count. */
+ * may allocate and free.  Runs do not share cache lines. */
 
 #include "dpif.h"
 #include "ovs-atomic.h"
@@ -27,7 +26,7 @@ struct flow_stats {
     atomic_uint64_t n_bytes;
     atomic_llong used;
     atomic_uint16_t tcp_flags;
-    bool is_megaflows;          /* It is in a 'struct megaflow_stats'. */
+    bool is_megaflows;          /* It is in a 'struct megaflow_use'. */
     uint32_t id;                /* In the first of a run. */
 };
 BUILD_ASSERT_DECL(sizeof(struct flow_stats) == 32);
@@ -35,8 +34,6 @@ BUILD_ASSERT_DECL(sizeof(struct flow_stats) == 32);
 struct flow_stats *flow_stats_alloc(size_t n);
 void flow_stats_free(struct flow_stats *, size_t n);
 struct flow_stats *flow_stats_alloc_megaflow(void);
-void flow_stats_free_megaflow(struct flow_stats *);
-struct flow_stats *flow_stats_find(uint32_t id);
 void flow_stats_read(const struct flow_stats *,
                      struct dpif_flow_stats *);
 

@@ -151,20 +151,6 @@ dp_netdev_prepare_port(struct dp_netdev *dp, struct dp_netdev_port *port)
     return true;
 }
 
-/* Asks the classifier, and none of the caches before it. */
-struct dp_netdev_flow *
-spillway_megaflow_lookup(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,
-                         const struct netdev_flow_key *key)
-{
-    struct dpcls *cls = dp_netdev_pmd_lookup_dpcls(pmd, in_port);
-    struct dpcls_rule *rule = NULL;
-
-    if (cls) {
-        dpcls_lookup(cls, &key, &rule, 1, NULL);
-    }
-    return rule ? dp_netdev_flow_cast(rule) : NULL;
-}
-
 struct conntrack *
 dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *pmd)
 {
@@ -194,6 +180,7 @@ dp_netdev_pmd_tunnel(const struct dp_netdev_pmd_thread *pmd,
     return p ? p->port->netdev : NULL;
 }
 
+#include "ovs/inside-megaflows.h"
 #include "ovs/inside-meters.h"
 
 #endif /* ovs/inside-dpif-netdev.h */

@@ -41,6 +41,14 @@ struct spillway_probe {
     /* For nexthop/ovn.c. */
     int n_resubmits;
     uint32_t loaded[4];         /* The bits of 'address' that are known. */
+    struct spillway_numbers {
+        bool *are_read;         /* Null if nobody asks. */
+        int n_actions;
+        uint32_t value;         /* The route's and the bucket's, together. */
+        uint32_t held;          /* The bits that may still have them. */
+        uint32_t written;       /* By the last action. */
+        bool may_be_cleared;    /* By the last action. */
+    } numbers;
 };
 
 struct spillway_link_spec {
@@ -55,9 +63,8 @@ void spillway_links_set(const struct spillway_link_spec[], size_t n);
 void spillway_hop_note(const struct spillway_probe *, struct recirc_refs *);
 
 bool spillway_action_redirects(const struct ofpact *);
-bool spillway_group_balances_load(const struct group_dpif *);
-bool spillway_group_is_mapped(const struct group_dpif *);
-bool spillway_group_is_watched(const struct group_dpif *);
+bool spillway_group_is_mapped(struct group_dpif *);
+bool spillway_group_is_watched(struct group_dpif *);
 uint32_t spillway_group_fields(const struct group_dpif *, const struct flow *,
                                struct flow_wildcards *);
 

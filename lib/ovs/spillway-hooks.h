@@ -5,9 +5,9 @@
 #define SPILLWAY_HOOKS_H 1
 
 /* Every call between the patched Open vSwitch and Spillway, but for those in
- * ovs/fragment-hooks.h and ovs/nexthop-hooks.h.  Open vSwitch includes only
- * those headers of ours, and the inside-*.h.  They define few types, so that a
- * change to Spillway rarely rebuilds Open vSwitch. */
+ * the other ovs/X-hooks.h.  Open vSwitch includes only those headers of ours,
+ * and the inside-X.h.  They define few types, so that a change to Spillway
+ * rarely rebuilds Open vSwitch. */
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,14 +23,11 @@ struct classifier;
 struct conntrack;
 struct dp_meter;
 struct dp_netdev;
-struct dp_netdev_flow;
 struct dp_netdev_pmd_thread;
 struct dp_netdev_port;
 struct dp_netdev_rxq;
 struct dp_packet;
 struct dp_packet_batch;
-struct dpif_backer;
-struct dpif_flow_stats;
 struct ds;
 struct flow;
 struct flow_wildcards;
@@ -40,7 +37,6 @@ struct hmap;
 struct minimask;
 struct netdev;
 struct netdev_custom_stats;
-struct netdev_flow_key;
 struct netdev_rxq;
 struct nlattr;
 struct ofpact;
@@ -104,11 +100,6 @@ void backlog_port_set_config(struct backlog_port *, const struct smap *);
 void backlog_port_destroy(struct backlog_port *);
 
 /* From dpif-netdev, in any thread. */
-void spillway_pmd_flow_changing(struct dp_netdev_pmd_thread *,
-                                struct dp_netdev_flow *);
-void spillway_megaflow_add_stats(const struct dp_netdev_flow *,
-                                 struct dpif_flow_stats *);
-void spillway_megaflow_free(struct dp_netdev_flow *);
 void spillway_pmd_destroy(struct dp_netdev_pmd_thread *);
 
 /* From a PMD as it reloads, in this order. */
@@ -200,20 +191,6 @@ struct ofputil_bucket *spillway_select_fields_bucket(struct spillway_select *,
                                                      uint32_t dp_hash,
                                                      struct flow_wildcards *);
 
-/* What a translation finds out for nexthop/inline.c. */
-struct spillway_survey {
-    /* Its last recirculation for a hash, if 'flow' is nonnull. */
-    struct flow *flow;
-    uint32_t recirc_id;
-    uint64_t tables_version;
-    bool mapped;
-
-    /* Otherwise, the select group that it resumes at. */
-    const struct ofputil_bucket *picked;
-    uint32_t n_slots;           /* If 0, it fills in this and 'buckets'. */
-    const struct ofputil_bucket *buckets[256];
-};
-
 /* Within ofproto-dpif-xlate, for the inside-*.h that it includes. */
 void spillway_list_links(const struct xlate_cfg *);
 bool spillway_probe_action(struct xlate_ctx *, const struct ofpact *);
@@ -260,12 +237,15 @@ int spillway_probe_device(const char *devargs);
 bool spillway_select_is_fast(const char *datapath_type);
 int spillway_inline_xlate(struct xlate_in *, struct xlate_out *,
                           struct select_inline **);
-void spillway_inline_push(const struct dpif_backer *, struct select_inline **);
+void spillway_inline_push(struct select_inline **);
+void spillway_inline_flush(void);
 void spillway_inline_destroy(struct select_inline *);
 
 /* For datapath actions. */
 #define SPILLWAY_ACTION_SELECT 0x3f00   /* Far above OVS_ACTION_ATTR_MAX. */
 
+void spillway_actions_hold(const struct nlattr *, size_t size);
+void spillway_actions_release(const struct nlattr *, size_t size);
 void spillway_select_format(struct ds *, const struct nlattr *,
                             const struct hmap *portno_names);
 void spillway_select_execute(struct dp_netdev_pmd_thread *,
@@ -309,8 +289,6 @@ int dp_netdev_pmd_input(struct dp_netdev_pmd_thread *,
 struct conntrack *dp_netdev_pmd_conntrack(const struct dp_netdev_pmd_thread *);
 struct netdev *dp_netdev_pmd_ref_netdev(struct dp_netdev_pmd_thread *,
                                         odp_port_t);
-struct dp_netdev_flow *spillway_megaflow_lookup(
-    struct dp_netdev_pmd_thread *, odp_port_t, const struct netdev_flow_key *);
 struct netdev *dp_netdev_pmd_tunnel(const struct dp_netdev_pmd_thread *,
                                     odp_port_t);
 struct dp_meter *dp_netdev_pmd_meter(struct dp_netdev_pmd_thread *,

@@ -181,8 +181,8 @@ add_node(struct snapshot *s, const struct fastpath_cache *cache,
 
     /* The totals are spared the megaflow, which is slow to fetch. */
     if (s->has_copies || copy.end.verdict != FASTPATH_VERDICT_RECIRC) {
-        add_copy(s, &copy, spillway_megaflow_stats(
-                     flow_stats_megaflow(node->stats)));
+        add_copy(s, &copy, megaflow_pmd_stats(
+                     megaflow_use_cast(node->stats)->flow, s->pmd));
     }
     s->n_megaflows++;
     s->n_chains += !copy.context.recirc_id;

@@ -15,7 +15,7 @@ struct compiler {
     struct fastpath_context *context;
     bool tagged;                /* Whether the packet has a tag by now. */
     bool done;                  /* Whether 'action' has its verdict. */
-    const struct select_action *select;
+    const struct nlattr *select;
 };
 
 static void compile_list(struct compiler *, const struct nlattr *, size_t);
@@ -283,7 +283,7 @@ compile_one(struct compiler *c, const struct nlattr *a, bool last)
 
     case SPILLWAY_ACTION_SELECT:
         action->verdict = FASTPATH_VERDICT_SELECT;
-        c->select = nl_attr_get(a);
+        c->select = a;
         c->context->depth++;
         c->done = true;
         return last;
@@ -322,8 +322,8 @@ compile_list(struct compiler *c, const struct nlattr *actions, size_t len)
 
 /* Compiles 'actions' into '*action', for packets that arrive with 'context'
  * and, if 'tagged', one VLAN tag.  Updates 'context' for the next pass.
- * For FASTPATH_VERDICT_SELECT, returns what 'select' is yet to be made of. */
-const struct select_action *
+ * For FASTPATH_VERDICT_SELECT, returns the select action. */
+const struct nlattr *
 fastpath_action_compile(const struct nlattr *actions, size_t actions_len,
                         bool tagged, struct fastpath_context *context,
                         struct fastpath_action *action)

@@ -112,13 +112,14 @@ struct fastpath_select {
     uint32_t slot_mask;
     uint16_t n_buckets;
     bool tagged;                            /* Packets have a VLAN tag here. */
+    const struct fastpath_select_entry *entry;
     struct fastpath_bucket {
         const struct fastpath_action *action;
         struct fastpath_stage *next;        /* If 'action' recirculates. */
     } buckets[];
 };
 
-/* Equals select_action_pick(). */
+/* Equals select_buckets_pick(). */
 static inline ALWAYS_INLINE size_t
 fastpath_select_pick(const struct fastpath_select *select, uint32_t dp_hash)
 {
@@ -169,7 +170,7 @@ struct fastpath_action {
     union fastpath_addrs6 keep6, set6;
 };
 
-const struct select_action *fastpath_action_compile(
+const struct nlattr *fastpath_action_compile(
     const struct nlattr *actions, size_t actions_len, bool tagged,
     struct fastpath_context *, struct fastpath_action *);
 struct fastpath_tail *fastpath_action_split(const struct nlattr *actions,

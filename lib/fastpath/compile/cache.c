@@ -7,8 +7,8 @@
 #include "coverage.h"
 #include "fastpath/compile/share.h"
 #include "fastpath/compile/stage.h"
+#include "megaflows/sharing.h"
 #include "odp-util.h"
-#include "ovs/datapath.h"
 #include "random.h"
 
 COVERAGE_DEFINE(ecmp_node_learn);
@@ -23,10 +23,11 @@ COVERAGE_DEFINE(ecmp_node_retire);
 #define MAX_SWEPT 32
 #define IDLE_MS 1000
 
-static struct dp_netdev_flow *
+static struct megaflow_use *
 find_megaflow(struct dp_netdev_pmd_thread *pmd,
               const struct fastpath_context *context,
               const struct fastpath_key *key, struct fastpath_metadata md)
+    OVS_REQUIRES(pmd->flow_mutex)
 {
     struct netdev_flow_key flow_key;
     struct flow flow;
@@ -40,7 +41,7 @@ find_megaflow(struct dp_netdev_pmd_thread *pmd,
 
     miniflow_map_init(&flow_key.mf, &flow);
     miniflow_init(&flow_key.mf, &flow);
-    return spillway_megaflow_lookup(pmd, context->in_port, &flow_key);
+    return megaflow_find(pmd, context->in_port, &flow_key);
 }
 
 /* Compiles the megaflow that a packet with 'key' and 'md' meets in 'stage'.
@@ -55,23 +56,23 @@ fastpath_cache_learn(struct fastpath_cache *cache,
 {
     struct fastpath_context context = stage->context;
     const struct dp_netdev_actions *list;
-    struct dp_netdev_flow *flow;
     struct fastpath_node_rest *rest;
     struct fastpath_guard *guard;
     struct fastpath_node *node;
+    struct megaflow_use *use;
     struct fastpath_key mask;
     struct flow masks;
     uint32_t index;
     int blocker;
     bool exact;
 
-    flow = find_megaflow(cache->pmd, &context, key, md);
-    if (!flow) {
+    use = find_megaflow(cache->pmd, &context, key, md);
+    if (!use) {
         return FASTPATH_NO_NODE;
     }
 
     /* What the actions compile to depends on whether there is a tag. */
-    miniflow_expand(&flow->cr.mask->mf, &masks);
+    miniflow_expand(&use->flow->cr.mask->mf, &masks);
     masks.vlans[0].tci |= htons(VLAN_CFI);
     masks.tcp_flags &= ~htons(FASTPATH_DEI);
     fastpath_key_from_flow(&mask, &masks, context.ipv6);
@@ -98,20 +99,20 @@ fastpath_cache_learn(struct fastpath_cache *cache,
     }
     node->mask = fastpath_share(cache, &mask, sizeof mask, sizeof mask);
     node->next.stage = NULL;
-    list = spillway_megaflow_actions(flow);
+    list = spillway_megaflow_actions(use->flow);
     node->action = (blocker ? fastpath_punt_ref(cache, blocker)
                     : fastpath_action_ref(cache, list->actions, list->size,
                                           fastpath_fields_tagged(&key->f),
                                           &context, &node->next));
-    node->stats = megaflow_own_stats(flow);
+    node->stats = &use->stats;
 
     rest->guard = fastpath_guard_ref(cache, guard);
     rest->stage = stage;
     rest->hash = fastpath_table_hash(cache, key, &mask, context.ipv6,
                                      rest->guard, md);
     rest->retired = false;
-    rest->link = flow->fastpath_nodes;
-    flow->fastpath_nodes = index;
+    rest->link = use->nodes;
+    use->nodes = index;
 
     fastpath_stage_insert(cache, stage, index);
     COVERAGE_INC(ecmp_node_learn);
@@ -138,19 +139,17 @@ node_free(struct fastpath_cache *cache, uint32_t index)
     cache->n_bytes -= NODE_BYTES;
 }
 
-/* Withdraws the nodes of 'flow'.  Call this before the change to 'flow' is
- * visible. */
+/* Withdraws the nodes of 'use', which is that of the cache's PMD. */
 void
-fastpath_cache_retire(struct fastpath_cache *cache,
-                      struct dp_netdev_flow *flow)
+fastpath_cache_retire(struct fastpath_cache *cache, struct megaflow_use *use)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    while (flow->fastpath_nodes != FASTPATH_NO_NODE) {
-        uint32_t index = flow->fastpath_nodes;
+    while (use->nodes != FASTPATH_NO_NODE) {
+        uint32_t index = use->nodes;
         struct fastpath_node_rest *rest = &cache->rests[index];
         uint32_t head;
 
-        flow->fastpath_nodes = rest->link;
+        use->nodes = rest->link;
         rest->retired = true;
         atomic_read_relaxed(&cache->retired, &head);
         do {
@@ -211,7 +210,7 @@ fastpath_cache_make_room(struct fastpath_cache *cache, long long int now_ms)
         if (cache->rests[index].stage && !cache->rests[index].retired) {
             flow_stats_read(stats, &total);
             if (now_ms - total.used >= IDLE_MS) {
-                fastpath_cache_retire(cache, flow_stats_megaflow(stats));
+                fastpath_cache_retire(cache, megaflow_use_cast(stats));
                 n++;
             }
         }
@@ -263,7 +262,7 @@ fastpath_cache_destroy(struct fastpath_cache *cache)
     for (uint32_t i = 0; i < cache->end; i++) {
         if (cache->rests[i].stage) {
             if (!cache->rests[i].retired) {
-                flow_stats_megaflow(cache->nodes[i].stats)->fastpath_nodes
+                megaflow_use_cast(cache->nodes[i].stats)->nodes
                     = FASTPATH_NO_NODE;
             }
             node_free(cache, i);

@@ -13,7 +13,7 @@ struct fastpath_cache *fastpath_cache_create(struct dp_netdev_pmd_thread *);
 void fastpath_cache_destroy(struct fastpath_cache *);
 
 void fastpath_cache_retire(struct fastpath_cache *cache,
-                           struct dp_netdev_flow *)
+                           struct megaflow_use *)
     OVS_REQUIRES(cache->pmd->flow_mutex);
 size_t fastpath_cache_make_room(struct fastpath_cache *cache,
                                 long long int now_ms)

@@ -46,8 +46,8 @@
  * other threads with 'flow_mutex'.  Slots, tries, hit counts and exit batches
  * are the owner's alone.
  *
- * A thread that is about to modify or remove a megaflow, for which it holds
- * 'flow_mutex' anyway, calls fastpath_cache_retire().  That hands the
+ * A thread that modifies or removes a megaflow calls fastpath_cache_retire()
+ * for each PMD that uses it, with that PMD's 'flow_mutex'.  That hands the
  * megaflow's nodes to the owner, on the list 'retired'.  The owner takes that
  * list before each batch and makes its nodes match nothing, which needs no
  * lock.  A change thus takes effect with the next batch, as in stock, and
@@ -59,12 +59,9 @@
 
 #include "fastpath/compile/guard.h"
 #include "fastpath/compile/trie.h"
+#include "megaflows/megaflow.h"
 #include "openvswitch/hmap.h"
 #include "ovs-atomic.h"
-#include "ovs/datapath.h"
-
-struct dp_netdev_flow;
-struct dp_netdev_pmd_thread;
 
 /* The packets that are walked together.  A longer batch goes in slices. */
 #define FASTPATH_BURST 32
@@ -82,7 +79,7 @@ struct fastpath_node {
     const struct fastpath_key *mask;
     const struct fastpath_action *action;
     union fastpath_next next;
-    struct flow_stats *stats; /* Its megaflow's. */
+    struct flow_stats *stats; /* Those of the PMD's use of its megaflow. */
 };
 BUILD_ASSERT_DECL(sizeof(struct fastpath_node) == 64);
 

@@ -206,6 +206,17 @@ compile_step(struct fastpath_cache *cache, const struct fastpath_tail *tail,
     return action->step != FASTPATH_STEP_NONE;
 }
 
+/* Finds what a select action's buckets have been compiled to, so that a route
+ * with known next hops costs the same however many they are. */
+struct fastpath_select_entry {
+    struct select_id {
+        ovs_u128 digest;
+        struct fastpath_context context;
+        uint32_t tagged;
+    } id;
+    struct fastpath_select *select;
+};
+
 static size_t
 select_size(size_t n_buckets)
 {
@@ -213,15 +224,16 @@ select_size(size_t n_buckets)
             + n_buckets * sizeof(struct fastpath_bucket));
 }
 
-static const struct fastpath_select *
-select_ref(struct fastpath_cache *cache, const struct select_action *source,
-           bool tagged, const struct fastpath_context *context)
+static struct fastpath_select *
+select_create(struct fastpath_cache *cache,
+              const struct select_buckets *source, bool tagged,
+              const struct fastpath_context *context)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     static const atomic_uint8_t none_dead[SELECT_MAX_BUCKETS];
 
     size_t size = select_size(source->n_buckets);
-    struct fastpath_select *select = xzalloc(size);
+    struct fastpath_select *select = xzalloc_cacheline(size);
     const struct nexthop_group *nhg;
 
     select->nhg = nhg = nexthop_group_ref(nexthop_group_find(source->nhg));
@@ -237,7 +249,7 @@ select_ref(struct fastpath_cache *cache, const struct select_action *source,
     select->n_buckets = source->n_buckets;
     select->tagged = tagged;
     for (size_t i = 0; i < select->n_buckets; i++) {
-        const struct nlattr *list = select_action_bucket(source, i);
+        const struct nlattr *list = source->lists[i];
         union fastpath_next next;
 
         select->buckets[i].action = fastpath_action_ref(
@@ -245,23 +257,46 @@ select_ref(struct fastpath_cache *cache, const struct select_action *source,
             &next);
         select->buckets[i].next = next.stage;
     }
-    return share_and_free(cache, select, size);
+    cache->n_bytes += size;
+    return select;
+}
+
+static const struct fastpath_select *
+select_ref(struct fastpath_cache *cache, const struct select_buckets *source,
+           bool tagged, const struct fastpath_context *context)
+    OVS_REQUIRES(cache->pmd->flow_mutex)
+{
+    const struct select_id id = { source->digest, *context, tagged };
+    struct fastpath_select_entry *entry;
+
+    entry = fastpath_share(cache, &id, sizeof id, sizeof *entry);
+    if (!entry->select) {
+        entry->select = select_create(cache, source, tagged, context);
+        entry->select->entry = entry;
+    }
+    return entry->select;
 }
 
 static void
 select_unref(struct fastpath_cache *cache,
-             const struct fastpath_select *select)
+             const struct fastpath_select_entry *entry)
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
-    for (size_t i = 0; i < select->n_buckets; i++) {
-        fastpath_stage_unref(cache, select->buckets[i].next);
-        fastpath_action_unref(cache, select->buckets[i].action);
+    struct fastpath_select *select = entry->select;
+
+    if (shared_from_object(entry, sizeof *entry)->n_refs == 1) {
+        for (size_t i = 0; i < select->n_buckets; i++) {
+            fastpath_stage_unref(cache, select->buckets[i].next);
+            fastpath_action_unref(cache, select->buckets[i].action);
+        }
+        if (!select->nhg || !select->nhg->slots) {
+            fastpath_unshare(cache, select->slots, SELECT_N_SLOTS);
+        }
+        nexthop_group_unref(select->nhg);
+        cache->n_bytes -= select_size(select->n_buckets);
+        free_cacheline(select);
     }
-    if (!select->nhg || !select->nhg->slots) {
-        fastpath_unshare(cache, select->slots, SELECT_N_SLOTS);
-    }
-    nexthop_group_unref(select->nhg);
-    fastpath_unshare(cache, select, select_size(select->n_buckets));
+    fastpath_unshare(cache, entry, sizeof *entry);
 }
 
 /* 'n_steps' is the number of steps that came before 'actions'. */
@@ -272,8 +307,9 @@ action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
     OVS_REQUIRES(cache->pmd->flow_mutex)
 {
     struct fastpath_context after = *before;
-    const struct select_action *source;
+    struct select_action *select;
     struct fastpath_action action;
+    const struct nlattr *source;
     struct fastpath_tail *tail;
     int blocker;
 
@@ -281,9 +317,10 @@ action_ref(struct fastpath_cache *cache, const struct nlattr *actions,
     next->stage = (action.verdict == FASTPATH_VERDICT_RECIRC
                    ? fastpath_stage_ref(cache, &after) : NULL);
     if (source) {
+        select = select_action_find(source);
         tagged = action.keep.vlan_tci ? tagged : action.set.vlan_tci != 0;
-        action.select = select_ref(cache, source, tagged, &after);
-        next->stats = flow_stats_find(source->stats);
+        action.select = select_ref(cache, select->buckets, tagged, &after);
+        next->stats = select_action_stats(select, cache->pmd);
     }
     if (action.verdict != FASTPATH_VERDICT_PUNT
         || (!n_steps && !fastpath_actions_allow_tail(actions, len))) {
@@ -374,7 +411,7 @@ fastpath_action_unref(struct fastpath_cache *cache,
         fastpath_action_unref(cache, action->then);
     }
     if (action->select) {
-        select_unref(cache, action->select);
+        select_unref(cache, action->select->entry);
     }
     if (action->step == FASTPATH_STEP_COPY) {
         tail_unref(cache, action->copy.tail);
