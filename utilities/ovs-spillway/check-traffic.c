@@ -31,6 +31,8 @@
 #define TOO_DEEP "datapath_drop_recirc_error"
 #define AT_LIMIT "upcall_flow_limit_hit"
 
+#define SLOW_CHANGE_SECONDS 2
+
 static const char *
 traffic_fix(struct check *c, const struct iface *iface)
 {
@@ -246,6 +248,23 @@ explain_flow_limit(struct check *c, double n)
     }
 }
 
+/* 'changes' has the times that changes to the rules have taken. */
+static void
+explain_rule_changes(struct check *c, const struct json *changes)
+{
+    double latest = member_number(changes, "latest_seconds");
+    double longest = member_number(changes, "longest_seconds");
+
+    if (longest >= SLOW_CHANGE_SECONDS) {
+        finding(c, latest >= SLOW_CHANGE_SECONDS ? WARNING : NOTE,
+                "slow-rule-change", "ovs-appctl upcall/show",
+                "a change to the rules has taken %.1f s to reach every "
+                "packet, and the latest took %.1f s.  That grows with the "
+                "number of megaflows.  Give the revalidators more CPUs, or "
+                "lower flow-limit.", longest, latest);
+    }
+}
+
 static void
 explain_fastpath(struct check *c, const struct json *before,
                  const struct json *after)
@@ -342,6 +361,7 @@ check_traffic(struct check *c)
         compare(c, before, after);
         explain_too_deep(c, too_deep, read_coverage(c, TOO_DEEP));
         explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
+        explain_rule_changes(c, member(after, "rule_changes"));
         explain_connections(c, member(before, "connections"),
                             member(after, "connections"));
         explain_idle(c, member(before, "pmds"), member(after, "pmds"));

@@ -197,6 +197,12 @@ put_stats(struct json *metrics, const struct json *sample)
         { "connections_limit", "limit", "Entries that the table may have." },
         { "connections_memory_bytes", "memory_bytes", "Memory of the table." },
     };
+    static const struct family changes[] = {
+        { "rule_change_seconds", "latest_seconds",
+          "Time that the latest change of rules took to reach every packet." },
+        { "rule_change_longest_seconds", "longest_seconds",
+          "The longest such time since ovs-vswitchd started." },
+    };
     static const struct family lost = {
         "lost_packets_total", "packets", "Packets lost, by place and cause."
     };
@@ -222,6 +228,8 @@ put_stats(struct json *metrics, const struct json *sample)
                 member(stats, "connections"));
     put_counters(metrics, conn_counter_list(), NULL,
                  member(stats, "connections"));
+    put_samples(metrics, changes, ARRAY_SIZE(changes), NULL,
+                member(stats, "rule_changes"));
     put_array(metrics, &lost, 1, member(sample, "losses"), by_loss);
     put_array(metrics, &pinned, 1, member(cpu, "pmds"), by_core);
     put_samples(metrics, &repairs, 1, NULL, cpu);

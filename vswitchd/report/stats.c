@@ -18,6 +18,7 @@
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
 #include "dpif.h"
+#include "megaflows/revalidation.h"
 #include "netdev-provider.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
@@ -223,6 +224,17 @@ connections_report(struct conntrack *ct)
     return json;
 }
 
+static struct json *
+rule_changes_report(void)
+{
+    struct revalidation_times times = revalidation_times();
+    struct json *json = json_object_create();
+
+    put_number(json, "latest_seconds", times.latest / 1e6);
+    put_number(json, "longest_seconds", times.longest / 1e6);
+    return json;
+}
+
 struct json *
 stats_report(void)
 {
@@ -238,6 +250,7 @@ stats_report(void)
     }
     json_object_put_format(json, "instance", UUID_FMT, UUID_ARGS(&instance));
     put_integer(json, "uptime_ms", time_msec() - time_boot_msec());
+    json_object_put(json, "rule_changes", rule_changes_report());
 
     LIST_FOR_EACH (s, node, spillway_pmds()) {
         if (s->pmd->core_id != NON_PMD_CORE_ID) {
@@ -258,6 +271,7 @@ void
 stats_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *connections = member(report, "connections");
+    const struct json *changes = member(report, "rule_changes");
     const struct counter_decl *decl;
     const struct json *pmd, *port;
 
@@ -283,6 +297,9 @@ stats_report_format(const struct json *report, struct ds *ds)
                       member_integer(port, "tx_packets"));
         report_format_counts(member(port, "loss"), "  loss:", ds);
     }
+    ds_put_format(ds, "rule changes: the latest took %.3f s, the longest "
+                  "%.3f s\n", member_number(changes, "latest_seconds"),
+                  member_number(changes, "longest_seconds"));
     if (has_type(connections, JSON_OBJECT)) {
         ds_put_format(ds, "connections: %"PRId64" of %"PRId64", memory "
                       "%"PRId64" kB\n", member_integer(connections, "count"),
