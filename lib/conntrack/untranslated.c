@@ -19,8 +19,8 @@
 #include "coverage.h"
 #include "dp-packet.h"
 #include "flow.h"
-#include "ipf.h"
 #include "netlink.h"
+#include "ovs/fragment-hooks.h"
 #include "ovs/spillway-hooks.h"
 
 COVERAGE_DEFINE(datapath_drop_conntrack_table_full);
@@ -100,7 +100,6 @@ static bool
 is_usable(struct conntrack *ct, const struct conn_action *action,
           struct dp_packet *packet)
 {
-    struct ipf_status reassembly;
     struct flow flow;
     bool is_ipv6;
 
@@ -114,8 +113,7 @@ is_usable(struct conntrack *ct, const struct conn_action *action,
         || (dp_packet_l4(packet) && conn_is_fragment(packet, is_ipv6))) {
         /* After an earlier ct action, 'flow' is that of its whole datagram.
          * With reassembly on, it contradicts the other fragments. */
-        ipf_get_status(ct->ipf, &reassembly);
-        return !(is_ipv6 ? reassembly.v6 : reassembly.v4).enabled;
+        return !ipf_get_settings(ct->ipf, is_ipv6).enabled;
     } else if (!dp_packet_l4(packet)) {
         return false;
     } else if (has_nat_source(packet, action)

@@ -14,7 +14,6 @@
 #include "coverage.h"
 #include "fragments/reassembly.h"
 #include "fragments/whole.h"
-#include "ipf.h"
 #include "netlink.h"
 #include "ovs/batch.h"
 #include "ovs/fragment-hooks.h"
@@ -97,7 +96,7 @@ complete(struct dp_netdev_pmd_thread *pmd, struct ovs_list *fragments,
     } else {
         struct whole whole;
 
-        ipf_count_event(ipf, ipv6, FRAGMENTS_COMPLETED, n);
+        reassembly_count(ipf_reassembly(ipf), ipv6, FRAGMENTS_COMPLETED, n);
         whole_begin(&whole, &flow);
         send_on(pmd, fragments, &flow, depth);
         whole_end(&whole);
@@ -112,17 +111,15 @@ hold(struct ipf *ipf, const struct dp_packet *packet,
      const struct fragment *parsed, const struct datagram_key *key,
      struct ovs_list *whole)
 {
-    const struct ipf_proto_status *family;
-    struct ipf_status status;
+    struct ipf_settings settings = ipf_get_settings(ipf, key->ipv6);
+    struct reassembly *r = ipf_reassembly(ipf);
     struct fragment *f;
 
-    ipf_get_status(ipf, &status);
-    family = key->ipv6 ? &status.v6 : &status.v4;
-    if (!family->enabled || !status.nfrag_max) {
+    if (!settings.enabled || !settings.nfrag_max) {
         return false;
     } else if (!parsed->last
-               && dp_packet_l3_size(packet) < family->min_frag_size) {
-        ipf_count_event(ipf, key->ipv6, FRAGMENTS_TOO_SMALL, 1);
+               && dp_packet_l3_size(packet) < settings.min_frag_size) {
+        reassembly_count(r, key->ipv6, FRAGMENTS_TOO_SMALL, 1);
         return false;
     }
 
@@ -132,14 +129,11 @@ hold(struct ipf *ipf, const struct dp_packet *packet,
     f->packet = dp_packet_clone(packet);
     pkt_metadata_init_conn(&f->packet->md);
 
-    if (!reassembly_add(ipf_reassembly(ipf), key, f, status.nfrag_max,
-                        whole)) {
-        ipf_count_event(ipf, key->ipv6, FRAGMENTS_OVERLAPPING, 1);
+    if (!reassembly_add(r, key, f, settings.nfrag_max, whole)) {
         ovs_list_push_back(whole, &f->node);
         fragments_drop(whole);
         return false;
     }
-    ipf_count_event(ipf, key->ipv6, FRAGMENTS_ACCEPTED, 1);
     return true;
 }
 

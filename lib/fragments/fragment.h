@@ -15,10 +15,10 @@ struct nlattr;
 /* What the fragments of a datagram share.  It has no padding. */
 struct datagram_key {
     struct in6_addr src, dst;   /* IPv4's are mapped. */
-    ovs_be32 id;
     uint16_t zone;
     uint8_t proto;              /* 0 for IPv6. */
     bool ipv6;
+    ovs_be32 id;                /* Last, since the rest picks its shard. */
 };
 
 struct fragment {

@@ -13,29 +13,26 @@
 struct dp_packet;
 struct hmap_position;
 struct ipf;
+struct ipf_status;
 struct miniflow;
 
 /* From ipf and the parser. */
-struct reassembly *reassembly_create(struct ipf *);
+struct reassembly *reassembly_create(void);
 void reassembly_destroy(struct reassembly *);
 void reassembly_expire(struct reassembly *, long long int now);
+void reassembly_add_status(struct reassembly *, struct ipf_status *);
 char *reassembly_dump(struct reassembly *, struct hmap_position *);
 void spillway_fragment_parsed(struct dp_packet *, struct miniflow *);
 
-/* The counters of dpctl/ipf-get-status, in its order. */
-enum spillway_fragment_event {
-    FRAGMENTS_ACCEPTED,
-    FRAGMENTS_COMPLETED,
-    FRAGMENTS_EXPIRED,
-    FRAGMENTS_TOO_SMALL,
-    FRAGMENTS_OVERLAPPING,
-    FRAGMENTS_PURGED
+/* What dpctl has set for one IP version. */
+struct ipf_settings {
+    bool enabled;
+    unsigned int min_frag_size;
+    unsigned int nfrag_max;     /* For both versions together. */
 };
 
 /* Into ipf. */
 struct reassembly *ipf_reassembly(const struct ipf *);
-void ipf_count_event(struct ipf *, bool v6, enum spillway_fragment_event,
-                     size_t n);
-void ipf_set_held(struct ipf *, size_t n);
+struct ipf_settings ipf_get_settings(struct ipf *, bool v6);
 
 #endif /* ovs/fragment-hooks.h */

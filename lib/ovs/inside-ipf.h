@@ -15,24 +15,17 @@ ipf_reassembly(const struct ipf *ipf)
     return ipf->reassembly;
 }
 
-void
-ipf_count_event(struct ipf *ipf, bool v6, enum spillway_fragment_event event,
-                size_t n)
+struct ipf_settings
+ipf_get_settings(struct ipf *ipf, bool v6)
 {
-    uint64_t old;
+    struct ipf_settings settings;
 
-    BUILD_ASSERT((int) FRAGMENTS_COMPLETED == IPF_NFRAGS_COMPL_SENT
-                 && (int) FRAGMENTS_TOO_SMALL == IPF_NFRAGS_TOO_SMALL
-                 && (int) FRAGMENTS_OVERLAPPING == IPF_NFRAGS_OVERLAP
-                 && (int) FRAGMENTS_PURGED == IPF_NFRAGS_PURGED);
-    atomic_add_relaxed(&(v6 ? ipf->n6frag_cnt : ipf->n4frag_cnt)[event], n,
-                       &old);
-}
-
-void
-ipf_set_held(struct ipf *ipf, size_t n)
-{
-    atomic_count_set(&ipf->nfrag, n);
+    atomic_read_relaxed(v6 ? &ipf->ifp_v6_enabled : &ipf->ifp_v4_enabled,
+                        &settings.enabled);
+    atomic_read_relaxed(v6 ? &ipf->min_v6_frag_size : &ipf->min_v4_frag_size,
+                        &settings.min_frag_size);
+    atomic_read_relaxed(&ipf->nfrag_max, &settings.nfrag_max);
+    return settings;
 }
 
 #endif /* ovs/inside-ipf.h */
