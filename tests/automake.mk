@@ -50,6 +50,10 @@ check-large: all
 	    $(PYTHON3) -B -m scenarios next_hops link_fails $$n 10000 on; \
 	    $(PYTHON3) -B -m scenarios next_hops edits $$n on 10000; done'
 
+check-pmds: all $(B)/testsuite
+	@$(in_test_environment) PMDS=8 $(SHELL) ./testsuite -k differential \
+	    $(TESTSUITEFLAGS)
+
 # Each test of a correction must fail on a stock daemon that has the fault.
 check-stock: all $(B)/testsuite
 	@$(in_test_environment) STOCK=yes $(SHELL) ./testsuite -j3 -k fix \
@@ -130,5 +134,5 @@ soak-debian13:
 	    make -s soak SOAK_MINUTES=$(SOAK_MINUTES) SEED=$(SEED)'
 
 .PHONY: $(platform_checks) check-debian13 check-large check-ovs \
-    check-sanitize check-stock check-system check-systemd check-testing \
-    faults fuzz scenario soak soak-debian13 soak-sanitize
+    check-pmds check-sanitize check-stock check-system check-systemd \
+    check-testing faults fuzz scenario soak soak-debian13 soak-sanitize

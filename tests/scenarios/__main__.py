@@ -3,6 +3,8 @@
 """usage: python3 -m scenarios [MODEL] MODULE FUNCTION [ARGUMENT...]
 
 With a MODEL of NIC, or $NIC, the generator is cabled to that and not to memif.
+With $PMDS, switches have that many PMDs, among which the model's RSS spreads
+the traffic.  The model is then mlx5 by default.
 """
 
 import importlib
@@ -31,7 +33,8 @@ def main(nic, module, function, *args):
     sandbox.isolate()
     scenario = getattr(importlib.import_module(f"scenarios.{module}"),
                        function)
-    with sandbox.Sandbox(nic=nic) as box:
+    pmds = int(os.environ.get("PMDS") or 1)
+    with sandbox.Sandbox(nic=nic or "mlx5" * (pmds > 1), pmds=pmds) as box:
         # A test's PMD mostly sleeps, so its CPU has time for other programs.
         os.sched_setaffinity(0, box.allowed)
         try:

@@ -67,7 +67,11 @@ def start_switch(box, config=None, **options):
     """Returns a switch that must exit cleanly at the end of the test."""
     if os.environ.get("STOCK"):
         options["binary"] = sandbox.program("stock")
-    return adopt(Switch(box, config={**QUICK, **(config or {})}, **options))
+    config = config or {}
+    if box.pmds > 1 and "pmd-cpu-mask" not in config:
+        options["pmds"] = box.pmds
+        config = {"pmd-maxsleep": 2000, **config}
+    return adopt(Switch(box, config={**QUICK, **config}, **options))
 
 
 def adopt(switch):
@@ -86,6 +90,22 @@ def bridge(box, config=None, **options):
     switch = start_switch(box, config, **options)
     switch.add_bridge("br0")
     return switch
+
+
+def _add_up(values):
+    if isinstance(values[0], dict):
+        return {key: _add_up([value[key] for value in values if key in value])
+                for key in set().union(*values)}
+    if isinstance(values[0], list):
+        return sum(values, [])
+    return (sum(values) if all(type(value) is int for value in values)
+            else values[0])
+
+
+def fastpath_totals(switch):
+    """Returns what ecmp-show says of a PMD, for all of them together."""
+    return _add_up([pmd for pmd in switch.show("ecmp")["pmds"]
+                    if pmd["core"] is not None])
 
 
 def howto_blocks(name):
@@ -170,8 +190,16 @@ def assert_same_counts(expected, actual):
     assert actual == expected, (actual - expected, expected - actual)
 
 
+def assert_all_pmds_used(switch, before):
+    """'before' is from received_by_pmd()."""
+    counts = [n - before[cpu] for cpu, n in switch.received_by_pmd().items()]
+    assert len(counts) == switch.sandbox.pmds and min(counts) > 0, counts
+
+
 class Rig:
     """A switch with a generator in front of it and recorders behind it."""
+
+    must_use_all_pmds = False       # In each run().
 
     def __init__(self, switch, generator, recorders, bridges, gateway=None):
         self.switch = switch
@@ -217,9 +245,12 @@ class Rig:
     def run(self, send):
         """Returns what 'send' makes come out, and what that was counted as."""
         self.output()
-        before = self.counters()
+        before, received = self.counters(), self.switch.received_by_pmd()
         send()
-        return self.output(), self.counters() - before
+        output = self.output()
+        if self.must_use_all_pmds:
+            assert_all_pmds_used(self.switch, received)
+        return output, self.counters() - before
 
     def replace_daemon(self, name):
         """Puts the program 'name' between the generator and the recorders."""

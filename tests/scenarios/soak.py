@@ -2,12 +2,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """Mixed traffic, faults and reconfiguration in the how-to's gateway."""
 
+import collections
 import os
 import random
 import re
 import time
 
 from spillway_rig import packets, traffic
+from spillway_rig.switch import cpu_mask
 
 from .audit import Audit
 from .common import VERIFY, mbufs_in_use, wait_until
@@ -39,11 +41,13 @@ class Soak:
         self.audit = Audit(edge.gateway, rng)
         self.faults = Faults(edge)
         self.totals = dict.fromkeys(("hits", "verified", "differences"), 0)
+        self.received = collections.Counter()   # By the gateway's PMDs.
         self.n_steps = 0
         edge.start_probes()
 
     def collect(self):
         """Takes the PMDs' counts, which end with them."""
+        self.received.update(self.edge.gateway.received_by_pmd())
         for switch in self.edge.chassis.values():
             stats = switch.pmd_stats()
             switch.clear_stats()
@@ -57,9 +61,11 @@ class Soak:
 
     def pmds(self):
         """Every queue gets reloaded, and some move."""
-        box = self.box
-        self.edge.gateway.configure({"pmd-cpu-mask": hex(
-            1 << box.pmd_cpu | self.rng.randrange(2) << box.cpu)})
+        box, rng = self.box, self.rng
+        cpus = (rng.sample(range(box.pmds), box.pmds - rng.randrange(2))
+                if box.pmds > 1 else
+                [box.pmd_cpu, box.cpu][:1 + rng.randrange(2)])
+        self.edge.gateway.configure({"pmd-cpu-mask": cpu_mask(cpus)})
 
     def bond_member(self):
         """Waits for no calm in between: on a busy machine, the peer switch
@@ -92,11 +98,13 @@ class Soak:
         return processes + [client.start("iperf3", "-c", address, "-P8", "-t6",
                                          "-b2M", "-l8K", "--bidir")]
 
-    def step(self, may_restart):
-        name = self.rng.choice([
+    def choose_step(self, may_restart):
+        return self.rng.choice([
             *(name for name in FAULTS
               if may_restart or name not in ENDS_DAEMON),
             *["setting", "varied"] * 4, "pmds", "purge"])
+
+    def step(self, name):
         print(name, end=" ", flush=True)
         processes = self.start_tcp()
         self.collect()
@@ -135,6 +143,24 @@ class Soak:
                 wait_until(f"the mbufs of {port}",
                            lambda: not mbufs_in_use(switch, port))
 
+    def finish(self):
+        self.collect()
+        print(self.totals, "RCU stalls:", self.edge.rcu_stalls())
+        print("audit:", dict(self.audit.totals))
+        print("packets by PMD:", dict(self.received))
+        assert self.totals["hits"] > self.totals["verified"] > 0
+        assert not self.totals["differences"]
+        assert len(+self.received) >= self.box.pmds
+        self.check_mbufs()
+
+
+def steps(box, *names):
+    """A short soak, of at least three steps."""
+    soak = Soak(box, random.Random(1))
+    for name in names:
+        soak.step(name)
+    soak.finish()
+
 
 def run(box, minutes, seed=""):
     seed = int(seed or random.randrange(1 << 32))
@@ -148,16 +174,11 @@ def run(box, minutes, seed=""):
     while (done := (time.monotonic() - start) / 60 / float(minutes)) < 1:
         print(f"{done:4.0%}", end=" ")
         for _ in range(STEPS_PER_SAMPLE):
-            soak.step(done < RESTARTS_UNTIL)
+            soak.step(soak.choose_step(done < RESTARTS_UNTIL))
         memory.append((done, soak.memory_kb()))
         print("kB", *memory[-1][1], flush=True)
 
-    soak.collect()
-    print(soak.totals, "RCU stalls:", soak.edge.rcu_stalls())
-    print("audit:", dict(soak.audit.totals))
-    assert soak.totals["hits"] > soak.totals["verified"] > 0
-    assert not soak.totals["differences"]
-    soak.check_mbufs()
+    soak.finish()
 
     # The heap takes a while to reach its high-water mark.
     for i, chassis in enumerate(soak.edge.chassis):

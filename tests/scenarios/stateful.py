@@ -13,8 +13,8 @@ from spillway_rig.packets import ACK, RST, SYN
 from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import (NO_WAITING, VERIFY, Rig, assert_same_counts,
-                     assert_same_output, base_version, openflow_rig,
-                     start_switch, stock_rig)
+                     assert_same_output, base_version, fastpath_totals,
+                     openflow_rig, start_switch, stock_rig)
 from .conversations import FIN
 
 
@@ -66,8 +66,9 @@ def service(box, name):
     # Our own hash, in the later runs, picks other backends.
     assert len([*itertools.groupby(tables)]) == 1 + (name == "load-balancer")
 
-    pmd = switch.show("ecmp")["pmds"][0]
-    assert pmd["hits"] > 1700, pmd
+    # Each PMD may miss its own first batches.
+    pmd, least = fastpath_totals(switch), 1800 - 100 * switch.pmds
+    assert pmd["hits"] > least, pmd
     assert ({path["port"] for path in pmd["paths"]}
             == {port for port, sent in output.items() if sent}), pmd
     if isinstance(kind, services.Nat):
@@ -76,8 +77,8 @@ def service(box, name):
         assert int(switch.appctl("coverage/read-counter",
                                  "conntrack_prefetch")) > 2000
     else:
-        assert not pmd["handoffs"] and pmd["partial_hits"] < 100, pmd
-        assert (pmd["resumed"] > 1700) == (name == "geneve-in"), pmd
+        assert not pmd["handoffs"] and pmd["partial_hits"] < 1800 - least, pmd
+        assert (pmd["resumed"] > least) == (name == "geneve-in"), pmd
 
 
 NETWORKS = ["20.0.0.0/29", "2001:db8:1::/125"]
@@ -208,7 +209,7 @@ def random_tables(box, seed):
             compare(rigs, list(frames.values()), count=not cold)
         assert meter_counts(rigs[0].switch) == meter_counts(ours)
 
-    pmd = ours.show("ecmp")["pmds"][0]
+    pmd = fastpath_totals(ours)
     assert pmd["tracked"] > 5000 and pmd["verified"] > 5000, pmd
 
 
@@ -338,7 +339,7 @@ def depth_limit(box, method="dp_hash"):
                 ours = compare(rigs, frames)
             delivered.append(len(ours["a"]))
     assert delivered[0] == 100 and delivered[-1] == 0
-    assert rigs[1].switch.show("ecmp")["pmds"][0]["tracked"] > 500
+    assert fastpath_totals(rigs[1].switch)["tracked"] > 500
 
 
 def groups_in_series(box):

@@ -126,10 +126,13 @@ class Sandbox:
     """A temporary directory and the processes that run in it.
 
     'pmd_cpu' is for the thread that forwards, and 'cpu' for all else.  'nic'
-    is the model of NIC that switches have, if any."""
+    is the model of NIC that switches have, if any.  'pmds' is how many PMDs a
+    test's switches are to have."""
 
-    def __init__(self, hugepages: bool = False, nic: str = "") -> None:
+    def __init__(self, hugepages: bool = False, nic: str = "",
+                 pmds: int = 1) -> None:
         self.nic = nic
+        self.pmds = pmds
         self.allowed = sorted(os.sched_getaffinity(0))
         self.cpu = self.allowed[0]
         self.pmd_cpu = self.allowed[min(1, len(self.allowed) - 1)]

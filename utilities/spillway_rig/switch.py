@@ -9,7 +9,7 @@ import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from . import packets, rpc
 from .sandbox import Error, Sandbox, log_tail, program, wait_until
@@ -17,7 +17,9 @@ from .sandbox import Error, Sandbox, log_tail, program, wait_until
 Config = Mapping[str, object]
 
 NULL_PORT = "net_null{n},no-rx=1"
+REPLAY_PORT = "net_pcap{n},rx_pcap={path},infinite_rx=1"
 NIC_MODELS = ("mlx5", "ice")
+MEGABYTES_PER_PMD = 100         # For its backlogs, and its queue in each port.
 
 # The keys that place flows as stock does, and those that turn all off.
 STOCK_PLACEMENT: Config = {"ecmp-hash": "stock", "ecmp-resilient": False,
@@ -36,6 +38,10 @@ VOLATILE = ("fdb/add", "tnl/neigh/aging", "tnl/neigh/set")
 _PERF_NAMES = {"Rx packets": "packets received",
                "- Upcalls": "miss with success upcall",
                "- Lost upcalls": "miss with failed upcall"}
+
+
+def cpu_mask(cpus: Iterable[int]) -> str:
+    return hex(sum(1 << cpu for cpu in set(cpus)))
 
 
 class Database:
@@ -62,13 +68,20 @@ class Switch:
     """Runs 'binary', or our build, with one PMD in a network namespace.
 
     That is a new one, unless 'wrapper' is a command that enters another.  The
-    daemon may use the NICs in 'pci'."""
+    daemon may use the NICs in 'pci'.  With more 'pmds', those are on CPUs that
+    only the daemon believes in, and a model NIC has a queue for each."""
 
     def __init__(self, sandbox: Sandbox, binary: str | None = None,
                  config: Config | None = None, *, dpdk: bool = True,
                  own_network: bool = True, megabytes: int = 1200,
                  args: Sequence[str] = (), pci: Sequence[str] = (),
-                 wrapper: Sequence[str] = ()) -> None:
+                 wrapper: Sequence[str] = (), pmds: int = 1) -> None:
+        if pmds > 1:
+            args = [*args, "--dummy-numa=" + ",".join("0" * pmds)]
+            config = {"pmd-cpu-mask": cpu_mask(range(pmds)),
+                      "pmd-rxq-assign": "roundrobin", **(config or {})}
+            megabytes += MEGABYTES_PER_PMD * pmds
+        self.pmds = pmds
         self.sandbox = sandbox
         self.dir = sandbox.subdir("ovs")
         self._binary = binary or program("ovs-vswitchd")
@@ -84,7 +97,7 @@ class Switch:
         eal = " ".join([*sandbox.eal_args(megabytes), "-l", str(sandbox.cpu),
                         *([f"-a {nic}" for nic in pci] or ["--no-pci"])])
         initial = {"dpdk-init": dpdk, "dpdk-extra": eal,
-                   "pmd-cpu-mask": hex(1 << sandbox.pmd_cpu),
+                   "pmd-cpu-mask": cpu_mask([sandbox.pmd_cpu]),
                    **(config or {})}
         self._config = initial
         sandbox.run(self.dir, "ovs-vsctl", f"--db=unix:{self.database}",
@@ -251,8 +264,7 @@ class Switch:
                    *settings: str) -> None:
         """Adds a port that receives 'capture' for ever, and never runs dry."""
         self.add_device(bridge, name,
-                        f"net_pcap{{n}},rx_pcap={capture},infinite_rx=1",
-                        *settings)
+                        REPLAY_PORT.format(n="{n}", path=capture), *settings)
 
     def add_recorder(self, bridge: str, name: str,
                      *settings: str) -> packets.PcapTail:
@@ -278,7 +290,8 @@ class Switch:
         device = f"{self.sandbox.nic}_{name}"
         self.add_device(bridge, name, f"net_null_{device}",
                         f"options:n_rxq_desc={slots}",
-                        f"options:n_txq_desc={slots}", *settings)
+                        f"options:n_txq_desc={slots}", *settings,
+                        *[f"options:n_rxq={self.pmds}"] * (self.pmds > 1))
         return f"{self.dir}/{device}.nic"
 
     def add_vhost(self, bridge: str, name: str, *settings: str,
@@ -373,6 +386,13 @@ class Switch:
             totals[name] = totals.get(name, 0) + int(value)
         return totals
 
+    def received_by_pmd(self) -> dict[int, int]:
+        """Returns the packets that each PMD has received, by its CPU."""
+        return {int(cpu): int(n) for cpu, n in re.findall(
+            r"^pmd thread .* core_id (\d+):\n(?:(?:  .*)?\n)*?"
+            r"  (?:packets received|Rx packets): +(\d+)",
+            self.appctl("dpif-netdev/pmd-stats-show"), re.M)}
+
     def clear_stats(self) -> None:
         self.appctl("dpif-netdev/pmd-stats-clear")
 
@@ -397,12 +417,15 @@ class Switch:
     def _wait_drained(self) -> None:
         """Waits until each PMD has found all its queues empty, in a turn that
         began after this call.  Silence alone may be a PMD without a CPU."""
-        for core in re.findall(r"core_id (\d+):\n.*\n  port:",
-                               self.appctl("dpif-netdev/pmd-rxq-show")):
-            polls = "idle", "-pmd", core
-            goal = self.pmd_iterations(*polls) + 2
+        def polls(core: str) -> int:
+            return self.pmd_iterations("idle", "-pmd", core)
+
+        goals = {core: polls(core) + 2 for core in re.findall(
+            r"core_id (\d+):\n.*\n  port:",
+            self.appctl("dpif-netdev/pmd-rxq-show"))}
+        for core, goal in goals.items():
             wait_until(f"the PMD on CPU {core} to find no packet",
-                       lambda: self.pmd_iterations(*polls) >= goal, 120)
+                       lambda: polls(core) >= goal, 120)
 
     def wait_idle(self) -> None:
         """Waits until the PMDs have processed all that was sent to them."""

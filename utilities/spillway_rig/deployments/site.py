@@ -53,7 +53,8 @@ class Site:
 
         names = {host.port: host.name for host in deployment.hosts.values()
                  if host.name and not host.peer}
-        self.devices = [switch.add_memif(
+        add = switch.add_cable if switch.pmds > 1 else switch.add_memif
+        self.devices = [add(
             _bridge(port), port, f"ofport_request={_ofport(port)}",
             *([f"external_ids:iface-id={names[port]}"] if port in names
               else []), slots=slots) for port in PORTS]
