@@ -11,7 +11,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from spillway_bench import flood, report
+from spillway_bench import flood, report, scaling
 from spillway_bench.arena import Series
 from spillway_bench.callers import OvsCaller
 from spillway_bench.deployments import CallingChassis
@@ -162,6 +162,32 @@ def bench_flood(box):
     assert result["packets lost"] > result["packets lost at a full ring"]
 
 
+def bench_scaling(box):
+    need_two_cpus(box)
+    output = _run(box, "ovs-spillway-bench", "scaling", "--rounds=1",
+                  "--case=short-connections", "--contender=default",
+                  "--seconds=0.05")
+    assert re.search(r"short-connections, scaling\n  default +\d", output)
+    for rate, verdict in ((1.8, "met"), (1.79, "MISSED")):
+        assert report.format_series("scaling", Series("routing", "scaling", {
+            "default": [rate], "testpmd": [2]})).endswith(f"0.9: {verdict}")
+
+
+def bench_scaling_checks(box):
+    """Connections that stay open pass for that, but not for short ones."""
+    case = scaling.Case(64)
+    ovs = scaling.Replayer(box, case, [(box.pmd_cpu, case.write(box.dir)[0])],
+                           None)
+    ovs.warm_up()
+    assert ovs.checked_rate(0.05) > 0
+    ovs.case = scaling.Case(64, lifetime=2)
+    try:
+        ovs.checked_rate(0.05)
+        assert False
+    except sandbox.Error as error:
+        assert "have made 0 entries" in str(error), error
+
+
 def bench_remote(box):
     """The two-host mode, with a switch here as the other host."""
     switch = bridge(box)
@@ -220,6 +246,25 @@ def bench_outside_traffic(box):
     for unit in ("Mpps", "Mpps offered"):
         assert all(samples["outside", unit][name][0] > 0
                    for name in ("stock", "both")), samples
+
+
+def bench_pmd_sweep(box):
+    need_two_cpus(box)
+    capture = packets.write_pcap(box.dir / "outside.pcap", numbered(100))
+    port = f"--port=net_pcap0,{f'rx_pcap={capture},' * 2}infinite_rx=1"
+    _, samples = _ports_report(box, port, "--port=net_null0,no-rx=1",
+                               "--pmds=2", "--pmds=1")
+    for name in ("stock", "both"):
+        assert samples["queues", "PMDs with packets"][name] == [1]
+        assert samples["2-pmds queues", "PMDs with packets"][name] == [2]
+        assert samples["2-pmds outside", "times one PMD"][name] == [
+            samples["2-pmds outside", "Mpps"][name][0]
+            / samples["outside", "Mpps"][name][0]]
+
+    for args, status, cause in ((["--pmds=2"], 2, "needs --port"),
+                                ([port, "--pmds=0"], 2, "from 1 up"),
+                                ([port, "--pmds=3"], 1, "2 PMDs at most")):
+        assert cause in _run(box, "ovs-spillway-bench", *args, status=status)
 
 
 def generator_queues(box):

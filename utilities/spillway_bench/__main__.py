@@ -17,7 +17,8 @@ from spillway_rig import packets, sandbox
 from spillway_rig.switch import NIC_MODELS
 
 from . import (bursts, connections, deployments, failover, latency, overload,
-               ports, report, restart, routes, throughput, verify, wire)
+               ports, report, restart, routes, scaling, throughput, verify,
+               wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -29,6 +30,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "restart": restart.restart,
     "connections": connections.connections,
     "deployments": deployments.deployments,
+    "scaling": scaling.scaling,
     "loss": bursts.loss,
     "latency": latency.latency,
     "zero-loss": latency.zero_loss,
@@ -47,6 +49,12 @@ def _positive(text: str) -> float:
     if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
     return float(text)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
 
 
 def _executable(text: str) -> Path:
@@ -92,6 +100,8 @@ def parse_arguments() -> argparse.Namespace:
         help="a port for the switch; give one or two")
     add("--peer", metavar="PCI-ADDRESS",
         help="a port cabled to it, unless the traffic comes from outside")
+    add("--pmds", action="append", default=[], type=_count, metavar="N",
+        help="measure with this many PMDs, not with 1, 2, 4 and so on")
 
     add = parser.add_argument_group("to measure another host").add_argument
     add("--device", action="append", default=[], metavar="PCI-ADDRESS",
@@ -113,6 +123,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--device and --port exclude each other")
     if len(args.port) > 2 or (args.peer and len(args.port) != 1):
         parser.error("give one --port with --peer, or one or two without")
+    if args.pmds and not args.port:
+        parser.error("--pmds needs --port")
     if args.port and not args.report:
         args.report = Path("spillway-report.txt")
     if "all" in args.experiments:
@@ -146,7 +158,8 @@ def main() -> None:
                       args.stock and str(args.stock), args.vpp,
                       args.case, args.contender, args.verbose,
                       args.baseline and str(args.baseline), args.nic or "")
-    setup = ports.Setup(args.port, args.peer, args.cpu, args.max_mpps)
+    setup = ports.Setup(args.port, args.peer, args.cpu, args.max_mpps,
+                        args.pmds)
     if args.plots:
         report.pyplot()
     for path in args.json, args.report:

@@ -11,10 +11,11 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Sequence
 
 from spillway_rig import ovn, packets
 from spillway_rig.sandbox import Error, Sandbox, log_tail, wait_until
-from spillway_rig.switch import NULL_PORT
+from spillway_rig.switch import NULL_PORT, REPLAY_PORT
 
 from .forwarders import Forwarder, Scenario
 
@@ -39,7 +40,7 @@ class Peer(Forwarder):
             elif i:
                 own.append(NULL_PORT.format(n=i))
             else:
-                own.append(f"net_pcap0,rx_pcap={self.capture},infinite_rx=1")
+                own.append(REPLAY_PORT.format(n=0, path=self.capture))
         return own, far
 
     def check_alive(self, log: Path) -> None:
@@ -48,22 +49,33 @@ class Peer(Forwarder):
 
 
 class Testpmd(Peer):
-    """Rewrites addresses and routes nothing: the limit of the drivers."""
+    """Rewrites addresses and routes nothing: the limit of the drivers.
+
+    Each of 'more' is a CPU for a further core, and what that replays."""
 
     @staticmethod
     def find() -> str | None:
         return shutil.which("dpdk-testpmd")
 
     def __init__(self, sandbox: Sandbox, scenario: Scenario,
-                 capture: Path) -> None:
+                 capture: Path, more: Sequence[tuple[int, Path]] = ()) -> None:
         super().__init__(sandbox, scenario, capture)
         directory = sandbox.subdir("testpmd")
         own, far = self.devices(directory, 1)
-        n_mbufs = 16384 + (0 if scenario.slots else scenario.flows)
+        cpus = [sandbox.cpu, sandbox.pmd_cpu]
+        for cpu, path in more:
+            cpus.append(cpu)
+            own += [REPLAY_PORT.format(n=len(own), path=path),
+                    NULL_PORT.format(n=len(own) + 1)]
+        self._n_cores = len(cpus) - 1
+        n_mbufs = self._n_cores * (16384 + (0 if scenario.slots
+                                            else scenario.flows))
         self.process = sandbox.start(directory, [
             str(self.find()), *sandbox.eal_args(1200),
-            "--no-pci", "--lcores", f"0@{sandbox.cpu},1@{sandbox.pmd_cpu}",
+            "--no-pci", "--lcores",
+            ",".join(f"{i}@{cpu}" for i, cpu in enumerate(cpus)),
             *(f"--vdev={device}" for device in own), "--",
+            f"--nb-cores={self._n_cores}",
             "--forward-mode=mac", "--no-flush-rx", "--disable-link-check",
             "--no-mlockall", f"--total-num-mbufs={n_mbufs}",
         ], log="testpmd", piped=True, all_cpus=True)
@@ -77,7 +89,7 @@ class Testpmd(Peer):
         wait_until("testpmd", ready)
         self.attach_generator(far)
         if not far:
-            wait_until("testpmd's first packet", lambda: self.sent()[0])
+            wait_until("testpmd's first packet", lambda: all(self.sent()))
 
     def _ask(self, command: str) -> dict[str, int]:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
@@ -87,7 +99,8 @@ class Testpmd(Peer):
             return json.loads(sock.recv(65536))[command.split(",")[0]] or {}
 
     def sent(self) -> list[int]:
-        return [self._ask("/ethdev/stats,1").get("opackets", 0)]
+        return [self._ask(f"/ethdev/stats,{2 * i + 1}").get("opackets", 0)
+                for i in range(self._n_cores)]
 
 
 class Vpp(Peer):

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Measures this host's daemons on its own ports.
 
-Only one process can have a port, so each turn starts a daemon afresh."""
+Only one process can have a port, so each turn starts a daemon afresh for each
+number of PMDs."""
 
 import re
 import socket
@@ -15,7 +16,7 @@ from typing import Iterator, Sequence
 
 from spillway_rig.generator import Generator
 from spillway_rig.sandbox import Error, Sandbox, program, wait_until
-from spillway_rig.switch import Config, Switch
+from spillway_rig.switch import Config, Switch, cpu_mask
 
 from . import latency, wire
 from .arena import Arena, Options, Sample, Series
@@ -23,6 +24,7 @@ from .forwarders import Forwarder, Scenario
 
 CONTENDERS = ("stock", "backlog", "fastpath", "both")
 PATIENCE = 120                  # Seconds, for an outside generator.
+MAX_SWEPT = 16                  # PMDs, unless the user asks for more.
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Setup:
     peer: str | None
     cpus: Sequence[int]
     limit: float                # Mpps.
+    pmds: Sequence[int] = ()    # Empty to sweep what the CPUs allow.
 
     # What the last of our daemons has said, by title.
     notes: dict[str, str] = field(default_factory=dict)
@@ -42,13 +45,55 @@ def is_pci(device: str) -> bool:
     return not device.startswith("net_") and not device.endswith(".nic")
 
 
-def needs_host_network(device: str) -> bool:
-    """Returns true for a NIC whose kernel driver stays in charge of it."""
+def _sysfs(device: str) -> Path:
     address = device.partition(",")[0]
     if address.count(":") == 1:
         address = "0000:" + address
-    return is_pci(device) and Path("/sys/bus/pci/devices", address.lower(),
-                                   "net").exists()
+    return Path("/sys/bus/pci/devices", address.lower())
+
+
+def needs_host_network(device: str) -> bool:
+    """Returns true for a NIC whose kernel driver stays in charge of it."""
+    return is_pci(device) and (_sysfs(device) / "net").exists()
+
+
+def _first_number(path: Path, default: int) -> int:
+    match = path.exists() and re.match(r"\d+", path.read_text())
+    return int(match[0]) if match else default
+
+
+def _free_cpus(sandbox: Sandbox, setup: Setup) -> list[int]:
+    """Returns the CPUs for PMDs, best first: whole cores before their second
+    threads, and fast ones before slow.  Open vSwitch polls a port only from
+    its own NUMA node, if that has a PMD."""
+    def directory(cpu: int) -> Path:
+        return Path(f"/sys/devices/system/cpu/cpu{cpu}")
+
+    def core(cpu: int) -> int:
+        return _first_number(directory(cpu) / "topology/thread_siblings_list",
+                             cpu)
+
+    taken = {sandbox.cpu, *setup.cpus}
+    cpus = [cpu for cpu in sandbox.allowed if cpu not in taken]
+    node = _first_number(_sysfs(setup.ports[0]) / "numa_node", -1)
+    local = [cpu for cpu in cpus if (directory(cpu) / f"node{node}").exists()]
+    return sorted(local or cpus, key=lambda cpu: (
+        core(cpu) != cpu or core(cpu) in map(core, taken),
+        -_first_number(directory(cpu) / "cpu_capacity", 0)))
+
+
+def _sweep(sandbox: Sandbox, setup: Setup) -> list[list[int]]:
+    """Returns the PMDs' CPUs for each step."""
+    cpus = _free_cpus(sandbox, setup)
+    most = min(max(len(cpus), 1), MAX_SWEPT)
+    counts = sorted(set(setup.pmds) or {
+        most, *(1 << i for i in range(most.bit_length()))})
+    if counts[-1] > len(cpus) + 1:
+        raise Error(f"there are CPUs for {len(cpus) + 1} PMDs at most")
+    if counts[-1] > len(cpus):
+        print(f"With {counts[-1]} PMDs, one shares CPU {sandbox.cpu} with "
+              "the other threads.", file=sys.stderr)
+    return [[*cpus, sandbox.cpu][:n] for n in counts]
 
 
 class Router(Forwarder):
@@ -61,13 +106,21 @@ class Router(Forwarder):
         self.switch: Switch | None = None
 
     def resume(self, config: Config) -> None:
+        self._config = config
+
+    def start(self, cpus: Sequence[int]) -> Switch:
+        """Each of 'cpus' gets a PMD, with one queue of each port."""
+        self.pause()
         setup = self._setup
         self.switch = switch = Switch(
-            self.sandbox, self._binary, config, own_network=False,
+            self.sandbox, self._binary,
+            {**self._config, "pmd-cpu-mask": cpu_mask(cpus),
+             "pmd-rxq-assign": "roundrobin"}, own_network=False,
             pci=[port for port in setup.ports if is_pci(port)])
         switch.add_bridge("br-bench")
         for name, device in zip(self._names, setup.ports):
-            switch.add_device("br-bench", name, device)
+            switch.add_device("br-bench", name, device,
+                              f"options:n_rxq={len(cpus)}")
 
         flows = []
         for i, name in enumerate(self._names):
@@ -79,8 +132,12 @@ class Router(Forwarder):
                       for protocol in ("ip", "ipv6")]
         switch.set_flows("br-bench", flows)
         if setup.peer:
-            self.generator = Generator(self.sandbox, [setup.peer],
-                                       cpus=setup.cpus).connect()
+            # A model NIC's file is in the daemon's directory.
+            peer = (str(switch.dir / setup.peer) if setup.peer.endswith(".nic")
+                    else setup.peer)
+            self.generator = Generator(self.sandbox, [peer], cpus=setup.cpus,
+                                       queues=len(cpus) + 1).connect()
+        return switch
 
     def take_notes(self) -> dict[str, str]:
         switch = self.switch
@@ -154,6 +211,18 @@ def _from_outside(router: Router, options: Options) -> Sample:
             ("outside", "Mpps offered"): offered / offering / 1e6}
 
 
+def _join(samples: dict[int, Sample]) -> Sample:
+    """Names the cases after their numbers of PMDs, but for one PMD's.  Adds
+    each rate's ratio to that."""
+    joined = dict(samples.get(1, {}))
+    for n in sorted(samples.keys() - {1}):
+        for (case, unit), value in samples[n].items():
+            joined[f"{n}-pmds {case}", unit] = value
+            if unit == "Mpps" and (base := joined.get((case, unit))):
+                joined[f"{n}-pmds {case}", "times one PMD"] = value / base
+    return joined
+
+
 def run(options: Options, setup: Setup) -> Iterator[Series]:
     if "ovs-netdev" in dict(socket.if_nameindex()).values():
         raise Error("a userspace datapath is running on this host; stop it")
@@ -161,15 +230,21 @@ def run(options: Options, setup: Setup) -> Iterator[Series]:
         print("Send IP traffic to the ports, at a steady rate, until the end.",
               file=sys.stderr)
 
-    def measure(router: Forwarder) -> Sample:
-        assert isinstance(router, Router) and router.switch
+    def step(router: Router, cpus: Sequence[int]) -> Sample:
+        switch = router.start(cpus)
         sample = (_from_peer(router, options, setup.limit) if setup.peer
                   else _from_outside(router, options))
-        if "spillway/" in router.switch.appctl("list-commands"):
+        if "spillway/" in switch.appctl("list-commands"):
             setup.notes = router.take_notes()
-        return sample
+        return {**sample, ("queues", "PMDs with packets"):
+                sum(map(bool, switch.received_by_pmd().values()))}
+
+    def measure(router: Forwarder) -> Sample:
+        assert isinstance(router, Router)
+        return _join({len(cpus): step(router, cpus) for cpus in sweep})
 
     with Sandbox(options.hugepages, options.nic) as sandbox:
+        sweep = _sweep(sandbox, setup)
         a = Arena(sandbox, options)
         try:
             a.enter(CONTENDERS, lambda kind: Router(a, kind, setup))

@@ -9,7 +9,7 @@ from typing import Any, Mapping
 
 from spillway_rig.sandbox import Error
 
-from . import bursts, failover
+from . import bursts, failover, scaling
 from .arena import CONTENDERS, Series
 
 Results = Mapping[str, list[Series]]
@@ -65,6 +65,9 @@ RATIO_TARGETS: dict[Key, list[tuple[str, tuple[str, ...], float]]] = {
     ("connections", "lb-acl-snat", "Mpps"): [("fastpath", STOCK, 6)],
     ("connections", "500-rules", "Mpps"): [("fastpath", ("one-rule",), 0.8)],
     ("connections", "routing", "Mpps"): [("fastpath", ("baseline",), 1.0)],
+    **{("scaling", case, "scaling"): [("default", ("testpmd",), 0.9),
+                                      ("default", ("baseline-default",), 0)]
+       for case in scaling.CASES},
     **{("deployments", case, "Mpps"): [("fastpath", STOCK, 5)]
        for case in DEPLOYMENTS},
     **{("deployments", f"{case}-short", unit): [("fastpath", STOCK, target)]

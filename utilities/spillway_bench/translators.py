@@ -19,7 +19,7 @@ from spillway_rig import ovn, packets, services
 from spillway_rig.conversations import (CLIENTS, PUBLIC, RECORD, UPLINK_MAC,
                                         Traffic, records, write)
 from spillway_rig.sandbox import CLONE_NEWNET, LIBC, Error, Sandbox, wait_until
-from spillway_rig.switch import NULL_PORT, Switch
+from spillway_rig.switch import NULL_PORT, REPLAY_PORT, Switch
 
 from .forwarders import Forwarder, Ovs, Scenario
 from .peers import Vpp
@@ -347,8 +347,8 @@ class VppTranslator(Translator, Vpp):
             own.append(server)
             far.append(client)
         for name in () if self.scenario.slots else self.sources:
-            own.append(f"net_pcap{len(own)},rx_pcap={self.replayed(name)},"
-                       "infinite_rx=1")
+            own.append(REPLAY_PORT.format(n=len(own),
+                                          path=self.replayed(name)))
             self._names.append(f"{name}-replay")
         return own, far
 

@@ -74,6 +74,11 @@ def records(protocol: int, segment: bytes, addresses: tuple[Column, Column],
     return bytes(result)
 
 
+def frames_of(data: bytes) -> list[bytes]:
+    return [data[start + len(RECORD_HEADER):start + RECORD]
+            for start in range(0, len(data), RECORD)]
+
+
 def write(path: Path, data: bytes) -> Path:
     """Writes a capture of records."""
     with open(path, "wb") as file:
@@ -146,9 +151,9 @@ class Traffic:
     def hosts(self) -> list[bytes]:
         """Returns each client's frame and then its server's, from which the
         generator makes those of new connections."""
-        return [data[start + len(RECORD_HEADER):start + RECORD]
-                for start in range(0, self.count * RECORD, RECORD)
-                for data in (self.requests, self.replies)]
+        return [frame for pair in zip(frames_of(self.requests),
+                                      frames_of(self.replies))
+                for frame in pair]
 
     @cached_property
     def endless(self) -> bytes:
@@ -180,6 +185,21 @@ class Traffic:
         for start in range(0, self.count * RECORD, CHUNK * RECORD):
             for i, data in enumerate(self._opening):
                 yield i == 1, data[start:start + CHUNK * RECORD]
+
+    def lifetime(self, n_packets: int) -> list[bytes]:
+        """Returns the records of TCP connections from SYN to the last ACK, in
+        'n_packets' steps.  That is even, and at least 6."""
+        flags = [packets.SYN, packets.SYN | packets.ACK,
+                 *[packets.ACK] * (n_packets - 5),
+                 *[packets.FIN | packets.ACK] * 2, packets.ACK]
+        sent, steps = [CLIENT_ISN, SERVER_ISN], []
+        for i, flag in enumerate(flags):
+            side = i % 2 if i < 3 else 1 - i % 2
+            data = TCP_DATA * (3 <= i < n_packets - 3)
+            steps.append((self._outward, self._inward)[side](packets.tcp(
+                0, 0, flag, data, sent[side], sent[1 - side] if i else 0)))
+            sent[side] += len(data) + (flag != packets.ACK)
+        return steps
 
     def check(self, frames: Sequence[bytes], macs: Sequence[str]) -> None:
         """Raises an error unless 'frames', which a router has sent, are all

@@ -17,7 +17,7 @@ GENEVE_PORT = 6081
 PCAP_HEADER = struct.pack("=IHHiIII", 0xa1b2c3d4, 2, 4, 0, 0, 262144, 1)
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-SYN, RST, ACK = 0x02, 0x04, 0x10
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
 
 def mac(text: str) -> bytes:
