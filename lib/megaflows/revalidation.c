@@ -20,6 +20,9 @@ static struct revalidation_times times OVS_GUARDED_BY(mutex);
 static long long int waiting OVS_GUARDED_BY(mutex);
 static long long int applying OVS_GUARDED_BY(mutex);
 
+/* Without megaflows a change applies at once, even if no round is run. */
+static bool had_megaflows OVS_GUARDED_BY(mutex);
+
 static bool
 is_ours(const char *datapath_type)
 {
@@ -51,12 +54,15 @@ spillway_revalidation_request(const char *datapath_type)
 }
 
 void
-spillway_revalidation_begin(const char *datapath_type)
+spillway_revalidation_begin(const char *datapath_type, size_t n_megaflows)
     OVS_EXCLUDED(mutex)
 {
     if (is_ours(datapath_type)) {
         ovs_mutex_lock(&mutex);
-        applying = applying ? applying : waiting;
+        had_megaflows = n_megaflows != 0;
+        if (!applying && waiting) {
+            applying = had_megaflows ? waiting : time_usec();
+        }
         waiting = 0;
         ovs_mutex_unlock(&mutex);
     }
@@ -80,11 +86,13 @@ revalidation_times(void)
     OVS_EXCLUDED(mutex)
 {
     struct revalidation_times now;
+    long long int oldest;
 
     ovs_mutex_lock(&mutex);
     now = times;
-    if (applying) {
-        now.latest = MAX(now.latest, time_usec() - applying);
+    oldest = applying ? applying : waiting;
+    if (oldest && had_megaflows) {
+        now.latest = MAX(now.latest, time_usec() - oldest);
         now.longest = MAX(now.longest, now.latest);
     }
     ovs_mutex_unlock(&mutex);

@@ -14,6 +14,8 @@ static struct ovs_mutex mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER;
 static struct cmap actions = CMAP_INITIALIZER;  /* Their hashes are the ids. */
 static uint32_t last_id OVS_GUARDED_BY(mutex);
 
+static atomic_count n_bucket_lists;
+
 /* 'lists' has an attribute for each of the 'n_buckets'. */
 struct select_buckets *
 select_buckets_create(uint32_t nhg, const uint8_t slots[], size_t n_slots,
@@ -37,6 +39,7 @@ select_buckets_create(uint32_t nhg, const uint8_t slots[], size_t n_slots,
     digest_add(&buckets->digest, &nhg, sizeof nhg);
     digest_add(&buckets->digest, slots, n_slots);
     digest_add(&buckets->digest, lists->data, lists->size);
+    atomic_count_inc(&n_bucket_lists);
     return buckets;
 }
 
@@ -44,8 +47,16 @@ void
 select_buckets_unref(struct select_buckets *buckets)
 {
     if (buckets && ovs_refcount_unref(&buckets->refs) == 1) {
+        atomic_count_dec(&n_bucket_lists);
         free(buckets);
     }
+}
+
+/* Returns how many there are, which is one for each translation of a group. */
+size_t
+select_buckets_count(void)
+{
+    return atomic_count_get(&n_bucket_lists);
 }
 
 /* The life of an action. */

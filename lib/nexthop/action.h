@@ -47,6 +47,7 @@ struct select_buckets *select_buckets_create(uint32_t nhg,
                                              const struct ofpbuf *lists,
                                              size_t n_buckets);
 void select_buckets_unref(struct select_buckets *);
+size_t select_buckets_count(void);
 
 /* Returns the bucket for 'dp_hash'.  'nhg' is what nexthop_group_find()
  * returns for 'buckets->nhg'. */

@@ -6,6 +6,7 @@
 
 #include "odp-util.h"
 #include "ofproto/ofproto-dpif-rid.h"
+#include "openvswitch/ofp-actions.h"
 
 void
 digest_add(ovs_u128 *digest, const void *bytes, size_t size)
@@ -16,6 +17,31 @@ digest_add(ovs_u128 *digest, const void *bytes, size_t size)
         odp_flow_key_hash(bytes, size, &both[1]);
     }
     odp_flow_key_hash(both, sizeof both, digest);
+}
+
+/* Returns the digest of 'size' bytes of 'actions'.  Those that set a field
+ * have padding that nobody has written. */
+ovs_u128
+digest_of_actions(const struct ofpact *actions, size_t size)
+{
+    uint64_t stub[512 / 8];
+    struct ofpbuf copy = OFPBUF_STUB_INITIALIZER(stub);
+    struct ofpact *a;
+    ovs_u128 digest;
+
+    ofpbuf_put(&copy, actions, size);
+    OFPACT_FOR_EACH (a, (struct ofpact *) copy.data, size) {
+        if (a->type == OFPACT_SET_FIELD) {
+            struct ofpact_set_field *sf = ofpact_get_SET_FIELD(a);
+            size_t n = sf->field->n_bytes, pad = PAD_SIZE(n, OFPACT_ALIGNTO);
+
+            memset((char *) sf->value + n, 0, pad);
+            memset((char *) ofpact_set_field_mask(sf) + n, 0, pad);
+        }
+    }
+    odp_flow_key_hash(copy.data, size, &digest);
+    ofpbuf_uninit(&copy);
+    return digest;
 }
 
 /* Adds all of 'state' but its actions and user data.  A tunnel's source port

@@ -14,7 +14,9 @@
 
 struct flow;
 struct frozen_state;
+struct ofpact;
 
+ovs_u128 digest_of_actions(const struct ofpact *, size_t);
 void digest_add(ovs_u128 *, const void *, size_t);
 void digest_add_state(ovs_u128 *, const struct frozen_state *,
                       const struct flow *);

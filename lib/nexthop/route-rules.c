@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "nexthop/digest.h"
-#include "odp-util.h"
 #include "openvswitch/ofp-actions.h"
 #include "ovs/rules.h"
 
@@ -97,7 +96,7 @@ route_rules_find(struct group_dpif *group,
         if (!sets_next_hop(actions)) {
             return false;
         }
-        odp_flow_key_hash(actions->ofpacts, actions->ofpacts_len, &r->digest);
+        r->digest = digest_of_actions(actions->ofpacts, actions->ofpacts_len);
         r->digest.u64.lo ^= of_bucket;
         sum.u64.lo += r->digest.u64.lo;
         sum.u64.hi += r->digest.u64.hi * (2 * of_bucket + 1);

@@ -36,6 +36,7 @@ static void
 add_bucket(struct select_summary *summary, struct ofputil_bucket *bucket)
 {
     const uint32_t words[] = { bucket->bucket_id, bucket->weight };
+    ovs_u128 actions = digest_of_actions(bucket->ofpacts, bucket->ofpacts_len);
     const struct ofpact *a;
 
     summary->buckets[summary->n_buckets++] = bucket;
@@ -47,7 +48,7 @@ add_bucket(struct select_summary *summary, struct ofputil_bucket *bucket)
                                 || a->type == OFPACT_CLONE);
     }
     digest_add(&summary->digest, words, sizeof words);
-    digest_add(&summary->digest, bucket->ofpacts, bucket->ofpacts_len);
+    digest_add(&summary->digest, &actions, sizeof actions);
 }
 
 const struct select_summary *

@@ -54,7 +54,8 @@ void spillway_dump_adjust(const struct spillway_dump *, int i,
 /* From ofproto-dpif-upcall. */
 void spillway_dump_for_revalidator(void);
 void spillway_revalidation_request(const char *datapath_type);
-void spillway_revalidation_begin(const char *datapath_type);
+void spillway_revalidation_begin(const char *datapath_type,
+                                 size_t n_megaflows);
 void spillway_revalidation_end(const char *datapath_type);
 
 /* From lib/megaflows to the fast path, with the PMD's 'flow_mutex'. */

@@ -215,6 +215,11 @@ struct spillway_tunnel_route {
 void spillway_tunnel_unresolved(const struct spillway_tunnel_route *);
 void spillway_tunnel_port_removed(const struct ofport_dpif *, bool is_tunnel);
 
+/* From route-table, and from ofproto-dpif-xlate as it uses those routes. */
+void spillway_routes_begin_reading(void);
+bool spillway_routes_hold(void);
+void spillway_routes_release(bool held);
+
 /* From ofproto-dpif-xlate, when its actions are final. */
 void spillway_put_with_drops(struct ofpbuf *, const struct nlattr *actions,
                              size_t size);

@@ -10,7 +10,7 @@ import struct
 from spillway_rig import ovn, packets, sandbox, services, traffic
 from spillway_rig.generator import Generator
 
-from .common import ON, VERIFY, Rig, base_version, bridge
+from .common import ON, VERIFY, Rig, base_version, bridge, openflow_rig
 from .stateful import NETWORKS, compare, pair
 
 # Each tunnel's type, far end and options.
@@ -230,3 +230,22 @@ def tunnel_fields(box):
         pmd = rigs[1].switch.show("ecmp")["pmds"][0]
         assert pmd["resumed"] > 3000, pmd
         assert not pmd["resume_miss_reasons"]["cache full"], pmd
+
+
+def kernel_routes_change(box):
+    """Tunnels carry on while the kernel's routes keep being read again."""
+    rig = openflow_rig(box, "")
+    switch = rig.switch
+    _add_way_out(rig)
+    switch.set_flows("br0", ["ip,actions=move:ip_dst->reg0,output:t0"])
+    rig.output()
+    hosts = ovn.destinations(ovn.prefixes(1), 3000)
+    rig.generator.load(packets.udp_flows(len(hosts), hosts, [64]))
+    rig.generator.start(count=len(hosts), rate=2000, patient=True)
+    for _ in range(100):
+        box.run(switch.dir, "nsenter", f"-t{switch.process.pid}", "-n",
+                sandbox.program("ip"), "-batch", "-", stdin="".join(
+                    f"route {verb} 198.51.100.0/24 dev br1\n"
+                    for verb in ("add", "del")))
+        switch.sync()
+    assert rig.generator.wait()["sent"] == len(rig.output()["wire"])

@@ -5,6 +5,7 @@
 The PMDs share the CPUs that there are, so these are counts, memory and CPU
 time, and no rates."""
 
+import contextlib
 import re
 import time
 from dataclasses import dataclass
@@ -69,7 +70,6 @@ class Router:
         gateway.add_routes(networks)
         gateway.finish()
         gateway.ovn.pause()
-        self.switch.appctl("fdb/add", "br-in", "LOCAL", "0", packets.HOST_MAC)
 
     def _add_openflow(self, networks: Sequence[str]) -> None:
         """Each next hop is the far end of a Geneve tunnel."""
@@ -115,10 +115,13 @@ class Router:
         return 1024 * int(status.split("RssAnon:")[1].split()[0])
 
     def _revalidator_seconds(self) -> float:
-        return sum(int((task / "schedstat").read_text().split()[0])
-                   for task in Path(f"/proc/{self.switch.process.pid}/task")
-                   .iterdir()
-                   if "revalidator" in (task / "comm").read_text()) / 1e9
+        total = 0
+        for task in Path(f"/proc/{self.switch.process.pid}/task").iterdir():
+            # Other threads come and go.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if "revalidator" in (task / "comm").read_text():
+                    total += int((task / "schedstat").read_text().split()[0])
+        return total / 1e9
 
     def _change(self, flow: str) -> float:
         """Returns the revalidators' CPU time until 'flow' has reached every

@@ -6,7 +6,7 @@
 #include <config.h>
 #include "vswitchd/report/report.h"
 
-#include "nexthop/group.h"
+#include "nexthop/action.h"
 #include "nexthop/hops.h"
 #include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
@@ -65,6 +65,7 @@ next_hops_report(struct json *report)
 
     nexthop_groups_sweep();
     put_integer(report, "n_next_hop_sets", nexthop_groups_count());
+    put_integer(report, "n_group_translations", select_buckets_count());
     json_object_put(report, "reroute",
                     json_boolean_create(select_settings("netdev").reroute));
 }
