@@ -9,13 +9,20 @@
  * That also works with a stock daemon. */
 
 #include <config.h>
-#include "queues.h"
+
+/* For the declaration of rte_eth_dev_conf_get(). */
+#define ALLOW_EXPERIMENTAL_API 1
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <rte_bus.h>
+#include <rte_dev.h>
 #include <rte_ethdev.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "faults.h"
+#include "queues.h"
 
 #define PREFIX "net_null_"
 
@@ -26,6 +33,8 @@ struct port {
     char name[RTE_ETH_NAME_MAX_LEN];
     const struct nic_model *model;
     struct nic_registers *registers;
+    struct nic_faults *faults;
+    bool started;
     struct rte_eth_conf conf;
     struct rte_eth_fc_conf flow_control;    /* Only a patient sender obeys. */
     uint16_t n_rxqs, n_txqs;
@@ -69,6 +78,14 @@ create_registers(const char *name)
     return registers;
 }
 
+/* Returns null if 'name' is that of an ordinary device. */
+static const struct nic_model *
+find_model(const char *name)
+{
+    return (strncmp(name, PREFIX, strlen(PREFIX)) != 0 ? NULL
+            : nic_model_find(name + strlen(PREFIX)));
+}
+
 /* Returns null if 'id' is an ordinary port. */
 static struct port *
 find_port(uint16_t id)
@@ -78,11 +95,10 @@ find_port(uint16_t id)
     struct port *port;
 
     if (!rte_eth_dev_is_valid_port(id)
-        || rte_eth_dev_get_name_by_port(id, name)
-        || strncmp(name, PREFIX, strlen(PREFIX)) != 0) {
+        || rte_eth_dev_get_name_by_port(id, name)) {
         return NULL;
     }
-    model = nic_model_find(name + strlen(PREFIX));
+    model = find_model(name);
     if (!model) {
         return NULL;
     }
@@ -93,21 +109,45 @@ find_port(uint16_t id)
         memcpy(port->name, name, sizeof name);
         port->model = model;
         port->registers = create_registers(name + strlen(PREFIX));
+        port->faults = nic_faults_open(name + strlen(PREFIX));
     }
     return port;
+}
+
+static bool
+interrupts_are(const struct port *port, enum nic_interrupts interrupts)
+{
+    return atomic_count_get(&port->faults->interrupts) == interrupts;
+}
+
+/* The switch treats a virtual device differently. */
+const struct rte_bus *
+rte_dev_bus(const struct rte_device *device)
+{
+    const struct rte_bus *pci = rte_bus_find_by_name("pci");
+
+    return (pci && find_model(rte_dev_name(device)) ? pci
+            : REAL(rte_dev_bus)(device));
 }
 
 int
 rte_eth_dev_info_get(uint16_t id, struct rte_eth_dev_info *info)
 {
     int error = REAL(rte_eth_dev_info_get)(id, info);
+    struct port *port = find_port(id);
 
-    if (!error && find_port(id)) {
+    if (!error && port) {
+        if (!interrupts_are(port, NIC_INTERRUPTS_ABSENT)) {
+            static const uint32_t flags = RTE_ETH_DEV_INTR_LSC;
+
+            info->dev_flags = &flags;
+        }
         info->max_rx_queues = info->max_tx_queues = NIC_MAX_QUEUES;
         info->rx_offload_capa |= (RTE_ETH_RX_OFFLOAD_CHECKSUM
                                   | RTE_ETH_RX_OFFLOAD_RSS_HASH);
-        info->flow_type_rss_offloads = (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP
-                                        | RTE_ETH_RSS_TCP);
+        info->flow_type_rss_offloads = (
+            atomic_count_get(&port->faults->no_rss) ? 0
+            : RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP);
     }
     return error;
 }
@@ -120,6 +160,12 @@ rte_eth_dev_configure(uint16_t id, uint16_t n_rxqs, uint16_t n_txqs,
     struct rte_eth_conf plain;
 
     if (port) {
+        nic_faults_assert_no_query(port->faults);
+        if (conf->intr_conf.lsc
+            && (interrupts_are(port, NIC_INTERRUPTS_ABSENT)
+                || interrupts_are(port, NIC_INTERRUPTS_FAIL_CONFIGURE))) {
+            return -EINVAL;
+        }
         port->conf = *conf;
         port->n_rxqs = n_rxqs;
         port->n_txqs = n_txqs;
@@ -127,6 +173,18 @@ rte_eth_dev_configure(uint16_t id, uint16_t n_rxqs, uint16_t n_txqs,
         conf = &plain;
     }
     return REAL(rte_eth_dev_configure)(id, n_rxqs, n_txqs, conf);
+}
+
+int
+rte_eth_dev_conf_get(uint16_t id, struct rte_eth_conf *conf)
+{
+    const struct port *port = find_port(id);
+
+    if (!port) {
+        return REAL(rte_eth_dev_conf_get)(id, conf);
+    }
+    *conf = port->conf;
+    return 0;
 }
 
 static bool
@@ -191,21 +249,37 @@ start_queue(const struct port *port, uint16_t id, struct nic_queue *q,
     nic_queue_start(q);
 }
 
+static bool
+can_start(const struct port *port)
+{
+    unsigned int max_rxqs = atomic_count_get(&port->faults->max_rxqs);
+
+    return ((!max_rxqs || port->n_rxqs <= max_rxqs)
+            && !(port->conf.intr_conf.lsc
+                 && interrupts_are(port, NIC_INTERRUPTS_FAIL_START)));
+}
+
 /* All of DPDK's memory must be one file, as it is with --no-huge or with
  * --single-file-segments. */
 int
 rte_eth_dev_start(uint16_t id)
 {
     struct rte_eth_fp_ops *ops = &rte_eth_fp_ops[id];
-    int error = REAL(rte_eth_dev_start)(id);
     const struct rte_memseg_list *memory;
     struct port *port = find_port(id);
     struct nic_registers *registers;
     uint16_t mtu = RTE_ETHER_MTU;
+    int error;
 
+    error = port && !can_start(port) ? -EIO : REAL(rte_eth_dev_start)(id);
     if (error || !port || port->registers->n_rxqs) {
         return error;
     }
+    if (interrupts_are(port, NIC_INTERRUPTS_DROPPED)) {
+        port->conf.intr_conf.lsc = 0;
+    }
+    port->started = true;
+    atomic_count_inc(&port->faults->n_starts);
     registers = port->registers;
     memory = rte_mem_virt2memseg_list(port->rx[0].mp);
     rte_eth_dev_get_mtu(id, &mtu);
@@ -256,6 +330,7 @@ rte_eth_dev_flow_ctrl_set(uint16_t id, struct rte_eth_fc_conf *conf)
     if (!port) {
         return REAL(rte_eth_dev_flow_ctrl_set)(id, conf);
     }
+    nic_faults_assert_no_query(port->faults);
     port->flow_control = *conf;
     return 0;
 }
@@ -268,6 +343,8 @@ rte_eth_dev_stop(uint16_t id)
     if (port) {
         struct nic_registers *registers = port->registers;
 
+        nic_faults_assert_no_query(port->faults);
+        port->started = false;
         nic_lock(registers);
         while (registers->n_rxqs) {
             struct nic_queue *q = &port->rx[--registers->n_rxqs];
@@ -290,8 +367,11 @@ rte_eth_link_get_nowait(uint16_t id, struct rte_eth_link *link)
     struct port *port = find_port(id);
 
     if (!error && port) {
+        bool known = ((port->started && port->conf.intr_conf.lsc)
+                      || nic_faults_query_link(port->faults));
+
         nic_lock(port->registers);
-        link->link_status = link->link_status && !port->registers->unplugged;
+        link->link_status &= known && !port->registers->unplugged;
         nic_unlock(port->registers);
     }
     return error;
