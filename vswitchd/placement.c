@@ -20,9 +20,11 @@
 #include "cpus/sysfs.h"
 #include "dpif-netdev-spillway.h"
 #include "dpif-netdev.h"
+#include "netdev-dpdk-rxqs.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
 #include "ovs/datapath.h"
+#include "ovs/nic-hooks.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(spillway_placement);
@@ -246,6 +248,23 @@ spillway_placement_choose(void)
     dump = ovs_numa_dump_cores_with_cmask(text);
     free(text);
     return dump;
+}
+
+/* Call this once the PMDs have been started and stopped. */
+void
+spillway_placement_end(void)
+{
+    unsigned int n_pmds[MAX_NUMA_NODES] = { 0 };
+    const struct spillway_pmd *s;
+
+    LIST_FOR_EACH (s, node, spillway_pmds()) {
+        if (placement.mode == PLACEMENT_AUTO
+            && s->pmd->core_id != NON_PMD_CORE_ID
+            && ovs_numa_numa_id_is_valid(s->pmd->numa_id)) {
+            n_pmds[s->pmd->numa_id]++;
+        }
+    }
+    auto_rxqs_set_pmds(n_pmds);
 }
 
 /* Pinning. */

@@ -5,8 +5,10 @@
 #include "nexthop/links.h"
 
 #include "cmap.h"
+#include "connectivity.h"
 #include "dp-packet.h"
 #include "hash.h"
+#include "hmapx.h"
 #include "latch.h"
 #include "netdev.h"
 #include "nexthop/group.h"
@@ -17,6 +19,8 @@
 #include "openvswitch/vlog.h"
 #include "ovs-rcu.h"
 #include "ovs-thread.h"
+#include "ovs/nic-hooks.h"
+#include "seq.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(ecmp_links);
@@ -35,7 +39,7 @@ struct link {
     OVSRCU_TYPE(struct detour *) detour;
 
     /* Under 'mutex'. */
-    struct netdev *netdev;
+    struct netdev *netdev;      /* In 'netdevs'. */
     bool listed;                /* In the list that is being made. */
     bool may_enable;            /* As Open vSwitch sees it. */
     bool carrier;               /* As the driver does. */
@@ -50,7 +54,10 @@ static uint32_t hold_down_ms OVS_GUARDED_BY(mutex);
 static bool changed OVS_GUARDED_BY(mutex);  /* Others have yet to follow. */
 static atomic_bool has_detours;
 
-/* The main thread's alone. */
+/* The main thread's alone.  'netdevs' has a reference to that of each link,
+ * and they are watched if 'watching'. */
+static struct hmapx netdevs = HMAPX_INITIALIZER(&netdevs);
+static bool watching;
 static pthread_t watcher;
 static struct latch watcher_exit;
 
@@ -182,14 +189,14 @@ update_link(struct link *link, long long int now)
 }
 
 static void
-update_all(bool asks_drivers)
+update_all(bool reads_carriers)
     OVS_REQUIRES(mutex)
 {
     long long int now = time_msec();
     struct link *link;
 
     CMAP_FOR_EACH (link, up.node, &select_links) {
-        if (asks_drivers) {
+        if (reads_carriers) {
             netdev_dpdk_poll_carrier(link->netdev, &link->carrier);
         }
         update_link(link, now);
@@ -202,7 +209,7 @@ update_all(bool asks_drivers)
     }
 }
 
-/* Brings all states up to date with the drivers. */
+/* Brings all states up to date with what DPDK knows. */
 void
 select_links_poll(void)
 {
@@ -215,7 +222,10 @@ static void *
 watcher_main(void *aux OVS_UNUSED)
 {
     while (!latch_is_set(&watcher_exit)) {
+        uint64_t seqno = seq_read(connectivity_seq_get());
+
         select_links_poll();
+        seq_wait(connectivity_seq_get(), seqno);
         latch_wait(&watcher_exit);
         poll_timer_wait(POLL_MS);
         poll_block();
@@ -223,28 +233,39 @@ watcher_main(void *aux OVS_UNUSED)
     return NULL;
 }
 
+static void
+watch_all(bool watched)
+    OVS_EXCLUDED(mutex)
+{
+    struct hmapx_node *node;
+
+    watching = watched;
+    HMAPX_FOR_EACH (node, &netdevs) {
+        netdev_dpdk_watch_link(node->data, watched);
+    }
+}
+
 void
 select_links_configure(bool new_reroute, uint32_t new_hold_down_ms)
 {
-    bool toggled;
-
     ovs_mutex_lock(&mutex);
-    toggled = reroute != new_reroute;
-    reroute = new_reroute;
     hold_down_ms = new_hold_down_ms;
-    if (toggled) {
+    if (reroute != new_reroute) {
+        reroute = new_reroute;
         changed = true;
         update_all(true);
     }
     ovs_mutex_unlock(&mutex);
 
-    if (toggled && new_reroute) {
+    if (new_reroute && !watching) {
+        watch_all(true);
         latch_init(&watcher_exit);
         watcher = ovs_thread_create("link_watch", watcher_main, NULL);
-    } else if (toggled) {
+    } else if (!new_reroute && watching) {
         latch_set(&watcher_exit);
         xpthread_join(watcher, NULL);
         latch_destroy(&watcher_exit);
+        watch_all(false);
     }
 }
 
@@ -282,7 +303,7 @@ link_create(const struct spillway_link_spec *spec, struct link *old)
     link->up.port = spec->port;
     link->up.name = xstrdup(netdev_get_name(spec->netdev));
     link->up.bond = nullable_xstrdup(spec->bond);
-    link->netdev = netdev_ref(spec->netdev);
+    link->netdev = spec->netdev;
     link->may_enable = spec->may_enable;
     link->carrier = true;
     atomic_init(&link->up.health, spec->may_enable ? SELECT_UP : SELECT_DOWN);
@@ -292,7 +313,6 @@ link_create(const struct spillway_link_spec *spec, struct link *old)
     if (old) {
         cmap_replace(&select_links, &old->up.node, &link->up.node,
                      odp_to_u32(spec->port));
-        netdev_close(old->netdev);
         ovsrcu_postpone(link_free, old);
     } else {
         cmap_insert(&select_links, &link->up.node, odp_to_u32(spec->port));
@@ -301,13 +321,12 @@ link_create(const struct spillway_link_spec *spec, struct link *old)
     return link;
 }
 
-/* Makes the 'n' 'specs' the list of links. */
-void
-spillway_links_set(const struct spillway_link_spec specs[], size_t n)
+static void
+update_list(const struct spillway_link_spec specs[], size_t n)
+    OVS_REQUIRES(mutex)
 {
     struct link *link;
 
-    ovs_mutex_lock(&mutex);
     for (const struct spillway_link_spec *s = specs; s < specs + n; s++) {
         link = link_find(s->port);
         if (!link || link->netdev != s->netdev
@@ -327,12 +346,36 @@ spillway_links_set(const struct spillway_link_spec specs[], size_t n)
         if (!link->listed) {
             cmap_remove(&select_links, &link->up.node,
                         odp_to_u32(link->up.port));
-            netdev_close(link->netdev);
             ovsrcu_postpone(link_free, link);
             changed = true;
         }
         link->listed = false;
     }
     update_all(false);
+}
+
+/* Makes the 'n' 'specs' the list of links. */
+void
+spillway_links_set(const struct spillway_link_spec specs[], size_t n)
+{
+    struct hmapx old = HMAPX_INITIALIZER(&old);
+    struct hmapx_node *node;
+
+    hmapx_swap(&old, &netdevs);
+    for (const struct spillway_link_spec *s = specs; s < specs + n; s++) {
+        if (hmapx_add(&netdevs, s->netdev)
+            && !hmapx_find_and_delete(&old, s->netdev)) {
+            netdev_dpdk_watch_link(netdev_ref(s->netdev), watching);
+        }
+    }
+
+    ovs_mutex_lock(&mutex);
+    update_list(specs, n);
     ovs_mutex_unlock(&mutex);
+
+    HMAPX_FOR_EACH (node, &old) {
+        netdev_dpdk_watch_link(node->data, false);
+        netdev_close(node->data);
+    }
+    hmapx_destroy(&old);
 }

@@ -8,7 +8,9 @@
  *
  * Open vSwitch's main thread knows that, but looks at a DPDK port only every
  * few seconds, and may be busy for longer.  So with ecmp-reroute a thread of
- * our own asks the drivers, and has next hops and bonds follow at once.
+ * our own reads each port's carrier, and has next hops and bonds follow at
+ * once.  The carrier comes from a link interrupt, or from the port's poller in
+ * netdev-dpdk-link.c.
  *
  *
  * Thread-safety
@@ -16,7 +18,8 @@
  *
  * The main thread keeps the list of links.  It and that thread update their
  * states, under one mutex.  Any thread may read them, under RCU, and no reader
- * ever waits for a driver. */
+ * ever waits for a driver.  While that thread runs, neither does the holder of
+ * the mutex. */
 
 #include <stdbool.h>
 #include <stdint.h>

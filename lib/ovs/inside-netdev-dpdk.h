@@ -8,7 +8,10 @@
  * lib/netdev-dpdk.c.  Only that file includes this, near its end. */
 
 #include "ovs-features.h"
+#include "ovs/nic-hooks.h"
 #include "ovs/state-hooks.h"
+
+static const struct netdev_class dpdk_class;
 
 /* Makes packets of the mbufs in 'batch', as receiving them does. */
 void
@@ -61,8 +64,141 @@ netdev_dpdk_count_backlog_drops(struct netdev *netdev, bool tx, uint64_t n)
     rte_spinlock_unlock(&dev->stats_lock);
 }
 
+/* Returns null unless 'netdev' is of type "dpdk". */
+struct spillway_nic *
+netdev_dpdk_nic(struct netdev *netdev)
+{
+    return (netdev->netdev_class == &dpdk_class
+            ? &netdev_dpdk_cast(netdev)->nic : NULL);
+}
+
+/* Does netdev_get_devices() for the type "dpdk". */
+void
+netdev_dpdk_get_nics(struct shash *netdevs)
+{
+    netdev_get_devices(&dpdk_class, netdevs);
+}
+
+struct netdev_dpdk_rings
+netdev_dpdk_get_rings(const struct netdev *netdev)
+{
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+    const struct rte_mempool *mp = NULL;
+
+    if (dev->dpdk_mp && dev->mtu == dev->requested_mtu) {
+        mp = dev->dpdk_mp->mp;
+    }
+    return (struct netdev_dpdk_rings) {
+        .port_id = dev->port_id,
+        .numa_id = dev->requested_socket_id,
+        .n_rxq = netdev->n_rxq,
+        .rxq_size = dev->requested_rxq_size,
+        .txq_size = dev->requested_txq_size,
+        .shared_mempool = per_port_memory ? NULL : mp,
+        .lacks_mbufs = (per_port_memory && mp
+                        && mp->size < dpdk_calculate_mbufs(dev, dev->mtu)),
+    };
+}
+
+/* Gives the port a poller if and only if it needs one. */
+static void
+netdev_dpdk_update_poller(struct netdev_dpdk *dev)
+    OVS_EXCLUDED(dev->mutex)
+{
+    struct spillway_nic *nic = &dev->nic;
+
+    if (!nic->watched || nic->interrupts) {
+        struct link_poller *poller = nic->poller;
+
+        /* Until its last query has ended, no other thread may make one. */
+        link_poller_stop(poller);
+        ovs_mutex_lock(&dev->mutex);
+        nic->poller = NULL;
+        ovs_mutex_unlock(&dev->mutex);
+        link_poller_destroy(poller);
+    } else if (!nic->poller) {
+        ovs_mutex_lock(&dev->mutex);
+        nic->poller = link_poller_create(dev->port_id, &dev->mutex);
+        ovs_mutex_unlock(&dev->mutex);
+    }
+}
+
+/* Reconfigures 'netdev' as stock does, with what its "struct spillway_nic" has
+ * for the options that are not set. */
+int
+netdev_dpdk_try_reconfigure(struct netdev *netdev)
+{
+    static const struct smap no_options = SMAP_INITIALIZER(&no_options);
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+    struct spillway_nic *nic = &dev->nic;
+    int error;
+
+    ovs_mutex_lock(&dev->mutex);
+    if (nic->auto_rxqs) {
+        dpdk_set_rxq_config(dev, &no_options);
+    }
+    if (nic->auto_lsc) {
+        dev->requested_lsc_interrupt_mode = !nic->lsc_failed;
+    }
+    nic->interrupts = false;
+    ovs_mutex_unlock(&dev->mutex);
+
+    netdev->last_reconfigure_seq = seq_read(netdev->reconfigure_seq);
+    error = netdev_dpdk_reconfigure__(netdev);
+
+    ovs_mutex_lock(&dev->mutex);
+    nic->interrupts = dev->started && link_has_interrupts(dev->port_id);
+    ovs_mutex_unlock(&dev->mutex);
+    netdev_dpdk_update_poller(dev);
+    return error;
+}
+
+static int
+netdev_dpdk_reconfigure(struct netdev *netdev)
+{
+    return spillway_nic_reconfigure(netdev);
+}
+
+/* While 'netdev' is 'watched', no thread but its poller waits for its driver
+ * to tell the state of its link.  The caller must hold a reference for as
+ * long.  Ending that waits for a query in flight. */
+void
+netdev_dpdk_watch_link(struct netdev *netdev, bool watched)
+{
+    if (netdev_dpdk_nic(netdev)) {
+        struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+
+        ovs_mutex_lock(&dev->mutex);
+        dev->nic.watched = watched;
+        ovs_mutex_unlock(&dev->mutex);
+        netdev_dpdk_update_poller(dev);
+    }
+}
+
+/* Does the work of check_link_status() with the poller's answer.  Returns
+ * false if that should ask DPDK instead. */
+bool
+spillway_nic_take_link(struct netdev *netdev)
+{
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+    struct spillway_nic *nic = &dev->nic;
+    struct rte_eth_link link;
+
+    if (!nic->poller) {
+        return nic->watched && !nic->interrupts;
+    }
+    if (link_poller_get(nic->poller, &link)
+        && link.link_status != dev->link.link_status) {
+        dev->link = link;
+        dev->link_reset_cnt++;
+        netdev_change_seq_changed(netdev);
+    }
+    return true;
+}
+
 /* If 'netdev' is a DPDK port, and is not being reconfigured, stores in
- * '*carrier' whether it can send.  The main thread hears of a change. */
+ * '*carrier' whether it can send.  The main thread hears of a change.  This
+ * does not block if 'netdev' is watched. */
 void
 netdev_dpdk_poll_carrier(struct netdev *netdev, bool *carrier)
 {
