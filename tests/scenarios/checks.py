@@ -96,6 +96,21 @@ def _server(box, **config):
     return Plan(box, hosts.server(box), [INTEL], **config)
 
 
+def queue_memory(box):
+    """A port's own mempool grows with the queues that pmd-cpu-auto adds."""
+    def need():
+        return int(re.search(r"needs (\d+) MB",
+                             plan.faults()[0]["message"])[1])
+
+    plan = _server(box, per_port_memory="true", pmd_cpu_auto=3)
+    plan.host.hugepages(1, 1)
+    automatic = need()
+    plan.shell("ovs-vsctl set Interface p0 options:n_rxq=3")
+    assert need() == automatic
+    plan.shell("ovs-vsctl set Interface p0 options:n_rxq=1")
+    assert need() < automatic
+
+
 def hugepages(box):
     plan = _server(box)
     plan.expect_none()

@@ -216,8 +216,6 @@ def port_disappears(box):
 def dgx_spark(box):
     """Runs the how-to's commands."""
     script = "".join(howto_blocks("howto-dgx-spark.rst"))
-    # The generator sends on one ring, which memif would read for each queue.
-    script = script.replace("n_rxq=10", "n_rxq=1")
 
     switch = start_switch(box)
     nb = ovn.Ovn(switch)

@@ -78,10 +78,27 @@ descriptors(const struct iface *iface, const char *key)
     return n > 0 && n <= 4096 && is_pow2(n) ? n : 2048;
 }
 
-static double
-own_mbufs(const struct check *c, const struct iface *iface)
+/* Returns the most receive queues that 'iface', on 'node', will ask for. */
+static int
+rx_queues(const struct check *c, const struct iface *iface, int node)
 {
-    int n_rxq = MAX(smap_get_int(&iface->options, "n_rxq", 1), 1);
+    int n = 0;
+
+    if (smap_get(&iface->options, "n_rxq")) {
+        n = smap_get_int(&iface->options, "n_rxq", 1);
+    } else if (check_key(c, KEY_PMD_CPU_AUTO) && nics_find(&c->nics, iface)
+               && !*smap_get_def(&c->setup.other_config, "pmd-cpu-mask", "")) {
+        CPUS_FOR_EACH (cpu, &c->pmds) {
+            n += c->topology.numa[cpu] == node;
+        }
+    }
+    return MAX(n, 1);
+}
+
+static double
+own_mbufs(const struct check *c, const struct iface *iface, int node)
+{
+    int n_rxq = rx_queues(c, iface, node);
     int n_txq = MAX(CPU_COUNT(&c->pmds), 1) + 1;
 
     return (MIN_MBUFS + n_rxq * (descriptors(iface, "n_rxq_desc")
@@ -113,7 +130,7 @@ add_ports(struct check *c, struct need needs[])
         if (!iface_is_dpdk(iface) && !iface_is_vhost(iface)) {
             continue;
         } else if (per_port) {
-            add_mempool(&needs[node], own_mbufs(c, iface),
+            add_mempool(&needs[node], own_mbufs(c, iface, node),
                         frame_room(iface->mtu));
         } else if (sset_add(&pools, check_format(c, "%d %d", node, room))) {
             add_mempool(&needs[node], room > 1024 ? SHARED_MBUFS : MIN_MBUFS,
