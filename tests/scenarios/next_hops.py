@@ -10,6 +10,7 @@ import random
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from spillway_rig import cables, ovn, packets
 from spillway_rig.cables import port
@@ -269,6 +270,16 @@ def edits_under_traffic(box):
                if name != port(0))
 
 
+def lasting_threads(switch):
+    """Returns their names.  The thread of a checkpoint comes and goes, and at
+    first has the main thread's name."""
+    names = set()
+    for path in Path(f"/proc/{switch.process.pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            names.add((path / "comm").read_text())
+    return {name for name in names if not name.startswith("checkpoint")}
+
+
 def flaps(box):
     rig = routed(box, 4, {**VERIFY, "ecmp-hold-down-ms": 20})
     frames = cables.flows(NETWORKS, 500)
@@ -282,7 +293,7 @@ def flaps(box):
         return (len(report["next_hops"]), report["n_next_hop_sets"],
                 [pmd["memory_bytes"] for pmd in report["pmds"]],
                 rig.switch.pmd_stats()["miss with success upcall"],
-                len(os.listdir(f"/proc/{rig.switch.process.pid}/task")))
+                lasting_threads(rig.switch))
 
     start = footprint()
     rig.generator.start(rate=5000, patient=True)
@@ -653,7 +664,7 @@ def reports(box):
         old = rig.switch.show("ecmp")["next_hops"]
 
         rig.plug(port(1), False)
-        (found, message, fix), = dead_hops()
+        (found, message, fix), = wait_until("the finding", dead_hops)
         assert found == severity and "10.0.2.2 " in message
         assert "port up1 " in message
         assert ("ecmp-reroute=true" in fix) == (severity == "error")
