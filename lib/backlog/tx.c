@@ -72,7 +72,7 @@ static struct backlog_txq *
 txq_create(struct backlog_tx *tx, struct netdev *netdev, int qid)
     OVS_EXCLUDED(tx->mutex)
 {
-    struct backlog_txq *txq = xzalloc(sizeof *txq);
+    struct backlog_txq *txq = xzalloc_cacheline(sizeof *txq);
     struct netdev_dpdk_info info;
 
     netdev_dpdk_get_info(netdev, &info);
@@ -255,7 +255,7 @@ prune_queues(struct backlog_tx *tx, const struct hmapx *keep)
             budget->queues[n++] = budget->queues[i];
         } else {
             backlog_count_orphans(true, txq_at(tx, i)->n_stranded);
-            free(txq_at(tx, i));
+            free_cacheline(txq_at(tx, i));
         }
     }
     budget->n_queues = n;
