@@ -46,6 +46,7 @@ conntrack_init(void)
     atomic_init(&ct->sweep_ms, DEFAULT_SWEEP_MS);
 
     conn_pool_init(&ct->pool);
+    conn_limits_init(&ct->limits);
     conntrack_set_maxconns(ct, configured_limit);
     conn_index_init(&ct->index);
     conn_timeouts_init(&ct->timeouts);
@@ -65,6 +66,7 @@ free_tracker(struct conntrack *ct)
     conn_expectations_destroy(ct);
     conn_timeouts_destroy(&ct->timeouts);
     conn_index_destroy(&ct->index);
+    conn_limits_destroy(&ct->limits);
     conn_pool_destroy(&ct->pool);
     free_cacheline(ct);
 }

@@ -226,7 +226,7 @@ conntrack_get_maxconns(struct conntrack *ct, uint32_t *limit)
 int
 conntrack_get_nconns(struct conntrack *ct, uint32_t *count)
 {
-    *count = conn_limits_count(&ct->limits.count);
+    *count = conn_limits_count(&ct->limits, CONN_ALL_ZONES);
     return 0;
 }
 
@@ -269,8 +269,8 @@ zone_limit_get(struct conntrack *ct, int32_t zone)
             DEFAULT_ZONE, read_relaxed(&limits->default_zone_limit), 0);
     }
     limit = conn_limits_of_zone(limits, zone);
-    count = conn_limits_count(&limits->zones[zone].count);
-    zone = read_relaxed(&limits->zones[zone].limit) ? zone : DEFAULT_ZONE;
+    count = conn_limits_count(limits, zone);
+    zone = read_relaxed(&limits->zone_limits[zone]) ? zone : DEFAULT_ZONE;
     return (limit == CONN_NO_LIMIT ? SPILLWAY_ZONE_INFO(zone, 0, 0)
                                    : SPILLWAY_ZONE_INFO(zone, limit, count));
 }
@@ -282,7 +282,7 @@ zone_limit_update(struct conntrack *ct, int32_t zone, uint32_t limit)
         atomic_store_relaxed(&ct->limits.default_zone_limit, limit);
         VLOG_INFO("the default limit for a zone is now %"PRIu32, limit);
     } else if (zone >= MIN_ZONE && zone <= MAX_ZONE) {
-        atomic_store_relaxed(&ct->limits.zones[zone].limit,
+        atomic_store_relaxed(&ct->limits.zone_limits[zone],
                              limit + UINT64_C(1));
         VLOG_INFO("the limit for zone %"PRId32" is now %"PRIu32, zone, limit);
     } else {
@@ -299,7 +299,7 @@ zone_limit_delete(struct conntrack *ct, spillway_limited_zone which)
     if (zone < MIN_ZONE || zone > MAX_ZONE) {
         return zone_limit_update(ct, zone, 0);
     }
-    atomic_store_relaxed(&ct->limits.zones[zone].limit, 0);
+    atomic_store_relaxed(&ct->limits.zone_limits[zone], 0);
     VLOG_INFO("zone %"PRId32" now has no limit of its own", zone);
     return 0;
 }

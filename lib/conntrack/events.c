@@ -51,8 +51,9 @@ conn_events_read(struct conntrack *ct,
                  void (*take)(const struct conn_event *, void *aux), void *aux)
 {
     bool is_complete = true;
+    struct conn_thread *t;
 
-    for (struct conn_thread *t = read_acquire(&ct->threads); t; t = t->next) {
+    THREAD_SLOTS_FOR_EACH (t, &ct->threads) {
         struct conn_event_ring *ring = get_ring(t);
         uint32_t head = read_acquire(&ring->head);
 

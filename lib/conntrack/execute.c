@@ -123,7 +123,6 @@ conn_execute(struct conntrack *ct, struct dp_packet_batch *batch,
             dp_packet_delete(packet);
         }
     }
-    conn_finish(t);
 }
 
 /* Does to 'packet' what 'action' would have done, if it had found 'entry' and

@@ -7,7 +7,11 @@
 /* The connections that helpers expect.
  *
  * Looking takes no lock.  Only the packets of helpers' own connections, and
- * the first of one that was expected, take the mutex for changes. */
+ * the first of one that was expected, make changes.  A change takes the mutex
+ * of the parent's helper, and within that the one of a shard of the table.
+ *
+ * The tracker's 'has_expectations' is set under the mutex of one shard, and
+ * cleared under those of all. */
 
 #include "conntrack/table.h"
 
@@ -20,6 +24,7 @@ struct conn_expectation {
 
 void conn_expectations_init(struct conntrack *);
 void conn_expectations_destroy(struct conntrack *);
+void conn_expectations_run(struct conntrack *);
 
 ovs_be16 conn_expect(struct conn_thread *, uint32_t via, ovs_be16 port,
                      ovs_be16 public_port, bool may_move);

@@ -6,15 +6,20 @@
 
 /* The number of connections, in all and in each zone, against their limits.
  *
- * Far from a limit, a thread keeps its own tally of the connections that it
- * admits, and adds that to the shared counts after each batch.  Near one it
- * counts each at once, so the limit is exact.  Only a thread that is stopped
- * in mid-batch while others admit thousands can pass it, by that batch.
+ * Each number is a shared count plus a small tally in each thread.  Far from
+ * the limit, a thread changes only its tally, and moves that to the count when
+ * it has grown.  Near the limit the tallies stand still, and each connection
+ * changes the count at once, so the limit is exact.  Only a thread that is
+ * stopped while others admit thousands can pass it, by one tally.
  *
- * Any thread may call any of these. */
+ *
+ * Thread-safety
+ * =============
+ *
+ * Any thread may call any of these.  A tally has one writer.  A number that is
+ * read while a tally moves can be off by that tally. */
 
-#include "util.h"
-#include "util/atomic-value.h"
+#include "util/thread-slots.h"
 
 enum conn_refusal {
     CONN_TABLE_FULL,
@@ -27,41 +32,29 @@ enum conn_refusal {
 /* A zone's limit of 0 means this too. */
 #define CONN_NO_LIMIT INT64_MAX
 
-/* A count can be below zero while a tally is out. */
+/* The numbers are those of the zones, and then that of the whole table. */
+#define CONN_ALL_ZONES (UINT16_MAX + 1)
+
 struct conn_limits {
     atomic_uint32_t limit;
     atomic_uint32_t default_zone_limit;         /* 0 for none. */
+    struct thread_slots tallies;
 
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) atomic_int32_t count;
+    /* One more than a zone's own limit, or 0 if it has none. */
+    atomic_uint64_t zone_limits[CONN_ALL_ZONES];
 
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct conn_zone {
-        atomic_int32_t count;
-        atomic_uint64_t limit;  /* One more than its own, or 0 for none. */
-    } zones[UINT16_MAX + 1];
+    OVS_ALIGNED_VAR(CACHE_LINE_SIZE)
+    atomic_int32_t counts[CONN_ALL_ZONES + 1];
 };
 
-/* All-zero-bytes is empty. */
-struct conn_tally {
-    unsigned int n;
-    struct conn_zone_tally {
-        uint16_t zone;
-        uint16_t n;
-    } zones[8];
-};
+void conn_limits_init(struct conn_limits *);
+void conn_limits_destroy(struct conn_limits *);
 
-enum conn_refusal conn_limits_admit(struct conn_limits *, struct conn_tally *,
-                                    uint16_t zone);
+enum conn_refusal conn_limits_admit(struct conn_limits *, uint16_t zone);
 void conn_limits_add(struct conn_limits *, uint16_t zone, int n);
-void conn_limits_settle(struct conn_limits *, struct conn_tally *);
 
 int64_t conn_limits_of_zone(const struct conn_limits *, uint16_t zone);
-
-static inline uint32_t
-conn_limits_count(const atomic_int32_t *count)
-{
-    int32_t n = read_relaxed(count);
-
-    return MAX(n, 0);
-}
+uint32_t conn_limits_count(const struct conn_limits *, uint32_t zone);
+bool conn_limits_table_is_full(const struct conn_limits *);
 
 #endif /* conntrack/limits.h */

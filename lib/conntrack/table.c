@@ -43,10 +43,18 @@ conn_find(const struct conn_thread *t, const struct conn_tuple *tuple)
     return 0;
 }
 
-static void
-count_stall(const struct conn_thread *t)
+/* Fetches the 'records' of the slab that 't' has taken.  No others will do,
+ * since the next slab is likely to be another PMD's. */
+static inline ALWAYS_INLINE void
+prefetch_records(const struct conn_thread *t, uint64_t records)
 {
-    spillway_counter_add_shared(&t->ct->counters.stalls, 1);
+    for (records &= t->allocator.free; records;
+         records = zero_rightmost_1bit(records)) {
+        struct conn *conn = &t->all[t->allocator.first_id + raw_ctz(records)];
+
+        OVS_PREFETCH_WRITE(conn);
+        OVS_PREFETCH_WRITE(&conn->sides[1]);
+    }
 }
 
 /* Returns the id of a record that is CONN_UNUSED, or 0. */
@@ -57,16 +65,18 @@ allocate(struct conn_thread *t)
     struct conn_allocator *a = &t->allocator;
     uint32_t id;
 
-    while (OVS_UNLIKELY(!a->free) && !conn_pool_take(&t->ct->pool, a)) {
-        if (!conn_pool_grow(&t->ct->pool)) {
-            return 0;
+    if (OVS_UNLIKELY(!a->free)) {
+        while (!conn_pool_take(&t->ct->pool, a)) {
+            if (!conn_pool_grow(&t->ct->pool)) {
+                return 0;
+            }
+            spillway_counter_add(&t->counters.stalls, 1);
         }
-        count_stall(t);
+        prefetch_records(t, (rightmost_1bit(a->free) << PREFETCH_AHEAD) - 1);
     }
     id = a->first_id + raw_ctz(a->free);
+    prefetch_records(t, rightmost_1bit(a->free) << PREFETCH_AHEAD);
     a->free = zero_rightmost_1bit(a->free);
-    OVS_PREFETCH_WRITE(&t->all[id + PREFETCH_AHEAD]);
-    OVS_PREFETCH_WRITE(&t->all[id + PREFETCH_AHEAD].sides[1]);
     return id;
 }
 
@@ -287,7 +297,7 @@ conn_publish(struct conn_thread *t, uint32_t id)
                                &stalled);
     }
     if (OVS_UNLIKELY(stalled)) {
-        count_stall(t);
+        spillway_counter_add(&t->counters.stalls, 1);
     }
 
     atomic_thread_fence(memory_order_seq_cst);
@@ -298,7 +308,8 @@ conn_publish(struct conn_thread *t, uint32_t id)
         conn_discard(t, id);
         return false;
     }
-    t->n_translated += (conn->traits & (CONN_SNAT | CONN_DNAT)) != 0;
+    spillway_counter_add(&t->counters.n_translated,
+                         (conn->traits & (CONN_SNAT | CONN_DNAT)) != 0);
     conn_event_post(t, CONN_EVENT_OPEN, id);
     return true;
 }
@@ -316,7 +327,7 @@ conn_restore(struct conn_thread *t, const struct conn_info *info)
     int64_t spent;
     uint32_t id;
 
-    if (conn_limits_count(&limits->count) >= read_relaxed(&limits->limit)
+    if (conn_limits_table_is_full(limits)
         || !(id = conn_create(t, info->tuples, info->traits & ~CONN_HELPED,
                               info->timeouts))) {
         return CONN_NO_ROOM;

@@ -238,7 +238,7 @@ commit(struct conn_thread *t, struct conn_pass *pass,
     uint8_t traits;
     uint32_t id;
 
-    refusal = conn_limits_admit(limits, &t->tally, action->zone);
+    refusal = conn_limits_admit(limits, action->zone);
     if (OVS_UNLIKELY(refusal != CONN_ADMITTED)) {
         return refusal;
     }
@@ -260,15 +260,14 @@ commit(struct conn_thread *t, struct conn_pass *pass,
         pass->entry = conn_entry(id, false);
         return CONN_ADMITTED;
     }
-    conn_limits_settle(limits, &t->tally);
     conn_limits_add(limits, action->zone, -1);
     return refusal;
 }
 
 static void
-count_refusal(const struct conn_thread *t, enum conn_refusal refusal)
+count_refusal(struct conn_thread *t, enum conn_refusal refusal)
 {
-    spillway_counter_add_shared(&t->ct->counters.refusals[refusal], 1);
+    spillway_counter_add(&t->counters.refusals[refusal], 1);
     if (refusal == CONN_TABLE_FULL) {
         COVERAGE_INC(conntrack_full);
     } else if (refusal == CONN_ZONE_FULL) {

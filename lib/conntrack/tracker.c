@@ -18,43 +18,25 @@ conn_refusal_name(size_t refusal)
 
 COUNTER_LIST_DEFINE(conn_counter_list, struct conn_counters, CONN_COUNTERS)
 
-static void
-leave_thread(void *t_)
+struct conn_counters
+conn_sum_counters(const struct conntrack *ct)
 {
-    struct conn_thread *t = t_;
+    const struct conn_thread *t;
+    struct conn_counters sum;
 
-    atomic_store(&t->is_taken, false);
-}
-
-static struct conn_thread *
-take_thread(struct conntrack *ct)
-{
-    struct conn_thread *t = read_acquire(&ct->threads);
-
-    while (t && !compare_and_swap(&t->is_taken, false, true)) {
-        t = t->next;
+    memset(&sum, 0, sizeof sum);
+    THREAD_SLOTS_FOR_EACH (t, &ct->threads) {
+        counter_list_add(conn_counter_list(), &sum, &t->counters);
     }
-    if (!t) {
-        t = xzalloc_cacheline(sizeof *t);
-        t->ct = ct;
-        t->all = ct->pool.all;
-        t->secret = ct->secret;
-        atomic_init(&t->is_taken, true);
-        do {
-            t->next = read_acquire(&ct->threads);
-        } while (!compare_and_swap(&ct->threads, t->next, t));
-    }
-    ovsthread_setspecific(ct->thread_key, t);
-    return t;
+    return sum;
 }
 
 struct conn_thread *
 conn_begin(struct conntrack *ct, long long int now_ms)
 {
-    struct conn_thread *t = ovsthread_getspecific(ct->thread_key);
+    struct conn_thread *t = thread_slots_get(&ct->threads);
     uint32_t now = now_ms / CONN_TICK_MS;
 
-    t = OVS_LIKELY(t) ? t : take_thread(ct);
     if (now != t->now) {
         t->now = now;
         t->allocator.hint = 0;
@@ -62,38 +44,37 @@ conn_begin(struct conntrack *ct, long long int now_ms)
     t->now_ms = now_ms;
     t->checks_windows = read_relaxed(&ct->checks_windows);
     t->has_listener = read_relaxed(&ct->has_listener);
-    t->has_expectations = read_relaxed(&ct->n_expectations);
+    t->has_expectations = read_relaxed(&ct->has_expectations);
     return t;
 }
 
-void
-conn_finish(struct conn_thread *t)
+static void
+init_thread(void *t_, void *ct_)
 {
-    conn_limits_settle(&t->ct->limits, &t->tally);
-    if (t->n_translated) {
-        spillway_counter_add_shared(&t->ct->counters.n_translated,
-                                    t->n_translated);
-        t->n_translated = 0;
-    }
+    struct conn_thread *t = t_;
+    struct conntrack *ct = ct_;
+
+    t->ct = ct;
+    t->all = ct->pool.all;
+    t->secret = ct->secret;
 }
 
 void
 conn_threads_init(struct conntrack *ct)
 {
-    ovsthread_key_create(&ct->thread_key, leave_thread);
+    thread_slots_init(&ct->threads, sizeof(struct conn_thread), init_thread,
+                      ct);
 }
 
 void
 conn_threads_destroy(struct conntrack *ct)
 {
-    struct conn_thread *t = read_acquire(&ct->threads), *next;
+    struct conn_thread *t;
 
-    ovsthread_key_delete(ct->thread_key);
-    for (; t; t = next) {
-        next = t->next;
+    THREAD_SLOTS_FOR_EACH (t, &ct->threads) {
         free(read_acquire(&t->events));
-        free_cacheline(t);
     }
+    thread_slots_destroy(&ct->threads);
 }
 
 /* Returns the ticks until 'conn' expires, which is negative once it has. */

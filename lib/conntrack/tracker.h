@@ -7,15 +7,15 @@
 /* A datapath's connection tracker, in place of Open vSwitch's own.
  * Documentation/architecture.rst says what each file here is for.
  *
- * A thread that has packets to track brackets each batch with conn_begin() and
- * conn_finish(), and does not quiesce between them. */
+ * A thread that has packets to track starts each batch with conn_begin(), and
+ * does not quiesce until the batch's end. */
 
 #include "conntrack/index.h"
 #include "conntrack/limits.h"
 #include "conntrack/pool.h"
 #include "conntrack/protocol.h"
-#include "ovs-thread.h"
 #include "util/counter-list.h"
+#include "util/thread-slots.h"
 
 /* util/counter-list.h explains the entries. */
 #define CONN_COUNTERS(X)                                                      \
@@ -32,7 +32,7 @@
       .text = "stalls", .metric = "connections_stalls_total")                 \
     X(COUNTER, n_translated, NULL, "Connections ever made with NAT.")
 
-/* Any thread may add to these, with spillway_counter_add_shared(). */
+/* Each thread has its own.  conn_sum_counters() adds them up. */
 struct conn_counters {
     COUNTER_MEMBERS(CONN_COUNTERS)
 };
@@ -41,13 +41,12 @@ struct conntrack {
     struct conn_secret secret;
     atomic_bool checks_windows;
     atomic_bool has_listener;           /* See conntrack/events.h. */
-    atomic_uint32_t n_expectations;
+    atomic_bool has_expectations;       /* See conntrack/expect.h. */
     atomic_uint32_t sweep_ms;
     struct ipf *ipf;                    /* Has the settings for fragments. */
     struct conn_expectations *expectations;
 
-    ovsthread_key_t thread_key;
-    ATOMIC(struct conn_thread *) threads;   /* Only ever added to. */
+    struct thread_slots threads;        /* Of 'struct conn_thread'. */
 
     struct conn_upkeep *upkeep;
 
@@ -55,11 +54,11 @@ struct conntrack {
     struct conn_pool pool;
     struct conn_limits limits;
     struct conn_timeouts timeouts;
-    OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct conn_counters counters;
 };
 
 /* What one thread keeps.  When that ends, another may take it over. */
 struct conn_thread {
+    struct thread_slot slot;
     struct conntrack *ct;
     struct conn *all;                   /* Those of 'ct->pool'. */
     struct conn_secret secret;
@@ -72,19 +71,15 @@ struct conn_thread {
     bool has_expectations;
 
     struct conn_allocator allocator;
-    struct conn_tally tally;
-    uint32_t n_translated;              /* Yet to be added to the counter. */
+    struct conn_counters counters;
     uint32_t search_credit, search_tick;    /* See nat.c. */
     uint32_t full_ranges[64];               /* Likewise. */
     uint32_t strays[128];                   /* See track.c. */
 
     ATOMIC(struct conn_event_ring *) events;
-    atomic_bool is_taken;
-    struct conn_thread *next;
 };
 
 struct conn_thread *conn_begin(struct conntrack *, long long int now_ms);
-void conn_finish(struct conn_thread *);
 
 void conn_threads_init(struct conntrack *);
 void conn_threads_destroy(struct conntrack *);
@@ -92,6 +87,7 @@ void conn_threads_destroy(struct conntrack *);
 int32_t conn_ticks_left(const struct conn_thread *, const struct conn *);
 
 const struct counter_decl *conn_counter_list(void);
+struct conn_counters conn_sum_counters(const struct conntrack *);
 
 /* Returns true if 'side' has sent too lately to have expired by 'now'. */
 static inline ALWAYS_INLINE bool

@@ -162,7 +162,6 @@ sweep(struct conn_upkeep *u, long long int now)
         }
         u->cursor += CONN_SLAB_RECORDS;
     }
-    conn_finish(t);
     return u->cursor != 0;
 }
 
@@ -216,6 +215,7 @@ run(struct conn_upkeep *u)
         /* Giving back a block takes its records, but not for connections. */
         u->n_taken = read_relaxed(&ct->pool.n_taken);
         u->next_sweep = now + SWEEP_MS;
+        conn_expectations_run(ct);
     }
     has_more = conn_index_run(&ct->index, now);
     has_more |= (starts_sweep || u->cursor) && sweep(u, now);
@@ -223,8 +223,8 @@ run(struct conn_upkeep *u)
 
     return (has_more ? 0
             : u->reserve > MIN_RESERVE ? BUSY_POLL_MS
-            : u->grace || conn_limits_count(&ct->limits.count) ? POLL_MS
-            : EMPTY_POLL_MS);
+            : u->grace || conn_limits_count(&ct->limits, CONN_ALL_ZONES)
+            ? POLL_MS : EMPTY_POLL_MS);
 }
 
 static void *
@@ -274,7 +274,6 @@ conn_upkeep_stop(struct conn_upkeep *u)
     CONN_POOL_FOR_EACH_SLAB (first, &u->ct->pool) {
         sweep_slab(u, t, first, true);
     }
-    conn_finish(t);
 }
 
 void

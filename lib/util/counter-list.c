@@ -33,6 +33,23 @@ counter_decl_read(const struct counter_decl *decl, const void *owner, size_t i)
     OVS_NOT_REACHED();
 }
 
+/* Adds the counters of 'owner', but no gauge, to those of 'sum'. */
+void
+counter_list_add(const struct counter_decl *list, void *sum, const void *owner)
+{
+    const struct counter_decl *decl;
+
+    COUNTER_FOR_EACH (decl, list) {
+        struct spillway_counter *counters = member_of(sum, decl);
+
+        for (size_t i = 0; decl->kind != COUNTER_KIND_SUM && i < decl->n;
+             i++) {
+            spillway_counter_add(&counters[i],
+                                 counter_decl_read(decl, owner, i));
+        }
+    }
+}
+
 /* Clears the counters and the peaks.  A gauge keeps its level. */
 void
 counter_list_clear(const struct counter_decl *list, void *owner)

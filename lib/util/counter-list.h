@@ -105,6 +105,8 @@ counter_decl_is_scalar(const struct counter_decl *decl)
 /* 'owner' is the structure that has the list's members. */
 uint64_t counter_decl_read(const struct counter_decl *, const void *owner,
                            size_t i);
+void counter_list_add(const struct counter_decl *list, void *sum,
+                      const void *owner);
 void counter_list_clear(const struct counter_decl *list, void *owner);
 
 /* Implementation. */

@@ -33,15 +33,6 @@ spillway_counter_add(struct spillway_counter *counter, uint64_t n)
     atomic_store_relaxed(&counter->total, spillway_counter_total(counter) + n);
 }
 
-/* For a counter that any thread may increase, always with this. */
-static inline void
-spillway_counter_add_shared(struct spillway_counter *counter, uint64_t n)
-{
-    uint64_t old;
-
-    atomic_add_relaxed(&counter->total, n, &old);
-}
-
 static inline uint64_t
 spillway_counter_read(const struct spillway_counter *counter)
 {
