@@ -422,5 +422,5 @@ def ipv6_masks(box):
                                         packets.udp(1, 2, bytes(20)))
                              for host in hosts])
     assert [len(output[port]) for port in "abc"] == [3, 5, 11]
-    assert len(set(re.findall(r".*dst=30.*?(?=, packets:)",
-                              rig.switch.appctl("dpctl/dump-flows")))) == 1
+    assert max(megaflows.count("dst=30") for megaflows in rig.switch.appctl(
+        "dpctl/dump-flows").split("flow-dump from")) == 1

@@ -315,7 +315,8 @@ def depth_limit(box, method="dp_hash"):
     """Compiled passes count towards the limit on recirculation.  Once we have
     added one to a group that hashes on fields, the limit is six higher."""
     rigs = pair(box, "a")
-    frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
+    frames = packets.udp_flows(100 * box.pmds,
+                               ovn.destinations(NETWORKS[:1], 1), [64])
     delivered = []
     extra = 5 * (method == "hash")
     for rig in rigs:
@@ -338,7 +339,7 @@ def depth_limit(box, method="dp_hash"):
             else:
                 ours = compare(rigs, frames)
             delivered.append(len(ours["a"]))
-    assert delivered[0] == 100 and delivered[-1] == 0
+    assert delivered[0] == len(frames) and delivered[-1] == 0
     assert fastpath_totals(rigs[1].switch)["tracked"] > 500
 
 
