@@ -204,8 +204,9 @@ def random_tables(box, seed):
             rig.switch.set_flows("br0", [*map(_only_once, table)])
             rig.switch.appctl("revalidator/purge")
             rig.switch.appctl("dpctl/flush-conntrack")
-        # Stock's own counts vary in a flood of upcalls.
-        for cold in (True, False):
+        # Stock's own counts vary in a flood of upcalls.  Many PMDs have hardly
+        # a hit in it, so they get a second warm run.
+        for cold in (True, False, False)[:2 + (box.pmds > 1)]:
             compare(rigs, list(frames.values()), count=not cold)
         assert meter_counts(rigs[0].switch) == meter_counts(ours)
 
