@@ -189,7 +189,6 @@ VARIANT(pipeline)(struct pipeline *p)
 
     if (p->tracker) {
         VARIANT(count_shortcuts)(p);
-        conn_finish(p->tracker);
     }
     if (OVS_UNLIKELY(p->n_charges && (p->misses | p->put_off))) {
         VARIANT(refund)(p);

@@ -344,7 +344,6 @@ state_conn_restore(struct conntrack *ct, struct state_conn *c,
     c->info.ms_left = ms_left;
     c->info.timeouts = conn_timeouts_set_of(&ct->timeouts, policy);
     result = conn_restore(t, &c->info);
-    conn_finish(t);
     return (result == CONN_RESTORED ? STATE_RESTORED
             : result == CONN_NO_ROOM ? STATE_NO_ROOM : STATE_OUTDATED);
 }

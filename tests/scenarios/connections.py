@@ -18,9 +18,10 @@ from .common import (Rig, assert_losses, assert_same_output, bridge,
 from .conversations import CLIENT, SERVER, Tcp, Tuple, interleave
 from .datagrams import Datagram
 from .pipelines import INPUTS, OUTPUTS, PIPELINES
-from .trio import (LONG_TIMEOUTS, Trio, add_input, clients_of, dump_table,
-                   install_pipelines, ordinary_packets, read_table,
-                   set_timeouts, table_usage, tracked_by_pmd, two_pmds)
+from .trio import (LONG_TIMEOUTS, Trio, add_input, assert_each_side,
+                   clients_of, dump_table, install_pipelines, ordinary_packets,
+                   read_table, set_timeouts, table_usage, tracked_by_pmd,
+                   two_pmds)
 
 
 def _flush_tuple(trio, zone, conversation):
@@ -102,8 +103,8 @@ def differential(box, seed, rounds=36):
     assert trio.n_untranslated
     for switch in trio.ours:
         assert_losses(switch, nat_invalid=trio.n_untranslated)
-        shortcuts = tracked_by_pmd(switch, "shortcuts")
-        assert min(shortcuts) > min(trio.n_sent) / 10, shortcuts
+        assert_each_side(tracked_by_pmd(switch, "shortcuts"),
+                         min(trio.n_sent) // 10 + 1)
 
 
 def _open(trio, rng, conversations):

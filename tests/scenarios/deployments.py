@@ -12,7 +12,7 @@ from spillway_rig.deployments.openstack import OpenStack
 from spillway_rig.deployments.site import Site
 from spillway_rig.generator import Generator
 
-from .common import Rig, start_switch
+from .common import Rig, fastpath_totals, start_switch
 from .stateful import connections
 
 N_CONNECTIONS = 160
@@ -53,7 +53,7 @@ def _compare(box, deployment):
     repeat()
     switch.clear_stats()
     repeat()
-    pmd = switch.show("ecmp")["pmds"][0]
+    pmd = fastpath_totals(switch)
     assert pmd["hits"] >= 0.98 * 4 * N_CONNECTIONS, pmd
 
 

@@ -11,7 +11,8 @@ from ipaddress import ip_address
 from spillway_rig import ovn, packets, services
 
 from .checks import live_findings
-from .common import ON, gateway_rig, openflow_rig, tool, wait_until
+from .common import (ON, fastpath_totals, gateway_rig, openflow_rig, tool,
+                     wait_until)
 from .conversations import CLIENT, Tuple, Udp
 from .stateful import meter_counts
 
@@ -23,7 +24,7 @@ def _flows(count, sizes=(64, 300)):
 
 
 def _pmd(rig):
-    return rig.switch.show("ecmp")["pmds"][0]
+    return fastpath_totals(rig.switch)
 
 
 def ping(box):
@@ -117,6 +118,11 @@ def copies(box):
     output, hit_rate = rig.compare(frames)
     assert sorted(output["mirror"]) == sorted(frames) and hit_rate > 0.99
     assert len(output["flooded"]) == len(output["a"]) > 300
+
+    # A PMD hands over the batch in which it compiles a port's first copy.
+    switch.clear_stats()
+    rig.run(lambda: rig.generator.play(frames))
+    assert _pmd(rig)["hits"] == len(frames), _pmd(rig)
     assert not _pmd(rig)["handoffs"], _pmd(rig)
 
     # The reports own up to any part that stock plays.
@@ -127,8 +133,9 @@ def copies(box):
     view = json.loads(tool(box, "top", "--json", "--interval=0.3",
                            f"--target={switch.dir}/vswitchd.ctl").stdout)
     # A sample can fall between two counts of one batch.
-    pmd, = view["pmds"]
-    assert pmd["whole_rate"] < 0.05 and pmd["cause"] == "trunc", view
+    assert len(view["pmds"]) == switch.pmds and all(
+        pmd["whole_rate"] < 0.05 and pmd["cause"] == "trunc"
+        for pmd in view["pmds"]), view
     message = live_findings(box, switch)["fastpath-share"]["message"]
     assert re.search(r" [0-4]% .*trunc", message), message
     rig.generator.stop()

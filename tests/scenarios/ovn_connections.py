@@ -14,8 +14,8 @@ from spillway_rig.packets import TCP, UDP
 
 from .common import Rig, start_switch
 from .conversations import CLIENT, SERVER, Tcp, Tuple, Udp, interleave
-from .trio import (add_input, assert_same_table, ordinary_packets, read_table,
-                   tracked_by_pmd, two_pmds)
+from .trio import (add_input, assert_each_side, assert_same_table,
+                   ordinary_packets, read_table, tracked_by_pmd, two_pmds)
 
 VM_MAC, VM_ROUTER_MAC = "02:00:00:00:09:01", "02:00:00:00:01:09"
 
@@ -139,7 +139,9 @@ def through_ovn(box):
     n_sent = sum(len(frames) for turn in script for frames in turn)
     print(f"sent {n_sent}, tracked {tracked}")
     assert sum(map(len, output.values())) > n_sent * 0.8
-    assert len(tracked) == 6 and min(map(min, tracked)) > n_sent / 4, tracked
+    assert len(tracked) == 6, tracked
+    for counts in tracked:
+        assert_each_side(counts, n_sent // 4 + 1)
 
     for each, ports in conversations:
         for side, ends in enumerate(each.tuples):

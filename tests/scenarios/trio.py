@@ -63,13 +63,18 @@ def assert_same_table(expected, actual, tolerance):
 
 
 def two_pmds(box):
+    """Or more, if the sandbox has more."""
+    if box.pmds > 1:
+        return {"max-idle": 3600000}
     need_two_cpus(box)
     return {"pmd-cpu-mask": hex(1 << box.cpu | 1 << box.pmd_cpu),
             "pmd-maxsleep": 1000, "max-idle": 3600000}
 
 
 def add_input(switch, name, port, side):
-    """Each side has a PMD of its own."""
+    """Each side has a PMD of its own, unless RSS spreads both."""
+    if switch.pmds > 1:
+        return switch.add_cable(name, port)
     cpu = (switch.sandbox.pmd_cpu, switch.sandbox.cpu)[side]
     return switch.add_cable(name, port,
                             f'other_config:pmd-rxq-affinity="0:{cpu}"')
@@ -105,6 +110,12 @@ def _is_usable(frame):
     elif protocol == UDP:
         return not any(frame[l4:l4 + 2]) and any(frame[l4 + 2:l4 + 4])
     return protocol in (ICMP, ICMP6)
+
+
+def assert_each_side(counts, at_least):
+    """'counts' are by PMD.  Only two PMDs have a side each."""
+    assert (min(counts) >= at_least if len(counts) == 2
+            else sum(counts) >= 2 * at_least), counts
 
 
 class Trio:
@@ -215,7 +226,8 @@ class Trio:
         for switch in self.ours:
             tracked = tracked_by_pmd(switch)
             print(f"sent {self.n_sent}, tracked {tracked}")
-            assert len(tracked) == 2 and min(tracked) >= at_least, tracked
+            assert len(tracked) == max(switch.pmds, 2), tracked
+            assert_each_side(tracked, at_least)
 
 
 def ordinary_packets(conversations, side, count=1):

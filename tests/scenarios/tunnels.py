@@ -10,7 +10,8 @@ import struct
 from spillway_rig import ovn, packets, sandbox, services, traffic
 from spillway_rig.generator import Generator
 
-from .common import ON, VERIFY, Rig, base_version, bridge, openflow_rig
+from .common import (ON, VERIFY, Rig, base_version, bridge, fastpath_totals,
+                     openflow_rig)
 from .stateful import NETWORKS, compare, pair
 
 # Each tunnel's type, far end and options.
@@ -21,16 +22,19 @@ TUNNELS = [(kind, remote, f"options:csum={csum}")
 
 
 def _pmd(rig):
-    return rig.switch.show("ecmp")["pmds"][0]
+    return fastpath_totals(rig.switch)
 
 
 def add_underlay(rig, name):
+    """The end of duplicate address detection would be a late change of routes,
+    at which stock can lose a tunnel's packets."""
     rig.switch.vsctl("set", "Bridge", name,
                      f"other_config:hwaddr={services.TUNNEL_MAC}")
     rig.switch.add_address(name, "192.0.2.1/24")
     rig.switch.sandbox.run(
         rig.switch.dir, "nsenter", f"-t{rig.switch.process.pid}", "-n", "sh",
-        "-ec", f"echo 0 > /proc/sys/net/ipv6/conf/{name}/disable_ipv6;"
+        "-ec", f"cd /proc/sys/net/ipv6/conf/{name};"
+        "echo 0 > accept_dad; echo 0 > disable_ipv6;"
         f"{sandbox.program('ip')} address add fd00:f::1/64 dev {name} nodad")
     sandbox.wait_until("the IPv6 route", lambda: "fd00:f::1"
                        in rig.switch.appctl("ovs/route/show"))
@@ -92,7 +96,8 @@ def _wrap(rng, inner):
                     if kind == "geneve" else
                     (4789, struct.pack("!II", 8 << 24, vni)))
     return packets.ip(remote, "fd00:f::1" if ":" in remote else "192.0.2.1",
-                      packets.UDP, packets.udp(50000, port, header + inner),
+                      packets.UDP, packets.udp(rng.randrange(49152, 65536),
+                                               port, header + inner),
                       dst_mac=services.TUNNEL_MAC,
                       udp_checksum=rng.random() < 0.7)
 
@@ -227,7 +232,7 @@ def tunnel_fields(box):
             rigs[1].switch.configure(config)
             assert all(len(sent) > 100
                        for sent in compare(rigs, frames).values())
-        pmd = rigs[1].switch.show("ecmp")["pmds"][0]
+        pmd = _pmd(rigs[1])
         assert pmd["resumed"] > 3000, pmd
         assert not pmd["resume_miss_reasons"]["cache full"], pmd
 

@@ -139,7 +139,6 @@ empty_table(void)
         conn_end(t, id);
         conn_unindex(t, id);
     }
-    conn_finish(t);
     ovsrcu_quiesce();
 }
 

@@ -41,19 +41,20 @@ make_tuple(uint16_t zone, bool ipv6, uint32_t client, uint32_t server)
 static uint32_t
 count(const struct conntrack *ct)
 {
-    return read_relaxed(&ct->limits.count);
+    return conn_limits_count(&ct->limits, CONN_ALL_ZONES);
 }
 
 /* Returns the records that are neither free nor an idle thread's. */
 static int64_t
 records_in_use(const struct conntrack *ct)
 {
+    const struct conn_thread *t;
     int64_t n = 0;
 
     CONN_POOL_FOR_EACH_SLAB (id, &ct->pool) {
         n += count_1bits(~read_relaxed(&conn_pool_slab(&ct->pool, id)->free));
     }
-    for (struct conn_thread *t = read_acquire(&ct->threads); t; t = t->next) {
+    THREAD_SLOTS_FOR_EACH (t, &ct->threads) {
         n -= count_1bits(t->allocator.free);
     }
     return n;
@@ -79,7 +80,7 @@ flush_all(struct conntrack *ct)
     conntrack_flush(ct, NULL);
     CHECK_EQ(count(ct), 0);
     for (size_t zone = 0; zone < N_ZONES; zone++) {
-        CHECK_EQ(read_relaxed(&ct->limits.zones[zone].count), 0);
+        CHECK_EQ(conn_limits_count(&ct->limits, zone), 0);
     }
     WAIT_UNTIL(!records_in_use(ct) && index_is_empty(ct));
 }
@@ -171,7 +172,6 @@ churn(struct model *m, size_t n, int percent)
             forget(m, i);
         }
         check_one(m, t, random_range(N_CONNS));
-        conn_finish(t);
         CHECK_EQ(count(m->ct), m->n);
         if (one_in(256)) {
             ovsrcu_quiesce();
@@ -196,7 +196,7 @@ check_all(const struct model *m)
 
             CHECK(m->ids[i] == id && i % N_ZONES == zone);
         }
-        CHECK_EQ(read_relaxed(&m->ct->limits.zones[zone].count), n - before);
+        CHECK_EQ(conn_limits_count(&m->ct->limits, zone), n - before);
     }
     CHECK_EQ(n, m->n);
 }
@@ -222,7 +222,6 @@ expire(struct model *m, uint16_t zone)
         info.ms_left = random_range(300);
         CHECK_EQ(conn_restore(t, &info), CONN_RESTORED);
     }
-    conn_finish(t);
     WAIT_UNTIL(count(m->ct) == m->n);
 }
 
@@ -253,7 +252,6 @@ check_rivals(struct conntrack *ct)
     CHECK_EQ(conn_restore(t, &other), CONN_RESTORED);
     CHECK_EQ(read_relaxed(&t->all[id].status), CONN_LOST);
     conn_discard(t, id);
-    conn_finish(t);
 }
 
 /* The index must not grow for dead connections that all have one hash. */
@@ -269,7 +267,6 @@ check_one_hash(struct conntrack *ct)
             conn_end(t, conn_entry_id(conn_find(t, info.tuples)));
         }
     }
-    conn_finish(t);
     CHECK_EQ(conn_index_bytes(&ct->index), index_bytes);
 }
 
@@ -342,7 +339,6 @@ open_all(struct race *r)
         conn_track(t, &pass, &packet, true, &refusal);
         CHECK(!pass.entry || compare_and_swap(&r->entries[i], 0, pass.entry)
               || read_relaxed(&r->entries[i]) == pass.entry);
-        conn_finish(t);
         if (i % 1024 == 1023) {
             ovsrcu_quiesce();
         }
@@ -398,7 +394,7 @@ race(struct race *r, const char *action, uint32_t n_clients, uint32_t n_places,
     }
     CHECK(n >= n_places && n <= n_places + slack);
     CHECK_EQ(count(r->ct), n);
-    CHECK_EQ(read_relaxed(&r->ct->limits.zones[r->action.zone].count), n);
+    CHECK_EQ(conn_limits_count(&r->ct->limits, r->action.zone), n);
     conntrack_flush(r->ct, NULL);
     free(r->entries);
 }
@@ -416,8 +412,8 @@ test_races(void)
         race(&r, "ct(commit,zone=2,label=0x1)", 100, ZONE_LIMIT, 0);
     }
 
-    /* The index grows under these.  A thread that has long been stopped in
-     * mid-batch may pass so high a limit. */
+    /* The index grows under these.  A thread that has long been stopped may
+     * pass so high a limit. */
     conntrack_set_maxconns(r.ct, N_CONNS - 1000);
     race(&r, "ct(commit)", N_CONNS, N_CONNS - 1000, N_THREADS - 1);
     race(&r, "ct(commit,nat(src=10.0.0.9))", 20000, 20000, 0);

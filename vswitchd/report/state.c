@@ -63,6 +63,14 @@ put_save(struct json *report, const struct state_status *status)
     }
 }
 
+static uint64_t
+count_translated(const struct conntrack *ct)
+{
+    struct conn_counters counters = conn_sum_counters(ct);
+
+    return spillway_counter_read(&counters.n_translated);
+}
+
 static struct json *
 state_report(void)
 {
@@ -81,8 +89,7 @@ state_report(void)
     put_text(json, "restart_error", restart_error());
     put_integer(json, "saves", status->n_saves);
     put_integer(json, "failed_saves", status->n_failures);
-    put_integer(json, "nat_connections",
-                ct ? spillway_counter_read(&ct->counters.n_translated) : 0);
+    put_integer(json, "nat_connections", ct ? count_translated(ct) : 0);
     if (status->reader.size && !status->cold_start) {
         put_restore(json, status);
     }

@@ -211,6 +211,7 @@ add_ports(struct json *array)
 static struct json *
 connections_report(struct conntrack *ct)
 {
+    struct conn_counters counters = conn_sum_counters(ct);
     struct json *json = json_object_create();
     uint32_t count, limit;
 
@@ -220,7 +221,7 @@ connections_report(struct conntrack *ct)
     put_integer(json, "limit", limit);
     put_integer(json, "memory_bytes",
                 conn_pool_bytes(&ct->pool) + conn_index_bytes(&ct->index));
-    report_put_counters(json, conn_counter_list(), &ct->counters);
+    report_put_counters(json, conn_counter_list(), &counters);
     return json;
 }
 
