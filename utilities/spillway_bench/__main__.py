@@ -16,9 +16,9 @@ from typing import Callable, Iterator
 from spillway_rig import packets, sandbox
 from spillway_rig.switch import NIC_MODELS
 
-from . import (bursts, connections, deployments, failover, latency, overload,
-               ports, report, restart, routes, scaling, throughput, verify,
-               wire)
+from . import (bursts, connections, deployments, failover, latency, megaflows,
+               overload, ports, report, restart, routes, scaling, throughput,
+               verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -26,6 +26,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "bursts": bursts.bursts,
     "flows": throughput.flows,
     "routes": routes.routes,
+    "megaflows": megaflows.megaflows,
     "failover": failover.failover,
     "restart": restart.restart,
     "connections": connections.connections,

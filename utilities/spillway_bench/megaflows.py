@@ -46,12 +46,11 @@ CASES = {
 
 
 class Router:
-    def __init__(self, sandbox: Sandbox, table: Table,
-                 binary: str | None) -> None:
+    def __init__(self, sandbox: Sandbox, table: Table) -> None:
         self.table = table
         # Megaflows must outlast the pauses while the other is measured.
         self.switch = switch = Switch(
-            sandbox, binary, {"max-idle": 3600000, "pmd-maxsleep": 2000},
+            sandbox, config={"max-idle": 3600000, "pmd-maxsleep": 2000},
             pmds=table.pmds)
         networks = internet.table(table.routes)
         self.hosts = internet.hosts(networks, table.routes)
@@ -183,7 +182,7 @@ def _compare(case: str, options: Options) -> Iterator[Series]:
     results: dict[str, Series] = {}
     nic = options.nic or "mlx5" * (case == "pmds")
     with Sandbox(options.hugepages, nic) as sandbox:
-        routers = {name: Router(sandbox, table, options.baseline)
+        routers = {name: Router(sandbox, table)
                    for name, table in CASES[case].items()}
         for i in range(options.rounds or 3):
             for name in [*routers][::-1 if i % 2 else 1]:

@@ -9,7 +9,7 @@ from typing import Any, Mapping
 
 from spillway_rig.sandbox import Error
 
-from . import bursts, failover, scaling
+from . import bursts, failover, megaflows, scaling
 from .arena import CONTENDERS, Series
 
 Results = Mapping[str, list[Series]]
@@ -103,6 +103,8 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     ("connections", "memory", "bytes a connection"): ("fastpath", 450),
     **{("connections", "flood", unit): ("fastpath", 0)
        for unit in ("packets lost", "connections evicted")},
+    ("routes", "cold", "seconds"): ("fastpath", 1),
+    ("megaflows", "pmds", "s of CPU to deny"): ("10-pmds", 2),
     ("restart", "100000", "ms interrupted"): ("both", 200),
     ("restart", "1m", "ms to restore"): ("both", 2000),
     ("restart", "checkpoints", "% cost"): ("fastpath", 2),
@@ -113,7 +115,16 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
     ("verify", "verify", "differences"): ("verify", 0),
 }
 
-# The same, for the backlog in front of the stock path.
+# The highest ratio of a case's first contender to its second.
+GROWTH_TARGETS: dict[Key, float] = {
+    **{("megaflows", "pmds", unit): limit for unit, limit in (
+        ("upcalls", 1.5), ("us a revalidation", 1.5), ("bytes a route", 2))},
+    **{("megaflows", case, unit): 2
+       for case in megaflows.CASES if case != "pmds"
+       for unit in ("us an upcall", "us a revalidation", "bytes a route")},
+}
+
+# The same as LIMIT_TARGETS, for the backlog in front of the stock path.
 ALONE_TARGETS: dict[Key, tuple[str, float]] = {
     ("bursts", f"14.88-into-{slots}{suffix}", "% lost"): ("backlog", limit)
     for suffix in bursts.PLAIN for slots, limit in ((1024, 0), (256, 0.5))}
@@ -153,6 +164,12 @@ def format_series(experiment: str, series: Series) -> str:
             if target:
                 lines[-1] += (f", target {target}: "
                               + _verdict(statistics.median(ratios) >= target))
+
+    if key in GROWTH_TARGETS:
+        contender, base = megaflows.CASES[series.case]
+        ratios, most = series.ratios(contender, base), GROWTH_TARGETS[key]
+        lines.append(f"  {contender} / {base}: {spread(ratios)}, at most "
+                     f"{most}: " + _verdict(statistics.median(ratios) <= most))
 
     contender, limit = FLOOR_TARGETS.get(key, ("", 0))
     if contender in series.samples:
