@@ -39,6 +39,7 @@ struct pmd_megaflows {
     bool shares;                /* Written by the PMD, or once it has ended. */
     bool is_replicating;        /* It is adding a replica right now. */
     atomic_count n_replicas;
+    size_t n_listed;            /* Of those that it owns. */
 };
 
 /* A replica has none of these. */

@@ -63,8 +63,13 @@ megaflow_find(struct dp_netdev_pmd_thread *pmd, odp_port_t in_port,
               const struct netdev_flow_key *key)
     OVS_REQUIRES(pmd->flow_mutex)
 {
-    struct dp_netdev_flow *own = dp_netdev_pmd_lookup(pmd, in_port, key);
+    struct dp_netdev_flow *own = NULL;
 
+    /* A lookup that fails tries every mask, so one is enough if it can be. */
+    if (!shares(pmd)
+        || pmd->megaflows->n_listed < spillway_megaflows_count(pmd)) {
+        own = dp_netdev_pmd_lookup(pmd, in_port, key);
+    }
     return (own && own->megaflow ? megaflow_use(own, pmd)
             : borrow(pmd, in_port, key));
 }
@@ -148,7 +153,16 @@ spillway_megaflow_added(struct dp_netdev_pmd_thread *pmd,
     /* One that came from no port is dpctl's, which gives each PMD its own. */
     if (shares(pmd) && flow->orig_in_port != ODPP_NONE) {
         megaflow_index_insert(pmd->dp, flow->megaflow);
+        pmd->megaflows->n_listed++;
     }
+}
+
+static void
+unlist(struct dp_netdev_pmd_thread *pmd, struct dp_netdev_flow *flow)
+    OVS_REQUIRES(pmd->flow_mutex)
+{
+    megaflow_index_remove(pmd->dp, flow->megaflow);
+    pmd->megaflows->n_listed--;
 }
 
 static void
@@ -203,7 +217,7 @@ spillway_megaflow_removing(struct dp_netdev_pmd_thread *pmd,
 
     spillway_megaflow_changing(pmd, flow);
     if (megaflow_is_listed(flow)) {
-        megaflow_index_remove(pmd->dp, flow->megaflow);
+        unlist(pmd, flow);
     }
     atomic_count_dec(&pmd->megaflows->n_owned);
 }
@@ -282,7 +296,7 @@ megaflows_set_sharing(struct dp_netdev_pmd_thread *pmd, bool shares_)
                 dp_netdev_pmd_remove(pmd, flow);
             } else if (megaflow_is_listed(flow)) {
                 tell_others_later(pmd, flow);
-                megaflow_index_remove(pmd->dp, flow->megaflow);
+                unlist(pmd, flow);
             }
         }
     }

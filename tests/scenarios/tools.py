@@ -173,6 +173,17 @@ def bench_scaling(box):
             "default": [rate], "testpmd": [2]})).endswith(f"0.9: {verdict}")
 
 
+def bench_megaflows(box):
+    sample = megaflows.Router(box, megaflows.Table(100, 4)).measure(True)
+    assert sample["upcalls"] == sample["megaflows"] == 100
+    assert min(sample[unit] for unit in ("us an upcall", "us a revalidation",
+                                         "s of CPU to deny")) > 0
+    for us, verdict in ((20, "met"), (21, "MISSED")):
+        assert report.format_series("megaflows", Series(
+            "next-hops", "us an upcall", {"64-hops": [us], "2-hops": [10]}
+        )).endswith(f"at most 2: {verdict}")
+
+
 def bench_scaling_checks(box):
     """Connections that stay open pass for that, but not for short ones."""
     case = scaling.Case(64)
