@@ -11,7 +11,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from spillway_bench import flood, report, scaling
+from spillway_bench import flood, megaflows, report, scaling
 from spillway_bench.arena import Series
 from spillway_bench.callers import OvsCaller
 from spillway_bench.deployments import CallingChassis
