@@ -16,9 +16,9 @@
  *
  * A translation also has the counters of its buckets.  Each stands for a
  * megaflow that stock would have, and passes its packets on to rules and
- * groups as that one would.  But a route may have a group of its own, and under
- * OVN it has rules of its own for its next hops.  It then has its own counters
- * too, which credit those and then the translation.
+ * groups as that one would.  But a route may have a group of its own, and
+ * under OVN it has rules of its own for its next hops.  It then has its own
+ * counters too, which credit those and then the translation.
  *
  *
  * Thread-safety
