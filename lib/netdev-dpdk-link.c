@@ -141,27 +141,29 @@ link_poller_create(uint16_t port_id, struct ovs_mutex *device_mutex)
     return poller;
 }
 
+uint16_t
+link_poller_port(const struct link_poller *poller)
+{
+    return poller->port_id;
+}
+
 /* Ends the thread, after a query in flight.  The caller must not hold the
  * device's mutex. */
 void
 link_poller_stop(struct link_poller *poller)
 {
-    if (poller) {
-        latch_set(&poller->exit_latch);
-        xpthread_join(poller->thread, NULL);
-    }
+    latch_set(&poller->exit_latch);
+    xpthread_join(poller->thread, NULL);
 }
 
 /* 'poller' must have been stopped. */
 void
 link_poller_destroy(struct link_poller *poller)
 {
-    if (poller) {
-        latch_destroy(&poller->exit_latch);
-        ovs_mutex_destroy(&poller->mutex);
-        ovs_mutex_destroy(&poller->query_mutex);
-        free(poller);
-    }
+    latch_destroy(&poller->exit_latch);
+    ovs_mutex_destroy(&poller->mutex);
+    ovs_mutex_destroy(&poller->query_mutex);
+    free(poller);
 }
 
 /* Waits for a query in flight, and forgets its answer. */

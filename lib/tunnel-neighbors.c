@@ -10,6 +10,9 @@
  * would have.  It goes as plain bytes, so one that is yet to be segmented
  * cannot wait.
  *
+ * Translation asks for the neighbor once, and one translation may serve every
+ * route.  So the main thread asks again each second for which packets wait.
+ *
  * Any thread may translate or output. */
 
 #include <config.h>
@@ -32,6 +35,7 @@ COVERAGE_DEFINE(datapath_drop_tunnel_unresolved);
 #define MAX_PACKETS 1024
 #define MAX_PEERS 4096
 #define MAX_WAIT_MS 3000
+#define SOLICIT_INTERVAL_MS 1000
 
 /* A megaflow may lead to a peer for as long as it is unresolved, so only a
  * full table or the removal of a port forgets one. */
@@ -40,6 +44,7 @@ struct peer {
     struct ovs_list age_node;   /* In 'by_age'. */
     struct spillway_tunnel_route route;
     bool is_shared;             /* By tunnels besides that of 'route'. */
+    long long int next_solicit;
 
     struct ovs_list waiting_node;   /* In 'waiting', if it has packets. */
     long long int since;
@@ -147,6 +152,7 @@ spillway_tunnel_unresolved(const struct spillway_tunnel_route *route)
         hmap_insert(&peers, &peer->node, hash_ends(&route->ends));
     }
     peer->route = *route;
+    peer->next_solicit = time_msec() + SOLICIT_INTERVAL_MS;
     ovs_list_push_back(&by_age, &peer->age_node);
     ovs_mutex_unlock(&mutex);
 }
@@ -263,12 +269,14 @@ send_packets(const struct peer *peer, struct eth_addr mac)
     }
 }
 
-/* Moves the packets of one resolved peer to '*ready', and returns true.  Drops
- * those on the way that have waited too long. */
+/* Copies to '*ready' one peer that is resolved, with its packets, or one that
+ * is to be asked for again, with none, and returns true.  Drops the packets on
+ * the way that have waited too long. */
 static bool
-take_resolved(struct peer *ready, struct eth_addr *mac)
+take_ready(struct peer *ready, struct eth_addr *mac)
     OVS_EXCLUDED(mutex)
 {
+    long long int now = time_msec();
     bool found = false;
     struct peer *peer;
 
@@ -279,10 +287,16 @@ take_resolved(struct peer *ready, struct eth_addr *mac)
             take_packets(peer);
             found = true;
             break;
-        } else if (time_msec() >= peer->since + MAX_WAIT_MS) {
+        } else if (now >= peer->since + MAX_WAIT_MS) {
             drop_packets(peer);
+        } else if (now >= peer->next_solicit) {
+            peer->next_solicit = now + SOLICIT_INTERVAL_MS;
+            *ready = (struct peer) { .route = peer->route };
+            found = true;
+            break;
         } else {
-            poll_timer_wait_until(peer->since + MAX_WAIT_MS);
+            poll_timer_wait_until(MIN(peer->since + MAX_WAIT_MS,
+                                      peer->next_solicit));
         }
     }
     ovs_mutex_unlock(&mutex);
@@ -299,8 +313,12 @@ tunnel_neighbors_run(void)
     seq_wait(waiting_seq(), seq_read(waiting_seq()));
 
     /* Traffic may go on arriving until the megaflows are revalidated. */
-    for (int i = 0; take_resolved(&ready, &mac); i++) {
-        send_packets(&ready, mac);
+    for (int i = 0; take_ready(&ready, &mac); i++) {
+        if (ready.n) {
+            send_packets(&ready, mac);
+        } else {
+            ready.route.solicit(&ready.route);
+        }
         if (i == MAX_PACKETS / MAX_PEER_PACKETS) {
             poll_immediate_wake();
             break;

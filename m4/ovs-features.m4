@@ -41,6 +41,8 @@ AC_DEFUN([SPILLWAY_OVS_FEATURES],
      [odp_execute_init], [several implementations of actions])
    SPILLWAY_OVS_HAS([INCOMPLETE_NEIGHBORS], [lib/tnl-neigh-cache.h],
      [insert_partial], [entries for unresolved neighbors])
+   SPILLWAY_OVS_HAS([UNICAST_SOLICITATIONS], [lib/packets.h],
+     [bool multicast], [unicast neighbor solicitations])
    SPILLWAY_OVS_HAS([JSON_ARRAY_AT], [include/openvswitch/json.h],
      [json_array_at], [json_array_at])
    SPILLWAY_OVS_HAS([GROWING_BATCHES], [lib/dp-packet.h],

@@ -43,13 +43,21 @@ select_buckets_create(uint32_t nhg, const uint8_t slots[], size_t n_slots,
     return buckets;
 }
 
-void
+static void
 select_buckets_unref(struct select_buckets *buckets)
 {
     if (buckets && ovs_refcount_unref(&buckets->refs) == 1) {
-        atomic_count_dec(&n_bucket_lists);
         free(buckets);
     }
+}
+
+/* A dead megaflow can keep 'buckets' for as long as it is in an exact-match
+ * cache, but they no longer count. */
+void
+select_buckets_destroy(struct select_buckets *buckets)
+{
+    atomic_count_dec(&n_bucket_lists);
+    select_buckets_unref(buckets);
 }
 
 /* Returns how many there are, which is one for each translation of a group. */

@@ -46,7 +46,7 @@ struct select_buckets *select_buckets_create(uint32_t nhg,
                                              size_t n_slots,
                                              const struct ofpbuf *lists,
                                              size_t n_buckets);
-void select_buckets_unref(struct select_buckets *);
+void select_buckets_destroy(struct select_buckets *);
 size_t select_buckets_count(void);
 
 /* Returns the bucket for 'dp_hash'.  'nhg' is what nexthop_group_find()

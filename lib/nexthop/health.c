@@ -4,6 +4,7 @@
 #include <config.h>
 #include "nexthop/health.h"
 
+#include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
 #include "util.h"
 
@@ -54,8 +55,8 @@ select_ports_format(const struct select_ports *ports, struct ds *ds)
 
         if (!name || !nullable_string_is_equal(name, last)) {
             ds_put_cstr(ds, i ? "," : "");
-            if (name) {
-                ds_put_cstr(ds, name);
+            if (name || ports->at[i] == ODPP_NONE) {
+                ds_put_cstr(ds, name ? name : "(removed)");
             } else {
                 ds_put_format(ds, "#%"PRIu32, odp_to_u32(ports->at[i]));
             }

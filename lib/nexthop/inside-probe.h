@@ -232,6 +232,9 @@ spillway_probe_bucket(struct xlate_ctx *ctx, struct ofputil_bucket *bucket,
     ctx->probe = outer;
     if (query) {
         nexthop_ovn_watch_numbers(probe, &ctx->xin->flow, ctx->wc, NULL);
+
+        /* The action set comes later, and has the route's number back. */
+        query->reads_numbers |= ctx->action_set.size != 0;
     }
 }
 

@@ -359,7 +359,7 @@ translation_free(struct select_translation *t)
     minimatch_destroy(&t->resumed);
     free(t->ahead_mask);
     free(t->map);
-    select_buckets_unref(t->buckets);
+    select_buckets_destroy(t->buckets);
     ovs_mutex_destroy(&t->mutex);
     free(t);
 }

@@ -7,6 +7,7 @@
 /* What keeps a translation's packets from being lost in silence.  Only Open
  * vSwitch's ofproto/ofproto-dpif-xlate.c includes this. */
 
+#include "ovs-features.h"
 #include "ovs/spillway-hooks.h"
 
 /* The kernel's datapath has its own ways, and Open vSwitch's tests expect the
@@ -32,8 +33,8 @@ spillway_match_protocol_zero(struct xlate_ctx *ctx)
 }
 
 static bool
-spillway_send_encapsulated(const struct spillway_tunnel_route *route,
-                           struct dp_packet *packet)
+spillway_send_to_underlay(const struct spillway_tunnel_route *route,
+                          struct dp_packet *packet)
 {
     struct ofproto_dpif *ofproto = ofproto_dpif_lookup_by_name(route->bridge);
     struct ofpact_output output;
@@ -46,6 +47,29 @@ spillway_send_encapsulated(const struct spillway_tunnel_route *route,
     return ofproto && !ofproto_dpif_execute_actions(
         ofproto, ofproto_dpif_get_tables_version(ofproto), &flow, NULL,
         &output.ofpact, sizeof output, packet);
+}
+
+static void
+spillway_solicit(const struct spillway_tunnel_route *route)
+{
+    struct dp_packet packet;
+
+    dp_packet_init(&packet, 0);
+    if (IN6_IS_ADDR_V4MAPPED(&route->next_hop)) {
+        compose_arp(&packet, ARP_OP_REQUEST, route->local_mac, eth_addr_zero,
+                    true, in6_addr_get_mapped_ipv4(&route->local_ip),
+                    in6_addr_get_mapped_ipv4(&route->next_hop));
+    } else {
+#if OVS_HAS_UNICAST_SOLICITATIONS
+        compose_nd_ns(&packet, true, route->local_mac, eth_addr_zero,
+                      &route->local_ip, &route->next_hop);
+#else
+        compose_nd_ns(&packet, route->local_mac, &route->local_ip,
+                      &route->next_hop);
+#endif
+    }
+    spillway_send_to_underlay(route, &packet);
+    dp_packet_uninit(&packet);
 }
 
 /* Adds the actions for output to 'tunnel' while 'next_hop', beyond 'out_dev',
@@ -62,7 +86,9 @@ spillway_hold_for_neighbor(struct xlate_ctx *ctx, const struct xport *tunnel,
         .ends = { *source, flow_tnl_dst(&flow->tunnel) },
         .next_hop = *next_hop,
         .port = out_dev->ofp_port,
-        .send = spillway_send_encapsulated,
+        .send = spillway_send_to_underlay,
+        .solicit = spillway_solicit,
+        .local_mac = smac,
         .tunnel = tunnel->ofport,
         .underlay = out_dev->ofport,
     };
@@ -77,6 +103,10 @@ spillway_hold_for_neighbor(struct xlate_ctx *ctx, const struct xport *tunnel,
         return false;
     }
     ovs_strzcpy(route.bridge, out_dev->xbridge->name, sizeof route.bridge);
+    if (ovs_router_get_netdev_source_address(
+            next_hop, netdev_get_name(out_dev->netdev), &route.local_ip)) {
+        route.local_ip = *source;
+    }
     spillway_tunnel_unresolved(&route);
 
     push.tnl_port = tunnel_port;

@@ -100,23 +100,25 @@ netdev_dpdk_get_rings(const struct netdev *netdev)
     };
 }
 
-/* Gives the port a poller if and only if it needs one. */
+/* Gives the port a poller if and only if it needs one.  A device that has been
+ * probed again may have another id. */
 static void
 netdev_dpdk_update_poller(struct netdev_dpdk *dev)
     OVS_EXCLUDED(dev->mutex)
 {
     struct spillway_nic *nic = &dev->nic;
+    struct link_poller *poller = nic->poller;
+    bool needed = nic->watched && !nic->interrupts;
 
-    if (!nic->watched || nic->interrupts) {
-        struct link_poller *poller = nic->poller;
-
+    if (poller && (!needed || link_poller_port(poller) != dev->port_id)) {
         /* Until its last query has ended, no other thread may make one. */
         link_poller_stop(poller);
         ovs_mutex_lock(&dev->mutex);
         nic->poller = NULL;
         ovs_mutex_unlock(&dev->mutex);
         link_poller_destroy(poller);
-    } else if (!nic->poller) {
+    }
+    if (needed && !nic->poller) {
         ovs_mutex_lock(&dev->mutex);
         nic->poller = link_poller_create(dev->port_id, &dev->mutex);
         ovs_mutex_unlock(&dev->mutex);

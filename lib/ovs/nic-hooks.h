@@ -62,6 +62,7 @@ void spillway_placement_end(void);
 
 /* In lib/netdev-dpdk-link.c. */
 struct link_poller *link_poller_create(uint16_t port_id, struct ovs_mutex *);
+uint16_t link_poller_port(const struct link_poller *);
 void link_poller_stop(struct link_poller *);
 void link_poller_destroy(struct link_poller *);
 bool link_poller_get(struct link_poller *, struct rte_eth_link *);

@@ -209,6 +209,11 @@ struct spillway_tunnel_route {
     ofp_port_t port;            /* Where its packets enter 'bridge'. */
     bool (*send)(const struct spillway_tunnel_route *, struct dp_packet *);
 
+    /* Sends an ARP request or a solicitation from these two addresses. */
+    void (*solicit)(const struct spillway_tunnel_route *);
+    struct eth_addr local_mac;
+    struct in6_addr local_ip;
+
     /* The tunnel's port, and 'port'.  These are only compared. */
     const struct ofport_dpif *tunnel, *underlay;
 };

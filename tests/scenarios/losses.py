@@ -89,6 +89,38 @@ def unresolved_peer(box):
                lambda: losses(switch)["tunnel_unresolved"] == n_lost + 5)
 
 
+def lost_request(box):
+    """A next hop that misses the first request gets the same one again, for as
+    long as packets wait."""
+    rig = openflow_rig(box, "", args=["--enable-dummy"])
+    switch = rig.switch
+    switch.add_bridge("br1")
+    rig.recorders["wire"] = switch.add_recorder("br1", "wire")
+    add_underlay(rig, "br1")
+    switch.set_flows("br1", ["arp,actions=output:wire",
+                             "icmp6,icmp_type=135,nd_target=fd00:f::2,"
+                             "actions=output:wire"])
+    for i, peer in enumerate(("192.0.2.2", "fd00:f::2")):
+        switch.add_port("br0", f"t{i}", "type=geneve",
+                        f"options:remote_ip={peer}")
+    switch.set_flows("br0", ["actions=t0,t1"])
+    switch.settle()
+    switch.appctl("time/stop")
+    rig.output()
+
+    def requests_after(ms):
+        switch.appctl("time/warp", str(ms))
+        switch.sync()
+        return set(rig.output()["wire"])
+
+    rig.generator.play(numbered(1))
+    first = set(rig.output()["wire"])
+    assert len(first) == 2
+    assert requests_after(1100) == first
+    assert requests_after(1100) == first
+    assert not requests_after(1100)
+
+
 def unresolved_sources(box):
     """Two tunnels to one peer each wait for the next hop of their source."""
     rig = openflow_rig(box, "a")

@@ -163,6 +163,7 @@ def one_translation(box, groups):
     frames = _flows(40)
     if groups == "ovn":
         rig = gateway_rig(box, NETWORKS, KEEP, n_next_hops=8)
+        rig.gateway.ovn.pause()
     else:
         rig = openflow_rig(box, config=KEEP)
         n = len(NETWORKS) if groups == "own" else 1
@@ -175,8 +176,7 @@ def one_translation(box, groups):
             *(f"cookie={i},ip,nw_dst={network},actions=dec_ttl,group:{i % n}"
               for i, network in enumerate(NETWORKS))])
 
-    rig.generator.play(frames)
-    output = rig.output()
+    output, _ = rig.run(lambda: rig.generator.play(frames))
     assert len({frame[:6] for sent in output.values() for frame in sent}) == 8
     _assert_translations(rig.switch, 1)
 
@@ -216,6 +216,9 @@ LOOK_ALIKES = {
                  lambda route, hop: route | 0x10),
     "frozen": (["table=2,ip,actions=ct(table=3)", f"table=3,actions={ROUTE}"],
                lambda route, hop: route),
+    "action set": (["table=2,actions=set_field:0->reg8,"
+                    "write_actions(resubmit(,3))", f"table=3,actions={ROUTE}"],
+                   lambda route, hop: route),
     "cleared": ([f"table=2,actions=set_field:0->reg8,{ROUTE}"],
                 lambda route, hop: 0),
 }
@@ -269,6 +272,21 @@ def buckets_read_the_packet(box):
         "c": {*range(1, 50, 3)},
         "b": {*range(16, 32)} - {*range(1, 50, 3)},
         "a": {*range(16), *range(32, 50)} - {*range(1, 50, 3)}}
+
+
+def action_set(box):
+    """A long action set outlasts a group at which stock does not recirculate.
+    """
+    rig = openflow_rig(box, "ab")
+    rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
+                     "selection_method=hash,fields(ip_src,udp_src),"
+                     "bucket=output:a,bucket=output:a")
+    rig.switch.set_flows("br0", [
+        "actions=write_actions(mod_dl_dst:02:0:0:0:0:7,output:b),goto_table:1",
+        "table=1,udp,actions=group:1"])
+    frames = _flows(4, HOSTS[:2])
+    output, _ = rig.compare(frames)
+    assert len(output["a"]) == len(output["b"]) == len(frames)
 
 
 def rule_change_time(box):

@@ -20,7 +20,7 @@ from spillway_rig.switch import NULL_PORT, Switch
 from .arena import Options, Series
 
 FLOWS_A_ROUTE = 256             # Enough to meet most of 64 next hops.
-MAX_LAPS = 50
+MAX_LAPS = 1000                 # Overload sheds misses, so it can take many.
 
 
 @dataclass(frozen=True)
