@@ -9,8 +9,8 @@ from spillway_rig.generator import Generator
 from spillway_rig.switch import NULL_PORT
 
 from .backlog import depth, slow_sink
-from .common import (assert_losses, each_mode, losses, numbered, openflow_rig,
-                     wait_until)
+from .common import (NO_SHEDDING, assert_losses, each_mode, losses, numbered,
+                     openflow_rig, wait_until)
 from .datagrams import udp
 from .scans import endless_scan
 from .tunnels import add_underlay
@@ -157,7 +157,7 @@ def upcalls(box):
 
 
 def backlog(box):
-    switch = slow_sink(box, {}, cost=1000)
+    switch = slow_sink(box, NO_SHEDDING, cost=1000)
     witness = _second_bridge(switch)
     generator = Generator(box, [switch.add_vhost("br0", "in")]).connect()
     switch.wait_vhost(["in"])
