@@ -152,11 +152,14 @@ static void
 push_group(struct select_inline *group)
 {
     struct dpif_flow_stats news[SELECT_MAX_BUCKETS];
-    bool any = !group->action;
+    bool any = false;
 
-    if (group->action) {
-        select_action_collect(group->action, news);
+    if (!group->action) {
+        select_translation_credit(group->translation, NULL);
+        return;
     }
+
+    select_action_collect(group->action, news);
     for (size_t i = 0; i < n_members(group->translation); i++) {
         if (news[i].n_packets || news[i].n_bytes) {
             credit_member(group, i, &news[i]);
