@@ -164,6 +164,20 @@ def _short_connections(ports, server):
                     for i in range(0, len(ports), 250) for step in steps)
 
 
+def _let_subtables_be_sorted(switch):
+    """Stock allocates memory to rank a PMD's subtables by the last second's
+    hits: once for the upcalls', and once for none.  A PMD looks at the time
+    for that in one iteration of 1,024."""
+    def iterations():
+        return int(re.search(r"Iterations: +(\d+)",
+                             switch.appctl("dpif-netdev/pmd-perf-show"))[1])
+
+    for _ in range(2):
+        switch.appctl("time/warp", "2000")
+        enough = iterations() + 3000
+        sandbox.wait_until("the PMD", lambda: iterations() > enough)
+
+
 def no_page_faults(box, memory):
     """5,000 connections a second open and close, and some expire.  The table
     starts empty, but the megaflows and the ports' buffers have been used."""
@@ -174,6 +188,7 @@ def no_page_faults(box, memory):
     switch.appctl("dpctl/flush-conntrack")
     sink.play(_short_connections(range(1024, 1274), 1))
     switch.settle()
+    _let_subtables_be_sorted(switch)
 
     def counts():
         return collections.Counter(
