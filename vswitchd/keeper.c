@@ -132,6 +132,16 @@ keeper_spawn(const char *program, const char *plan, struct successor *s)
     return error;
 }
 
+/* Leaves the message for keeper_hear(). */
+bool
+keeper_has_said(const struct successor *s, const char *message)
+{
+    char start[32];
+    ssize_t n = recv(s->channel, start, sizeof start, MSG_DONTWAIT | MSG_PEEK);
+
+    return n == (ssize_t) strlen(message) && !memcmp(start, message, n);
+}
+
 /* Takes the message that 's' has sent, and returns null if it is 'expected'.
  * Otherwise ends 's', and returns what went wrong, for the caller to free. */
 char *

@@ -17,11 +17,13 @@
  * The two talk over a socket.  The successor sends KEEPER_READY, gets
  * KEEPER_GO, and sends KEEPER_UP.  In place of either it may send an error. */
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "compiler.h"
 
 #define KEEPER_READY "ready"
+#define KEEPER_CAUGHT_UP "caught up"    /* See restart.c. */
 #define KEEPER_GO "go"
 #define KEEPER_UP "up"
 
@@ -35,6 +37,7 @@ struct successor {
 };
 
 int keeper_spawn(const char *program, const char *plan, struct successor *);
+bool keeper_has_said(const struct successor *, const char *message);
 char *keeper_hear(const struct successor *, const char *expected);
 OVS_NO_RETURN void keeper_become(const struct successor *);
 

@@ -57,6 +57,8 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_STATE_MAX_AGE] = { "state-max-age", SPILLWAY_DEFAULT_MAX_AGE,
                             .min = 1, .max = 24 * 3600 },
     [KEY_STATE_FILE] = { "state-file", .is_text = true },
+    [KEY_STATE_SYNC_LISTEN] = { "state-sync-listen", .is_text = true },
+    [KEY_STATE_SYNC_PEERS] = { "state-sync-peers", .is_text = true },
     [KEY_BACKLOG_ENABLE] = { "backlog-enable", true, .per_interface = true,
                              .words = booleans },
 };

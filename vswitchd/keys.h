@@ -31,6 +31,8 @@ enum spillway_key_id {
     KEY_STATE_CHECKPOINT_MS,
     KEY_STATE_MAX_AGE,
     KEY_STATE_FILE,
+    KEY_STATE_SYNC_LISTEN,
+    KEY_STATE_SYNC_PEERS,
     KEY_BACKLOG_ENABLE,
     N_SPILLWAY_KEYS
 };
@@ -40,7 +42,7 @@ struct spillway_key {
     uint32_t fallback;
     bool needs_dpdk;            /* Without DPDK, the default is 0. */
     bool per_interface;         /* Otherwise, in the Open_vSwitch table. */
-    bool is_text;               /* Any will do, and it has no value. */
+    bool is_text;               /* Its own module reads it. */
 
     /* The value is the index of one of 'words' or, if that is null, a number
      * from 'min' to 'max'. */

@@ -5,7 +5,11 @@
  * it starts DPDK, and fills its mempools.  The "plan" tells it how.  Since it
  * may be another release, that is JSON, with "other_config" and "mempools".
  * Each of those has "mtu", "socket_id" and, but from the first release,
- * "n_mbufs". */
+ * "n_mbufs".
+ *
+ * If the plan has a "journal" of the successor's version, that reads the
+ * connections from it meanwhile.  It then says KEEPER_CAUGHT_UP in the place
+ * of KEEPER_READY. */
 
 #include <config.h>
 #include "vswitchd/restart.h"
@@ -25,9 +29,11 @@
 #include "ovs/spillway-hooks.h"
 #include "ovs/state-hooks.h"
 #include "smap.h"
+#include "sync/wire.h"
 #include "timeval.h"
 #include "unixctl.h"
 #include "userspace-tso.h"
+#include "vswitchd/journal.h"
 #include "vswitchd/keeper.h"
 #include "vswitchd/killed.h"
 #include "vswitchd/state.h"
@@ -62,13 +68,14 @@ give_up(char *error)
 {
     VLOG_ERR("Not restarting: %s.", error);
     unixctl_command_reply_error(requester, error);
+    journal_stop();
     requester = NULL;
     free(last_error);
     last_error = error;
 }
 
 static char *
-make_plan(void)
+make_plan(bool has_journal)
 {
     struct spillway_mempool pools[MAX_MEMPOOLS];
     size_t n = netdev_dpdk_list_mempools(pools, ARRAY_SIZE(pools));
@@ -84,6 +91,7 @@ make_plan(void)
         put_integer(pool, "n_mbufs", pools[i].n_mbufs);
     }
     json_object_put(plan, "other_config", smap_to_json(state_other_config()));
+    put_integer(plan, "journal", has_journal ? SYNC_VERSION : 0);
     text = json_to_string(plan, 0);
     json_destroy(plan);
     return text;
@@ -110,7 +118,7 @@ restart_begin(struct unixctl_conn *conn, const char *program)
         return;
     }
 
-    plan = make_plan();
+    plan = make_plan(journal_start());
     error = keeper_spawn(program, plan, &successor);
     free(plan);
     if (error) {
@@ -127,18 +135,23 @@ static void
 restart_run(void)
 {
     struct pollfd channel = { .fd = successor.channel, .events = POLLIN };
+    bool reads_journal;
     const char *fault;
     char *error;
 
     if (!requester) {
         return;
-    } else if (poll(&channel, 1, 0) <= 0 && time_msec() < deadline) {
+    }
+    journal_run();
+    if (poll(&channel, 1, 0) <= 0 && time_msec() < deadline) {
         poll_fd_wait(successor.channel, POLLIN);
         poll_timer_wait_until(deadline);
         return;
     }
 
-    error = keeper_hear(&successor, KEEPER_READY);
+    reads_journal = keeper_has_said(&successor, KEEPER_CAUGHT_UP);
+    error = keeper_hear(&successor, reads_journal ? KEEPER_CAUGHT_UP
+                                                  : KEEPER_READY);
     if (error) {
         give_up(error);
         return;
@@ -146,7 +159,7 @@ restart_run(void)
 
     VLOG_INFO("Handing over to process %ld.", (long int) successor.pid);
     fault = state_why_not_hand_over();
-    fault = fault ? fault : state_stop_for_hand_over();
+    fault = fault ? fault : state_stop_for_hand_over(reads_journal);
     if (fault) {
         state_go_on();
         free(keeper_hear(&successor, KEEPER_UP));
@@ -256,10 +269,13 @@ prepare(const char *text)
     spillway_init();
     dpdk_init(&config);
     userspace_tso_init(&config);
-    smap_destroy(&config);
 
     shortfall = (dpdk_available() ? hold_mempools(member(plan, "mempools"))
                  : NULL);
+    if (!shortfall && member_integer(plan, "journal") == SYNC_VERSION) {
+        journal_catch_up(&config, KEEPER_CHANNEL);
+    }
+    smap_destroy(&config);
     json_destroy(plan);
     return shortfall;
 }
@@ -302,7 +318,8 @@ spillway_restart_resume(void)
         succeeding = true;
         restart_check(prepare(legacy.plan));
         free(legacy.plan);
-        tell(KEEPER_READY);
+        tell(journal_has_copy() ? KEEPER_CAUGHT_UP : KEEPER_READY);
+        journal_follow(KEEPER_CHANNEL);
         ovsrcu_quiesce_start();
         if (recv(KEEPER_CHANNEL, message, sizeof message, 0) <= 0) {
             VLOG_FATAL("the old process has not handed over");

@@ -30,7 +30,9 @@
 #include "state/connections.h"
 #include "state/snapshot.h"
 #include "timeval.h"
+#include "vswitchd/journal.h"
 #include "vswitchd/keys.h"
+#include "vswitchd/peers.h"
 #include "vswitchd/report/report.h"
 #include "vswitchd/settings.h"
 
@@ -47,6 +49,9 @@ VLOG_DEFINE_THIS_MODULE(state);
 /* Checkpoints are at least this many times as far apart as they are long. */
 #define REST_FACTOR 50
 
+/* The first after a hand-over waits this long for the rush of upcalls. */
+#define AFTER_JOURNAL_MS 500
+
 /* A file may seem this much newer than now, after the clock was stepped. */
 #define CLOCK_SLACK_MS 10000
 
@@ -58,6 +63,10 @@ static struct ovsdb_idl *idl;
 static bool started;            /* The bridges have had their first state. */
 static bool moved;              /* The file has a path that is yet unused. */
 static bool stopped;            /* The last save has been made. */
+
+/* The file has left its connections to a hand-over's journal, which the next
+ * save makes needless. */
+static bool needs_journal;
 
 static struct checkpoint {
     bool running;
@@ -113,6 +122,9 @@ checkpoint_main(void *aux OVS_UNUSED)
     state_save_connections(&checkpoint.writer);
     ovsrcu_quiesce_start();
     checkpoint.error = state_writer_finish(&checkpoint.writer, true);
+    if (!checkpoint.error) {
+        journal_remove();
+    }
     ovsrcu_quiesce_end();
     checkpoint.end_ms = time_msec();
     latch_set(&checkpoint.done);
@@ -158,15 +170,17 @@ state_run_checkpoints(void)
         return;
     }
     checkpoint_join();
-    if (!interval || !may_save()) {
+    if (!(interval || needs_journal) || !may_save()) {
         return;
     }
 
-    due = checkpoint.end_ms + MAX(interval, REST_FACTOR * status.save_ms);
+    due = checkpoint.end_ms + (needs_journal ? AFTER_JOURNAL_MS
+                               : MAX(interval, REST_FACTOR * status.save_ms));
     if (time_msec() < due) {
         poll_timer_wait_until(due);
         return;
     }
+    needs_journal = false;
     state_writer_init(&checkpoint.writer, status.path);
     state_save_bridges(&checkpoint.writer, idl, rules_to_save(false));
     checkpoint.thread = ovs_thread_create("checkpoint", checkpoint_main, NULL);
@@ -175,7 +189,7 @@ state_run_checkpoints(void)
 }
 
 static const char *
-save(enum state_rules rules, bool sync)
+save(enum state_rules rules, bool sync, bool has_journal)
 {
     struct state_writer writer;
     char *error;
@@ -183,8 +197,18 @@ save(enum state_rules rules, bool sync)
     checkpoint_join();
     state_writer_init(&writer, status.path);
     state_save_bridges(&writer, idl, rules);
-    state_save_connections(&writer);
+    if (has_journal) {
+        state_save_journal(&writer);
+    } else {
+        state_save_connections(&writer);
+    }
     error = state_writer_finish(&writer, sync);
+    if (!error) {
+        needs_journal = has_journal;
+    }
+    if (!error && !has_journal) {
+        journal_remove();
+    }
     note_save(&writer, error, time_msec());
     return status.save_error;
 }
@@ -224,7 +248,8 @@ state_why_not_hand_over(void)
 const char *
 state_save(void)
 {
-    return may_save() ? save(rules_to_save(false), true) : why_not_save();
+    return (may_save() ? save(rules_to_save(false), true, false)
+                       : why_not_save());
 }
 
 /* No packet meets what changes after this, so nothing is revoked. */
@@ -246,21 +271,26 @@ stop_for_good(void)
         /* This failure is logged even if the last was the same. */
         free(status.save_error);
         status.save_error = NULL;
-        save(rules_to_save(true), true);
+        journal_stop();
+        save(rules_to_save(true), true, false);
     }
 }
 
 /* Stops forwarding, and saves all of the state.  Returns null, or why it
- * cannot.  Either way, only state_go_on() takes up forwarding again. */
+ * cannot.  Either way, only state_go_on() takes up forwarding again.  The
+ * connections stay out of the file if the successor 'reads_journal'. */
 const char *
-state_stop_for_hand_over(void)
+state_stop_for_hand_over(bool reads_journal)
 {
     static char *refusal;
     const char *error;
 
     /* Only a power failure would need the disk, and that outlasts state. */
+    if (!reads_journal) {
+        journal_stop();
+    }
     stop_forwarding();
-    error = save(STATE_RULES_THIS_BOOT, false);
+    error = save(STATE_RULES_THIS_BOOT, false, journal_finish());
     if (!error && status.writer.unsaved_bridge) {
         free(refusal);
         error = refusal = xasprintf(
@@ -412,7 +442,9 @@ restore(bool is_hand_over)
         objection = "flow-restore-wait leaves them to another program";
         r->keeps_meters = true;
     }
-    shortfall = state_restore(r, idl, spillway_conntrack(), objection);
+    shortfall = state_restore(r, idl, spillway_conntrack(), objection,
+                              journal_restore);
+    needs_journal = r->has_journal;
     status.restore_ms = time_msec() - start;
     VLOG_INFO("Restored %"PRIu64" connections and %"PRIu64" flows from %s, "
               "which is %lld ms old.  %"PRIu64" entries were left out; see "
@@ -461,12 +493,16 @@ state_run(struct ovsdb_idl *idl_)
      * it gets them back, it starts from that one's file. */
     if (started && ovsdb_idl_is_lock_contended(idl)) {
         checkpoint_join();
+        peers_stop();
         state_marks_suspend(true);
         smap_destroy(&status.reader.cold_bridges);
         smap_init(&status.reader.cold_bridges);
         free(status.cold_start);
         status.cold_start = NULL;
         started = false;
+    }
+    if (started) {
+        peers_run(idl, state_other_config());
     }
     state_heed_termination();
     latch_wait(&terminated);
@@ -553,7 +589,10 @@ spillway_state_exit(bool cleanup)
     checkpoint_join();
     if (cleanup && started) {
         state_marks_remove_file();
+        journal_stop();
+        journal_remove();
     } else {
         stop_for_good();
     }
+    peers_stop();
 }

@@ -37,7 +37,7 @@ bool state_end_reconfigure(bool is_hand_over, void (*check)(const char *),
 
 const char *state_why_not_hand_over(void);
 const char *state_save(void);
-const char *state_stop_for_hand_over(void);
+const char *state_stop_for_hand_over(bool reads_journal);
 void state_go_on(void);
 void state_heed_termination(void);
 

@@ -58,6 +58,9 @@ enum {
     CONN_SIDE_SEEN = 1 << 4,    /* It has sent a packet. */
     CONN_SIDE_STRAY = 1 << 14,  /* One in 'CONN_SIDE_STRAYS'. */
     CONN_SIDE_STRAYS = 3 << 14, /* Packets in a row that have not fitted. */
+
+    /* It had sent one before it was restored, and has sent none since. */
+    CONN_SIDE_RESTORED = CONN_SIDE_SEEN | CONN_SIDE_STRAYS,
 };
 
 struct conn_side {
@@ -299,6 +302,17 @@ static inline ALWAYS_INLINE bool
 conn_is_answered(const struct conn *conn)
 {
     return read_relaxed(&conn->sides[1].flags) & CONN_SIDE_SEEN;
+}
+
+/* Returns true if 'conn' has come from a state file or another gateway, and
+ * has had no packet since. */
+static inline bool
+conn_is_restored(const struct conn *conn)
+{
+    uint32_t a = read_relaxed(&conn->sides[0].flags);
+    uint32_t b = read_relaxed(&conn->sides[1].flags);
+
+    return (a & (b ? b : a) & CONN_SIDE_RESTORED) == CONN_SIDE_RESTORED;
 }
 
 /* Returns the tick of the last packet from either side. */

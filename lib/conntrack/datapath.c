@@ -16,6 +16,7 @@
 
 static uint32_t configured_limit = CONN_DEFAULT_LIMIT;
 static OVSRCU_TYPE(struct conntrack *) latest;
+static struct conntrack *next;
 
 /* Sets the limit of 'ct', which may be null, and of later trackers.  What
  * dpctl/ct-set-maxconns has set stands until 'limit' changes. */
@@ -35,8 +36,8 @@ conn_latest_tracker(void)
     return ovsrcu_get(struct conntrack *, &latest);
 }
 
-struct conntrack *
-conntrack_init(void)
+static struct conntrack *
+create_tracker(void)
 {
     struct conntrack *ct = xzalloc_cacheline(sizeof *ct);
 
@@ -54,6 +55,27 @@ conntrack_init(void)
     conn_threads_init(ct);
     ct->upkeep = conn_upkeep_start(ct);
     ct->ipf = ipf_init();
+    return ct;
+}
+
+/* Returns the tracker that the next datapath will have, so that it can be
+ * filled beforehand. */
+struct conntrack *
+conn_next_tracker(void)
+{
+    if (!next) {
+        next = create_tracker();
+    }
+    return next;
+}
+
+struct conntrack *
+conntrack_init(void)
+{
+    struct conntrack *ct = conn_next_tracker();
+
+    next = NULL;
+    conntrack_set_maxconns(ct, configured_limit);
     ovsrcu_set(&latest, ct);
     return ct;
 }

@@ -15,5 +15,6 @@ struct conntrack;
 
 void conn_configure_limit(struct conntrack *, uint32_t);
 struct conntrack *conn_latest_tracker(void);
+struct conntrack *conn_next_tracker(void);
 
 #endif /* conntrack/datapath.h */

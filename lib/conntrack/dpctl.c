@@ -7,6 +7,7 @@
 
 #include <errno.h>
 
+#include "conntrack/changes.h"
 #include "conntrack/expect.h"
 #include "conntrack/icmp.h"
 #include "openvswitch/vlog.h"
@@ -187,9 +188,11 @@ conntrack_flush(struct conntrack *ct, const uint16_t *zone)
 {
     struct conn_thread *t = conn_begin(ct, time_msec());
 
+    conn_flush_begin(ct, zone, NULL);
     for (uint32_t id = 0; (id = conn_next(t, zone, id));) {
         conn_end(t, id);
     }
+    conn_flush_end(ct);
     return 0;
 }
 
@@ -199,13 +202,17 @@ conntrack_flush_tuple(struct conntrack *ct, const struct ct_dpif_tuple *in,
 {
     struct conn_thread *t = conn_begin(ct, time_msec());
     struct conn_tuple tuple;
-    uint32_t entry = import_tuple(in, zone, &tuple) ? conn_find(t, &tuple) : 0;
+    uint32_t entry = 0;
 
-    if (!entry) {
-        return ENOENT;
+    if (import_tuple(in, zone, &tuple)) {
+        conn_flush_begin(ct, &zone, &tuple);
+        entry = conn_find(t, &tuple);
+        if (entry) {
+            conn_remove(t, conn_entry_id(entry));
+        }
+        conn_flush_end(ct);
     }
-    conn_remove(t, conn_entry_id(entry));
-    return 0;
+    return entry ? 0 : ENOENT;
 }
 
 int

@@ -4,14 +4,13 @@
 #ifndef CONNTRACK_EVENTS_H
 #define CONNTRACK_EVENTS_H 1
 
-/* News of connections that open, change or end, for one listener.
+/* News of connections that open or end, for one listener.
  *
  * Each thread puts its events in a ring of its own, and never waits for room.
  * A listener that falls behind is told so, and can start again from a walk of
  * the table.  Events from one thread keep their order.
  *
- * A change is one to the protocol's state, the mark or the label.  While
- * nobody listens, an event costs a test of one flag. */
+ * While nobody listens, an event costs a test of one flag. */
 
 #include "conntrack/info.h"
 
@@ -20,7 +19,6 @@
 struct conn_event {
     enum conn_event_type {
         CONN_EVENT_OPEN,
-        CONN_EVENT_CHANGE,
         CONN_EVENT_END,
     } type;
     struct conn_info info;

@@ -33,7 +33,7 @@ conn_get_info(const struct conn_thread *t, uint32_t id, struct conn_info *info)
 {
     const struct conn *conn = &t->all[id];
     struct conn_helper *helper = conn_helper(t->all, conn);
-    int32_t ticks = conn_ticks_left(t, conn);
+    int32_t ticks = conn_last_used(conn) + conn_timeout(t, conn) - t->now;
 
     *info = (struct conn_info) {
         .ms_left = MAX(ticks, 0) * (long long int) CONN_TICK_MS,

@@ -37,6 +37,9 @@ conn_pool_set_limit(struct conn_pool *pool, uint32_t n_connections)
 void
 conn_pool_destroy(struct conn_pool *pool)
 {
+    for (size_t i = 0; i < CONN_MAX_BLOCKS; i++) {
+        free(read_relaxed(&pool->notes[i]));
+    }
     huge_pages_unmap(pool->all, POOL_BYTES);
 }
 
@@ -72,7 +75,28 @@ take(struct conn_pool *pool, uint32_t id)
 void
 conn_pool_free(struct conn_pool *pool, uint32_t id)
 {
+    struct conn_note *notes
+        = read_acquire(&pool->notes[id / CONN_BLOCK_RECORDS]);
+
+    if (notes) {
+        notes[id % CONN_BLOCK_RECORDS] = (struct conn_note) { .flags = 0 };
+    }
     give(pool, id, UINT64_C(1) << id % CONN_SLAB_RECORDS);
+}
+
+/* The caller must have found connection 'id' live since it last quiesced.  One
+ * thread at a time may use notes. */
+struct conn_note *
+conn_pool_note(struct conn_pool *pool, uint32_t id)
+{
+    size_t block = id / CONN_BLOCK_RECORDS;
+    struct conn_note *notes = read_acquire(&pool->notes[block]);
+
+    if (OVS_UNLIKELY(!notes)) {
+        notes = xcalloc(CONN_BLOCK_RECORDS, sizeof *notes);
+        atomic_store(&pool->notes[block], notes);
+    }
+    return &notes[id % CONN_BLOCK_RECORDS];
 }
 
 static bool
@@ -157,6 +181,7 @@ try_release(struct conn_pool *pool, uint32_t block)
     }
     if (has_all) {
         atomic_store(&pool->blocks[block], BLOCK_CHANGING);
+        free(atomic_exchange(&pool->notes[block], NULL));
         huge_pages_release(&pool->all[first], HUGE_PAGE_SIZE);
         fetch_and(sub, &pool->n_blocks, 1);
         atomic_store(&pool->blocks[block], BLOCK_ABSENT);

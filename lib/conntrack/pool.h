@@ -32,14 +32,23 @@
 
 struct conn_slab {
     atomic_uint64_t free;       /* A bit for each record. */
-    atomic_uint64_t zones;      /* At least conn_zone_bit() of each in use. */
+    atomic_uint64_t changes;    /* Likewise: see conntrack/changes.h. */
+    atomic_uint32_t zones;      /* At least conn_zone_bit() of each in use. */
     atomic_uint32_t due;        /* The tick by which to sweep it. */
 };
 BUILD_ASSERT_DECL(CONN_BLOCK_SLABS * sizeof(struct conn_slab)
                   <= (CONN_SLAB_RECORDS - 1) * sizeof(struct conn));
 
+/* What the thread that copies connections to other gateways remembers of one.
+ * It is zeros for a new connection.  sync/note.h says what is in it. */
+struct conn_note {
+    uint32_t digest, sent_at, stamp;
+    uint8_t origin, flags;
+};
+
 struct conn_pool {
     struct conn *all;
+    ATOMIC(struct conn_note *) notes[CONN_MAX_BLOCKS];  /* Made on demand. */
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) atomic_uint32_t n_taken;   /* These */
     atomic_uint32_t n_given;                                    /* wrap. */
@@ -68,6 +77,7 @@ bool conn_pool_grow(struct conn_pool *);
 void conn_pool_free(struct conn_pool *, uint32_t id);
 bool conn_pool_balance(struct conn_pool *, size_t reserve, bool may_shrink);
 
+struct conn_note *conn_pool_note(struct conn_pool *, uint32_t id);
 uint32_t conn_pool_next_slab(const struct conn_pool *, uint32_t id);
 
 /* Sets ID to that of the first record in each slab that has memory. */
@@ -90,10 +100,10 @@ conn_pool_bytes(const struct conn_pool *pool)
     return read_relaxed(&pool->n_blocks) * HUGE_PAGE_SIZE;
 }
 
-static inline uint64_t
+static inline uint32_t
 conn_zone_bit(uint16_t zone)
 {
-    return UINT64_C(1) << zone % 64;
+    return UINT32_C(1) << zone % 32;
 }
 
 /* If two threads race here, the sweep is only late by its interval. */

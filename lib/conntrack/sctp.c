@@ -234,8 +234,11 @@ restore(struct conn *conn, const struct conn_progress *progress)
 {
     bool answered = progress->step == CONN_ANSWERED;
 
-    atomic_store_relaxed(&conn->sides[0].flags, CONN_SIDE_SEEN);
-    atomic_store_relaxed(&conn->sides[1].flags, answered ? CONN_SIDE_SEEN : 0);
+    for (int i = 0; i < 2; i++) {
+        atomic_store_relaxed(&conn->sides[i].tag, 0);
+        atomic_store_relaxed(&conn->sides[i].flags,
+                             !i || answered ? CONN_SIDE_RESTORED : 0);
+    }
     atomic_store_relaxed(&conn->sctp_state, answered ? STATE(ESTABLISHED)
                                                      : STATE(HEARTBEAT_SENT));
 }

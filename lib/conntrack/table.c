@@ -281,7 +281,7 @@ conn_publish(struct conn_thread *t, uint32_t id)
 {
     struct conn_slab *slab = conn_pool_slab(&t->ct->pool, id);
     struct conn *conn = &t->all[id];
-    uint64_t zone_bit = conn_zone_bit(conn->sides->key.zone);
+    uint32_t zone_bit = conn_zone_bit(conn->sides->key.zone);
     bool ok = true, stalled = false;
     struct places p;
 
@@ -314,49 +314,83 @@ conn_publish(struct conn_thread *t, uint32_t id)
     return true;
 }
 
-/* Adds a connection like 'info', whatever the limit of its zone.  It has at
- * most its full timeout left. */
-enum conn_restoral
-conn_restore(struct conn_thread *t, const struct conn_info *info)
-    OVS_NO_THREAD_SAFETY_ANALYSIS
+/* Gives connection 'id' the state, marks and time left in 'info', which has
+ * its tuples, traits and helper, and at most its full timeout.  It then counts
+ * as restored.  Returns false if there is no memory.
+ *
+ * A packet that comes meanwhile is like one on a second thread. */
+bool
+conn_overwrite(struct conn_thread *t, uint32_t id,
+               const struct conn_info *info)
 {
-    struct conn_limits *limits = &t->ct->limits;
-    struct conn_helper *helper = NULL;
-    bool needs_helper = info->helper || info->traits & CONN_RELATED;
-    struct conn *conn;
+    struct conn *conn = &t->all[id];
+    struct conn_helper *helper = conn_helper(t->all, conn);
     int64_t spent;
-    uint32_t id;
 
-    if (conn_limits_table_is_full(limits)
-        || !(id = conn_create(t, info->tuples, info->traits & ~CONN_HELPED,
-                              info->timeouts))) {
-        return CONN_NO_ROOM;
-    } else if (!conn_set_label(t, id, info->label, OVS_U128_MAX)
-               || (needs_helper
-                   && !(helper = conn_add_helper(t, id, info->helper)))) {
-        conn_discard(t, id);
-        return CONN_NO_ROOM;
+    if (!conn_set_label(t, id, info->label, OVS_U128_MAX)) {
+        return false;
+    }
+    atomic_store_relaxed(&conn->mark, info->mark);
+    conn_protocol_of(&conn->sides->key)->restore(conn, &info->progress);
+    spent = conn_timeout(t, conn) - info->ms_left / CONN_TICK_MS;
+    for (int i = 0; i < 2; i++) {
+        atomic_store_relaxed(&conn->sides[i].used, t->now - MAX(spent, 0));
     }
 
-    conn = &t->all[id];
-    atomic_init(&conn->mark, info->mark);
-    conn_protocol_of(&conn->sides->key)->restore(conn, &info->progress);
-    spent = conn_ticks_left(t, conn) - info->ms_left / CONN_TICK_MS;
-    for (int i = 0; i < 2; i++) {
-        atomic_init(&conn->sides[i].used, t->now - MAX(spent, 0));
-        atomic_init(&conn->sides[i].n_packets, info->n_packets[i]);
-        atomic_init(&conn->sides[i].n_bytes, info->n_bytes[i]);
-        if (helper) {
-            helper->parent = info->parent;
+    if (helper) {
+        ovs_mutex_lock(&helper->mutex);
+        for (int i = 0; i < 2; i++) {
             helper->skews[i].before = helper->skews[i].after = info->skews[i];
         }
+        ovs_mutex_unlock(&helper->mutex);
+    }
+    return true;
+}
+
+/* Publishes a connection like 'info', and stores its id in '*id'.  The caller
+ * counts it against the limits. */
+enum conn_restoral
+conn_publish_copy(struct conn_thread *t, const struct conn_info *info,
+                  uint32_t *id)
+{
+    bool needs_helper = info->helper || info->traits & CONN_RELATED;
+    struct conn_helper *helper = NULL;
+
+    *id = conn_create(t, info->tuples, info->traits & ~CONN_HELPED,
+                      info->timeouts);
+    if (!*id) {
+        return CONN_NO_ROOM;
+    } else if ((needs_helper
+                && !(helper = conn_add_helper(t, *id, info->helper)))
+               || !conn_overwrite(t, *id, info)) {
+        conn_discard(t, *id);
+        return CONN_NO_ROOM;
     }
 
-    if (!conn_publish(t, id)) {
-        return CONN_DUPLICATE;
+    if (helper) {
+        helper->parent = info->parent;
     }
-    conn_limits_add(limits, conn->sides->key.zone, 1);
-    return CONN_RESTORED;
+    for (int i = 0; i < 2; i++) {
+        atomic_init(&t->all[*id].sides[i].n_packets, info->n_packets[i]);
+        atomic_init(&t->all[*id].sides[i].n_bytes, info->n_bytes[i]);
+    }
+    return conn_publish(t, *id) ? CONN_RESTORED : CONN_DUPLICATE;
+}
+
+/* Adds a connection like 'info', whatever the limit of its zone. */
+enum conn_restoral
+conn_restore(struct conn_thread *t, const struct conn_info *info)
+{
+    struct conn_limits *limits = &t->ct->limits;
+    enum conn_restoral result;
+    uint32_t id;
+
+    result = (conn_limits_table_is_full(limits) ? CONN_NO_ROOM
+              : conn_publish_copy(t, info, &id));
+    if (result == CONN_RESTORED) {
+        conn_limits_add(limits, info->tuples->key.zone, 1);
+    }
+    return result;
 }
 
 /* Returns the first live connection after 'id', which may be 0, or else 0.  It
@@ -366,7 +400,7 @@ uint32_t
 conn_next(const struct conn_thread *t, const uint16_t *zone, uint32_t id)
 {
     const struct conn_pool *pool = &t->ct->pool;
-    uint64_t zones = zone ? conn_zone_bit(*zone) : UINT64_MAX;
+    uint32_t zones = zone ? conn_zone_bit(*zone) : UINT32_MAX;
 
     for (id++; (id = conn_pool_next_slab(pool, id));) {
         const struct conn_slab *slab = conn_pool_slab(pool, id);

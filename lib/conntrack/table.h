@@ -43,6 +43,10 @@ void conn_discard(struct conn_thread *, uint32_t id);
 enum conn_restoral { CONN_RESTORED, CONN_DUPLICATE, CONN_NO_ROOM };
 enum conn_restoral conn_restore(struct conn_thread *,
                                 const struct conn_info *);
+enum conn_restoral conn_publish_copy(struct conn_thread *,
+                                     const struct conn_info *, uint32_t *id);
+bool conn_overwrite(struct conn_thread *, uint32_t id,
+                    const struct conn_info *);
 
 bool conn_end(struct conn_thread *, uint32_t id);
 void conn_unindex(struct conn_thread *, uint32_t id);
@@ -133,6 +137,23 @@ conn_lookup_finish(const struct conn_thread *t,
     /* This lets 'tuple' stay in registers. */
     copy = *tuple;
     return conn_find(t, &copy);
+}
+
+/* Fetches the buckets that the two 'tuples' of a connection are in. */
+static inline void
+conn_prefetch_buckets(const struct conn_thread *t,
+                      const struct conn_tuple tuples[2])
+{
+    const struct conn_finder finder = conn_finder(t);
+    bool ipv6 = conn_key_is_ipv6(&tuples->key);
+
+    for (int i = 0; i < 2; i++) {
+        struct conn_lookup lookup;
+
+        conn_lookup_start(&finder,
+                          conn_tuple_hash(&tuples[i], ipv6, &t->secret),
+                          &lookup);
+    }
 }
 
 /* Returns the hash of 'tuple', of either IP version. */

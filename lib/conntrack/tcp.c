@@ -355,7 +355,7 @@ restore(struct conn *conn, const struct conn_progress *progress)
         uint32_t flags = 0;
 
         if (!i || own->state >= CT_DPIF_TCPS_SYN_SENT) {
-            flags = (CONN_SIDE_SEEN | CONN_SIDE_STRAYS
+            flags = (CONN_SIDE_RESTORED
                      | (own->scale & CONN_SCALE_UNKNOWN ? UNKNOWN_SCALE
                         : own->scale & CONN_SCALE_OFFERED
                         ? CONN_TCP_SCALES | (own->scale & CONN_SCALE_SHIFT)

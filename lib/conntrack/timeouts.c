@@ -14,6 +14,8 @@ VLOG_DEFINE_THIS_MODULE(conntrack_tp);
 /* Well within what ticks can tell apart. */
 #define MAX_SECONDS (2 * 365 * 24 * 60 * 60)
 
+#define TICKS(SECONDS) DIV_ROUND_UP((SECONDS) * UINT64_C(1000), CONN_TICK_MS)
+
 struct policy {
     struct timeout_policy up;
     uint16_t set;
@@ -43,36 +45,52 @@ find_policy(const struct conn_timeouts *timeouts, uint32_t id)
     return NULL;
 }
 
+/* Returns the number of a set with 'wanted' ticks, or as near to those as can
+ * be.  Returns -1 if that would be new, and there are 'max_sets'.  Any thread
+ * may call this. */
+int
+conn_timeouts_add_set(struct conn_timeouts *timeouts,
+                      const uint32_t wanted[CONN_N_TIMEOUTS], size_t max_sets)
+{
+    uint32_t ticks[CONN_N_TIMEOUTS];
+    int set = -1;
+
+    for (size_t i = 0; i < CONN_N_TIMEOUTS; i++) {
+        ticks[i] = MIN(MAX(wanted[i], TICKS(1)), TICKS(MAX_SECONDS));
+    }
+
+    ovs_mutex_lock(&timeouts->mutex);
+    for (size_t i = 0; set < 0 && i < timeouts->n_sets; i++) {
+        if (!memcmp(timeouts->sets[i], ticks, sizeof ticks)) {
+            set = i;
+        }
+    }
+    if (set < 0 && timeouts->n_sets < max_sets) {
+        set = timeouts->n_sets++;
+        timeouts->sets[set] = xmemdup(ticks, sizeof ticks);
+    }
+    ovs_mutex_unlock(&timeouts->mutex);
+    return set;
+}
+
 /* Returns the number of the set for 'policy', or -1 if there is no room. */
 static int
 get_set(struct conn_timeouts *timeouts,
         const struct ct_dpif_timeout_policy *policy)
 {
     uint32_t ticks[CONN_N_TIMEOUTS];
-    size_t i;
 
-    for (i = 0; i < CONN_N_TIMEOUTS; i++) {
+    for (size_t i = 0; i < CONN_N_TIMEOUTS; i++) {
         enum ct_dpif_tp_attr attribute = defaults[i].attribute;
         uint64_t seconds = (policy->present & 1u << attribute
                             ? policy->attrs[attribute] : defaults[i].seconds);
 
-        seconds = MIN(MAX(seconds, 1), MAX_SECONDS);
-        ticks[i] = DIV_ROUND_UP(seconds * 1000, CONN_TICK_MS);
+        ticks[i] = TICKS(MIN(seconds, MAX_SECONDS));
     }
     ticks[CONN_TIMEOUT_TCP_MAYBE_RESET]
         = MIN(ticks[CONN_TIMEOUT_TCP_MAYBE_RESET],
               ticks[CONN_TIMEOUT_TCP_ESTABLISHED]);
-
-    for (i = 0; i < timeouts->n_sets; i++) {
-        if (!memcmp(timeouts->sets[i], ticks, sizeof ticks)) {
-            return i;
-        }
-    }
-    if (i == CONN_MAX_TIMEOUT_SETS) {
-        return -1;
-    }
-    timeouts->sets[timeouts->n_sets++] = xmemdup(ticks, sizeof ticks);
-    return i;
+    return conn_timeouts_add_set(timeouts, ticks, CONN_MAX_TIMEOUT_SETS);
 }
 
 int
@@ -139,6 +157,7 @@ conn_timeouts_init(struct conn_timeouts *timeouts)
     static const struct ct_dpif_timeout_policy none = { .id = DEFAULT_TP_ID };
 
     cmap_init(&timeouts->policies);
+    ovs_mutex_init(&timeouts->mutex);
     conn_timeouts_put_policy(timeouts, &none);
 }
 
@@ -151,6 +170,7 @@ conn_timeouts_destroy(struct conn_timeouts *timeouts)
         ovsrcu_postpone(free, policy);
     }
     cmap_destroy(&timeouts->policies);
+    ovs_mutex_destroy(&timeouts->mutex);
     for (size_t i = 0; i < timeouts->n_sets; i++) {
         free(timeouts->sets[i]);
     }

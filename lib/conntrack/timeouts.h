@@ -51,6 +51,7 @@ enum conn_timeout {
 
 struct conn_timeouts {
     struct cmap policies;
+    struct ovs_mutex mutex;                 /* For adding a set. */
     size_t n_sets;
     uint32_t *sets[CONN_MAX_TIMEOUT_SETS];  /* In ticks.  0 is the default. */
 };
@@ -63,6 +64,9 @@ int conn_timeouts_put_policy(struct conn_timeouts *,
 int conn_timeouts_delete_policy(struct conn_timeouts *, uint32_t id);
 struct timeout_policy *conn_timeouts_get_policy(const struct conn_timeouts *,
                                                 uint32_t id);
+int conn_timeouts_add_set(struct conn_timeouts *,
+                          const uint32_t ticks[CONN_N_TIMEOUTS],
+                          size_t max_sets);
 uint16_t conn_timeouts_set_of(const struct conn_timeouts *, uint32_t id);
 
 #endif /* conntrack/timeouts.h */

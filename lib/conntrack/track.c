@@ -107,12 +107,12 @@ should_pick_up(struct conn_thread *t, struct conn_side *side,
     return false;
 }
 
-/* Returns what an event would tell of the state of 'conn'. */
+/* Returns a number that changes with the state of 'conn'. */
 static uint64_t
 summarize(const struct conn *conn)
 {
-    uint64_t a = read_relaxed(&conn->sides[0].flags) & ~CONN_TCP_DOUBTS;
-    uint64_t b = read_relaxed(&conn->sides[1].flags) & ~CONN_TCP_DOUBTS;
+    uint64_t a = read_relaxed(&conn->sides[0].flags);
+    uint64_t b = read_relaxed(&conn->sides[1].flags);
 
     return a << 32 | b << 16 | read_relaxed(&conn->sctp_state);
 }
@@ -125,7 +125,7 @@ update(struct conn_thread *t, uint32_t entry, const struct conn_packet *packet,
     struct conn *conn = conn_at(t->all, entry);
     const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
     struct conn_side *side = conn_side_at(t->all, entry);
-    uint64_t before = t->has_listener ? summarize(conn) : 0;
+    uint64_t before = t->notes_changes ? summarize(conn) : 0;
     bool reply = conn_entry_is_reply(entry);
     enum conn_verdict verdict;
 
@@ -143,8 +143,8 @@ update(struct conn_thread *t, uint32_t entry, const struct conn_packet *packet,
             atomic_store_relaxed(&side->used, t->now);
         }
         conn_side_count(side, 1, packet->size);
-        if (t->has_listener && summarize(conn) != before) {
-            conn_event_post(t, CONN_EVENT_CHANGE, conn_entry_id(entry));
+        if (t->notes_changes && summarize(conn) != before) {
+            conn_note_change(t, conn_entry_id(entry));
         }
     }
     return verdict;
@@ -257,6 +257,7 @@ commit(struct conn_thread *t, struct conn_pass *pass,
         if (expected) {
             conn_expectation_fulfil(t, expected);
         }
+        conn_note_change(t, id);
         pass->entry = conn_entry(id, false);
         return CONN_ADMITTED;
     }
@@ -357,7 +358,7 @@ track_known(struct conn_thread *t, struct conn_pass *pass,
     }
 
     if (set_marks(t, pass->action, id)) {
-        conn_event_post(t, CONN_EVENT_CHANGE, id);
+        conn_note_change(t, id);
     }
     conn_describe_slowly(t, pass->entry, NULL, pass->fields);
     conn_pass_set_state(t, pass, state);

@@ -13,6 +13,7 @@
  * only those, and conn_track() takes any. */
 
 #include "conntrack/action.h"
+#include "conntrack/changes.h"
 #include "conntrack/expect.h"
 #include "conntrack/tcp.h"
 
@@ -145,14 +146,14 @@ conn_update_routine(struct conn_thread *t, struct conn_side *side,
 {
     uint32_t own = read_relaxed(&side->flags);
 
-    if (segment) {
+    if (OVS_UNLIKELY((own & (CONN_TCP_DOUBTS | CONN_SIDE_SEEN))
+                     != CONN_SIDE_SEEN)) {
+        return false;
+    } else if (segment) {
         const struct conn_side *other = conn_other_side(side);
         uint32_t peer = read_relaxed(&other->flags), flags;
 
-        if (OVS_UNLIKELY((own & (CONN_TCP_DOUBTS | CONN_SIDE_SEEN))
-                         != CONN_SIDE_SEEN)) {
-            return false;
-        } else if (!*is_trusted && OVS_LIKELY(peer & CONN_SIDE_SEEN)) {
+        if (!*is_trusted && OVS_LIKELY(peer & CONN_SIDE_SEEN)) {
             if (OVS_UNLIKELY(!conn_tcp_fits(side, own, other, peer, segment)
                              && t->checks_windows)) {
                 return false;
@@ -162,10 +163,8 @@ conn_update_routine(struct conn_thread *t, struct conn_side *side,
         flags = conn_tcp_advance(side, own, peer, segment);
         if (flags != own) {
             atomic_store_relaxed(&side->flags, flags);
-            conn_event_post(t, CONN_EVENT_CHANGE, conn_of_side(side) - t->all);
+            conn_note_change(t, conn_of_side(side) - t->all);
         }
-    } else if (OVS_UNLIKELY(!own)) {
-        return false;
     }
     atomic_store_relaxed(&side->used, t->now);
     conn_side_count(side, 1, size);

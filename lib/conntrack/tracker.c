@@ -44,6 +44,7 @@ conn_begin(struct conntrack *ct, long long int now_ms)
     t->now_ms = now_ms;
     t->checks_windows = read_relaxed(&ct->checks_windows);
     t->has_listener = read_relaxed(&ct->has_listener);
+    t->notes_changes = read_relaxed(&ct->notes_changes);
     t->has_expectations = read_relaxed(&ct->has_expectations);
     return t;
 }
@@ -77,12 +78,26 @@ conn_threads_destroy(struct conntrack *ct)
     thread_slots_destroy(&ct->threads);
 }
 
-/* Returns the ticks until 'conn' expires, which is negative once it has. */
+/* Returns how many ticks 'conn' may be idle in its present state. */
+uint32_t
+conn_timeout(const struct conn_thread *t, const struct conn *conn)
+{
+    const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
+
+    return t->ct->timeouts.sets[conn->timeouts][protocol->timeout(conn)];
+}
+
+/* Returns the ticks until 'conn' expires, which is negative once it has.
+ *
+ * A restored connection is a copy, and its original may have had packets that
+ * the copy has yet to hear of.  So it waits for one more refresh. */
 int32_t
 conn_ticks_left(const struct conn_thread *t, const struct conn *conn)
 {
-    const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
-    const uint32_t *ticks = t->ct->timeouts.sets[conn->timeouts];
+    uint32_t timeout = conn_timeout(t, conn);
 
-    return conn_last_used(conn) + ticks[protocol->timeout(conn)] - t->now;
+    if (OVS_UNLIKELY(conn_is_restored(conn))) {
+        timeout += conn_refresh_ticks(timeout) + CONN_MIN_TIMEOUT;
+    }
+    return conn_last_used(conn) + timeout - t->now;
 }

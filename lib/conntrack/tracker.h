@@ -32,6 +32,8 @@
       .text = "stalls", .metric = "connections_stalls_total")                 \
     X(COUNTER, n_translated, NULL, "Connections ever made with NAT.")
 
+#define CONN_MAX_REFRESH_TICKS 512
+
 /* Each thread has its own.  conn_sum_counters() adds them up. */
 struct conn_counters {
     COUNTER_MEMBERS(CONN_COUNTERS)
@@ -41,10 +43,12 @@ struct conntrack {
     struct conn_secret secret;
     atomic_bool checks_windows;
     atomic_bool has_listener;           /* See conntrack/events.h. */
+    atomic_bool notes_changes;          /* See conntrack/changes.h. */
     atomic_bool has_expectations;       /* See conntrack/expect.h. */
     atomic_uint32_t sweep_ms;
     struct ipf *ipf;                    /* Has the settings for fragments. */
     struct conn_expectations *expectations;
+    const struct conn_flush_observer *observer; /* The main thread's. */
 
     struct thread_slots threads;        /* Of 'struct conn_thread'. */
 
@@ -68,6 +72,7 @@ struct conn_thread {
     uint32_t now_ms;
     bool checks_windows;
     bool has_listener;
+    bool notes_changes;
     bool has_expectations;
 
     struct conn_allocator allocator;
@@ -84,10 +89,19 @@ struct conn_thread *conn_begin(struct conntrack *, long long int now_ms);
 void conn_threads_init(struct conntrack *);
 void conn_threads_destroy(struct conntrack *);
 
+uint32_t conn_timeout(const struct conn_thread *, const struct conn *);
 int32_t conn_ticks_left(const struct conn_thread *, const struct conn *);
 
 const struct counter_decl *conn_counter_list(void);
 struct conn_counters conn_sum_counters(const struct conntrack *);
+
+/* A copy of a connection can be this many ticks out of date, if 'timeout' is
+ * the connection's.  It is a power of 2. */
+static inline uint32_t
+conn_refresh_ticks(uint32_t timeout)
+{
+    return MIN(1u << (log_2_floor(timeout) - 2), CONN_MAX_REFRESH_TICKS);
+}
 
 /* Returns true if 'side' has sent too lately to have expired by 'now'. */
 static inline ALWAYS_INLINE bool

@@ -30,9 +30,10 @@ conn_udp_update(struct conn *conn, bool reply,
                 const struct conn_packet *packet OVS_UNUSED,
                 enum conn_checks checks OVS_UNUSED)
 {
-    if (reply) {
-        atomic_store_relaxed(&conn->sides[1].flags, CONN_SIDE_SEEN);
-    }
+    struct conn_side *side = &conn->sides[reply];
+
+    atomic_store_relaxed(&side->flags, ((read_relaxed(&side->flags)
+                                         & SIDE_REPEATED) | CONN_SIDE_SEEN));
     return conn_is_answered(conn) ? CONN_ESTABLISHED : CONN_STILL_NEW;
 }
 
@@ -73,10 +74,11 @@ void
 conn_udp_restore(struct conn *conn, const struct conn_progress *progress)
 {
     atomic_store_relaxed(&conn->sides[0].flags,
-                         CONN_SIDE_SEEN | (progress->step ? SIDE_REPEATED
-                                                          : 0));
+                         CONN_SIDE_RESTORED | (progress->step ? SIDE_REPEATED
+                                                              : 0));
     atomic_store_relaxed(&conn->sides[1].flags,
-                         progress->step == CONN_ANSWERED ? CONN_SIDE_SEEN : 0);
+                         (progress->step == CONN_ANSWERED ? CONN_SIDE_RESTORED
+                                                          : 0));
     atomic_store_relaxed(&conn->sides[0].opened,
                          conn_last_used(conn) - INT32_MAX);
 }

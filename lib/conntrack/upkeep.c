@@ -95,17 +95,13 @@ free_retired(struct conn_pool *pool, struct retired *r)
 static void
 prefetch_buckets(const struct conn_thread *t, uint32_t id)
 {
-    const struct conn_finder finder = conn_finder(t);
     bool ipv6 = conn_key_is_ipv6(&t->all[id].sides->key);
+    struct conn_tuple tuples[2];
 
     for (int i = 0; i < 2; i++) {
-        struct conn_lookup lookup;
-        struct conn_tuple tuple;
-
-        conn_get_tuple(t->all, conn_entry(id, i), ipv6, &tuple);
-        conn_lookup_start(&finder, conn_tuple_hash(&tuple, ipv6, &t->secret),
-                          &lookup);
+        conn_get_tuple(t->all, conn_entry(id, i), ipv6, &tuples[i]);
     }
+    conn_prefetch_buckets(t, tuples);
 }
 
 /* Sweeps the slab that starts at 'first'.  If 'all', each has expired. */

@@ -35,6 +35,9 @@ void spillway_state_exit(bool cleanup);
 void spillway_bridge_learning(const char *name);
 void spillway_mac_expiring(const struct mac_entry *);
 
+/* From ofproto, around the flush with which a controller recycles a zone. */
+void spillway_set_flush_is_local(bool);
+
 /* Into daemon-unix. */
 void daemon_stay_attached(void);
 

@@ -93,12 +93,16 @@ put_options(struct ofpbuf *b, struct state_connection *head,
     }
 }
 
-static void
-put_conn(struct state_writer *w, const struct conn_info *info)
+/* Appends the contents of a STATE_CONNECTION record to 'b', which must have
+ * room for STATE_MAX_CONN_SIZE bytes. */
+void
+state_conn_encode(const struct conn_info *info, struct ofpbuf *b)
 {
     const union conn_key *key = &info->tuples->key;
-    struct state_connection head = {
-        .ms_left = state_ms_left(w, w->now_ms + info->ms_left),
+    struct state_connection *head = ofpbuf_put_uninit(b, sizeof *head);
+
+    *head = (struct state_connection) {
+        .ms_left = htonl(MIN(info->ms_left, STATE_FOR_EVER - 1)),
         .mark = htonl(info->mark),
         .zone = htons(key->zone),
         .protocol = key->proto,
@@ -107,15 +111,21 @@ put_conn(struct state_writer *w, const struct conn_info *info)
         .nat = (info->traits & CONN_SNAT ? STATE_NAT_SOURCE
                 : info->traits & CONN_DNAT ? STATE_NAT_DESTINATION : 0),
     };
-    uint64_t stub[256 / 8];
+    put_tuple(b, &info->tuples[0]);
+    put_tuple(b, &info->tuples[1]);
+    put_progress(b, head, info);
+    put_options(b, head, info);
+}
+
+static void
+put_conn(struct state_writer *w, const struct conn_info *info)
+{
+    uint64_t stub[STATE_MAX_CONN_SIZE / 8];
     struct ofpbuf b;
 
     ofpbuf_use_stack(&b, stub, sizeof stub);
-    put_tuple(&b, &info->tuples[0]);
-    put_tuple(&b, &info->tuples[1]);
-    put_progress(&b, &head, info);
-    put_options(&b, &head, info);
-    state_put(w, STATE_CONNECTION, &head, sizeof head, b.data, b.size);
+    state_conn_encode(info, &b);
+    state_put(w, STATE_CONNECTION, b.data, b.size, NULL, 0);
     w->counts[STATE_CONNECTIONS]++;
 }
 

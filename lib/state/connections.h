@@ -15,6 +15,9 @@ struct state_conn {
     struct conn_info info;
 };
 
+#define STATE_MAX_CONN_SIZE 256
+
+void state_conn_encode(const struct conn_info *, struct ofpbuf *);
 void state_save_connections(struct state_writer *);
 
 void state_expect_connections(struct conntrack *, const struct state_reader *);

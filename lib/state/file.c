@@ -40,23 +40,30 @@ state_writer_init(struct state_writer *w, const char *path)
     ofpbuf_put(&w->buffer, &header, sizeof header);
 }
 
-/* Appends a record that has 'head' and then 'tail'. */
+/* Appends to 'b' a record that has 'head' and then 'tail'. */
 void
-state_put(struct state_writer *w, enum state_type type, const void *head,
-          size_t head_size, const void *tail, size_t tail_size)
+state_frame(struct ofpbuf *b, uint8_t type, const void *head, size_t head_size,
+            const void *tail, size_t tail_size)
 {
     size_t size = head_size + tail_size;
     ovs_be32 *record;
 
     ovs_assert(size <= STATE_MAX_RECORD);
-    if (ofpbuf_tailroom(&w->buffer) < size + 8) {
-        ofpbuf_prealloc_tailroom(&w->buffer, w->buffer.size + size + 8);
+    if (ofpbuf_tailroom(b) < size + 8) {
+        ofpbuf_prealloc_tailroom(b, b->size + size + 8);
     }
-    record = ofpbuf_put_uninit(&w->buffer, 4 + ROUND_UP(size, 4));
+    record = ofpbuf_put_uninit(b, 4 + ROUND_UP(size, 4));
     record[DIV_ROUND_UP(size, 4)] = 0;
-    record[0] = htonl(type << 24 | size);
+    record[0] = htonl((uint32_t) type << 24 | size);
     nullable_memcpy(&record[1], head, head_size);
     nullable_memcpy((char *) &record[1] + head_size, tail, tail_size);
+}
+
+void
+state_put(struct state_writer *w, enum state_type type, const void *head,
+          size_t head_size, const void *tail, size_t tail_size)
+{
+    state_frame(&w->buffer, type, head, head_size, tail, tail_size);
 }
 
 void

@@ -52,6 +52,9 @@ struct state_writer {
     char *error;                /* The first. */
 };
 
+void state_frame(struct ofpbuf *, uint8_t type, const void *head,
+                 size_t head_size, const void *tail, size_t tail_size);
+
 void state_writer_init(struct state_writer *, const char *path);
 void state_put(struct state_writer *, enum state_type, const void *head,
                size_t head_size, const void *tail, size_t tail_size);
@@ -68,6 +71,7 @@ struct state_reader {
     uint64_t counts[STATE_N_KINDS][STATE_N_FATES];
 
     bool keeps_meters;          /* Even where the other rules stay away. */
+    bool has_journal;           /* It has named one for its connections. */
     bool is_hand_over;          /* It has only just been saved. */
 
     const uint8_t *data;

@@ -43,6 +43,7 @@ enum state_type {
     STATE_PORT_CONFIG,          /* An OpenFlow number, and OFPPC_* of 1.0. */
     STATE_TABLE,                /* A 'struct state_table'. */
     STATE_PORT_RETIRED,         /* The OpenFlow number of a removed port. */
+    STATE_JOURNAL,              /* A mark.  The connections are in that. */
 };
 
 /* Zeros, while the part of the file that it starts is in force.  What revokes

@@ -24,6 +24,9 @@ VLOG_DEFINE_THIS_MODULE(state_marks);
 #define BRIDGE "b"
 #define ZONE "z"
 
+/* This part has the connections of every zone. */
+#define JOURNAL ZONE"*"
+
 static const struct state_mark revoked = STATE_MARK_REVOKED;
 
 static struct ovs_mutex mutex = OVS_MUTEX_INITIALIZER;
@@ -78,6 +81,12 @@ state_marks_add_zone(struct state_marks *marks, uint16_t zone, uint64_t offset)
     add_mark(marks, xasprintf(ZONE"%"PRIu16, zone), offset);
 }
 
+void
+state_marks_add_journal(struct state_marks *marks, uint64_t offset)
+{
+    add_mark(marks, xstrdup(JOURNAL), offset);
+}
+
 bool
 state_mark_is_revoked(const struct state_mark *mark)
 {
@@ -113,6 +122,9 @@ revoke_key(int fd, struct state_marks *marks, const char *key)
 
     if (key[1]) {
         node = shash_find(&marks->offsets, key);
+        if (!node && key[0] == *ZONE) {
+            node = shash_find(&marks->offsets, JOURNAL);
+        }
         return node ? revoke_node(fd, marks, node) : 0;
     }
     SHASH_FOR_EACH_SAFE (node, &marks->offsets) {

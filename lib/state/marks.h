@@ -40,6 +40,7 @@ void state_marks_add_bridge(struct state_marks *, const char *name,
                             uint64_t offset);
 void state_marks_add_zone(struct state_marks *, uint16_t zone,
                           uint64_t offset);
+void state_marks_add_journal(struct state_marks *, uint64_t offset);
 
 bool state_mark_is_revoked(const struct state_mark *);
 void state_mark_revoke(struct state_mark *);

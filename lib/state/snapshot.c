@@ -8,6 +8,7 @@
 #include "lib/vswitch-idl.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/state-hooks.h"
+#include "simap.h"
 #include "state/bridge.h"
 #include "state/connections.h"
 #include "state/neighbors.h"
@@ -18,21 +19,37 @@
 /* ovn-controller notes each zone's owner in its bridge's external_ids. */
 #define ZONE_PREFIX "ct-zone-"
 
-static void
-put_zones(struct state_writer *w, const struct smap *external_ids)
+/* Adds to 'owners' the zone of each. */
+void
+state_get_zone_owners(const struct ovsdb_idl *idl, struct simap *owners)
 {
+    const struct ovsrec_bridge *row;
     const struct smap_node *node;
     unsigned int zone;
 
-    SMAP_FOR_EACH (node, external_ids) {
-        if (!strncmp(node->key, ZONE_PREFIX, strlen(ZONE_PREFIX))
-            && str_to_uint(node->value, 10, &zone) && zone < N_ZONES) {
-            ovs_be32 number = htonl(zone);
-
-            state_put_named(w, STATE_ZONE, &number, sizeof number,
-                            node->key + strlen(ZONE_PREFIX));
+    OVSREC_BRIDGE_FOR_EACH (row, idl) {
+        SMAP_FOR_EACH (node, &row->external_ids) {
+            if (!strncmp(node->key, ZONE_PREFIX, strlen(ZONE_PREFIX))
+                && str_to_uint(node->value, 10, &zone) && zone < N_ZONES) {
+                simap_put(owners, node->key + strlen(ZONE_PREFIX), zone);
+            }
         }
     }
+}
+
+static void
+put_zones(struct state_writer *w, const struct ovsdb_idl *idl)
+{
+    struct simap owners = SIMAP_INITIALIZER(&owners);
+    const struct simap_node *node;
+
+    state_get_zone_owners(idl, &owners);
+    SIMAP_FOR_EACH (node, &owners) {
+        ovs_be32 number = htonl(node->data);
+
+        state_put_named(w, STATE_ZONE, &number, sizeof number, node->name);
+    }
+    simap_destroy(&owners);
 }
 
 /* Appends all but the connections. */
@@ -43,10 +60,10 @@ state_save_bridges(struct state_writer *w, const struct ovsdb_idl *idl,
     bool has_rules = rules != STATE_NO_RULES;
     const struct ovsrec_bridge *row;
 
+    put_zones(w, idl);
     OVSREC_BRIDGE_FOR_EACH (row, idl) {
         struct ofproto_dpif *ofproto = ofproto_dpif_lookup_by_name(row->name);
 
-        put_zones(w, &row->external_ids);
         if (ofproto) {
             state_put_named(w, has_rules ? STATE_BRIDGE
                                          : STATE_BRIDGE_NO_RULES,
@@ -61,6 +78,16 @@ state_save_bridges(struct state_writer *w, const struct ovsdb_idl *idl,
     state_save_neighbors(w);
 }
 
+/* Appends what stands for the connections, when a journal has those. */
+void
+state_save_journal(struct state_writer *w)
+{
+    static const struct state_mark mark;
+
+    state_marks_add_journal(&w->marks, state_writer_next_offset(w));
+    state_put(w, STATE_JOURNAL, &mark, sizeof mark, NULL, 0);
+}
+
 /* Restoring. */
 
 struct restorer {
@@ -68,6 +95,7 @@ struct restorer {
     const struct ovsdb_idl *idl;
     struct conntrack *ct;       /* Null without a userspace datapath. */
     const char *why_no_rules;
+    bool (*read_journal)(struct state_reader *, struct conntrack *);
     long long int now;
     char *shortfall;
 
@@ -179,6 +207,42 @@ find_policy(const struct restorer *s, const union conn_key *key)
     return id;
 }
 
+static bool
+is_zone_gone(const struct restorer *s, uint16_t zone)
+{
+    return (bitmap_is_set(s->owned_zones, zone)
+            && !bitmap_is_set(s->kept_zones, zone));
+}
+
+static void
+restore_journal(struct restorer *s, struct ofpbuf *record)
+{
+    const struct state_mark *mark = ofpbuf_try_pull(record, sizeof *mark);
+    uint64_t *counts = s->r->counts[STATE_CONNECTIONS];
+    size_t zone;
+
+    if (!mark || !s->ct || s->r->has_journal) {
+        return;
+    }
+    s->r->has_journal = true;
+    state_marks_add_journal(&s->r->marks, (const uint8_t *) mark - s->r->data);
+    if (state_mark_is_revoked(mark)) {
+        conntrack_flush(s->ct, NULL);
+    } else if (!s->read_journal(s->r, s->ct) && !s->shortfall) {
+        s->shortfall = xstrdup("the journal of connections cannot be read");
+    }
+
+    BITMAP_FOR_EACH_1 (zone, N_ZONES, s->owned_zones) {
+        uint32_t n = conn_limits_count(&s->ct->limits, zone);
+
+        if (n && is_zone_gone(s, zone)) {
+            conntrack_flush(s->ct, &(uint16_t) { zone });
+            counts[STATE_RESTORED] -= MIN(n, counts[STATE_RESTORED]);
+            counts[STATE_ZONE_GONE] += n;
+        }
+    }
+}
+
 static enum state_fate
 restore_connection(const struct restorer *s, struct ofpbuf *record)
 {
@@ -191,8 +255,7 @@ restore_connection(const struct restorer *s, struct ofpbuf *record)
         return STATE_OUTDATED;
     } else if (!s->ct) {
         return STATE_PORT_GONE;
-    } else if (bitmap_is_set(s->owned_zones, ntohs(c.head.zone))
-               && !bitmap_is_set(s->kept_zones, ntohs(c.head.zone))) {
+    } else if (is_zone_gone(s, ntohs(c.head.zone))) {
         return STATE_ZONE_GONE;
     } else if ((ms_left = state_still_left(s->r, c.head.ms_left)) <= 0) {
         return STATE_EXPIRED;
@@ -238,6 +301,9 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
         r->marks.incomplete |= !s->has_mark;
         r->counts[STATE_CONNECTIONS][restore_connection(s, record)]++;
         break;
+    case STATE_JOURNAL:
+        restore_journal(s, record);
+        break;
     case STATE_BRIDGE_SETUP:
     case STATE_OPENFLOW:
     case STATE_PORT_CONFIG:
@@ -256,13 +322,15 @@ restore_record(struct restorer *s, enum state_type type, struct ofpbuf *record)
  * caller must free that. */
 char *
 state_restore(struct state_reader *r, const struct ovsdb_idl *idl,
-              struct conntrack *ct, const char *why_no_rules)
+              struct conntrack *ct, const char *why_no_rules,
+              bool (*read_journal)(struct state_reader *, struct conntrack *))
 {
     struct restorer s = {
         .r = r,
         .idl = idl,
         .ct = ct,
         .why_no_rules = why_no_rules,
+        .read_journal = read_journal,
         .now = time_msec(),
         .owned_zones = bitmap_allocate(N_ZONES),
         .kept_zones = bitmap_allocate(N_ZONES),

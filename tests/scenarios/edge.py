@@ -52,6 +52,9 @@ class Namespace:
         return self.box.start(self.dir, [*self.enter, *argv], log="program",
                               **options)
 
+    def call(self, function):
+        return sandbox.in_network_of(self.pid, function)
+
     def probe(self, *args, **options):
         return self.start(sys.executable, probe.__file__, *args, **options)
 

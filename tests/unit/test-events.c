@@ -1,13 +1,14 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* The events of connections. */
+/* The events of connections, and the marks of their changes. */
 
 #include <config.h>
 #include "test-spillway.h"
 
 #include "check.h"
-#include "conntrack/events.h"
+#include "conntrack/changes.h"
+#include "conntrack/table.h"
 #include "dp-packet.h"
 #include "openvswitch/dynamic-string.h"
 #include "timeval.h"
@@ -40,17 +41,22 @@ send_tcp(const char *odp_action, uint16_t port, bool reply, uint16_t flags,
 static void
 take(const struct conn_event *event, void *letters)
 {
-    ds_put_char(letters, "OCE"[event->type]);
+    ds_put_char(letters, "OE"[event->type]);
     last = event->info;
 }
 
-/* Checks that the events since the last call have these initials. */
+/* Checks that the events since the last call have these initials.  A "C" at
+ * the end stands for a marked connection. */
 static void
 expect(const char *initials)
 {
     struct ds letters = DS_EMPTY_INITIALIZER;
 
     CHECK(conn_events_read(ct, take, &letters));
+    CONN_POOL_FOR_EACH_SLAB (first, &ct->pool) {
+        ds_put_char_multiple(&letters, 'C',
+                             count_1bits(conn_take_changes(ct, first)));
+    }
     if (strcmp(ds_cstr(&letters), initials) != 0) {
         ovs_abort(0, "events \"%s\", not \"%s\"", ds_cstr(&letters), initials);
     }
@@ -61,23 +67,24 @@ static void
 check_life(void)
 {
     send_tcp("ct(commit,mark=0x1/0xf)", 1, false, TCP_SYN, 100, 0);
-    expect("O");
+    expect("OC");
     CHECK(last.mark == 1 && last.tuples[0].key.src_port == htons(1));
     send_tcp("ct", 1, true, TCP_SYN | TCP_ACK, 500, 101);
+    expect("C");
     send_tcp("ct", 1, false, TCP_ACK, 101, 501);
-    expect("CC");
-    CHECK_EQ(last.progress.tcp[1].state, CT_DPIF_TCPS_ESTABLISHED);
+    expect("C");
 
     send_tcp("ct(commit,mark=0x1/0xf)", 1, false, TCP_ACK, 101, 501);
     expect("");
     send_tcp("ct(commit,mark=0x2/0xf)", 1, false, TCP_ACK, 101, 501);
+    expect("C");
     send_tcp("ct(commit,label=0x3)", 1, true, TCP_ACK, 501, 101);
-    expect("CC");
-    CHECK(last.mark == 2 && last.label.u64.lo == 3);
+    expect("C");
 
     send_tcp("ct", 1, false, TCP_RST, 101, 0);
+    expect("C");
     send_tcp("ct(commit)", 1, false, TCP_SYN, 9000, 0);
-    expect("CEO");
+    expect("EOC");
     conntrack_flush(ct, NULL);
     expect("E");
     CHECK(last.n_packets[0] == 1 && last.n_bytes[0] == 40);
@@ -96,8 +103,8 @@ check_loss(void)
     CHECK_EQ(ntohs(last.tuples[0].key.src_port), CONN_EVENT_RING_SIZE);
     ds_destroy(&letters);
 
-    send_tcp("ct", 1, false, TCP_RST, 101, 0);
-    expect("C");
+    send_tcp("ct(commit)", CONN_EVENT_RING_SIZE + 2, false, TCP_SYN, 100, 0);
+    expect("O");
 }
 
 void
@@ -109,7 +116,9 @@ test_events(void)
     expect("");
 
     conn_events_listen(ct, true);
+    conn_note_changes(ct, true);
     check_life();
+    conn_note_changes(ct, false);
     check_loss();
 
     conn_events_listen(ct, false);

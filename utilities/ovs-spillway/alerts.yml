@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: A next hop's port is down. Run ovs-spillway check.
 
+      - alert: SpillwayPeerBehind
+        expr: spillway_sync_peer_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A switch-over would break connections. Run ovs-spillway check.
+
       - alert: SpillwayConnectionTableFilling
         expr: spillway_connections > 0.9 * spillway_connections_limit
         for: 1m

@@ -31,6 +31,7 @@ check_state(struct check *c)
                 "NAT is in use, and there is no state file, so a restart "
                 "would break its connections.");
     }
+    check_peers(c, report);
     json_destroy(report);
     free(error.message);
 }

@@ -52,6 +52,7 @@ void check_cpus(struct check *);
 void check_memory(struct check *);
 void check_backlog(struct check *);
 void check_state(struct check *);
+void check_peers(struct check *, const struct json *report);
 void check_traffic(struct check *);
 void check_next_hops(struct check *, const struct json *report);
 

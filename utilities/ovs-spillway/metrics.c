@@ -19,6 +19,7 @@
 #include "options.h"
 #include "ovs/json-access.h"
 #include "sample.h"
+#include "sync/receiver.h"
 #include "text.h"
 #include "util.h"
 
@@ -302,13 +303,31 @@ put_next_hop(struct json *metrics, const struct json *hop)
     json_destroy(labels);
 }
 
+static void
+put_peer(struct json *metrics, const struct json *peer)
+{
+    struct json *labels = label(json_object_create(), peer, "peer");
+    const char *state = member_string(peer, "state");
+
+    if (strcmp(state, "self") != 0) {
+        put_value(metrics, "sync_peer_up",
+                  "1 if it and this gateway have each other's connections.",
+                  labels, !strcmp(state, "synced"));
+        put_value(metrics, "sync_lag_seconds",
+                  "The age of the oldest change that it may lack.", labels,
+                  member_number(peer, "lag_ms") / 1000);
+        put_counters(metrics, sync_counter_list(), labels, peer);
+    }
+    json_destroy(labels);
+}
+
 /* If the switch cannot be asked, fills in '*error' and returns only
  * spillway_up.  Otherwise makes 'error->message' null. */
 struct json *
 metrics_collect(const struct options *options, struct switch_error *error)
 {
     struct json *metrics = json_object_create();
-    const struct json *pmd, *hop;
+    const struct json *pmd, *hop, *peer;
     struct json *sample;
 
     error->message = NULL;
@@ -328,6 +347,10 @@ metrics_collect(const struct options *options, struct switch_error *error)
         }
         FOR_EACH_ELEMENT (hop, member(member(sample, "ecmp"), "next_hops")) {
             put_next_hop(metrics, hop);
+        }
+        FOR_EACH_ELEMENT (peer, member(member(member(sample, "state"), "sync"),
+                                       "peers")) {
+            put_peer(metrics, peer);
         }
         json_destroy(sample);
     }

@@ -173,6 +173,7 @@ sample_take(const struct options *options, struct switch_error *error)
         { "backlog", "spillway/backlog-show --json" },
         { "ecmp", "spillway/ecmp-show --json --max-chains=0" },
         { "cpu", "spillway/cpu-show --json" },
+        { "state", "spillway/state-show --json" },
     };
     struct json *sample = json_object_create();
     struct sset connectors = SSET_INITIALIZER(&connectors);

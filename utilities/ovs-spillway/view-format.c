@@ -160,6 +160,21 @@ format_next_hop(const struct json *hop, int extra, struct ds *ds)
     }
 }
 
+static void
+format_peer(const struct json *peer, int extra, struct ds *ds)
+{
+    put_name(ds, peer ? member_string(peer, "peer") : "PEER", 30 + extra);
+    ds_put_char(ds, ' ');
+    put_name(ds, peer ? member_string(peer, "state") : "STATE", 8);
+    if (peer) {
+        ds_put_format(ds, " %7s %8s %8s", member_amount(peer, "lag_ms").s,
+                      member_amount(peer, "sent").s,
+                      member_amount(peer, "received").s);
+    } else {
+        ds_put_cstr(ds, "  LAG MS     SENT RECEIVED");
+    }
+}
+
 static bool
 is_worse(const struct json *a, const struct json *b)
 {
@@ -307,6 +322,7 @@ view_format(const struct json *view, size_t height, size_t width,
         { "queues", "peak", .format = format_queue },
         { "paths", "packets_per_second", .format = format_path },
         { "next_hops", .format = format_next_hop },
+        { "peers", "lag_ms", .format = format_peer },
     };
     const struct json *connections = member(view, "connections");
     long long int uptime = member_number(view, "uptime_ms") / 1000;

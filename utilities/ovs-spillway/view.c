@@ -350,6 +350,7 @@ view_create(const struct json *before, const struct json *after)
     }
     add_paths(&in, add_array(view, "paths"));
     copy_member(view, member(after, "ecmp"), "next_hops");
+    copy_member(view, member(member(after, "state"), "sync"), "peers");
     add_losses(&in, view);
     add_uncounted(&in, add_array(view, "uncounted"));
     return view;

@@ -17,8 +17,8 @@ from spillway_rig import packets, sandbox
 from spillway_rig.switch import NIC_MODELS
 
 from . import (bursts, connections, deployments, failover, latency, megaflows,
-               overload, ports, report, restart, routes, scaling, throughput,
-               verify, wire)
+               overload, ports, report, restart, routes, scaling, standby,
+               throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -29,6 +29,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "megaflows": megaflows.megaflows,
     "failover": failover.failover,
     "restart": restart.restart,
+    "standby": standby.standby,
     "connections": connections.connections,
     "deployments": deployments.deployments,
     "scaling": scaling.scaling,

@@ -105,8 +105,13 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for unit in ("packets lost", "connections evicted")},
     ("routes", "cold", "seconds"): ("fastpath", 1),
     ("megaflows", "pmds", "s of CPU to deny"): ("10-pmds", 2),
-    ("restart", "100000", "ms interrupted"): ("both", 200),
-    ("restart", "1m", "ms to restore"): ("both", 2000),
+    **{("restart", case, "ms beyond the drivers"): ("default", 100)
+       for case in ("100000", "1m")},
+    ("standby", "open", "% cost"): ("default", 2),
+    **{("standby", case, "% cost"): ("default", 15)
+       for case in ("short-tcp-12", "short-udp")},
+    ("standby", "1m", "ms of lag, at most"): ("default", 1000),
+    ("standby", "1m", "seconds for a full copy"): ("default", 3),
     ("restart", "checkpoints", "% cost"): ("fastpath", 2),
     ("routes", "scrape", "ms"): ("fastpath", 100),
     ("routes", "scrape", "% cost"): ("fastpath", 1),

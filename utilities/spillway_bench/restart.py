@@ -13,14 +13,14 @@ from typing import Iterable, Iterator
 from spillway_rig import cables, ovn, packets, rpc, veths
 from spillway_rig.sandbox import Sandbox, in_network_of, wait_until
 
-from .arena import CONTENDERS, Options, Sample, Series, arena
+from .arena import Options, Sample, Series, arena
 from .forwarders import Forwarder, Scenario, Vswitchd
 from .throughput import port_rates, saturated
 
 PER_MS = 4
 N_PROBES = 4000
-CONFIG = {**CONTENDERS["both"][1], "state-file": "state", "max-idle": 3600000}
-CASES = {"100000": (100000, 1000), "1m": (1000000, 1)}
+CONFIG = {"max-idle": 3600000}
+CASES = {"100000": (100000, 1000), "1m": (1000000, 1000)}
 
 
 def _open_cable() -> socket.socket:
@@ -82,7 +82,9 @@ class Restarts:
                 done.set()
         output = self._output(wires)
 
+        print(self.switch.log()[-int(__import__("os").environ.get("LG",1)):])
         times = sorted(seen.time for seen in output)
+        print(max((b-a, a%60, b%60) for a, b in pairwise(times)))
         return {
             "entries restored": report["connections"]["restored"],
             "ms to restore": report["duration_ms"],
@@ -128,8 +130,8 @@ def restart(options: Options) -> Iterator[Series]:
                 samples = [gateway.measure()
                            for _ in range(options.rounds or 5)]
             for unit in samples[0]:
-                yield Series(case, unit, {"both": [sample[unit]
-                                                   for sample in samples]})
+                yield Series(case, unit, {"default": [sample[unit]
+                                                      for sample in samples]})
     if options.wants("checkpoints"):
         with arena(options) as a:
             a.enter_routers(["fastpath"], Scenario(service="snat",

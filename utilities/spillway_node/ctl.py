@@ -70,5 +70,7 @@ def vsctl(socket: Path = environment.SOCKET) -> Client:
     return Client("ovs-vsctl", "--no-wait", f"--db=unix:{socket}")
 
 
-def nbctl(remote: str) -> Client:
-    return Client("ovn-nbctl", f"--db={remote}")
+def nbctl(remote: str, certificates: list[str]) -> Client:
+    options = "private-key", "certificate", "ca-cert"
+    return Client("ovn-nbctl", f"--db={remote}", *(
+        f"--{option}={path}" for option, path in zip(options, certificates)))

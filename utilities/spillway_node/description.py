@@ -6,6 +6,8 @@ A "link" is a NIC or a bond, and a "network" is a link that has a bridge.
 Addresses are kept as they were typed, in lower case, since the databases
 compare them as text."""
 
+import hashlib
+import os
 from typing import NamedTuple
 
 
@@ -31,10 +33,20 @@ class Network(NamedTuple):
     def bridge(self) -> str:
         return f"br-{self.link}"
 
+    def mac_for(self, name: str) -> str:
+        """Makes up an Ethernet address for the node or router 'name'."""
+        digest = hashlib.sha256(os.fsencode(f"{name}/{self.link}\n")).digest()
+        return f"02:{digest[:5].hex(':')}"
+
 
 class Tunnel(NamedTuple):
     network: Network
     address: str                # With its length.
+
+
+class Pair(NamedTuple):
+    router: str
+    nodes: list[str]            # The one that is preferred comes first.
 
 
 class Description:
@@ -44,10 +56,16 @@ class Description:
         self.nics: dict[str, Nic] = {}
         self.networks: dict[str, Network] = {}
         self.tunnel: Tunnel | None = None
+        self.pair: Pair | None = None
+        self.certificates: list[str] = []   # A key, its own, and the CA's.
         self.northbound = ""
         self.southbound = ""
         self.settings: dict[str, str] = {}
         self.link_lines: dict[str, int] = {}
+
+    @property
+    def router(self) -> str:
+        return self.pair.router if self.pair else self.node
 
     @property
     def routed(self) -> list[Network]:
@@ -60,4 +78,4 @@ class Description:
 
     def logical_name(self, network: Network) -> str:
         """Names the network's logical switch, and the router's port on it."""
-        return f"{self.node}-{network.link}"
+        return f"{self.router}-{network.link}"

@@ -7,7 +7,7 @@ ovs-spillway-node(8) gives the format."""
 from typing import Callable, Iterator
 
 from . import keys, words
-from .description import Description, Network, NextHop, Nic, Tunnel
+from .description import Description, Network, NextHop, Nic, Pair, Tunnel
 from .words import Mistake, quote
 
 MOST_MEMBERS = 16
@@ -18,6 +18,8 @@ _USAGE = {
     "network": "LINK [ADDRESS/LENGTH]... [vlan=N]",
     "uplink": "LINK (ADDRESS/LENGTH NEXT-HOP [MAC])... [vlan=N]",
     "tunnel": "LINK ADDRESS/LENGTH",
+    "pair": "ROUTER NODE PEER NODE PEER",
+    "certificates": "KEY CERTIFICATE CA-CERTIFICATE",
     "ovn-southbound": "REMOTE",
     "ovn-northbound": "REMOTE",
     "set": "KEY VALUE",
@@ -59,6 +61,11 @@ class Builder:
                 self._network(link, rest, has_next_hops=True)
             case ["tunnel", link, address]:
                 self._tunnel(link, address)
+            case ["pair", router, *members] if len(members) == 4:
+                self._pair(router, members[::2], members[1::2])
+            case ["certificates", *paths] if len(paths) == 3:
+                self._description.certificates = list(map(words.path, paths))
+                self._define("certificates")
             case ["ovn-southbound", remote]:
                 self._description.southbound = words.remotes(remote)
                 self._define("ovn-southbound")
@@ -87,10 +94,23 @@ class Builder:
             if network.vlan and not (network.addresses
                                      or description.carries_tunnel(network)):
                 yield line, f"a VLAN needs an address or a tunnel on {link}"
+        if description.pair:
+            for lack in self._pair_lacks():
+                yield self._lines["pair"], f"a pair needs {lack}"
         if not description.southbound:
             yield None, f"node {description.node} has no ovn-southbound"
         if not description.nics:
             yield None, f"node {description.node} has no nic"
+
+    def _pair_lacks(self) -> Iterator[str]:
+        description = self._description
+        if sum(bool(network.next_hops) for network in description.routed) != 1:
+            yield "exactly one uplink, which may be a bond"
+        if not description.tunnel:
+            yield "a tunnel, over which OVN tells which node is alive"
+        if (description.settings["state-sync-peers"].startswith("ssl:")
+                and not description.certificates):
+            yield "certificates for ssl:"
 
     def _define(self, what: str) -> None:
         if what in self._lines:
@@ -173,6 +193,22 @@ class Builder:
             raise Mistake(f"no network or uplink above is on {quote(link)}")
         self._define_address(words.interface(address).ip, link)
         self._description.tunnel = Tunnel(network, address.lower())
+
+    def _pair(self, router: str, nodes: list[str], peers: list[str]) -> None:
+        self._define("pair")
+        description, peers = self._description, words.peers(peers)
+        if len({*map(words.node_name, (router, *nodes))}) < 3:
+            raise Mistake("the router and its nodes need three names")
+        if peers[0][:3] != peers[1][:3]:
+            raise Mistake("both nodes must use ssl:, or else both tcp:")
+        if description.node not in nodes:
+            raise Mistake(f"node {quote(description.node)} is not of this "
+                          'pair; put the line in a "node" section')
+        own = peers.pop(nodes.index(description.node))
+        address, _, port = own[4:].rpartition(":")
+        self._set("state-sync-listen", f"p{own[:3]}:{port}:{address}")
+        self._set("state-sync-peers", peers[0])
+        description.pair = Pair(router, nodes)
 
     def _set(self, key: str, value: str) -> None:
         words.expect(key, "[A-Za-z0-9_-]+", "a key")

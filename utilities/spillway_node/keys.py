@@ -8,6 +8,7 @@ database.  A test compares both with those programs."""
 
 import re
 
+from . import words
 from .words import Mistake, either, quote
 
 _BOOLEAN = ["false", "true"]
@@ -30,6 +31,8 @@ KEYS: dict[str, range | list[str] | None] = {
     "state-checkpoint-ms": range(3_600_000 + 1),
     "state-max-age": range(1, 86_400 + 1),
     "state-file": None,
+    "state-sync-listen": None,
+    "state-sync-peers": None,
     "backlog-enable": _BOOLEAN,
 }
 _PER_INTERFACE = {"backlog-enable"}
@@ -79,7 +82,11 @@ def check(name: str, value: str) -> None:
     if name in _PER_INTERFACE:
         raise Mistake(f"nothing reads {name} here; it belongs in the "
                       "other_config of an Interface")
-    if name in KEYS:
+    if name == "state-sync-listen":
+        words.listener(value)
+    elif name == "state-sync-peers":
+        words.peers(value.replace(",", " ").split())
+    elif name in KEYS:
         if (values := KEYS[name]) and not _allows(values, value):
             raise Mistake(f"{name}={quote(value)} is not {_describe(values)}")
     elif meant := _meant_key(name):

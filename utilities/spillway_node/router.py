@@ -2,10 +2,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """Makes the node's OVN gateway router match its description.
 
-The router has the node's name.  Each network that has an address is the
-logical switch NODE-LINK.  The router's ports and routes are marked with the
-node's name, and so is a localnet port while its VLAN is the description's.
-NAT, load balancers and workloads that others add stay."""
+The router has the node's name, or its pair's.  Each network that has an
+address is the logical switch ROUTER-LINK.  The router's ports and routes
+are marked with its name, and so is a localnet port while its VLAN is the
+description's.  NAT, load balancers and workloads that others add stay."""
 
 from typing import Iterator
 
@@ -30,8 +30,8 @@ def _mac(network: Network) -> str:
 
 def _plan_port(description: Description, network: Network,
                exists: bool) -> Iterator[Command]:
-    node, name = description.node, description.logical_name(network)
-    mac = _mac(network)
+    node, name = description.router, description.logical_name(network)
+    mac = network.mac_for(node) if description.pair else _mac(network)
     if not exists:
         yield ["lrp-add", node, name, mac, *network.addresses]
     yield ctl.update("Logical_Router_Port", name, {
@@ -48,8 +48,25 @@ def _plan_port(description: Description, network: Network,
         "options:network_name": network.link})
 
 
+def _plan_pair(db: ctl.Client, description: Description,
+               nodes: list[str]) -> Iterator[Command]:
+    """The uplink is OVN's gateway port, and the others go where it does."""
+    for network in description.routed:
+        name = description.logical_name(network)
+        wanted = nodes if network.next_hops else []
+        for port, chassis in db.find("Gateway_Chassis", "name,chassis_name"):
+            if port == f"{name}-{chassis}" and chassis not in wanted:
+                yield ["lrp-del-gateway-chassis", name, chassis]
+        for i, node in enumerate(wanted):
+            yield ["lrp-set-gateway-chassis", name, node, str(20 - 10 * i)]
+        yield ctl.update("Logical_Router_Port", name, {
+            "options:reside-on-redirect-chassis": str(not wanted).lower()})
+        yield ctl.update("Logical_Switch_Port", f"{name}-router",
+                         {"options:nat-addresses": "router"})
+
+
 def _plan_vlans(db: ctl.Client, description: Description) -> Iterator[Command]:
-    table, node = "Logical_Switch_Port", description.node
+    table, node = "Logical_Switch_Port", description.router
     wanted = {localnet_port(description.logical_name(network)): network.vlan
               for network in description.routed if network.vlan}
     for [name] in db.marked(table, "name", node):
@@ -64,7 +81,7 @@ def _plan_vlans(db: ctl.Client, description: Description) -> Iterator[Command]:
 
 def _plan_routes(db: ctl.Client,
                  description: Description) -> Iterator[Command]:
-    table, node = "Logical_Router_Static_Route", description.node
+    table, node = "Logical_Router_Static_Route", description.router
     wanted = {(description.logical_name(network), hop.address): hop.mac
               for network in description.routed for hop in network.next_hops}
     present = set()
@@ -91,7 +108,7 @@ def _plan_routes(db: ctl.Client,
 
 
 def _plan(db: ctl.Client, description: Description) -> Iterator[Command]:
-    node = description.node
+    node = description.router
     present = {name for [name]
                in db.marked("Logical_Router_Port", "name", node)}
     wanted = {description.logical_name(network): network
@@ -99,9 +116,12 @@ def _plan(db: ctl.Client, description: Description) -> Iterator[Command]:
 
     if wanted:
         yield ["--may-exist", "lr-add", node]
+    if wanted and not description.pair:
         yield ctl.update("Logical_Router", node, {"options:chassis": node})
     for name, network in wanted.items():
         yield from _plan_port(description, network, name in present)
+    if description.pair:
+        yield from _plan_pair(db, description, description.pair.nodes)
     yield from _plan_vlans(db, description)
     yield from _plan_routes(db, description)
     for name in present - wanted.keys():
@@ -112,6 +132,12 @@ def _plan(db: ctl.Client, description: Description) -> Iterator[Command]:
 
 def apply(description: Description) -> None:
     if description.northbound:
-        db = ctl.nbctl(description.northbound)
-        if plan := list(_plan(db, description)):
+        db = ctl.nbctl(description.northbound, description.certificates)
+        pair, node = description.pair, description.node
+
+        # A router of the node's own goes.  Two writers would add routes twice.
+        plan = list(_plan(db, Description("", node))) if pair else []
+        if not pair or pair.nodes[0] == node:
+            plan += _plan(db, description)
+        if plan:
             db.transact(*plan)

@@ -5,8 +5,6 @@
 Bridges and ports that come from the description are marked "true", and the
 root row's mark lists the keys that do."""
 
-import hashlib
-import os
 from typing import Iterator
 
 from . import ctl, defaults, environment
@@ -69,19 +67,26 @@ def _plan_removals(db: ctl.Client,
             yield ["--if-exists", "del-port", name]
 
 
-def _bridge_mac(node: str, link: str) -> str:
-    """A bridge would otherwise take its NIC's MAC, which the router needs."""
-    digest = hashlib.sha256(os.fsencode(f"{node}/{link}\n")).digest()
-    return f"02:{digest[:5].hex(':')}"
+def _plan_certificates(db: ctl.Client,
+                       description: Description) -> Iterator[Command]:
+    columns = "private_key", "certificate", "ca_cert"
+    wanted = description.certificates
+    if not wanted and db.marked("SSL", "_uuid", "true"):
+        yield ["del-ssl"]
+    elif wanted and db.marked("SSL", ",".join(columns), "true") != [wanted]:
+        yield ["--id=@ssl", "create", "SSL",
+               *ctl.assign({**dict(zip(columns, wanted)), **_MARKED})]
+        yield ["set", "Open_vSwitch", ".", "ssl=@ssl"]
 
 
 def _plan_network(description: Description,
                   network: Network) -> Iterator[Command]:
     link, bridge = network.link, network.bridge
     yield ["--may-exist", "add-br", bridge]
+    # A bridge would otherwise take its NIC's MAC, which the router needs.
     yield ctl.update("Bridge", bridge, {
         "datapath_type": "netdev",
-        "other_config:hwaddr": _bridge_mac(description.node, link), **_MARKED})
+        "other_config:hwaddr": network.mac_for(description.node), **_MARKED})
     tag = network.vlan if description.carries_tunnel(network) else UNUSED_VLAN
     yield ctl.update("Port", bridge, {"tag": tag})
 
@@ -104,7 +109,8 @@ def _plan_network(description: Description,
 
 def apply(db: ctl.Client, description: Description) -> None:
     db.transact(["init"])
-    plan = [*_plan_root(db, description), *_plan_removals(db, description)]
+    plan = [*_plan_root(db, description), *_plan_removals(db, description),
+            *_plan_certificates(db, description)]
     for network in description.networks.values():
         plan += _plan_network(description, network)
     db.transact(*plan)

@@ -11,10 +11,13 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 
 LONGEST_QUOTE = 80
+MOST_PEERS = 4
 
 _PCI = r"[0-9A-Fa-f]{4,}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _REMOTE = r"(tcp|ssl):[]\[A-Za-z0-9.:-]+:[0-9]+|unix:[A-Za-z0-9./_-]+"
 _ADDRESS = r"[0-9A-Fa-f.:]+"    # ipaddress would also take a zone.
+_IP = rf"(?P<ip>[0-9.]+|\[{_ADDRESS}\])"
+_PORT = "(?P<port>[0-9]{1,5})"
 
 
 class Mistake(Exception):
@@ -71,6 +74,45 @@ def remotes(word: str) -> str:
     if not all(re.fullmatch(_REMOTE, remote) for remote in word.split(",")):
         raise is_not(word, "a remote such as tcp:HOST:PORT")
     return word
+
+
+def _is_endpoint(found: re.Match[str] | None) -> bool:
+    """'found' has a port, and perhaps an address."""
+    with contextlib.suppress(ValueError):
+        if found and found["ip"]:
+            ipaddress.ip_address(found["ip"].strip("[]"))
+        return found is not None and 0 < int(found["port"]) < 65536
+    return False
+
+
+def listener(word: str) -> str:
+    if not _is_endpoint(re.fullmatch(f"p(tcp|ssl):{_PORT}(:{_IP})?", word,
+                                     re.I)):
+        raise is_not(word, "pssl:PORT[:IP] or ptcp:PORT[:IP]")
+    return word
+
+
+def peers(names: list[str]) -> list[str]:
+    addresses = set()
+    for name in names:
+        found = re.fullmatch(f"(tcp|ssl):{_IP}:{_PORT}", name, re.I)
+        if not found or not _is_endpoint(found):
+            raise is_not(name, "ssl:IP:PORT or tcp:IP:PORT")
+        addresses.add(ipaddress.ip_address(found["ip"].strip("[]")))
+    if len(addresses) < len(names):
+        raise Mistake("two peers have one address")
+    if len(names) > MOST_PEERS:
+        raise Mistake(f"there can be at most {MOST_PEERS} peers")
+    return [name.lower() for name in names]
+
+
+def node_name(word: str) -> str:
+    return expect(word, "[A-Za-z0-9][A-Za-z0-9._-]{0,252}",
+                  "a name of letters, digits, ., - and _")
+
+
+def path(word: str) -> str:
+    return expect(word, "/[A-Za-z0-9./_-]+", "an absolute path")
 
 
 def interface(word: str) -> Interface:

@@ -49,6 +49,14 @@ report_seconds(double cycles)
     return hz ? cycles / hz : 0;
 }
 
+/* 'text' may be null. */
+void
+report_put_text(struct json *json, const char *name, const char *text)
+{
+    json_object_put(json, name, text ? json_string_create(text)
+                                     : json_null_create());
+}
+
 /* Appends a port's name, with escapes for what a terminal would act on. */
 void
 report_format_name(const char *name, struct ds *ds)

@@ -45,9 +45,13 @@ void fastpath_report_chains(struct fastpath *, size_t max_chains,
 void next_hops_report(struct json *);
 void next_hops_report_format(const struct json *, struct ds *);
 
+void peers_report(struct json *);
+void peers_report_format(const struct json *, struct ds *);
+
 struct json *report_pmd_create(const struct dp_netdev_pmd_thread *);
 void report_pmd_format(const struct json *, struct ds *);
 double report_seconds(double cycles);
+void report_put_text(struct json *, const char *name, const char *text);
 void report_format_name(const char *, struct ds *);
 void report_format_text(const struct json *, const char *name,
                         const char *before, const char *after, struct ds *);

@@ -28,13 +28,6 @@ static const char *const fates[STATE_N_FATES] = {
 };
 
 static void
-put_text(struct json *json, const char *name, const char *text)
-{
-    json_object_put(json, name, text ? json_string_create(text)
-                                     : json_null_create());
-}
-
-static void
 put_restore(struct json *report, const struct state_status *status)
 {
     struct json *json = add_object(report, "restore");
@@ -78,15 +71,15 @@ state_report(void)
     const struct conntrack *ct = conn_latest_tracker();
     struct json *json = json_object_create();
 
-    put_text(json, "file", status->path);
+    report_put_text(json, "file", status->path);
     json_object_put(json, "off", json_boolean_create(status->is_off));
     json_object_put(json, "keeps_rules",
                     json_boolean_create(status->keeps_rules));
     json_object_put(json, "cold_bridges",
                     smap_to_json(&status->reader.cold_bridges));
-    put_text(json, "cold_start", status->cold_start);
-    put_text(json, "save_error", status->save_error);
-    put_text(json, "restart_error", restart_error());
+    report_put_text(json, "cold_start", status->cold_start);
+    report_put_text(json, "save_error", status->save_error);
+    report_put_text(json, "restart_error", restart_error());
     put_integer(json, "saves", status->n_saves);
     put_integer(json, "failed_saves", status->n_failures);
     put_integer(json, "nat_connections", ct ? count_translated(ct) : 0);
@@ -96,6 +89,7 @@ state_report(void)
     if (status->n_saves) {
         put_save(json, status);
     }
+    peers_report(json);
     return json;
 }
 
@@ -112,7 +106,7 @@ format_cold_bridges(const struct json *bridges, struct ds *ds)
 }
 
 static void
-state_report_format(const struct json *report, struct ds *ds)
+format_file(const struct json *report, struct ds *ds)
 {
     const struct json *restore = member(report, "restore");
     const struct json *save = member(report, "last_save");
@@ -158,6 +152,13 @@ state_report_format(const struct json *report, struct ds *ds)
         ds_put_format(ds, "  %s: %"PRId64"\n", kinds[i],
                       member_integer(save, kinds[i]));
     }
+}
+
+static void
+state_report_format(const struct json *report, struct ds *ds)
+{
+    format_file(report, ds);
+    peers_report_format(report, ds);
 }
 
 static void

@@ -1,0 +1,47 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef SYNC_SENDER_H
+#define SYNC_SENDER_H 1
+
+/* Finds the connections that have news, and gives them to each outlet.
+ *
+ * It goes round the slabs.  A connection that was marked as changed is read a
+ * round later.  By then the shortest have closed, and need not be sent at all.
+ *
+ * One that only carries traffic is sent again once in each of its refresh
+ * periods, so that its copies do not expire.  Those periods are powers of 2
+ * and start together within a slab, so a slab is read once for all of its
+ * connections.
+ *
+ * While every outlet has a long queue, the round waits.  That loses nothing,
+ * since the marks stay. */
+
+#include "sync/outlet.h"
+
+#define SYNC_MAX_PEERS 4
+#define SYNC_ROUND_MS 10
+
+struct sync_sender {
+    /* The last is for a hand-over.  Any may be null. */
+    struct sync_outlet *outlets[SYNC_MAX_PEERS + 1];
+
+    struct sync_slab *slabs;
+    size_t n_slabs;
+
+    uint32_t cursor;            /* The next slab, or 0 between rounds. */
+    long long int started_at[2];        /* This round, and the last. */
+    long long int sent_until;
+};
+
+#define SYNC_FOR_EACH_OUTLET(OUTLET, SENDER)                            \
+    for (size_t i__ = 0; i__ < ARRAY_SIZE((SENDER)->outlets); i__++)    \
+        if (((OUTLET) = (SENDER)->outlets[i__]) && (OUTLET)->is_open)
+
+/* All-zero-bytes is a sender with no outlet. */
+void sync_sender_destroy(struct sync_sender *);
+bool sync_sender_run(struct sync_sender *, struct conn_thread *);
+void sync_sender_finish(struct sync_sender *, struct conn_thread *,
+                        struct sync_outlet *, uint32_t since);
+
+#endif /* sync/sender.h */

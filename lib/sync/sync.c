@@ -1,0 +1,590 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#include <config.h>
+#include "sync/sync.h"
+
+#include <unistd.h>
+
+#include "bitmap.h"
+#include "conntrack/changes.h"
+#include "conntrack/datapath.h"
+#include "latch.h"
+#include "openvswitch/poll-loop.h"
+#include "openvswitch/vlog.h"
+#include "ovs/state-hooks.h"
+#include "random.h"
+#include "seq.h"
+#include "sync/note.h"
+#include "timeval.h"
+
+VLOG_DEFINE_THIS_MODULE(state_sync);
+
+/* Marks and their acknowledgments come far more often than these. */
+#define SILENCE_MS 3000
+#define BEHIND_MS 1000
+
+/* A journal that is longer has a successor that is slow to start. */
+#define MAX_JOURNAL_SIZE (UINT64_C(1) << 30)
+
+#define JOURNAL SYNC_MAX_PEERS
+
+struct peer {
+    struct sync *sync;
+    size_t index;
+    char *name;
+    struct sync_receiver receiver;
+    struct sync_counters counters;
+    long long int synced_until; /* Or else when it was added. */
+    bool is_self;
+    char *error;
+};
+
+struct sync {
+    struct conntrack *ct;
+    uint64_t secret;            /* Tells trackers apart. */
+    uint64_t instance;
+    pthread_t thread;
+    struct latch exit;
+    struct seq *seq;
+
+    /* A thread takes 'turn' to wait for 'mutex', so neither starves. */
+    struct ovs_mutex turn, mutex;
+    struct sync_zones zones;
+    struct sync_sender sender;
+    struct peer *peers[SYNC_MAX_PEERS];
+    struct sync_counters journal_counters;
+    uint32_t journal_started_at;
+};
+
+/* The main thread's. */
+static struct sync *observer;
+static bool flush_is_local;
+
+static struct conn_thread *
+lock(struct sync *sync)
+    OVS_ACQUIRES(sync->mutex)
+{
+    ovs_mutex_lock(&sync->turn);
+    ovs_mutex_lock(&sync->mutex);
+    ovs_mutex_unlock(&sync->turn);
+    return (sync_has_tracker(sync, conn_latest_tracker())
+            ? conn_begin(sync->ct, time_msec()) : NULL);
+}
+
+static void
+unlock(struct sync *sync)
+    OVS_RELEASES(sync->mutex)
+{
+    ovs_mutex_unlock(&sync->mutex);
+}
+
+bool
+sync_has_tracker(const struct sync *sync, const struct conntrack *ct)
+{
+    return ct && ct == sync->ct && ct->secret.words[0] == sync->secret;
+}
+
+static struct sync_link *
+greet(const struct sync *sync, struct stream *stream, int fd)
+{
+    struct sync_link *link = sync_link_create(stream, fd);
+
+    sync_link_greet(link, (struct sync_greeting) { sync->instance,
+                                                   sync->zones.epoch });
+    return link;
+}
+
+static void
+set_outlet(struct sync *sync, size_t index, struct sync_outlet *outlet)
+{
+    sync_outlet_destroy(sync->sender.outlets[index]);
+    sync->sender.outlets[index] = outlet;
+}
+
+/* The thread. */
+
+/* Returns true if 'link', which is of 'peer', has ended. */
+static bool
+has_ended(struct peer *peer, struct sync_link *link)
+{
+    static struct vlog_rate_limit rl = VLOG_RATE_LIMIT_INIT(5, 10);
+
+    if (link->error && !peer->is_self
+        && !nullable_string_is_equal(link->error, peer->error)) {
+        VLOG_WARN_RL(&rl, "%s: %s.", peer->name, link->error);
+        free(peer->error);
+        peer->error = xstrdup(link->error);
+    }
+    return link->error != NULL;
+}
+
+/* Returns true if something has come. */
+static bool
+receive(struct sync_link *link)
+{
+    bool has_come = sync_link_receive(link);
+
+    if (!has_come && time_msec() > link->heard_at + SILENCE_MS) {
+        sync_link_fail(link, "it has been silent for %d s", SILENCE_MS / 1000);
+    }
+    return has_come;
+}
+
+static bool
+run_receiver(struct peer *peer, struct conn_thread *t)
+{
+    struct sync_receiver *r = &peer->receiver;
+    bool has_more = receive(r->link);
+
+    /* The answer to the greeting goes first, so that a refusal has a cause. */
+    sync_link_send(r->link);
+    sync_receiver_run(r, t);
+    sync_link_send(r->link);
+    if (has_ended(peer, r->link)) {
+        sync_receiver_set_link(r, NULL);
+    }
+    return has_more;
+}
+
+static bool
+run_outlet(struct peer *peer, struct sync_outlet *o, struct conn_thread *t)
+{
+    struct sync *sync = peer->sync;
+    bool has_more = receive(o->link);
+
+    if (!o->is_open && sync_link_get_greeting(o->link, &o->peer)) {
+        peer->is_self = o->peer.instance == sync->instance;
+        if (peer->is_self) {
+            sync_link_fail(o->link, "it is this gateway");
+        } else {
+            sync_outlet_open(o, t);
+        }
+    }
+    if (o->is_open) {
+        has_more |= sync_outlet_run(o, t, sync->sender.sent_until);
+    } else {
+        sync_link_send(o->link);
+    }
+
+    if (o->synced_until) {
+        peer->synced_until = o->synced_until;
+    }
+    if (has_ended(peer, o->link)) {
+        set_outlet(sync, peer->index, NULL);
+        seq_change(sync->seq);
+    } else if (o->synced_until && peer->receiver.has_full_copy) {
+        free(peer->error);
+        peer->error = NULL;
+    }
+    return has_more;
+}
+
+static bool
+run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
+{
+    bool has_more = sync_outlet_run(o, t, 0);
+
+    if (o->link->n_written > MAX_JOURNAL_SIZE) {
+        sync_link_fail(o->link, "it has grown to 1 GB");
+    }
+    if (o->link->error) {
+        VLOG_WARN("The hand-over goes on without its journal: %s.",
+                  o->link->error);
+        set_outlet(sync, JOURNAL, NULL);
+    }
+    return has_more;
+}
+
+static void
+tell_zones(struct sync *sync)
+{
+    struct sync_outlet *o;
+
+    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+        sync_outlet_tell_zones(o);
+    }
+}
+
+/* Returns true if there is more to do at once. */
+static bool
+run(struct sync *sync, struct conn_thread *t)
+{
+    struct sync_outlet **outlets = sync->sender.outlets;
+    bool has_more;
+
+    sync_zones_run(&sync->zones, time_msec());
+    tell_zones(sync);
+    has_more = sync_sender_run(&sync->sender, t);
+    for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
+        struct peer *peer = sync->peers[i];
+
+        has_more |= peer && peer->receiver.link && run_receiver(peer, t);
+        has_more |= outlets[i] && run_outlet(peer, outlets[i], t);
+    }
+    has_more |= outlets[JOURNAL] && run_journal(sync, outlets[JOURNAL], t);
+    return has_more;
+}
+
+static void
+wait_for_links(struct sync *sync)
+{
+    for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
+        if (sync->peers[i]) {
+            sync_link_wait(sync->peers[i]->receiver.link);
+        }
+        if (sync->sender.outlets[i]) {
+            sync_link_wait(sync->sender.outlets[i]->link);
+        }
+    }
+}
+
+static void *
+sync_main(void *sync_)
+{
+    struct sync *sync = sync_;
+
+    while (!latch_is_set(&sync->exit)) {
+        struct conn_thread *t = lock(sync);
+        bool has_more = t && run(sync, t);
+        long long int next = sync->sender.started_at[0] + SYNC_ROUND_MS;
+
+        if (t && !has_more) {
+            wait_for_links(sync);
+        }
+        unlock(sync);
+
+        if (has_more) {
+            ovsrcu_quiesce();
+        } else {
+            poll_timer_wait_until(MAX(next, time_msec() + 1));
+            latch_wait(&sync->exit);
+            poll_block();
+        }
+    }
+    return NULL;
+}
+
+/* Flushes. */
+
+static void
+tell_flush(struct sync *sync, uint16_t zone)
+{
+    struct sync_outlet *o;
+
+    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+        if (!flush_is_local || !o->receiver) {
+            sync_link_put_number(o->link, SYNC_FLUSH, zone);
+        }
+    }
+}
+
+static void
+tell_delete(struct sync *sync, const struct conn_thread *t,
+            const struct conn_tuple *tuple)
+{
+    struct conn_info info = { .tuples = { *tuple, *tuple } };
+    struct sync_record record;
+    struct sync_outlet *o;
+
+    conn_tuple_reverse(&info.tuples[1]);
+    sync_record_init(&record, &info);
+    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+        sync_outlet_put(o, t, SYNC_DELETE, &record);
+    }
+}
+
+static void
+begin_flush(const uint16_t *zone, const struct conn_tuple *tuple)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
+{
+    struct sync *sync = observer;
+    const struct conn_thread *t = lock(sync);
+
+    if (!t) {
+        return;
+    } else if (tuple) {
+        tell_delete(sync, t, tuple);
+    } else if (zone) {
+        tell_flush(sync, *zone);
+        if (flush_is_local) {
+            sync_zones_note_flush(&sync->zones, *zone, time_msec());
+        }
+    } else {
+        for (uint32_t i = 0; i < SYNC_N_ZONES; i++) {
+            if (conn_limits_count(&t->ct->limits, i)) {
+                tell_flush(sync, i);
+            }
+        }
+    }
+}
+
+static void
+end_flush(void)
+    OVS_NO_THREAD_SAFETY_ANALYSIS
+{
+    unlock(observer);
+}
+
+void
+spillway_set_flush_is_local(bool is_local)
+{
+    flush_is_local = is_local;
+}
+
+/* The main thread. */
+
+/* There can be one at a time.  It idles once 'ct' is not the latest. */
+struct sync *
+sync_create(struct conntrack *ct)
+{
+    static const struct conn_flush_observer calls = { begin_flush, end_flush };
+    struct sync *sync = xzalloc(sizeof *sync);
+
+    sync->ct = ct;
+    sync->secret = ct->secret.words[0];
+    sync->instance = random_uint64() | 1;
+    sync->seq = seq_create();
+    latch_init(&sync->exit);
+    ovs_mutex_init(&sync->turn);
+    ovs_mutex_init(&sync->mutex);
+    sync_zones_init(&sync->zones);
+
+    observer = sync;
+    ct->observer = &calls;
+    conn_note_changes(ct, true);
+
+    /* No full copy may start before each PMD marks its changes. */
+    ovsrcu_synchronize();
+    sync->thread = ovs_thread_create("ct_sync", sync_main, sync);
+    return sync;
+}
+
+void
+sync_destroy(struct sync *sync)
+{
+    if (!sync) {
+        return;
+    }
+    latch_set(&sync->exit);
+    xpthread_join(sync->thread, NULL);
+    for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
+        sync_remove_peer(sync, i);
+    }
+    if (sync_has_tracker(sync, conn_latest_tracker())) {
+        conn_note_changes(sync->ct, false);
+        sync->ct->observer = NULL;
+    }
+
+    sync_sender_destroy(&sync->sender);
+    sync_zones_destroy(&sync->zones);
+    ovs_mutex_destroy(&sync->turn);
+    ovs_mutex_destroy(&sync->mutex);
+    latch_destroy(&sync->exit);
+    seq_destroy(sync->seq);
+    free(sync);
+}
+
+/* Ends the peers' copies in 'zones'. */
+static void
+drop_copies(struct conn_thread *t, const unsigned long *zones)
+{
+    bool any = false;
+    size_t zone;
+
+    BITMAP_FOR_EACH_1 (zone, SYNC_N_ZONES, zones) {
+        any |= conn_limits_count(&t->ct->limits, zone) != 0;
+    }
+    for (uint32_t id = 0; any && (id = conn_next(t, NULL, id));) {
+        if (bitmap_is_set(zones, t->all[id].sides->key.zone)
+            && conn_is_restored(&t->all[id]) && sync_note(t, id)->origin) {
+            conn_end(t, id);
+        }
+    }
+}
+
+/* 'numbers' has the zone of each owner. */
+void
+sync_set_zone_owners(struct sync *sync, const struct simap *numbers)
+{
+    /* No other thread writes this. */
+    if (!simap_equal(numbers, &sync->zones.numbers)) {
+        unsigned long *emptied = bitmap_allocate(SYNC_N_ZONES);
+        struct conn_thread *t = lock(sync);
+
+        sync_zones_set_owners(&sync->zones, numbers, emptied);
+        if (t) {
+            drop_copies(t, emptied);
+        }
+        tell_zones(sync);
+        unlock(sync);
+        bitmap_free(emptied);
+    }
+}
+
+/* A full copy that has begun since needs no repeating, unless it has taken the
+ * zone's connections for the peer's own. */
+static void
+zone_recycled(struct sync_receiver *r, uint16_t zone, uint32_t epoch)
+{
+    struct peer *peer = CONTAINER_OF(r, struct peer, receiver);
+    struct sync_outlet *o = peer->sync->sender.outlets[peer->index];
+
+    if (o && o->is_open && (epoch > o->peer.epoch || !r->is_new)) {
+        sync_outlet_copy_zone(o, zone);
+    }
+}
+
+void
+sync_add_peer(struct sync *sync, size_t index, const char *name)
+{
+    struct peer *peer = xzalloc(sizeof *peer);
+
+    peer->sync = sync;
+    peer->index = index;
+    peer->name = xstrdup(name);
+    peer->synced_until = time_msec();
+
+    lock(sync);
+    sync_receiver_init(&peer->receiver, index + 1, &sync->zones,
+                       &peer->counters);
+    peer->receiver.recycled = zone_recycled;
+    sync->peers[index] = peer;
+    unlock(sync);
+}
+
+/* Its connections stay, until they expire. */
+void
+sync_remove_peer(struct sync *sync, size_t index)
+{
+    struct peer *peer = sync->peers[index];
+
+    if (peer) {
+        lock(sync);
+        set_outlet(sync, index, NULL);
+        sync->peers[index] = NULL;
+        unlock(sync);
+
+        sync_receiver_destroy(&peer->receiver);
+        free(peer->error);
+        free(peer->name);
+        free(peer);
+    }
+}
+
+/* Takes 'stream', which is connected. */
+void
+sync_send_on(struct sync *sync, size_t index, struct stream *stream)
+{
+    struct peer *peer = sync->peers[index];
+
+    lock(sync);
+    set_outlet(sync, index,
+               sync_outlet_create(greet(sync, stream, -1), &peer->counters,
+                                  &peer->receiver));
+    unlock(sync);
+}
+
+/* Likewise. */
+void
+sync_receive_on(struct sync *sync, size_t index, struct stream *stream)
+{
+    lock(sync);
+    sync_receiver_set_link(&sync->peers[index]->receiver,
+                           greet(sync, stream, -1));
+    unlock(sync);
+}
+
+struct seq *
+sync_get_seq(const struct sync *sync)
+{
+    return sync->seq;
+}
+
+static enum sync_state
+state_as_of(long long int when)
+{
+    return time_msec() - when > BEHIND_MS ? SYNC_BEHIND : SYNC_SYNCED;
+}
+
+void
+sync_get_status(struct sync *sync, size_t index, struct sync_status *status)
+{
+    const struct peer *peer = sync->peers[index];
+    const struct sync_receiver *r = &peer->receiver;
+    const struct sync_outlet *o;
+
+    lock(sync);
+    o = sync->sender.outlets[index];
+    *status = (struct sync_status) {
+        .sending = (peer->is_self ? SYNC_SELF
+                    : !o || !o->is_open ? SYNC_DOWN
+                    : !o->synced_until ? SYNC_COPYING
+                    : state_as_of(o->synced_until)),
+        .receiving = (peer->is_self ? SYNC_SELF
+                      : !r->is_greeted ? SYNC_DOWN
+                      : !r->has_full_copy ? SYNC_COPYING
+                      : state_as_of(r->link->heard_at - r->lag_ms)),
+        .has_stream = o != NULL,
+        .lag_ms = peer->is_self ? 0 : time_msec() - peer->synced_until,
+        .error = peer->is_self ? NULL : nullable_xstrdup(peer->error),
+    };
+    counter_list_add(sync_counter_list(), &status->counters, &peer->counters);
+    unlock(sync);
+}
+
+/* Takes 'fd'. */
+void
+sync_start_journal(struct sync *sync, int fd)
+{
+    const struct conn_thread *t = lock(sync);
+    struct sync_outlet *o = sync_outlet_create(greet(sync, NULL, fd),
+                                               &sync->journal_counters, NULL);
+
+    ovs_assert(t);
+    set_outlet(sync, JOURNAL, o);
+    sync_outlet_open(o, t);
+    sync->journal_started_at = t->now;
+    unlock(sync);
+}
+
+bool
+sync_journal_is_open(struct sync *sync)
+{
+    bool is_open;
+
+    lock(sync);
+    is_open = sync->sender.outlets[JOURNAL] != NULL;
+    unlock(sync);
+    return is_open;
+}
+
+/* Call this once no more packets are tracked.  Returns true if the journal now
+ * has all connections, and closes it. */
+bool
+sync_finish_journal(struct sync *sync)
+{
+    struct conn_thread *t = lock(sync);
+    struct sync_outlet *o = sync->sender.outlets[JOURNAL];
+    bool ok = t && o && !o->is_full_copy;
+
+    if (ok) {
+        sync_sender_finish(&sync->sender, t, o, sync->journal_started_at);
+        sync_link_put(o->link, SYNC_END, NULL, 0, NULL, 0);
+        SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+            sync_link_send(o->link);
+        }
+        ok = !sync->sender.outlets[JOURNAL]->link->error;
+    }
+    set_outlet(sync, JOURNAL, NULL);
+    unlock(sync);
+    return ok;
+}
+
+void
+sync_abandon_journal(struct sync *sync)
+{
+    lock(sync);
+    set_outlet(sync, JOURNAL, NULL);
+    unlock(sync);
+}

@@ -1,0 +1,289 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+"""The standby how-to: two gateways and a worker, under real OVN."""
+
+import contextlib
+import itertools
+import random
+import re
+import socket
+import time
+
+from spillway_rig import ovn, rpc, sandbox
+
+from .calls import HABITS, KINDS, Exchange
+from .checks import live_findings
+from .common import howto_blocks, start_switch, wait_until
+from .edge import Namespace
+from .mesh import is_synced, make_certificates
+from .restarts import in_background, restart, serve, start_again
+
+PUBLIC, SERVICE = "172.16.1.100", ("172.16.1.80", 80)
+REMOTE = "203.0.113.10"
+WORKLOADS = {"web": "10.1.0.10", "app": "10.1.0.20"}
+GATEWAYS = ("gw1", "gw2")
+
+# A connection that is this old, in seconds, must survive.
+YOUNGEST = 0.1
+
+
+class Pair:
+    def __init__(self, box):
+        self.box = box
+        self.outside = Namespace(box)
+        self.nets = {name: Namespace(box) for name in (*GATEWAYS, "worker")}
+        self.chassis = {name: start_switch(box, wrapper=net.enter,
+                                           megabytes=600)
+                        for name, net in self.nets.items()}
+        self.gateways = [self.chassis[name] for name in GATEWAYS]
+        self.ovn = ovn.Ovn(self.gateways[0], "gw1")
+        for n, name in ((2, "gw2"), (3, "worker")):
+            ovn.Controller(self.chassis[name], self.ovn.sb, name,
+                           f"192.0.2.{n}")
+        for switch in self.chassis.values():
+            switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
+        self._skew_zones()
+        self._build_outside()
+        self._run_howto()
+        self.hosts = {name: self._add_workload(name) for name in WORKLOADS}
+        self.ovn.sync()
+        self.wait_ready()
+        self.exchange = Exchange()
+        self._ports = itertools.count(5000)
+
+    def _skew_zones(self):
+        """Has the second gateway give its first zones to something else."""
+        self.ovn.nbctl("ls-add", "other", "--", "lsp-add", "other", "other0")
+        self.gateways[1].add_port("br-int", "other0", "type=internal",
+                                  "external_ids:iface-id=other0")
+        wait_until("a zone", lambda: self.zones(self.gateways[1]))
+
+    @staticmethod
+    def zones(switch):
+        return dict(re.findall(r'ct-zone-([^=]*)="(\d+)"', switch.vsctl(
+            "get", "Bridge", "br-int", "external_ids")))
+
+    def _build_outside(self):
+        self.outside.shell(
+            "for b in fabric admin; do ip link add $b up type bridge; done;"
+            "ip address add 172.16.1.1/24 dev fabric;"
+            f"ip address add {REMOTE} dev lo; ethtool -K fabric tx off")
+        for n, (name, net) in enumerate(self.nets.items(), 1):
+            self.outside.shell(
+                f"ip link add {name} up master fabric type veth peer cable "
+                f"netns {net.pid}; ip link add {name}-admin up master admin "
+                f"type veth peer admin netns {net.pid}")
+            net.shell("ip link set cable arp off up; ip link set admin up;"
+                      f"ip address add 10.99.0.{n}/24 dev admin")
+
+    def _run_howto(self):
+        self._blocks = {re.match(r"\s*# \w+ (\w+)", block)[1]: block
+                        for block in howto_blocks("howto-standby.rst")}
+        certificates = make_certificates(self.box)
+        for n, (name, switch) in enumerate(self.chassis.items(), 1):
+            script = (self._blocks["each"]
+                      + self._blocks["both"] * (name in GATEWAYS))
+            self.nets[name].shell(
+                f'N={n}; ovs-vsctl() {{ {sandbox.program("ovs-vsctl")} '
+                f'--timeout=90 --db=unix:{switch.database} "$@"; }}\n'
+                + script.replace("/etc/openvswitch", str(certificates))
+                .replace("0000:01:00.0",
+                         "net_af_packet0,iface=cable,framecnt=4096"))
+        self.on_central("OVN")
+
+    def on_central(self, block):
+        self.outside.shell(
+            f'ovn-nbctl() {{ {sandbox.program("ovn-nbctl")} --timeout=90 '
+            f'--db=unix:{self.ovn.nb} "$@"; }}\n' + self._blocks[block])
+
+    def _add_workload(self, name):
+        host, address = Namespace(self.box), WORKLOADS[name]
+        self.nets["worker"].shell(f"ip link add to-{name} up arp off type "
+                                  f"veth peer eth0 netns {host.pid}")
+        host.shell(f"ip link set eth0 address 02:00:00:00:02:{address[-2:]} "
+                   f"mtu 1400 up; ip address add {address}/24 dev eth0;"
+                   "ip route add default via 10.1.0.1; ethtool -K eth0 tx off")
+        self.chassis["worker"].add_device(
+            "br-int", name, f"net_af_packet_{name},iface=to-{name}",
+            f"external_ids:iface-id={name}")
+        return host
+
+    def wait_ready(self):
+        """Waits until either gateway could take the router."""
+        wait_until("the peers", lambda: all(map(is_synced, self.gateways)))
+        wait_until("BFD", lambda: all(
+            switch.appctl("bfd/show").count("Forwarding: true") == 2
+            for switch in self.chassis.values()))
+
+    def wait_active(self, name):
+        """Waits until the switch outside sends the router's frames there."""
+        wait_until(f"{name} to be active", lambda: re.search(
+            rf"02:00:00:00:01:01 dev {name} ",
+            self.outside.shell("bridge fdb show br fabric")))
+
+    def add_calls(self, habits=HABITS):
+        """Adds calls of each kind, and lets the last become old enough.  Two
+        workloads use one port, so SNAT has to change that for the second."""
+        inside = [(self.hosts[name], (address, SERVICE[1]))
+                  for name, address in WORKLOADS.items()]
+        new = []
+        for kind, habit in itertools.product(KINDS.values(), habits):
+            port, server = next(self._ports), (REMOTE, 7000)
+            first, second = (
+                kind(habit, (self.hosts[name], (address, port)), server,
+                     [(self.outside, server)])
+                for name, address in WORKLOADS.items())
+            assert first.seen == (PUBLIC, port) != second.seen
+            assert second.seen[0] == PUBLIC
+            new += [first, second,
+                    kind(habit, (self.outside, (REMOTE, port)), SERVICE,
+                         inside)]
+        self.exchange.calls += new
+        time.sleep(YOUNGEST)
+
+    def set_cables(self, name, state):
+        self.outside.shell(f"ip link set {name} {state};"
+                           f"ip link set {name}-admin {state}")
+
+    def check_on(self, name):
+        """Checks every call, which must take the gateway 'name'."""
+        self.wait_active(name)
+        switch = self.chassis[name]
+        before = switch.port_stats()["nic0"]["tx"]
+        try:
+            self.exchange.check()
+        except AssertionError:
+            for gateway in self.gateways:
+                if gateway.process.poll() is None:
+                    print(self.zones(gateway),
+                          gateway.appctl("spillway/state-show"),
+                          gateway.appctl("dpctl/dump-conntrack"))
+            raise
+        assert (switch.port_stats()["nic0"]["tx"]
+                >= before + 2 * len(self.exchange.calls))
+
+
+def planned(box):
+    pair = Pair(box)
+    first, second = map(pair.zones, pair.gateways)
+    assert any(first[owner] != second[owner] for owner in first), first
+    for switch in pair.gateways:
+        assert "peer" not in "".join(live_findings(box, switch))
+
+    for block, active in (("drain", "gw2"), ("restore", "gw1")):
+        pair.add_calls()
+        pair.on_central(block)
+        pair.check_on(active)
+
+    # A gateway that OVN takes out of the router flushes the router's zones.
+    pair.add_calls(["idle"])
+    pair.ovn.nbctl("--wait=hv", "lrp-del-gateway-chassis", "lrp-up", "gw1")
+    rpc.call(next(pair.gateways[0].dir.glob("ovn-controller.*.ctl")),
+             "recompute", [])
+    wait_until("its zones to go",
+               lambda: "_snat" not in "".join(pair.zones(pair.gateways[0])))
+    pair.ovn.nbctl("--wait=hv", "lrp-set-gateway-chassis", "lrp-up", "gw1",
+                   "5")
+    wait_until("its connections", lambda: len({
+        switch.appctl("dpctl/dump-conntrack").count(f"dst={PUBLIC},")
+        for switch in pair.gateways}) == 1)
+    pair.wait_ready()
+    pair.on_central("restore")
+    pair.check_on("gw1")
+    pair.exchange.close()
+
+
+def failures(box):
+    """Each time, the router also goes back, with the calls made meanwhile."""
+    pair = Pair(box)
+    first = pair.gateways[0]
+    first.configure({"state-file": "off"})
+
+    def kill():
+        first.process.kill()
+
+    def revive():
+        start_again(first)
+        pair.nets["gw1"].shell("ip address replace 192.0.2.1/24 dev br-ext;"
+                               "ip link set br-ext up")
+
+    for fail, mend in ((lambda: pair.set_cables("gw1", "down"),
+                        lambda: pair.set_cables("gw1", "up")),
+                       (kill, revive)):
+        pair.add_calls()
+        fail()
+        pair.check_on("gw2")
+        pair.add_calls(["idle"])
+        pair.ovn.nbctl("lrp-set-gateway-chassis", "lrp-up", "gw1", "5")
+        mend()
+        pair.wait_ready()
+        pair.on_central("restore")
+        pair.check_on("gw1")
+    pair.exchange.close()
+
+
+class Load:
+    """A transfer through SNAT, and short connections beside it.  Those may be
+    too young to survive, but get nobody else's answer."""
+
+    SERVER = REMOTE, 7001
+
+    def __init__(self, pair):
+        self._host = pair.hosts["app"]
+        self.n_bytes = self.n_short = 0
+        self._errors = []
+        in_background(serve, pair.outside.call(
+            lambda: socket.create_server(self.SERVER)))
+        in_background(self._transfer, self._connect(None))
+        in_background(self._churn)
+
+    def _connect(self, timeout):
+        return self._host.call(lambda: socket.create_connection(self.SERVER,
+                                                                timeout))
+
+    def _transfer(self, sock):
+        rng = random.Random(31)
+        try:
+            while True:
+                sock.sendall(data := rng.randbytes(50000))
+                if sock.recv(len(data), socket.MSG_WAITALL) != data:
+                    raise OSError("the echo differs")
+                self.n_bytes += len(data)
+        except OSError as error:
+            self._errors.append(error)
+
+    def _churn(self):
+        for number in itertools.count():
+            token = str(number).encode()
+            with contextlib.suppress(OSError), self._connect(0.2) as sock:
+                sock.sendall(token)
+                if (reply := sock.recv(100)) not in (b"", token):
+                    self._errors.append((token, reply))
+                self.n_short += 1
+
+    def check(self):
+        n_bytes, n_short = self.n_bytes, self.n_short
+        wait_until("the load", lambda: self._errors or (
+            self.n_bytes > n_bytes + 100000 and self.n_short > n_short))
+        assert not self._errors
+
+
+def many(box, count):
+    """Switches over under load.  The first gateway has hand-overs as well, both
+    while it is active and while it is not."""
+    pair = Pair(box)
+    pair.add_calls()
+    load = Load(pair)
+    for i in range(int(count)):
+        if i % 10 in (2, 3):
+            restart(pair.gateways[0])
+            pair.nets["gw1"].shell("ip address replace 192.0.2.1/24 dev "
+                                   "br-ext; ip link set br-ext up")
+            pair.wait_ready()
+        pair.add_calls(["idle"] * (i % 5 == 0))
+        pair.on_central("restore" if i % 2 else "drain")
+        pair.check_on(GATEWAYS[1 - i % 2])
+        load.check()
+    print(f"{count} switch-overs, {len(pair.exchange.calls)} calls, "
+          f"{load.n_bytes} bytes and {load.n_short} short connections")
+    pair.exchange.close()
