@@ -9,11 +9,12 @@
  *
  * If the plan has a "journal" of the successor's version, that reads the
  * connections from it meanwhile.  It then says KEEPER_CAUGHT_UP in the place
- * of KEEPER_READY. */
+ * of KEEPER_READY.  "state_file" is that file's path. */
 
 #include <config.h>
 #include "vswitchd/restart.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -55,6 +56,10 @@ static bool resuming;
 static bool succeeding;
 static void *mempools[MAX_MEMPOOLS];
 
+/* The last save replaces this file, and its last close frees it.  That must
+ * not be while traffic waits. */
+static int old_state_file = -1;
+
 /* Returns why the last restart left this program running, or null. */
 const char *
 restart_error(void)
@@ -91,6 +96,7 @@ make_plan(bool has_journal)
         put_integer(pool, "n_mbufs", pools[i].n_mbufs);
     }
     json_object_put(plan, "other_config", smap_to_json(state_other_config()));
+    json_object_put_string(plan, "state_file", state_get_status()->path);
     put_integer(plan, "journal", has_journal ? SYNC_VERSION : 0);
     text = json_to_string(plan, 0);
     json_destroy(plan);
@@ -264,6 +270,8 @@ prepare(const char *text)
     if (member_is(plan, "other_config", JSON_OBJECT)) {
         smap_from_json(&config, member(plan, "other_config"));
     }
+    old_state_file = open(member_string(plan, "state_file"),
+                          O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     stay_clear(&config);
     ovs_numa_init();
     spillway_init();
@@ -341,6 +349,9 @@ restart_complete(void)
             netdev_dpdk_release_mempool(mempools[i]);
         }
         VLOG_INFO("Forwarding again.");
+        if (old_state_file >= 0) {
+            close(old_state_file);
+        }
     }
 }
 

@@ -12,6 +12,7 @@ from typing import Iterable, Iterator
 
 from spillway_rig import cables, ovn, packets, rpc, veths
 from spillway_rig.sandbox import Sandbox, in_network_of, wait_until
+from spillway_rig.switch import NULL_PORT
 
 from .arena import Options, Sample, Series, arena
 from .forwarders import Forwarder, Scenario, Vswitchd
@@ -39,6 +40,8 @@ class Restarts:
                                                "100.64.0.0/10")
         self.switch = gateway.switch
         gateway.router.finish()
+        for i in range(3):
+            gateway.network.add_cable(f"spare{i}")
         self._cable = in_network_of(gateway.network.pid, _open_cable)
         hosts = ovn.destinations(networks, 65000)
         self.frames = packets.udp_flows(n_connections, hosts, [64])
@@ -58,6 +61,25 @@ class Restarts:
         return [seen for seen in wires.read(
             {packets.mac(ovn.next_hop_mac(i)) for i in range(2)})
             if seen.port.startswith("far-")]
+
+    def _seconds_to_cycle(self, devargs: str) -> float:
+        """Times the opening and closing of three more ports."""
+        start = time.monotonic()
+        self.switch.vsctl(*(word for i in range(3) for word in (
+            "--", "add-port", "br-a", f"spare{i}", "--", "set", "Interface",
+            f"spare{i}", "type=dpdk",
+            f'options:dpdk-devargs="{devargs.format(n=i)}"')))
+        self.switch.vsctl(*(word for i in range(3)
+                            for word in ("--", "del-port", f"spare{i}")))
+        self.switch.sync()
+        return time.monotonic() - start
+
+    def _drivers_ms(self) -> float:
+        """Returns how much longer the cables' driver takes for that than one
+        that does nothing."""
+        return 1000 * statistics.median(
+            self._seconds_to_cycle(veths.DEVICE.format(name="spare{n}"))
+            - self._seconds_to_cycle(NULL_PORT) for _ in range(5))
 
     def measure(self) -> dict[str, float]:
         probes, done = self.frames[:N_PROBES], threading.Event()
@@ -82,13 +104,13 @@ class Restarts:
                 done.set()
         output = self._output(wires)
 
-        print(self.switch.log()[-int(__import__("os").environ.get("LG",1)):])
         times = sorted(seen.time for seen in output)
-        print(max((b-a, a%60, b%60) for a, b in pairwise(times)))
+        gap = 1000 * max(b - a for a, b in pairwise(times))
         return {
             "entries restored": report["connections"]["restored"],
             "ms to restore": report["duration_ms"],
-            "ms interrupted": 1000 * max(b - a for a, b in pairwise(times)),
+            "ms interrupted": gap,
+            "ms beyond the drivers": gap - self._drivers_ms(),
             "packets lost": sender.result() - len(output),
             "wrong translations": sum(seen.frame[26:] not in before
                                       for seen in output)}

@@ -12,6 +12,7 @@ from .sandbox import Sandbox, program
 from .switch import Config, Switch
 
 OUTSIDE_ADDRESS = "10.0.1.1"
+DEVICE = "net_af_packet_{name},iface=near-{name},framecnt=2048"
 
 
 def far_end(port: str) -> str:
@@ -31,6 +32,11 @@ class Network:
         subprocess.run([*self.enter, program("ip"), "-batch", "-"],
                        input=commands, text=True, check=True)
 
+    def add_cable(self, port: str) -> None:
+        self.ip(f"link add near-{port} up type veth peer {far_end(port)}\n"
+                f"link set near-{port} arp off\n"
+                f"link set {far_end(port)} arp off up\n")
+
 
 class Gateway:
     """Routes 'networks' from port "in" over "a" and "b".  The far end of each
@@ -47,14 +53,11 @@ class Gateway:
         self.ovn = self.router.ovn
         self.switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
         for port in ("in", *ovn.UPLINKS):
-            self.network.ip(
-                f"link add near-{port} up type veth peer {far_end(port)}\n"
-                f"link set near-{port} arp off\n"
-                f"link set {far_end(port)} arp off up\n")
+            self.network.add_cable(port)
             is_logical = bool(workload) and port == "in"
             self.switch.add_device(
                 "br-int" if is_logical else f"br-{port}", port,
-                f"net_af_packet_{port},iface=near-{port},framecnt=2048",
+                DEVICE.format(name=port),
                 *[f"external_ids:iface-id={workload}"] * is_logical)
         self.router.add_routes(networks)
         self.ovn.nbctl("lr-nat-add", "gw", "snat", OUTSIDE_ADDRESS, inside)
