@@ -80,16 +80,18 @@ check-system: all
 	    $(if $(filter yes,$(STOCK)),--stock='$(STOCK_VSWITCHD)') \
 	    $(TESTSUITEFLAGS)
 
-# The two fuzzers share the time.  Another thread frees the tracker's memory, so
+# The fuzzers share the time.  Another thread frees the tracker's memory, so
 # only its exit can tell a leak.
 FUZZ_SECONDS = 60
-fuzz_time = -max_total_time=$$((($(FUZZ_SECONDS) + 1) / 2))
+fuzz_time = -max_total_time=$$((($(FUZZ_SECONDS) + 2) / 3))
 fuzz: all
 	+@$(OVS_MAKE) spillway-fuzzers
-	@mkdir -p $(B)/fuzz-corpus/parser $(B)/fuzz-corpus/tracker
+	@mkdir -p $(addprefix $(B)/fuzz-corpus/,parser tracker stream)
 	cd $(B) && ovs/spillway/fuzz-parser $(fuzz_time) fuzz-corpus/parser
 	cd $(B) && ovs/spillway/fuzz-tracker $(fuzz_time) -detect_leaks=0 \
 	    -max_len=2048 fuzz-corpus/tracker
+	cd $(B) && ovs/spillway/fuzz-stream $(fuzz_time) -detect_leaks=0 \
+	    -max_len=2048 -len_control=0 fuzz-corpus/stream
 
 EXTRA_DIST += tests/tsan.supp tests/ubsan.supp
 

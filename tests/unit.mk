@@ -21,6 +21,9 @@ unit_test_sources = $(unit_shared) $(unit_tracker) \
 unit_parser_sources = $(unit_shared) tests/unit/fuzz-parser.c
 unit_tracker_sources = $(unit_tracker) lib/state/connections.c \
     tests/unit/check.c tests/unit/fuzz-tracker.c
+unit_stream_sources = $(unit_tracker) lib/state/connections.c \
+    $(addprefix lib/sync/,link.c merge.c outlet.c receiver.c zones.c) \
+    tests/unit/check.c tests/unit/fuzz-stream.c
 
 # AddressSanitizer cannot share a program with ThreadSanitizer.
 unit_has_tsan = $(findstring thread,$(filter -fsanitize=%,$(CFLAGS)))
@@ -31,32 +34,33 @@ unit_test_flags = $(if $(unit_has_tsan),-fsanitize=undefined,\
 # The warning options were chosen for $(CC), which need not be Clang.
 unit_fuzz_flags = $(unit_test_flags) -fsanitize=fuzzer \
     -Wno-unknown-warning-option
-unit_parser_flags = $(unit_fuzz_flags)
-unit_tracker_flags = $(unit_fuzz_flags)
 
-# $(call unit_program,NAME,KIND,COMPILER)
-define unit_program
-unit_$(2)_objects = $$(unit_$(2)_sources:%.c=spillway/unit-$(2)/%.o)
-
-spillway/unit-$(2)/%.o: $$(SPILLWAY)/%.c $$(SPILLWAY)/tests/unit.mk \
+# $(call unit_kind,KIND,COMPILER)
+define unit_kind
+spillway/unit-$(1)/%.o: $$(SPILLWAY)/%.c $$(SPILLWAY)/tests/unit.mk \
     | $$(BUILT_SOURCES)
 	@mkdir -p $$(@D)
 	@echo "  CC       $$*.c ($(1))"
-	@$(3) $$(DEFS) $$(DEFAULT_INCLUDES) $$(AM_CPPFLAGS) $$(CPPFLAGS) \
-	    $$(AM_CFLAGS) $$(CFLAGS) $$(spillway_flags) $$(unit_$(2)_flags) \
+	@$(2) $$(DEFS) $$(DEFAULT_INCLUDES) $$(AM_CPPFLAGS) $$(CPPFLAGS) \
+	    $$(AM_CFLAGS) $$(CFLAGS) $$(spillway_flags) $$(unit_$(1)_flags) \
 	    -fno-sanitize-recover=all -MMD -MP -c -o $$@ $$<
--include $$(wildcard $$(unit_$(2)_objects:.o=.d))
+endef
+$(eval $(call unit_kind,test,$$(CC)))
+$(eval $(call unit_kind,fuzz,$$(FUZZ_CC)))
 
-spillway/$(1): $$(unit_$(2)_objects) lib/libopenvswitch.la
+# $(call unit_program,NAME,SOURCES,KIND,COMPILER)
+define unit_program
+spillway/$(1): $(2:%.c=spillway/unit-$(3)/%.o) lib/libopenvswitch.la
 	@echo "  CCLD     $(1)"
-	@$$(LIBTOOL) --silent --tag=CC --mode=link $(3) $$(CFLAGS) \
-	    $$(unit_$(2)_flags) $$(AM_LDFLAGS) $$(LDFLAGS) -o $$@ $$^ \
+	@$$(LIBTOOL) --silent --tag=CC --mode=link $(4) $$(CFLAGS) \
+	    $$(unit_$(3)_flags) $$(AM_LDFLAGS) $$(LDFLAGS) -o $$@ $$^ \
 	    $$(LIBS) $$(DPDK_vswitchd_LDFLAGS)
 endef
-$(eval $(call unit_program,test-spillway,test,$$(CC)))
-$(eval $(call unit_program,fuzz-parser,parser,$$(FUZZ_CC)))
-$(eval $(call unit_program,fuzz-tracker,tracker,$$(FUZZ_CC)))
+$(eval $(call unit_program,test-spillway,$(unit_test_sources),test,$$(CC)))
+$(foreach name,parser tracker stream,$(eval $(call \
+    unit_program,fuzz-$(name),$(unit_$(name)_sources),fuzz,$$(FUZZ_CC))))
 
 .PHONY: spillway-unit-tests spillway-fuzzers
 spillway-unit-tests: spillway/test-spillway
-spillway-fuzzers: spillway/fuzz-parser spillway/fuzz-tracker
+spillway-fuzzers: spillway/fuzz-parser spillway/fuzz-tracker \
+    spillway/fuzz-stream

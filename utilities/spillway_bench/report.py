@@ -85,7 +85,9 @@ DEFAULT_TARGETS: dict[Key, float] = {
 
 # The contender, and its lowest median.
 FLOOR_TARGETS: dict[Key, tuple[str, float]] = {
-    ("deployments", case, "% hit"): ("fastpath", 98) for case in DEPLOYMENTS}
+    ("standby", "1m", "new connections a second"): ("default", 200000),
+    **{("deployments", case, "% hit"): ("fastpath", 98)
+       for case in DEPLOYMENTS}}
 
 # The contender, and its highest median.
 LIMIT_TARGETS: dict[Key, tuple[str, float]] = {

@@ -22,7 +22,9 @@ from .translators import OvsTranslator
 
 PORT = 6660
 MANY = 1000000
-NEW_PER_SECOND = 200000
+
+# The generator loses some of this, when it has to wait for its CPU.
+NEW_PER_SECOND = 240000
 
 Samples = Iterator[dict[str, float]]
 
