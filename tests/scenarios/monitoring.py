@@ -531,6 +531,7 @@ def alerts(box):
                                                             "5x30"),
                        'lost_packets_total{cause="meter"}': ("0+900x30",) * 2},
         "NextHopDown": {"next_hop_up": ("0x30", "1x30")},
+        "PeerBehind": {"sync_peer_up": ("0x30", "1x17 0 1x12")},
         "ConnectionTableFilling": {"connections": ("95x30", "85x30"),
                                    "connections_limit": ("100x30",) * 2},
         "Overloaded": {"backlog_overloaded": ("1x30", "0x17 1 0x12")},

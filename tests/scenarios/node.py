@@ -27,9 +27,11 @@ BOND = "bond wan a b\nuplink wan 10.0.1.1/24 10.0.1.2\n"
 
 
 class Pod:
-    def __init__(self, box, state=None, **environment):
-        """'state' is the host's directory, if an earlier pod has used it."""
+    def __init__(self, box, state=None, enter=(), **environment):
+        """'state' is the host's directory, if an earlier pod has used it.
+        'enter' is a command that enters the host's network."""
         self.box = box
+        self._enter = enter
         self.dir = box.subdir("pod")
         self.state = state or box.subdir("state")
         self.config = self.dir / "config"
@@ -67,7 +69,8 @@ class Pod:
     def start(self, *commands):
         for command in commands:
             self.processes[command] = self.box.start(self.dir, [
-                "env", *(f"{k}={v}" for k, v in self.environment.items()),
+                *self._enter, "env",
+                *(f"{k}={v}" for k, v in self.environment.items()),
                 "ovs-spillway-node", *command.split()],
                 log=command.replace(" ", "-"), all_cpus=True)
 
@@ -81,7 +84,10 @@ class Pod:
         return self.run("ovs-spillway-node", "ready", status=None)
 
     def wait_ready(self):
-        wait_until("the pod", lambda: not self.why_not_ready())
+        try:
+            wait_until("the pod", lambda: not self.why_not_ready())
+        except sandbox.Error as error:
+            raise AssertionError(self.why_not_ready()) from error
 
     def log(self, name):
         return (self.dir / f"{name}.log").read_text()
@@ -123,6 +129,14 @@ def mistakes(box):
             ("set ecmp-fastpth on", "ecmp-fastpath"),
             ("set backlog-enable false", "Interface"),
             ("NIC c net_null2", "lower case"),
+            ("set state-sync-listen tcp:1", "pssl:PORT"),
+            ("set state-sync-peers tcp:1.2.3.4:5,tcp:gw:5", "ssl:IP:PORT"),
+            ("pair r edge-1 tcp:1.1.1.1:1", "expected"),
+            ("pair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.1:2", "one address"),
+            ("pair r edge-1 tcp:1.1.1.1:1 e ssl:[fd00::1]:1", "both"),
+            ("pair r d tcp:1.1.1.1:1 e tcp:1.1.1.2:1", "not of this pair"),
+            ("pair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.2:1", "one uplink"),
+            ("certificates key cert ca", "absolute path"),
             ("nic c 0000:0a:00.0\nnic d 0000:0A:00.0", "line 10"),
             *((f"nic c net_null2\n{line}", cause) for line, cause in (
                 ("network c 1:2:3:4:5::6:7:8:9/64", "fd00::1/64"),
@@ -194,6 +208,9 @@ def sections(box):
     example = re.search(r"^::\n((?:\n|    .*\n)+)", manual.read_text(), re.M)
     for name in ("edge-1", "edge-2"):
         assert not Pod(box, NODE_NAME=name).validate(example[1])
+    pair = re.search(r"connections::\n((?:\n| {6}.*\n)+)", manual.read_text())
+    for name in ("edge-3", "edge-4"):
+        assert not Pod(box, NODE_NAME=name).validate(example[1] + pair[1])
 
     # The lines for all nodes may be enough.
     assert "matches no" in pod.validate(f"{OVN}{body}node core-1\nnonsense")
@@ -218,7 +235,8 @@ def known_keys(box):
             return str(mistake)
 
     # The daemon answers a bad value with the key's range.
-    ours = keys.KEYS.keys() - {"backlog-enable", "state-file"}
+    ours = keys.KEYS.keys() - {"backlog-enable", "state-file",
+                               "state-sync-listen", "state-sync-peers"}
     switch = start_switch(box)
     switch.configure(dict.fromkeys(ours, "bad"))
     for name in ours:

@@ -16,6 +16,7 @@ from .checks import live_findings
 from .common import howto_blocks, start_switch, wait_until
 from .edge import Namespace
 from .mesh import is_synced, make_certificates
+from .node import Pod
 from .restarts import in_background, restart, serve, start_again
 
 PUBLIC, SERVICE = "172.16.1.100", ("172.16.1.80", 80)
@@ -191,6 +192,72 @@ def planned(box):
     pair.on_central("restore")
     pair.check_on("gw1")
     pair.exchange.close()
+
+
+def from_node_file(box):
+    """Two pods, with Linux hosts on the networks at both sides."""
+    central, pki = Pod(box), make_certificates(box)
+    central.run("ip", "link", "set", "lo", "up")
+    central.start("central nb", "central sb", "northd")
+    inside, outside = Namespace(box), Namespace(box)
+    for host, address in ((inside, "10.1.0.10"), (outside, "172.16.1.1")):
+        host.shell("ip link add lan up type bridge; ethtool -K lan tx off;"
+                   f"ip address add {address}/24 dev lan")
+    inside.shell("ip address add 10.1.0.20/24 dev lan;"
+                 "ip route add default via 10.1.0.1")
+    outside.shell("ip link add admin up type bridge;"
+                  f"ip address add {REMOTE} dev lo")
+
+    pods = []
+    for n, name in enumerate(GATEWAYS, 1):
+        net = Namespace(box)
+        for host, master, link in ((inside, "lan", "lan"),
+                                   (outside, "lan", "wan"),
+                                   (outside, "admin", "admin")):
+            host.shell(f"ip link add {link}{n} up master {master} type veth "
+                       f"peer {link} netns {net.pid}")
+        net.shell("ip link set lan arp off up; ip link set wan arp off up;"
+                  f"ip link set admin up; ip address add 10.99.0.{n}/24 "
+                  "dev admin")
+        pods.append(pod := Pod(box, enter=net.enter, NODE_NAME=name))
+        text = f"""{pod.eal}
+            ovn-northbound unix:{central.dir}/ovnnb_db.sock
+            ovn-southbound unix:{central.dir}/ovnsb_db.sock
+            pair edge gw1 ssl:10.99.0.1:6660 gw2 ssl:10.99.0.2:6660
+            certificates {pki}/key.pem {pki}/cert.pem {pki}/ca.pem
+            nic lan net_af_packet0,iface=lan
+            nic wan net_af_packet1,iface=wan
+            network lan 10.1.0.1/24
+            uplink wan 172.16.1.2/24 172.16.1.1
+            tunnel wan 192.0.2.{n}/24"""
+        pod.configure(text)
+        assert "already matches" in pod.configure(text)
+        pod.start("ovsdb", "vswitchd", "controller")
+
+    def active():
+        return re.findall(r"dev (?:lan|wan)(\d) ", "".join(
+            host.shell("bridge fdb show br lan | grep $(ip neighbor get "
+                       f"{address} dev lan | cut -d' ' -f5) || true")
+            for host, address in ((inside, "10.1.0.1"), (outside, PUBLIC))))
+
+    for pod in pods:
+        pod.wait_ready()
+        wait_until("the other", lambda: ": synced, lag" in pod.run(
+            "ovs-appctl", "spillway/state-show") and "Forwarding: true"
+            in pod.run("ovs-appctl", "bfd/show"))
+    central.run("ovn-nbctl", "--wait=hv", "lr-nat-add", "edge", "snat", PUBLIC,
+                "10.1.0.0/24")
+
+    exchange, server = Exchange(), (REMOTE, 7000)
+    exchange.calls += [
+        kind("idle", (inside, (address, 5000)), server, [(outside, server)])
+        for kind in KINDS.values() for address in WORKLOADS.values()]
+    time.sleep(YOUNGEST)
+    assert active() == ["1", "1"]
+    central.run("ovn-nbctl", "lrp-set-gateway-chassis", "edge-wan", "gw1", "5")
+    wait_until("the second", lambda: active() == ["2", "2"])
+    exchange.check()
+    exchange.close()
 
 
 def failures(box):

@@ -76,7 +76,7 @@ static void
 use_all(const struct conn_thread *t)
 {
     for (uint32_t id = 0; (id = conn_next(t, NULL, id));) {
-        fetch_and(and, &t->all[id].sides[0].flags, ~CONN_SIDE_STRAYS);
+        fetch_and(and, &t->all[id].sides[0].flags, CONN_SIDE_STRAY - 1);
     }
 }
 
@@ -162,7 +162,8 @@ put_connection(uint8_t peer, enum sync_type type, uint8_t proto, bool ipv6)
         .src_port = htons(1000 + peer), .dst_port = htons(21),
     };
     struct conn_info info = {
-        .tuples = { { key }, { key } }, .ms_left = 60000, .traits = CONN_SNAT,
+        .tuples = { { .key = key }, { .key = key } },
+        .ms_left = 60000, .traits = CONN_SNAT,
         .label.u32[0] = ipv6, .helper = ipv6 ? CONN_HELPER_FTP : 0,
         .progress.step = CONN_ANSWERED,
     };
