@@ -22,7 +22,8 @@ unit_parser_sources = $(unit_shared) tests/unit/fuzz-parser.c
 unit_tracker_sources = $(unit_tracker) lib/state/connections.c \
     tests/unit/check.c tests/unit/fuzz-tracker.c
 unit_stream_sources = $(unit_tracker) lib/state/connections.c \
-    $(addprefix lib/sync/,link.c merge.c outlet.c receiver.c zones.c) \
+    $(addprefix lib/sync/,history.c link.c merge.c outlet.c receiver.c \
+        zones.c) \
     tests/unit/check.c tests/unit/fuzz-stream.c
 
 # AddressSanitizer cannot share a program with ThreadSanitizer.

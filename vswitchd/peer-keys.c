@@ -100,7 +100,7 @@ add_peer(struct peer_list *list, const char *name)
 
     if (strlen(name) >= sizeof peer.name
         || !peer_keys_parse_ip(name, &peer.ip)) {
-        return xasprintf("has \"%.100s\", which is not ssl:IP:PORT or "
+        return xasprintf("has '%.100s', which is not ssl:IP:PORT or "
                          "tcp:IP:PORT, with a PORT from 1 to 65535", name);
     }
     for (size_t i = 0; i < list->n; i++) {

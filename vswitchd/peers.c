@@ -31,6 +31,8 @@ VLOG_DEFINE_THIS_MODULE(peers);
 #define MAX_ACCEPTS 16          /* In a turn of the main loop. */
 
 #define NO_CERTIFICATES "TLS has no key or certificates (ovs-vsctl set-ssl)"
+#define BAD_CERTIFICATES "the key or the certificates of TLS cannot be used"
+#define FAILED_HANDSHAKE "the TLS handshake has failed; the log says why"
 
 struct peer {
     struct peer_address address;
@@ -102,7 +104,8 @@ connect_failed(struct peer *peer, int error, const char *cause)
     peer->outgoing = NULL;
     set_text(&peer->error,
              cause ? xstrdup(cause)
-             : error == EPROTO ? xstrdup("the TLS handshake has failed")
+             : error == EPROTO ? xstrdup(FAILED_HANDSHAKE)
+             : error == ENOPROTOOPT ? xstrdup(BAD_CERTIFICATES)
              : xasprintf("cannot connect (%s)", ovs_strerror(error)));
     reconnect_connect_failed(peer->reconnect, time_msec(), error);
 }
@@ -163,6 +166,7 @@ note_disconnection(struct peer *peer)
     } else if (!status.has_stream && reconnect_is_connected(peer->reconnect)) {
         reconnect_disconnected(peer->reconnect, time_msec(), 0);
     }
+    free(status.missing_zone);
     free(status.error);
 }
 
@@ -208,14 +212,37 @@ take_incoming(struct stream *stream)
     }
 }
 
+/* With no address, Open vSwitch listens for IPv4 alone. */
+static bool
+needs_ipv6(void)
+{
+    bool has_ipv6 = false;
+
+    for (size_t i = 0; i < wanted.n; i++) {
+        has_ipv6 |= !IN6_IS_ADDR_V4MAPPED(&wanted.at[i].ip);
+    }
+    return (has_ipv6 && listener.name
+            && strchr(listener.name, ':') == strrchr(listener.name, ':'));
+}
+
+static void
+close_listener(void)
+{
+    pstream_close(listener.pstream);
+    listener.pstream = NULL;
+    listener.retry_at = listener.retry_ms = 0;
+    set_text(&listener.error, NULL);
+}
+
 static void
 open_listener(void)
 {
-    bool lacks = lacks_certificates(listener.name);
-    int error = lacks ? ENOPROTOOPT
-                      : pstream_open(listener.name, &listener.pstream,
-                                     DSCP_DEFAULT);
+    char *name = xasprintf("%s%s", listener.name, needs_ipv6() ? ":[::]" : "");
+    bool lacks = lacks_certificates(name);
+    int error = (lacks ? ENOPROTOOPT
+                 : pstream_open(name, &listener.pstream, DSCP_DEFAULT));
 
+    free(name);
     set_text(&listener.error,
              !error ? NULL
              : xstrdup(lacks ? NO_CERTIFICATES : ovs_strerror(error)));
@@ -264,7 +291,7 @@ static bool
 judge_key(struct key *key, enum spillway_key_id id, char *error)
 {
     set_text(&key->error,
-             error ? xasprintf("other_config:%s=\"%.200s\" %s",
+             error ? xasprintf("other_config:%s='%.200s' %s",
                                spillway_keys[id].name, key->text, error)
                    : NULL);
     if (error) {
@@ -283,16 +310,18 @@ read_keys(const struct smap *config)
     if (read_key(&listen_key, KEY_STATE_SYNC_LISTEN, config)
         && judge_key(&listen_key, KEY_STATE_SYNC_LISTEN,
                      peer_keys_parse_listen(listen_key.text, &name))) {
-        pstream_close(listener.pstream);
-        listener.pstream = NULL;
-        listener.retry_at = listener.retry_ms = 0;
-        set_text(&listener.error, NULL);
+        close_listener();
         set_text(&listener.name, name);
     }
     if (read_key(&peers_key, KEY_STATE_SYNC_PEERS, config)
         && judge_key(&peers_key, KEY_STATE_SYNC_PEERS,
                      peer_keys_parse_peers(peers_key.text, &list))) {
+        bool had_ipv6 = needs_ipv6();
+
         wanted = list;
+        if (needs_ipv6() != had_ipv6) {
+            close_listener();
+        }
         set_text(&listener.stranger, NULL);
     }
 }
@@ -431,7 +460,7 @@ peers_get_status(struct peers_status *status)
     *status = (struct peers_status) {
         .listen = listener.name,
         .listen_error = listener.error,
-        .key_error = listen_key.error ? listen_key.error : peers_key.error,
+        .key_errors = { listen_key.error, peers_key.error },
         .stranger = listener.stranger,
         .n_strangers = listener.n_strangers,
         .n_peers = wanted.n,

@@ -19,7 +19,7 @@ struct sync *peers_need_sync(bool);
 struct peers_status {
     const char *listen;         /* Null if the key is not set. */
     const char *listen_error;
-    const char *key_error;
+    const char *key_errors[2];
     const char *stranger;       /* The last address that was refused. */
     uint64_t n_strangers;
 
@@ -30,7 +30,7 @@ struct peers_status {
     } peers[SYNC_MAX_PEERS];
 };
 
-/* The caller must free each peer's error. */
+/* The caller must free each peer's strings. */
 void peers_get_status(struct peers_status *);
 
 #endif /* vswitchd/peers.h */

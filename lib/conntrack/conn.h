@@ -101,7 +101,10 @@ struct conn {
             atomic_uint32_t extra;      /* A 'struct conn_extra''s id, or 0. */
             uint16_t timeouts;          /* See conntrack/timeouts.h. */
             uint8_t traits;
-            atomic_uint8_t sctp_state;
+            union {
+                atomic_uint8_t sctp_state;
+                atomic_uint8_t tcp_reopens;     /* See conn_is_reopened(). */
+            };
         };
     };
 };
@@ -313,6 +316,14 @@ conn_is_restored(const struct conn *conn)
     uint32_t b = read_relaxed(&conn->sides[1].flags);
 
     return (a & (b ? b : a) & CONN_SIDE_RESTORED) == CONN_SIDE_RESTORED;
+}
+
+/* Returns true if 'conn' is TCP, and has taken the place of another. */
+static inline bool
+conn_is_reopened(const struct conn *conn)
+{
+    return (conn->sides->key.proto == IPPROTO_TCP
+            && read_relaxed(&conn->tcp_reopens));
 }
 
 /* Returns the tick of the last packet from either side. */

@@ -6,6 +6,7 @@
 
 #include <netinet/tcp.h>
 
+#include "conntrack/changes.h"
 #include "conntrack/ftp.h"
 #include "csum.h"
 #include "dp-packet.h"
@@ -163,6 +164,9 @@ run_ftp(struct conn_thread *t, uint32_t entry, struct dp_packet *packet,
     }
     apply_skews(conn_helper(t->all, conn), conn_entry_is_reply(entry), tcp,
                 growth);
+    if (growth) {
+        conn_note_change(t, conn_entry_id(entry));
+    }
     if (!spillway_packet_lacks_l4_checksum(packet)) {
         tcp->tcp_csum = 0;
         tcp->tcp_csum = (

@@ -42,7 +42,7 @@ BUILD_ASSERT_DECL(CONN_BLOCK_SLABS * sizeof(struct conn_slab)
 /* What the thread that copies connections to other gateways remembers of one.
  * It is zeros for a new connection.  sync/note.h says what is in it. */
 struct conn_note {
-    uint32_t digest, sent_at, stamp;
+    uint32_t digest, sent_at, shared_at, stamp;
     uint8_t origin, flags;
 };
 

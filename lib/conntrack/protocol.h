@@ -47,6 +47,7 @@ struct conn_progress {
 
     uint8_t sctp_state;         /* One of CT_DPIF_SCTP_STATE_*. */
     uint32_t sctp_tags[2];
+    bool has_closed;            /* SCTP, and only for a restore. */
 };
 
 enum {

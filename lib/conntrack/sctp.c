@@ -239,8 +239,10 @@ restore(struct conn *conn, const struct conn_progress *progress)
         atomic_store_relaxed(&conn->sides[i].flags,
                              !i || answered ? CONN_SIDE_RESTORED : 0);
     }
-    atomic_store_relaxed(&conn->sctp_state, answered ? STATE(ESTABLISHED)
-                                                     : STATE(HEARTBEAT_SENT));
+    atomic_store_relaxed(&conn->sctp_state,
+                         progress->has_closed ? STATE(CLOSED)
+                         : answered ? STATE(ESTABLISHED)
+                         : STATE(HEARTBEAT_SENT));
 }
 
 const struct conn_protocol conn_sctp = {

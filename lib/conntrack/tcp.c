@@ -233,6 +233,7 @@ update_open(struct conn *conn, bool reply, struct conn_segment *s,
         eased = *s;
     } else if (checks == CONN_NO_CHECKS) {
         COVERAGE_INC(conntrack_tcp_seq_chk_bypass);
+        own &= ~CONN_SIDE_STRAYS;
     } else if (checks == CONN_PICK_UP || (own | peer) & CONN_TCP_UNCHECKED) {
         own = (own & ~CONN_TCP_DOUBTS) | CONN_TCP_UNCHECKED;
         if (!reset) {

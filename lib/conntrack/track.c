@@ -406,7 +406,7 @@ conn_track(struct conn_thread *t, struct conn_pass *pass,
 
     for (int i = 0; ; i++) {
         enum conn_outcome outcome;
-        bool lost = false;
+        bool reopens = pass->entry, lost = false;
 
         if (pass->entry) {
             outcome = track_known(t, pass, packet, thorough);
@@ -417,6 +417,11 @@ conn_track(struct conn_thread *t, struct conn_pass *pass,
         outcome = track_new(t, pass, packet, thorough, refusal, i < MAX_RACES,
                             &lost);
         if (OVS_LIKELY(!lost)) {
+            if (OVS_UNLIKELY(reopens) && pass->entry
+                && packet->tuple.key.proto == IPPROTO_TCP) {
+                atomic_store_relaxed(
+                    &conn_at(t->all, pass->entry)->tcp_reopens, true);
+            }
             return outcome;
         }
         pass->entry = conn_find(t, &packet->tuple);

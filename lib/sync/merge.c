@@ -11,7 +11,6 @@
 #include "sync/merge.h"
 
 #include "conntrack/changes.h"
-#include "sync/note.h"
 #include "sync/wire.h"
 
 /* What is to become of a connection that has a tuple of the new one. */
@@ -34,32 +33,40 @@ is_same(const struct conn_thread *t, const uint32_t entries[2],
             && (helper ? helper->type : CONN_HELPER_NONE) == info->helper);
 }
 
+/* 'origin' is 0 in a hand-over. */
 static void
-note_origin(const struct conn_thread *t, uint32_t id,
+note_origin(struct conn_thread *t, uint32_t id, uint8_t origin,
             const struct sync_conn *c)
 {
-    if (c->origin) {
-        struct conn_note *note = sync_note(t, id);
+    struct conn_note *note = sync_note(t, id);
 
-        note->origin = c->origin;
-        note->stamp = c->stamp;
-        note->flags |= (SYNC_NOTE_SHARED
-                        | (c->flags & SYNC_CONN_BLOCKER ? SYNC_NOTE_BLOCKER
-                                                        : 0));
+    note->origin = origin;
+    note->stamp = sync_history_count();
+    note->flags &= ~SYNC_NOTE_OWNED;
+    if (!origin && !(c->flags & SYNC_CONN_COPY)) {
+        note->flags |= SYNC_NOTE_OWNED;
+    }
+    if (c->flags & SYNC_CONN_BLOCKER) {
+        note->flags |= SYNC_NOTE_BLOCKER;
+    }
+    sync_note_share(t, note);
+    if (c->marks_change) {
+        conn_note_change(t, id);
     }
 }
 
 static enum sync_fate
-overwrite(struct conn_thread *t, uint32_t id, const struct sync_conn *c)
+overwrite(struct conn_thread *t, uint32_t id, uint8_t origin,
+          const struct sync_conn *c)
 {
-    note_origin(t, id, c);
+    note_origin(t, id, origin, c);
     return conn_overwrite(t, id, &c->info) ? SYNC_MERGED : SYNC_NO_ROOM;
 }
 
 /* Ends the connections of 'entries', which may be 0, and adds 'c'.  Stores its
  * id in '*id', or 0. */
 static enum sync_fate
-replace(struct conn_thread *t, const uint32_t entries[2],
+replace(struct conn_thread *t, const uint32_t entries[2], uint8_t origin,
         const struct sync_conn *c, uint32_t *id)
 {
     uint16_t zone = c->info.tuples->key.zone;
@@ -81,7 +88,7 @@ replace(struct conn_thread *t, const uint32_t entries[2],
         *id = 0;
         return result == CONN_NO_ROOM ? SYNC_NO_ROOM : SYNC_MERGED;
     }
-    note_origin(t, *id, c);
+    note_origin(t, *id, origin, c);
     return SYNC_MERGED;
 }
 
@@ -102,30 +109,37 @@ sync_replace(struct conn_thread *t, const struct sync_conn *c)
 
     find_entries(t, c, entries);
     return (is_same(t, entries, &c->info)
-            ? overwrite(t, conn_entry_id(entries[0]), c)
-            : replace(t, entries, c, &id));
+            ? overwrite(t, conn_entry_id(entries[0]), 0, c)
+            : replace(t, entries, 0, c, &id));
 }
 
-/* Returns true if connection 'id' is just what the sender of 'c' said last. */
+/* Returns true if 'c' is newer than connection 'id', which is the same. */
 static bool
-is_senders(const struct conn_thread *t, uint32_t id, const struct sync_conn *c)
+is_newer(const struct conn_thread *t, uint32_t id,
+         const struct sync_history *h, const struct sync_conn *c)
 {
-    return (conn_is_restored(&t->all[id])
-            && sync_note(t, id)->origin == c->origin);
+    const struct conn *conn = &t->all[id];
+    int32_t lead = sync_conn_idle_ticks(t, conn) - c->idle_ticks;
+
+    /* Ticks are coarse, and the two clocks' are not in step. */
+    if (c->flags & SYNC_CONN_COPY) {
+        return lead > CONN_MIN_TIMEOUT && !(c->flags & SYNC_CONN_YOURS);
+    } else if (conn_is_restored(conn)
+               && sync_note(t, id)->origin == h->origin) {
+        return true;
+    }
+    return lead ? lead > 0 : (c->flags & SYNC_CONN_CLOSED
+                              || !sync_conn_is_closed(conn));
 }
 
 static enum sync_fate
-update(struct conn_thread *t, uint32_t id, const struct sync_conn *c)
+update(struct conn_thread *t, uint32_t id, const struct sync_history *h,
+       const struct sync_conn *c)
 {
-    int32_t lead = sync_conn_idle_ticks(t, &t->all[id]) - c->idle_ticks;
-    bool is_copy = c->flags & SYNC_CONN_COPY;
-
-    /* Ticks are coarse, and the two clocks' are not in step. */
-    if (is_copy ? lead > CONN_MIN_TIMEOUT && !(c->flags & SYNC_CONN_YOURS)
-                : lead >= 0 || is_senders(t, id, c)) {
-        return overwrite(t, id, c);
-    } else if (sync_note(t, id)->origin == c->origin) {
-        sync_note(t, id)->stamp = c->stamp;
+    if (is_newer(t, id, h, c)) {
+        return overwrite(t, id, h->origin, c);
+    } else if (sync_note(t, id)->origin == h->origin) {
+        sync_note(t, id)->stamp = sync_history_count();
     }
     return SYNC_MERGED;
 }
@@ -137,39 +151,70 @@ send_soon(struct conn_thread *t, uint32_t id)
     conn_note_change(t, id);
 }
 
-/* Judges the connection of 'entry', which has the tuple of the 'reply' or the
- * original side of 'c'. */
-static enum verdict
-judge(struct conn_thread *t, uint32_t entry, bool reply,
-      const struct sync_conn *c)
+/* Returns true if connection 'id' has ended, here or at the sender of 'c',
+ * which has given one of its tuples to that. */
+static bool
+is_over(const struct conn_thread *t, uint32_t id, const struct sync_history *h,
+        const struct sync_conn *c)
 {
-    uint32_t id = conn_entry_id(entry);
-    const struct conn_note *note = sync_note(t, id);
+    const struct conn *conn = &t->all[id];
+
+    return (sync_conn_is_closed(conn)
+            || (uint32_t) sync_conn_idle_ticks(t, conn) > conn_timeout(t, conn)
+            || (!(c->flags & SYNC_CONN_COPY)
+                && (sync_history_is_source(h, t, id)
+                    || (c->is_reunion
+                        && sync_history_has_told(h, h->instance, t, id)))));
+}
+
+/* Returns true if two gateways have given the port of connection 'id' to two
+ * hosts, that of 'c' being the other.
+ *
+ * A copy's original is for its owner to defend.  What has come from a state
+ * file may have ended long ago.  And a peer that has forgotten a connection
+ * may open another for a packet that was meant for it. */
+static bool
+is_disputed(const struct conn_thread *t, uint32_t id,
+            const struct sync_history *h, const struct sync_conn *c)
+{
+    uint8_t origin = sync_note(t, id)->origin;
+
+    return (t->all[id].traits & c->info.traits & CONN_REWRITES
+            && !(c->flags & SYNC_CONN_COPY)
+            && (!sync_conn_is_copy(t, id)
+                || (origin && (origin != h->origin
+                               || c->flags & SYNC_CONN_ANSWERED))));
+}
+
+/* Judges connection 'id', which has a tuple of 'c'.  If it 'shares_replies',
+ * that is the tuple of the replies for both. */
+static enum verdict
+judge(struct conn_thread *t, uint32_t id, bool shares_replies,
+      const struct sync_history *h, const struct sync_conn *c)
+{
     const struct conn *rival = &t->all[id];
-    int32_t idle = sync_conn_idle_ticks(t, rival);
     bool is_answered = c->flags & SYNC_CONN_ANSWERED;
-    bool is_copy = c->flags & SYNC_CONN_COPY;
 
     if (c->flags & SYNC_CONN_BLOCKER) {
         return YIELDS;
-    } else if (note->flags & SYNC_NOTE_BLOCKER && !is_senders(t, id, c)) {
+    } else if (sync_note(t, id)->flags & SYNC_NOTE_BLOCKER
+               && !sync_history_is_source(h, t, id)) {
         send_soon(t, id);
         return STAYS;
-    } else if (is_senders(t, id, c) || sync_conn_is_closed(rival)
-               || (uint32_t) idle > conn_timeout(t, rival)) {
+    } else if (is_over(t, id, h, c)) {
         return YIELDS;
-    } else if (c->flags & SYNC_CONN_CLOSED || !c->info.ms_left) {
+    } else if (c->flags & SYNC_CONN_CLOSED || c->info.ms_left <= 0) {
         return STAYS;
-    } else if (reply && conn_entry_is_reply(entry)
-               && rival->traits & c->info.traits & CONN_REWRITES) {
-        /* What has come from a state file may have ended long ago. */
-        return (is_copy ? STAYS
-                : conn_is_restored(rival) && !note->origin ? YIELDS
-                : IS_DISPUTED);
+    } else if (shares_replies && is_disputed(t, id, h, c)) {
+        return IS_DISPUTED;
+    } else if (c->flags & SYNC_CONN_COPY && !sync_conn_is_copy(t, id)) {
+        /* Its owner has yet to hear of ours, unless we were that. */
+        return (c->flags & SYNC_CONN_ORPHAN && is_answered
+                && !conn_is_answered(rival) ? YIELDS : STAYS);
     } else if (is_answered != conn_is_answered(rival)) {
         return is_answered ? YIELDS : STAYS;
     }
-    return idle > c->idle_ticks ? YIELDS : STAYS;
+    return sync_conn_idle_ticks(t, rival) > c->idle_ticks ? YIELDS : STAYS;
 }
 
 /* Puts a blocker in the place of 'c', and of the connection of 'entry'. */
@@ -184,42 +229,60 @@ block(struct conn_thread *t, uint32_t entry, const struct sync_conn *c)
             .timeouts = c->info.timeouts,
             .progress = c->info.progress,
         },
+        .flags = SYNC_CONN_BLOCKER,
     };
     uint32_t id;
 
     conn_tuple_reverse(&blocker.info.tuples[0]);
-    replace(t, (const uint32_t[2]) { entry, 0 }, &blocker, &id);
+    replace(t, (const uint32_t[2]) { entry, 0 }, 0, &blocker, &id);
     if (id) {
-        sync_note(t, id)->flags |= SYNC_NOTE_BLOCKER;
         send_soon(t, id);
     }
     return SYNC_DISPUTED;
 }
 
+/* Returns true if we have had 'c', which we now lack.  Only where a connection
+ * can close does that mean more than that its copy has expired. */
+static bool
+has_outlived(const struct sync_history *h, const struct sync_conn *c)
+{
+    const union conn_key *key = &c->info.tuples->key;
+
+    return (c->is_reunion
+            && (key->proto == IPPROTO_TCP || key->proto == IPPROTO_SCTP)
+            && sync_history_has_heard(
+                h, key->zone, c->idle_ticks * (long long int) CONN_TICK_MS,
+                c->flags & SYNC_CONN_TOLD));
+}
+
 enum sync_fate
-sync_merge(struct conn_thread *t, const struct sync_conn *c)
+sync_merge(struct conn_thread *t, const struct sync_history *h,
+           const struct sync_conn *c)
 {
     uint32_t entries[2], id;
 
     find_entries(t, c, entries);
     if (is_same(t, entries, &c->info)) {
-        return update(t, conn_entry_id(entries[0]), c);
+        return update(t, conn_entry_id(entries[0]), h, c);
     } else if (c->flags & SYNC_CONN_YOURS) {
-        /* It has ended here. */
+        /* It has ended here, which our own full copy tells. */
         return SYNC_MERGED;
+    } else if (has_outlived(h, c)) {
+        return SYNC_HAS_ENDED;
     }
 
     /* Rivals for the replies come first, since only those can be disputed.  A
      * rival that has both tuples is the same two hosts'. */
     for (int i = 1; i >= 0; i--) {
-        bool has_both = entries[0] == (entries[1] ^ 1);
-        enum verdict verdict = (entries[i]
-                                ? judge(t, entries[i], i && !has_both, c)
-                                : YIELDS);
+        bool shares_replies = (i && conn_entry_is_reply(entries[1])
+                               && entries[0] != (entries[1] ^ 1));
+        enum verdict verdict = (!entries[i] ? YIELDS
+                                : judge(t, conn_entry_id(entries[i]),
+                                        shares_replies, h, c));
 
         if (verdict != YIELDS) {
             return verdict == STAYS ? SYNC_MERGED : block(t, entries[i], c);
         }
     }
-    return replace(t, entries, c, &id);
+    return replace(t, entries, h->origin, c, &id);
 }

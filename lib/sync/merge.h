@@ -7,15 +7,16 @@
 /* Puts a peer's connection into the table, which may have its own idea of that
  * connection, or of its ports. */
 
-#include "conntrack/info.h"
+#include "sync/history.h"
 
 /* A connection that has been received. */
 struct sync_conn {
     struct conn_info info;      /* With our own zone and timeouts. */
     int32_t idle_ticks;
     uint8_t flags;              /* SYNC_CONN_*. */
-    uint8_t origin;             /* For its note.  0 in a hand-over. */
-    uint32_t stamp;
+    bool is_reunion;            /* It is part of a full copy, or beside one. */
+    bool marks_change;          /* For a hand-over's journal. */
+    struct ofpbuf record;       /* As it came. */
 };
 
 enum sync_fate {
@@ -25,9 +26,11 @@ enum sync_fate {
     SYNC_DISPUTED,              /* Two hosts had its port.  Neither has now. */
     SYNC_N_REFUSALS,
     SYNC_MERGED = SYNC_N_REFUSALS,      /* Or the table knew better. */
+    SYNC_HAS_ENDED,             /* Here, and the peer has not heard. */
 };
 
-enum sync_fate sync_merge(struct conn_thread *, const struct sync_conn *);
+enum sync_fate sync_merge(struct conn_thread *, const struct sync_history *,
+                          const struct sync_conn *);
 enum sync_fate sync_replace(struct conn_thread *, const struct sync_conn *);
 
 #endif /* sync/merge.h */

@@ -7,7 +7,6 @@
 #include "bitmap.h"
 #include "byte-order.h"
 #include "state/connections.h"
-#include "sync/note.h"
 #include "timeval.h"
 #include "unaligned.h"
 
@@ -15,7 +14,6 @@
 #define COPY_QUEUE (256 * 1024)
 
 #define CONNECTIONS_PER_RUN 2048
-#define MARK_INTERVAL_MS 50
 
 BUILD_ASSERT_DECL(sizeof ((struct sync_record *) 0)->stub
                   >= STATE_MAX_CONN_SIZE);
@@ -42,7 +40,7 @@ sync_record_of(struct sync_record *record, const struct conn_thread *t,
     record->head.idle_ms = htonl(MIN(idle_ms, UINT32_MAX));
     record->head.flags = ((conn_is_answered(conn) ? SYNC_CONN_ANSWERED : 0)
                           | (sync_conn_is_closed(conn) ? SYNC_CONN_CLOSED : 0)
-                          | (conn_is_restored(conn) ? SYNC_CONN_COPY : 0)
+                          | (sync_conn_is_copy(t, id) ? SYNC_CONN_COPY : 0)
                           | (sync_note(t, id)->flags & SYNC_NOTE_BLOCKER
                              ? SYNC_CONN_BLOCKER : 0));
 }
@@ -50,7 +48,7 @@ sync_record_of(struct sync_record *record, const struct conn_thread *t,
 /* Takes 'link'. */
 struct sync_outlet *
 sync_outlet_create(struct sync_link *link, struct sync_counters *counters,
-                   const struct sync_receiver *receiver)
+                   struct sync_receiver *receiver)
 {
     struct sync_outlet *o = xmalloc(sizeof *o);
 
@@ -77,11 +75,12 @@ sync_outlet_destroy(struct sync_outlet *o)
     }
 }
 
-/* Call this after any change to the zones, before the next connection. */
+/* Call this after any change to the zones, before the next connection.  What
+ * has been sent from one may have gone astray, and is sent again. */
 void
 sync_outlet_tell_zones(struct sync_outlet *o)
 {
-    const struct sync_zones *zones = o->receiver ? o->receiver->own_zones
+    const struct sync_zones *zones = o->receiver ? o->receiver->history.zones
                                                  : NULL;
 
     if (!zones || !o->is_open || o->epoch == zones->epoch) {
@@ -96,6 +95,9 @@ sync_outlet_tell_zones(struct sync_outlet *o)
             sync_link_put(o->link, SYNC_ZONE, &head, sizeof head,
                           zone->owners ? zone->owners->data : NULL,
                           zone->owners ? zone->owners->size : 0);
+            if (o->cursor || !o->is_full_copy) {
+                sync_outlet_copy_zone(o, i);
+            }
         }
     }
     o->epoch = zones->epoch;
@@ -106,6 +108,8 @@ void
 sync_outlet_open(struct sync_outlet *o, const struct conn_thread *t)
 {
     o->is_open = o->is_walking = o->is_full_copy = true;
+    o->asked_epoch = o->peer.epoch;
+    sync_outlet_mark(o, 0);
     sync_outlet_tell_zones(o);
     sync_link_put_number(o->link, SYNC_COPY_START,
                          conn_limits_count(&t->ct->limits, CONN_ALL_ZONES));
@@ -138,6 +142,18 @@ sync_outlet_put(struct sync_outlet *o, const struct conn_thread *t,
     spillway_counter_add(&o->counters->n_sent, type == SYNC_CONNECTION);
 }
 
+void
+sync_outlet_put_delete(struct sync_outlet *o, const struct conn_thread *t,
+                       const struct conn_tuple *tuple)
+{
+    struct conn_info info = { .tuples = { *tuple, *tuple } };
+    struct sync_record record;
+
+    conn_tuple_reverse(&info.tuples[1]);
+    sync_record_init(&record, &info);
+    sync_outlet_put(o, t, SYNC_DELETE, &record);
+}
+
 /* Has the connections of 'zone' sent again. */
 void
 sync_outlet_copy_zone(struct sync_outlet *o, uint16_t zone)
@@ -146,11 +162,26 @@ sync_outlet_copy_zone(struct sync_outlet *o, uint16_t zone)
     o->has_wanted = true;
 }
 
+/* Returns the flags for what the peer has had to do with connection 'id'. */
+static uint8_t
+recall(const struct sync_outlet *o, const struct conn_thread *t, uint32_t id)
+{
+    const struct sync_history *h = &o->receiver->history;
+    uint64_t instance = o->peer.instance;
+
+    if (sync_conn_is_copy(t, id) && sync_note(t, id)->origin == h->origin) {
+        return (o->is_full_copy && h->instance == instance
+                && sync_history_is_source(h, t, id)
+                ? SYNC_CONN_YOURS : SYNC_CONN_ORPHAN);
+    }
+    return (o->is_full_copy && sync_history_has_told(h, instance, t, id)
+            ? SYNC_CONN_TOLD : 0);
+}
+
 static void
 copy_connection(struct sync_outlet *o, const struct conn_thread *t,
                 uint32_t id)
 {
-    const struct sync_receiver *r = o->receiver;
     struct sync_record record;
     struct conn_info info;
 
@@ -161,12 +192,11 @@ copy_connection(struct sync_outlet *o, const struct conn_thread *t,
     }
     conn_get_info(t, id, &info);
     sync_record_of(&record, t, id, &info);
-    if (r && o->is_full_copy && r->instance == o->peer.instance
-        && sync_receiver_is_source(r, t, id)) {
-        record.head.flags |= SYNC_CONN_YOURS;
+    if (o->receiver) {
+        record.head.flags |= recall(o, t, id);
     }
     sync_outlet_put(o, t, SYNC_CONNECTION, &record);
-    sync_note(t, id)->flags |= SYNC_NOTE_SHARED;
+    sync_note_share(t, sync_note(t, id));
 }
 
 /* Starts a walk for the wanted zones, unless they are empty. */
@@ -202,51 +232,87 @@ walk(struct sync_outlet *o, const struct conn_thread *t)
     }
 }
 
-static void
-put_mark(struct sync_outlet *o, long long int now, long long int sent_until)
+/* Call this before each batch of records, so that the receiver can tell their
+ * age.  The outlet has been given each change before 'sent_until'. */
+void
+sync_outlet_mark(struct sync_outlet *o, long long int sent_until)
 {
-    struct sync_mark mark;
+    struct sync_mark mark = { .epoch = htonl(o->filled_epoch) };
+    long long int now = time_msec();
 
-    put_32aligned_be64(&mark.now, htonll(now));
-    put_32aligned_be64(&mark.sent_until, htonll(sent_until));
-    sync_link_put(o->link, SYNC_MARK, &mark, sizeof mark, NULL, 0);
-    o->marked_at = now;
+    if (now >= o->marked_at + SYNC_MARK_INTERVAL_MS) {
+        put_32aligned_be64(&mark.now, htonll(now));
+        put_32aligned_be64(&mark.sent_until,
+                           htonll(o->is_full_copy ? 0 : sent_until));
+        sync_link_put(o->link, SYNC_MARK, &mark, sizeof mark, NULL, 0);
+        o->marked_at = now;
+    }
 }
 
 static void
-take_acks(struct sync_outlet *o, long long int now)
+take_ack(struct sync_outlet *o, struct ofpbuf *record)
 {
-    const struct sync_mark *mark;
+    const struct sync_mark *mark = sync_link_pull(o->link, record,
+                                                  sizeof *mark);
+    uint64_t until = mark ? ntohll(get_32aligned_be64(&mark->sent_until)) : 0;
+    struct sync_history *h = &o->receiver->history;
+
+    if (until) {
+        o->synced_until = (long long int) MIN(until, (uint64_t) time_msec());
+        h->told_instance = o->peer.instance;
+        h->told_until = o->synced_until;
+    }
+}
+
+/* Ends the connection in 'record', unless it has had a packet since that was
+ * sent.  A copy from a third gateway is for that one to end. */
+static void
+take_outlived(struct sync_outlet *o, struct conn_thread *t,
+              struct ofpbuf *record)
+{
+    const struct sync_conn_head *head = ofpbuf_try_pull(record, sizeof *head);
+    struct state_conn c;
+    uint32_t entry, id;
+
+    if (!head || !state_conn_parse(record, &c)) {
+        return;
+    }
+    entry = conn_find(t, &c.info.tuples[0]);
+    id = conn_entry_id(entry);
+    if (entry && conn_find(t, &c.info.tuples[1]) == (entry ^ 1)
+        && !sync_note(t, id)->origin
+        && (sync_conn_idle_ticks(t, &t->all[id])
+            >= (int32_t) (ntohl(head->idle_ms) / CONN_TICK_MS))) {
+        sync_receiver_end(o->receiver, t, id);
+    }
+}
+
+/* Does some more for an open outlet.  Returns true if there is more to do at
+ * once. */
+bool
+sync_outlet_run(struct sync_outlet *o, struct conn_thread *t)
+{
     struct ofpbuf record;
     uint8_t type;
 
-    while (sync_link_get(o->link, &type, &record)) {
-        if (type == SYNC_ACK
-            && (mark = sync_link_pull(o->link, &record, sizeof *mark))) {
-            uint64_t until = ntohll(get_32aligned_be64(&mark->sent_until));
-
-            o->synced_until = (long long int) MIN(until, (uint64_t) now);
+    while (o->receiver && sync_link_get(o->link, &type, &record)) {
+        if (type == SYNC_ACK) {
+            take_ack(o, &record);
+        } else if (type == SYNC_OUTLIVED) {
+            take_outlived(o, t, &record);
+        } else if (type == SYNC_TABLE_FULL) {
+            o->peer_is_full = true;
         }
     }
-}
 
-/* Does some more for an open outlet, which has been given each change before
- * 'sent_until'.  Returns true if there is more to do at once. */
-bool
-sync_outlet_run(struct sync_outlet *o, const struct conn_thread *t,
-                long long int sent_until)
-{
-    long long int now = time_msec();
-
-    take_acks(o, now);
-    if (now >= o->marked_at + MARK_INTERVAL_MS) {
-        put_mark(o, now, o->is_full_copy ? 0 : sent_until);
-    }
     if (!o->is_walking && o->has_wanted) {
         start_walk(o, t);
     }
     if (o->is_walking && o->link->out.size < COPY_QUEUE) {
         walk(o, t);
+    }
+    if (!o->is_walking && !o->has_wanted) {
+        o->filled_epoch = o->asked_epoch;
     }
     sync_link_send(o->link);
     return ((o->is_walking || o->has_wanted) && !o->link->error

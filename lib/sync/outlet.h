@@ -14,7 +14,7 @@
 struct sync_outlet {
     struct sync_link *link;
     struct sync_counters *counters;
-    const struct sync_receiver *receiver;       /* The same peer's, if any. */
+    struct sync_receiver *receiver;     /* The same peer's, if any. */
 
     bool is_open;               /* It has been greeted, and takes records. */
     struct sync_greeting peer;
@@ -26,7 +26,10 @@ struct sync_outlet {
     uint32_t cursor;
     unsigned long *walked, *wanted;
     bool has_wanted;
+    uint32_t asked_epoch;       /* The peer's latest that has wanted any. */
+    uint32_t filled_epoch;      /* Likewise, of those that are done. */
 
+    bool peer_is_full;
     long long int marked_at;
     long long int synced_until; /* By its last acknowledgment, or 0. */
 };
@@ -43,16 +46,18 @@ void sync_record_of(struct sync_record *, const struct conn_thread *,
 
 struct sync_outlet *sync_outlet_create(struct sync_link *,
                                        struct sync_counters *,
-                                       const struct sync_receiver *);
+                                       struct sync_receiver *);
 void sync_outlet_destroy(struct sync_outlet *);
 void sync_outlet_open(struct sync_outlet *, const struct conn_thread *);
-bool sync_outlet_run(struct sync_outlet *, const struct conn_thread *,
-                     long long int sent_until);
+void sync_outlet_mark(struct sync_outlet *, long long int sent_until);
+bool sync_outlet_run(struct sync_outlet *, struct conn_thread *);
 void sync_outlet_tell_zones(struct sync_outlet *);
 
 void sync_outlet_put(struct sync_outlet *, const struct conn_thread *,
                      enum sync_type, const struct sync_record *);
 void sync_outlet_copy_zone(struct sync_outlet *, uint16_t zone);
+void sync_outlet_put_delete(struct sync_outlet *, const struct conn_thread *,
+                            const struct conn_tuple *);
 
 /* A peer needs no connection that has only sent a SYN: its client will send
  * that again, and a flood of them is better not copied. */

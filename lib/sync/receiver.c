@@ -8,7 +8,6 @@
 #include "byte-order.h"
 #include "ovs/spillway-hooks.h"
 #include "state/connections.h"
-#include "sync/note.h"
 #include "timeval.h"
 #include "unaligned.h"
 
@@ -20,9 +19,6 @@ struct batch {
     struct sync_conn at[16];
     size_t n;
 };
-
-/* Notes outlast receivers, so all share this. */
-static uint32_t n_events;
 
 static const char *
 sync_refusal_name(size_t refusal)
@@ -43,14 +39,11 @@ sync_receiver_init(struct sync_receiver *r, uint8_t origin,
                    struct sync_counters *counters)
 {
     *r = (struct sync_receiver) {
-        .origin = origin,
-        .own_zones = own,
         .counters = counters,
         .timeouts = xcalloc(CONN_MAX_TIMEOUT_SETS, sizeof *r->timeouts),
         .flushed = bitmap_allocate(SYNC_N_ZONES),
-        .restarted_at = ++n_events,
-        .recycled_at = xcalloc(SYNC_N_ZONES, sizeof *r->recycled_at),
     };
+    sync_history_init(&r->history, origin, own);
     sync_zones_init(&r->zones);
 }
 
@@ -61,7 +54,7 @@ sync_receiver_destroy(struct sync_receiver *r)
     sync_zones_destroy(&r->zones);
     free(r->timeouts);
     bitmap_free(r->flushed);
-    free(r->recycled_at);
+    sync_history_destroy(&r->history);
 }
 
 /* Takes 'link', which may be null, in the place of the last. */
@@ -70,33 +63,29 @@ sync_receiver_set_link(struct sync_receiver *r, struct sync_link *link)
 {
     sync_link_destroy(r->link);
     r->link = link;
-    r->is_greeted = r->has_full_copy = r->has_ended = false;
-    r->copy_started_at = 0;
+    r->is_greeted = r->has_full_copy = r->has_ended = r->has_refused = false;
+    r->copy_started_at = r->n_marks = 0;
     memset(r->timeouts, 0, CONN_MAX_TIMEOUT_SETS * sizeof *r->timeouts);
 }
 
-/* Returns true if connection 'id' is a copy from the peer, and no orphan. */
-bool
-sync_receiver_is_source(const struct sync_receiver *r,
-                        const struct conn_thread *t, uint32_t id)
+/* Ends connection 'id' at the peer's word.  The caller sees to the state
+ * file. */
+void
+sync_receiver_end(struct sync_receiver *r, struct conn_thread *t, uint32_t id)
 {
-    const struct conn *conn = &t->all[id];
-    const struct conn_note *note;
-
-    if (!conn_is_restored(conn)) {
-        return false;
+    if (r->hooks.ending) {
+        r->hooks.ending(r, t, id);
     }
-    note = sync_note(t, id);
-    return (note->origin == r->origin && note->stamp >= r->restarted_at
-            && note->stamp >= r->recycled_at[conn->sides->key.zone]);
+    conn_end(t, id);
 }
 
 /* Returns our zone for the peer's 'number', or -1. */
 static int
 match_zone(struct sync_receiver *r, uint16_t number)
 {
-    return (r->own_zones ? sync_zones_match(&r->zones, number, r->own_zones)
-                         : number);
+    const struct sync_zones *own = r->history.zones;
+
+    return own ? sync_zones_match(&r->zones, number, own) : number;
 }
 
 /* Connections. */
@@ -104,45 +93,102 @@ match_zone(struct sync_receiver *r, uint16_t number)
 static void
 count(struct sync_receiver *r, enum sync_fate fate)
 {
-    if (fate != SYNC_MERGED) {
+    if (fate < SYNC_N_REFUSALS) {
         spillway_counter_add(&r->counters->refusals[fate], 1);
     }
 }
 
-static enum sync_fate
-parse_conn(struct sync_receiver *r, struct ofpbuf *record, struct sync_conn *c)
+static void
+note_no_room(struct sync_receiver *r, const struct conn_thread *t,
+             uint16_t zone)
 {
-    const struct sync_conn_head *head = ofpbuf_try_pull(record, sizeof *head);
+    if (!r->has_refused) {
+        sync_link_put(r->link, SYNC_TABLE_FULL, NULL, 0, NULL, 0);
+    }
+    r->has_refused = true;
+    r->refused_zone = zone;
+    r->refused_at = t->now;
+    r->history.whole_epoch = 0;
+}
+
+/* Asks for a new full copy once there is room to spare. */
+static void
+retry_refused(struct sync_receiver *r, const struct conn_thread *t)
+{
+    const struct conn_limits *limits = &t->ct->limits;
+    int64_t zone_limit = conn_limits_of_zone(limits, r->refused_zone);
+    uint32_t limit = read_relaxed(&limits->limit);
+
+    if (r->has_refused && r->has_full_copy && r->history.origin
+        && t->now - r->refused_at > CONN_MIN_TIMEOUT
+        && conn_limits_count(limits, CONN_ALL_ZONES) < limit - limit / 8
+        && (conn_limits_count(limits, r->refused_zone)
+            < zone_limit - zone_limit / 8)) {
+        sync_link_fail(r->link, "its connections have room again, and need a "
+                       "new full copy");
+    }
+}
+
+/* Returns for how long at least the present record has been on its way. */
+static uint32_t
+get_delay_ms(const struct sync_receiver *r, const struct conn_thread *t)
+{
+    int32_t since_mark = (int32_t) (t->now_ms - r->offset - r->marked_at);
+
+    return (r->n_marks && since_mark > SYNC_MARK_INTERVAL_MS
+            ? since_mark - SYNC_MARK_INTERVAL_MS : 0);
+}
+
+static enum sync_fate
+parse_conn(struct sync_receiver *r, const struct conn_thread *t,
+           struct ofpbuf *record, struct sync_conn *c)
+{
+    const struct sync_zones *own = r->history.zones;
+    long long int delay = get_delay_ms(r, t);
+    const struct sync_conn_head *head;
     struct state_conn parsed;
     int zone;
 
+    c->record = *record;
+    head = ofpbuf_try_pull(record, sizeof *head);
     if (!head || ntohs(head->timeouts) >= CONN_MAX_TIMEOUT_SETS
         || !state_conn_parse(record, &parsed)) {
         return SYNC_MALFORMED;
     }
     zone = match_zone(r, ntohs(parsed.head.zone));
-    if (zone < 0 || (r->own_zones && r->own_zones->at[zone].resume_at)) {
+    r->zones.at[ntohs(parsed.head.zone)].is_used = true;
+    if (zone < 0 || (own && own->at[zone].resume_at)) {
         return SYNC_NO_ZONE;
     }
 
     c->info = parsed.info;
     c->info.tuples[0].key.zone = c->info.tuples[1].key.zone = zone;
     c->info.parent.key.zone = zone;
-    c->info.ms_left = ntohl(parsed.head.ms_left) - r->age_ms;
+    c->info.ms_left = ntohl(parsed.head.ms_left) - delay;
     c->info.timeouts = r->timeouts[ntohs(head->timeouts)];
-    c->idle_ticks = (int32_t) (ntohl(head->idle_ms) / CONN_TICK_MS);
+    c->idle_ticks = (int32_t) ((ntohl(head->idle_ms) + delay) / CONN_TICK_MS);
+    c->info.progress.has_closed = head->flags & SYNC_CONN_CLOSED;
     c->flags = head->flags;
-    c->origin = r->origin;
-    c->stamp = n_events;
+    c->is_reunion = !r->has_full_copy;
+    c->marks_change = r->marks_changes;
     return SYNC_MERGED;
 }
 
 static void
 apply_batch(struct sync_receiver *r, struct conn_thread *t, struct batch *b)
 {
-    for (size_t i = 0; i < b->n; i++) {
-        count(r, r->origin ? sync_merge(t, &b->at[i])
-                           : sync_replace(t, &b->at[i]));
+    for (const struct sync_conn *c = b->at; c < &b->at[b->n]; c++) {
+        enum sync_fate fate = (r->history.origin
+                               ? sync_merge(t, &r->history, c)
+                               : sync_replace(t, c));
+
+        if (fate == SYNC_HAS_ENDED) {
+            sync_link_put(r->link, SYNC_OUTLIVED, c->record.data,
+                          c->record.size, NULL, 0);
+        } else if (fate == SYNC_NO_ROOM) {
+            note_no_room(r, t, c->info.tuples->key.zone);
+        }
+        count(r, fate);
     }
     b->n = 0;
 }
@@ -151,7 +197,7 @@ static void
 take_connection(struct sync_receiver *r, struct conn_thread *t,
                 struct ofpbuf *record, struct batch *b)
 {
-    enum sync_fate fate = parse_conn(r, record, &b->at[b->n]);
+    enum sync_fate fate = parse_conn(r, t, record, &b->at[b->n]);
 
     spillway_counter_add(&r->counters->n_received, 1);
     count(r, fate);
@@ -170,10 +216,10 @@ take_delete(struct sync_receiver *r, struct conn_thread *t,
     struct sync_conn c;
     uint32_t entry;
 
-    if (parse_conn(r, record, &c) == SYNC_MERGED
+    if (parse_conn(r, t, record, &c) == SYNC_MERGED
         && (entry = conn_find(t, c.info.tuples))) {
+        sync_receiver_end(r, t, conn_entry_id(entry));
         spillway_zone_changing(&c.info.tuples->key.zone);
-        conn_remove(t, conn_entry_id(entry));
     }
 }
 
@@ -197,13 +243,15 @@ apply_flushes(struct sync_receiver *r, struct conn_thread *t)
     if (!r->has_flushed) {
         return;
     }
-    BITMAP_FOR_EACH_1 (zone, SYNC_N_ZONES, r->flushed) {
-        spillway_zone_changing(&(uint16_t) { zone });
-    }
     for (uint32_t id = 0; (id = conn_next(t, NULL, id));) {
         if (bitmap_is_set(r->flushed, t->all[id].sides->key.zone)) {
-            conn_end(t, id);
+            sync_receiver_end(r, t, id);
         }
+    }
+
+    /* This comes last, since a checkpoint may have begun meanwhile. */
+    BITMAP_FOR_EACH_1 (zone, SYNC_N_ZONES, r->flushed) {
+        spillway_zone_changing(&(uint16_t) { zone });
     }
     memset(r->flushed, 0, bitmap_n_bytes(SYNC_N_ZONES));
     r->has_flushed = false;
@@ -215,18 +263,18 @@ start_copy(struct sync_receiver *r, struct conn_thread *t, uint32_t n)
     uint32_t limit = read_relaxed(&t->ct->limits.limit);
 
     conn_index_reserve(&t->ct->index, 2 * (size_t) MIN(n, limit));
-    r->copy_started_at = ++n_events;
+    r->copy_started_at = sync_history_count_event();
 }
 
 static void
 end_copy(struct sync_receiver *r, struct conn_thread *t)
 {
-    bool has_sent_before = r->origin && !r->is_new;
+    bool has_sent_before = r->history.origin && !r->is_new;
 
     for (uint32_t id = 0; has_sent_before && (id = conn_next(t, NULL, id));) {
-        if (sync_receiver_is_source(r, t, id)
+        if (sync_history_is_source(&r->history, t, id)
             && sync_note(t, id)->stamp < r->copy_started_at) {
-            conn_end(t, id);
+            sync_receiver_end(r, t, id);
         }
     }
     r->has_full_copy = true;
@@ -242,7 +290,7 @@ take_zone(struct sync_receiver *r, struct ofpbuf *record)
     uint32_t number, epoch;
     int old, new;
 
-    if (!head || !r->own_zones) {
+    if (!head || !r->history.zones) {
         return;
     }
     number = ntohl(head->number);
@@ -259,10 +307,10 @@ take_zone(struct sync_receiver *r, struct ofpbuf *record)
     }
     new = match_zone(r, number);
     if (old >= 0) {
-        r->recycled_at[old] = ++n_events;
+        r->history.recycled_at[old] = sync_history_count_event();
     }
-    if (new >= 0 && r->recycled) {
-        r->recycled(r, new, epoch);
+    if (r->hooks.recycled) {
+        r->hooks.recycled(r, new, epoch);
     }
 }
 
@@ -285,23 +333,43 @@ take_timeouts(struct sync_receiver *r, struct conn_thread *t, uint32_t number,
     }
 }
 
+/* The quickest mark tells how far apart the clocks are.  That estimate creeps
+ * up by 200 ppm, in case they drift.  A journal's clock is ours. */
 static void
-take_mark(struct sync_receiver *r, struct ofpbuf *record)
+note_clock(struct sync_receiver *r, uint64_t marked_at)
+{
+    enum { MARKS_PER_MS = 5000 / SYNC_MARK_INTERVAL_MS };
+    uint64_t offset = r->history.origin ? time_msec() - marked_at : 0;
+
+    r->marked_at = marked_at;
+    r->offset += r->n_marks % MARKS_PER_MS == 0;
+    if (!r->n_marks++ || (int64_t) (offset - r->offset) < 0) {
+        r->offset = offset;
+    }
+}
+
+static void
+take_mark(struct sync_receiver *r, const struct conn_thread *t,
+          struct ofpbuf *record)
 {
     const struct sync_mark *mark = sync_link_pull(r->link, record,
                                                   sizeof *mark);
-    uint64_t now, until;
+    struct sync_history *h = &r->history;
+    uint64_t until;
 
     if (!mark) {
         return;
     }
-    now = ntohll(get_32aligned_be64(&mark->now));
-    until = ntohll(get_32aligned_be64(&mark->sent_until));
-    if (r->origin) {
+    note_clock(r, ntohll(get_32aligned_be64(&mark->now)));
+    if (h->origin) {
         sync_link_put(r->link, SYNC_ACK, mark, sizeof *mark, NULL, 0);
-        r->lag_ms = until ? MIN(now - until, UINT32_MAX) : 0;
-    } else {
-        r->age_ms = (long long int) MIN(time_msec() - now, UINT32_MAX);
+    }
+
+    until = ntohll(get_32aligned_be64(&mark->sent_until));
+    r->lag_ms = until ? MIN(r->marked_at - until, UINT32_MAX) : 0;
+    if (until) {
+        h->heard_until = time_msec() - get_delay_ms(r, t) - r->lag_ms;
+        h->whole_epoch = r->has_refused ? 0 : ntohl(mark->epoch) + 1;
     }
 }
 
@@ -335,7 +403,7 @@ take_record(struct sync_receiver *r, struct conn_thread *t,
         take_flush(r, pull_number(r, record));
         break;
     case SYNC_MARK:
-        take_mark(r, record);
+        take_mark(r, t, record);
         break;
     case SYNC_ZONE:
         take_zone(r, record);
@@ -354,6 +422,8 @@ take_record(struct sync_receiver *r, struct conn_thread *t,
         break;
     case SYNC_HELLO:
     case SYNC_ACK:
+    case SYNC_OUTLIVED:
+    case SYNC_TABLE_FULL:
     default:
         break;
     }
@@ -367,10 +437,10 @@ take_greeting(struct sync_receiver *r)
     if (!sync_link_get_greeting(r->link, &greeting)) {
         return false;
     }
-    r->is_new = greeting.instance != r->instance;
+    r->is_new = greeting.instance != r->history.instance;
     if (r->is_new) {
-        r->instance = greeting.instance;
-        r->restarted_at = ++n_events;
+        r->history.instance = greeting.instance;
+        r->history.restarted_at = sync_history_count_event();
         sync_zones_destroy(&r->zones);
         sync_zones_init(&r->zones);
     }
@@ -395,4 +465,5 @@ sync_receiver_run(struct sync_receiver *r, struct conn_thread *t)
     }
     apply_batch(r, t, &batch);
     apply_flushes(r, t);
+    retry_refused(r, t);
 }

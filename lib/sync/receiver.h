@@ -7,16 +7,11 @@
 /* Applies one peer's records to the table, or those of a hand-over.
  *
  * A peer that comes back sends a full copy.  What it had sent before and now
- * leaves out has ended meanwhile, and ends here too.  But if it has restarted
- * or recycled a zone, it has merely forgotten.  Its connections are "orphans"
- * then, which stay, and go back to it.
- *
- * To tell these apart, each such event takes the next number of a count, and
- * each connection's note has the count when it last came. */
+ * leaves out has ended meanwhile, and ends here too, unless it is an orphan.
+ * See sync/history.h. */
 
 #include "sync/link.h"
 #include "sync/merge.h"
-#include "sync/zones.h"
 #include "util/counter-list.h"
 
 /* util/counter-list.h explains the entries. */
@@ -42,29 +37,41 @@ struct sync_counters {
 };
 const struct counter_decl *sync_counter_list(void);
 
+struct sync_receiver;
+
+/* Any of these may be null. */
+struct sync_receiver_hooks {
+    /* The peer has recycled a zone.  Our match for it is 'zone', or -1. */
+    void (*recycled)(struct sync_receiver *, int zone, uint32_t epoch);
+
+    /* Connection 'id' is about to end, at the peer's word. */
+    void (*ending)(struct sync_receiver *, struct conn_thread *, uint32_t id);
+};
+
 struct sync_receiver {
-    uint8_t origin;                     /* For notes.  0 for a hand-over. */
-    const struct sync_zones *own_zones; /* Null for a hand-over. */
+    struct sync_history history;
     struct sync_counters *counters;
+    struct sync_receiver_hooks hooks;
+    bool marks_changes;                 /* For a hand-over's journal. */
+    struct sync_zones zones;            /* The peer's. */
 
     /* These last for a link. */
     struct sync_link *link;             /* Null if there is none. */
     bool is_greeted, has_full_copy, has_ended;
     bool is_new;                        /* It is its instance's first. */
-    uint32_t lag_ms;                    /* The sender's, at its last mark. */
-    long long int age_ms;               /* Of a hand-over's records. */
+    bool has_refused;                   /* For lack of room. */
+    uint16_t refused_zone;              /* The last time, */
+    uint32_t refused_at;                /* and its tick. */
+    uint32_t copy_started_at;
     uint16_t *timeouts;                 /* Our sets, by the peer's numbers. */
     unsigned long *flushed;             /* Zones of ours, yet to be flushed. */
     bool has_flushed;
 
-    /* These last for an instance of the peer. */
-    uint64_t instance;
-    struct sync_zones zones;
-    uint32_t restarted_at, copy_started_at;
-    uint32_t *recycled_at;              /* By our zones. */
-
-    /* Called when the peer has recycled its match for our 'zone'. */
-    void (*recycled)(struct sync_receiver *, uint16_t zone, uint32_t epoch);
+    /* From its marks. */
+    uint32_t lag_ms;                    /* The sender's. */
+    uint64_t marked_at;                 /* The last, by the sender's clock. */
+    uint64_t offset;                    /* From that clock to ours. */
+    unsigned int n_marks;
 };
 
 void sync_receiver_init(struct sync_receiver *, uint8_t origin,
@@ -72,8 +79,7 @@ void sync_receiver_init(struct sync_receiver *, uint8_t origin,
 void sync_receiver_destroy(struct sync_receiver *);
 void sync_receiver_set_link(struct sync_receiver *, struct sync_link *);
 void sync_receiver_run(struct sync_receiver *, struct conn_thread *);
-
-bool sync_receiver_is_source(const struct sync_receiver *,
-                             const struct conn_thread *, uint32_t id);
+void sync_receiver_end(struct sync_receiver *, struct conn_thread *,
+                       uint32_t id);
 
 #endif /* sync/receiver.h */

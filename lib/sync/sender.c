@@ -6,7 +6,6 @@
 
 #include "conntrack/changes.h"
 #include "hash.h"
-#include "sync/note.h"
 #include "timeval.h"
 
 #define LONG_QUEUE (1024 * 1024)
@@ -59,7 +58,8 @@ static bool
 is_worth_sending(const struct sync_sender *s, const struct conn *conn,
                  const struct conn_note *note)
 {
-    return (note->flags & SYNC_NOTE_SHARED || s->outlets[SYNC_MAX_PEERS]
+    return (note->flags & SYNC_NOTE_SHARED || s->outlets[SYNC_JOURNAL]
+            || conn_is_reopened(conn)
             || (sync_conn_state(conn) != CONN_TIMEOUT_TCP_FIRST
                 && !sync_conn_is_closed(conn)));
 }
@@ -75,6 +75,17 @@ send_connection(struct sync_sender *s, const struct conn_thread *t,
     SYNC_FOR_EACH_OUTLET (o, s) {
         sync_outlet_put(o, t, SYNC_CONNECTION, &record);
     }
+}
+
+static void
+send_to(struct sync_outlet *o, const struct conn_thread *t, uint32_t id)
+{
+    struct sync_record record;
+    struct conn_info info;
+
+    conn_get_info(t, id, &info);
+    sync_record_of(&record, t, id, &info);
+    sync_outlet_put(o, t, SYNC_CONNECTION, &record);
 }
 
 /* Sends connection 'id' if it has news.  Returns the tick by which to read it
@@ -95,8 +106,13 @@ examine(struct sync_sender *s, const struct conn_thread *t, uint32_t id,
     }
     note = sync_note(t, id);
     is_urgent = note->flags & SYNC_NOTE_URGENT;
-    if (!is_urgent && (conn_is_restored(conn)
-                       || !is_worth_sending(s, conn, note))) {
+    if (!is_urgent && conn_is_restored(conn)) {
+        /* A peer has changed it, and tells the other peers itself. */
+        if (s->outlets[SYNC_JOURNAL]) {
+            send_to(s->outlets[SYNC_JOURNAL], t, id);
+        }
+        return never;
+    } else if (!is_urgent && !is_worth_sending(s, conn, note)) {
         return never;
     }
 
@@ -123,7 +139,8 @@ examine(struct sync_sender *s, const struct conn_thread *t, uint32_t id,
     note->digest = hash;
     note->sent_at = t->now;
     note->origin = 0;
-    note->flags = (note->flags & ~SYNC_NOTE_URGENT) | SYNC_NOTE_SHARED;
+    note->flags &= ~SYNC_NOTE_URGENT;
+    sync_note_share(t, note);
     return start + period;
 }
 
@@ -245,12 +262,7 @@ sync_sender_finish(struct sync_sender *s, struct conn_thread *t,
 
         if (INT_MOD_GEQ(conn_last_used(conn), since)
             && !conn_is_restored(conn)) {
-            struct sync_record record;
-            struct conn_info info;
-
-            conn_get_info(t, id, &info);
-            sync_record_of(&record, t, id, &info);
-            sync_outlet_put(o, t, SYNC_CONNECTION, &record);
+            send_to(o, t, id);
         }
         if (!(n % 1024) && time_usec() > deadline) {
             break;

@@ -20,11 +20,11 @@
 #include "sync/outlet.h"
 
 #define SYNC_MAX_PEERS 4
+#define SYNC_JOURNAL SYNC_MAX_PEERS     /* The outlet for a hand-over. */
 #define SYNC_ROUND_MS 10
 
 struct sync_sender {
-    /* The last is for a hand-over.  Any may be null. */
-    struct sync_outlet *outlets[SYNC_MAX_PEERS + 1];
+    struct sync_outlet *outlets[SYNC_JOURNAL + 1];      /* Any may be null. */
 
     struct sync_slab *slabs;
     size_t n_slabs;

@@ -15,7 +15,6 @@
 #include "ovs/state-hooks.h"
 #include "random.h"
 #include "seq.h"
-#include "sync/note.h"
 #include "timeval.h"
 
 VLOG_DEFINE_THIS_MODULE(state_sync);
@@ -26,8 +25,6 @@ VLOG_DEFINE_THIS_MODULE(state_sync);
 
 /* A journal that is longer has a successor that is slow to start. */
 #define MAX_JOURNAL_SIZE (UINT64_C(1) << 30)
-
-#define JOURNAL SYNC_MAX_PEERS
 
 struct peer {
     struct sync *sync;
@@ -137,6 +134,8 @@ run_receiver(struct peer *peer, struct conn_thread *t)
     struct sync_receiver *r = &peer->receiver;
     bool has_more = receive(r->link);
 
+    r->marks_changes = peer->sync->sender.outlets[SYNC_JOURNAL] != NULL;
+
     /* The answer to the greeting goes first, so that a refusal has a cause. */
     sync_link_send(r->link);
     sync_receiver_run(r, t);
@@ -162,13 +161,22 @@ run_outlet(struct peer *peer, struct sync_outlet *o, struct conn_thread *t)
         }
     }
     if (o->is_open) {
-        has_more |= sync_outlet_run(o, t, sync->sender.sent_until);
+        has_more |= sync_outlet_run(o, t);
     } else {
         sync_link_send(o->link);
     }
 
     if (o->synced_until) {
         peer->synced_until = o->synced_until;
+    }
+    if (!o->is_open && o->link->error && !o->link->in.size
+        && !o->peer.instance) {
+        char *error = o->link->error;
+
+        o->link->error = xasprintf("%s; it may not have this gateway's source "
+                                   "address as a peer, or only one end uses "
+                                   "TLS", error);
+        free(error);
     }
     if (has_ended(peer, o->link)) {
         set_outlet(sync, peer->index, NULL);
@@ -183,7 +191,7 @@ run_outlet(struct peer *peer, struct sync_outlet *o, struct conn_thread *t)
 static bool
 run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
 {
-    bool has_more = sync_outlet_run(o, t, 0);
+    bool has_more = sync_outlet_run(o, t);
 
     if (o->link->n_written > MAX_JOURNAL_SIZE) {
         sync_link_fail(o->link, "it has grown to 1 GB");
@@ -191,19 +199,9 @@ run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
     if (o->link->error) {
         VLOG_WARN("The hand-over goes on without its journal: %s.",
                   o->link->error);
-        set_outlet(sync, JOURNAL, NULL);
+        set_outlet(sync, SYNC_JOURNAL, NULL);
     }
     return has_more;
-}
-
-static void
-tell_zones(struct sync *sync)
-{
-    struct sync_outlet *o;
-
-    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
-        sync_outlet_tell_zones(o);
-    }
 }
 
 /* Returns true if there is more to do at once. */
@@ -211,10 +209,14 @@ static bool
 run(struct sync *sync, struct conn_thread *t)
 {
     struct sync_outlet **outlets = sync->sender.outlets;
+    struct sync_outlet *o;
     bool has_more;
 
     sync_zones_run(&sync->zones, time_msec());
-    tell_zones(sync);
+    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+        sync_outlet_tell_zones(o);
+        sync_outlet_mark(o, sync->sender.sent_until);
+    }
     has_more = sync_sender_run(&sync->sender, t);
     for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
         struct peer *peer = sync->peers[i];
@@ -222,8 +224,8 @@ run(struct sync *sync, struct conn_thread *t)
         has_more |= peer && peer->receiver.link && run_receiver(peer, t);
         has_more |= outlets[i] && run_outlet(peer, outlets[i], t);
     }
-    has_more |= outlets[JOURNAL] && run_journal(sync, outlets[JOURNAL], t);
-    return has_more;
+    o = outlets[SYNC_JOURNAL];
+    return (o && run_journal(sync, o, t)) || has_more;
 }
 
 static void
@@ -247,7 +249,7 @@ sync_main(void *sync_)
     while (!latch_is_set(&sync->exit)) {
         struct conn_thread *t = lock(sync);
         bool has_more = t && run(sync, t);
-        long long int next = sync->sender.started_at[0] + SYNC_ROUND_MS;
+        long long int spent = time_msec() - sync->sender.started_at[0];
 
         if (t && !has_more) {
             wait_for_links(sync);
@@ -257,7 +259,7 @@ sync_main(void *sync_)
         if (has_more) {
             ovsrcu_quiesce();
         } else {
-            poll_timer_wait_until(MAX(next, time_msec() + 1));
+            poll_timer_wait(SYNC_ROUND_MS - spent % SYNC_ROUND_MS);
             latch_wait(&sync->exit);
             poll_block();
         }
@@ -280,31 +282,19 @@ tell_flush(struct sync *sync, uint16_t zone)
 }
 
 static void
-tell_delete(struct sync *sync, const struct conn_thread *t,
-            const struct conn_tuple *tuple)
-{
-    struct conn_info info = { .tuples = { *tuple, *tuple } };
-    struct sync_record record;
-    struct sync_outlet *o;
-
-    conn_tuple_reverse(&info.tuples[1]);
-    sync_record_init(&record, &info);
-    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
-        sync_outlet_put(o, t, SYNC_DELETE, &record);
-    }
-}
-
-static void
 begin_flush(const uint16_t *zone, const struct conn_tuple *tuple)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     struct sync *sync = observer;
     const struct conn_thread *t = lock(sync);
+    struct sync_outlet *o;
 
     if (!t) {
         return;
     } else if (tuple) {
-        tell_delete(sync, t, tuple);
+        SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+            sync_outlet_put_delete(o, t, tuple);
+        }
     } else if (zone) {
         tell_flush(sync, *zone);
         if (flush_is_local) {
@@ -385,9 +375,24 @@ sync_destroy(struct sync *sync)
     free(sync);
 }
 
+/* For a connection that ends with no flush here. */
+static void
+tell_journal(struct sync *sync, const struct conn_thread *t, uint32_t id)
+{
+    struct sync_outlet *o = sync->sender.outlets[SYNC_JOURNAL];
+    struct conn_tuple tuple;
+
+    if (o) {
+        conn_get_tuple(t->all, conn_entry(id, false),
+                       conn_key_is_ipv6(&t->all[id].sides->key), &tuple);
+        sync_outlet_put_delete(o, t, &tuple);
+    }
+}
+
 /* Ends the peers' copies in 'zones'. */
 static void
-drop_copies(struct conn_thread *t, const unsigned long *zones)
+drop_copies(struct sync *sync, struct conn_thread *t,
+            const unsigned long *zones)
 {
     bool any = false;
     size_t zone;
@@ -398,6 +403,7 @@ drop_copies(struct conn_thread *t, const unsigned long *zones)
     for (uint32_t id = 0; any && (id = conn_next(t, NULL, id));) {
         if (bitmap_is_set(zones, t->all[id].sides->key.zone)
             && conn_is_restored(&t->all[id]) && sync_note(t, id)->origin) {
+            tell_journal(sync, t, id);
             conn_end(t, id);
         }
     }
@@ -411,12 +417,15 @@ sync_set_zone_owners(struct sync *sync, const struct simap *numbers)
     if (!simap_equal(numbers, &sync->zones.numbers)) {
         unsigned long *emptied = bitmap_allocate(SYNC_N_ZONES);
         struct conn_thread *t = lock(sync);
+        struct sync_outlet *o;
 
         sync_zones_set_owners(&sync->zones, numbers, emptied);
         if (t) {
-            drop_copies(t, emptied);
+            drop_copies(sync, t, emptied);
         }
-        tell_zones(sync);
+        SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+            sync_outlet_tell_zones(o);
+        }
         unlock(sync);
         bitmap_free(emptied);
     }
@@ -425,14 +434,23 @@ sync_set_zone_owners(struct sync *sync, const struct simap *numbers)
 /* A full copy that has begun since needs no repeating, unless it has taken the
  * zone's connections for the peer's own. */
 static void
-zone_recycled(struct sync_receiver *r, uint16_t zone, uint32_t epoch)
+zone_recycled(struct sync_receiver *r, int zone, uint32_t epoch)
 {
     struct peer *peer = CONTAINER_OF(r, struct peer, receiver);
     struct sync_outlet *o = peer->sync->sender.outlets[peer->index];
 
     if (o && o->is_open && (epoch > o->peer.epoch || !r->is_new)) {
-        sync_outlet_copy_zone(o, zone);
+        o->asked_epoch = MAX(o->asked_epoch, epoch);
+        if (zone >= 0) {
+            sync_outlet_copy_zone(o, zone);
+        }
     }
+}
+
+static void
+conn_ending(struct sync_receiver *r, struct conn_thread *t, uint32_t id)
+{
+    tell_journal(CONTAINER_OF(r, struct peer, receiver)->sync, t, id);
 }
 
 void
@@ -448,7 +466,8 @@ sync_add_peer(struct sync *sync, size_t index, const char *name)
     lock(sync);
     sync_receiver_init(&peer->receiver, index + 1, &sync->zones,
                        &peer->counters);
-    peer->receiver.recycled = zone_recycled;
+    peer->receiver.hooks = (struct sync_receiver_hooks) { zone_recycled,
+                                                          conn_ending };
     sync->peers[index] = peer;
     unlock(sync);
 }
@@ -510,8 +529,8 @@ state_as_of(long long int when)
 void
 sync_get_status(struct sync *sync, size_t index, struct sync_status *status)
 {
-    const struct peer *peer = sync->peers[index];
-    const struct sync_receiver *r = &peer->receiver;
+    struct peer *peer = sync->peers[index];
+    struct sync_receiver *r = &peer->receiver;
     const struct sync_outlet *o;
 
     lock(sync);
@@ -519,16 +538,20 @@ sync_get_status(struct sync *sync, size_t index, struct sync_status *status)
     *status = (struct sync_status) {
         .sending = (peer->is_self ? SYNC_SELF
                     : !o || !o->is_open ? SYNC_DOWN
+                    : o->peer_is_full ? SYNC_FULL
                     : !o->synced_until ? SYNC_COPYING
                     : state_as_of(o->synced_until)),
         .receiving = (peer->is_self ? SYNC_SELF
                       : !r->is_greeted ? SYNC_DOWN
+                      : r->has_refused ? SYNC_FULL
                       : !r->has_full_copy ? SYNC_COPYING
                       : state_as_of(r->link->heard_at - r->lag_ms)),
         .has_stream = o != NULL,
         .lag_ms = peer->is_self ? 0 : time_msec() - peer->synced_until,
         .error = peer->is_self ? NULL : nullable_xstrdup(peer->error),
     };
+    status->n_missing_zones = sync_zones_count_missing(&r->zones, &sync->zones,
+                                                       &status->missing_zone);
     counter_list_add(sync_counter_list(), &status->counters, &peer->counters);
     unlock(sync);
 }
@@ -542,7 +565,7 @@ sync_start_journal(struct sync *sync, int fd)
                                                &sync->journal_counters, NULL);
 
     ovs_assert(t);
-    set_outlet(sync, JOURNAL, o);
+    set_outlet(sync, SYNC_JOURNAL, o);
     sync_outlet_open(o, t);
     sync->journal_started_at = t->now;
     unlock(sync);
@@ -554,7 +577,7 @@ sync_journal_is_open(struct sync *sync)
     bool is_open;
 
     lock(sync);
-    is_open = sync->sender.outlets[JOURNAL] != NULL;
+    is_open = sync->sender.outlets[SYNC_JOURNAL] != NULL;
     unlock(sync);
     return is_open;
 }
@@ -565,18 +588,19 @@ bool
 sync_finish_journal(struct sync *sync)
 {
     struct conn_thread *t = lock(sync);
-    struct sync_outlet *o = sync->sender.outlets[JOURNAL];
+    struct sync_outlet *o = sync->sender.outlets[SYNC_JOURNAL];
     bool ok = t && o && !o->is_full_copy;
 
     if (ok) {
+        sync_outlet_mark(o, 0);
         sync_sender_finish(&sync->sender, t, o, sync->journal_started_at);
         sync_link_put(o->link, SYNC_END, NULL, 0, NULL, 0);
         SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
             sync_link_send(o->link);
         }
-        ok = !sync->sender.outlets[JOURNAL]->link->error;
+        ok = !sync->sender.outlets[SYNC_JOURNAL]->link->error;
     }
-    set_outlet(sync, JOURNAL, NULL);
+    set_outlet(sync, SYNC_JOURNAL, NULL);
     unlock(sync);
     return ok;
 }
@@ -585,6 +609,6 @@ void
 sync_abandon_journal(struct sync *sync)
 {
     lock(sync);
-    set_outlet(sync, JOURNAL, NULL);
+    set_outlet(sync, SYNC_JOURNAL, NULL);
     unlock(sync);
 }

@@ -41,6 +41,7 @@ struct seq *sync_get_seq(const struct sync *);
 
 enum sync_state {
     SYNC_DOWN,
+    SYNC_FULL,                  /* The receiver lacks room for some. */
     SYNC_COPYING,
     SYNC_BEHIND,                /* By more than a second. */
     SYNC_SYNCED,
@@ -51,8 +52,12 @@ struct sync_status {
     enum sync_state sending, receiving;
     bool has_stream;            /* For sending. */
     long long int lag_ms;       /* The peer lacks no change that is older. */
-    char *error;                /* What has last ended a stream, or null.  The
-                                 * caller must free it. */
+    size_t n_missing_zones;     /* The peer's, with no match here. */
+
+    /* Either may be null.  The caller must free them. */
+    char *missing_zone;         /* The owner of one of those. */
+    char *error;                /* What has last ended a stream. */
+
     struct sync_counters counters;
 };
 void sync_get_status(struct sync *, size_t index, struct sync_status *);

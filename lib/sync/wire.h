@@ -18,7 +18,7 @@
 /* The most that a record may have after its first word. */
 #define SYNC_MAX_RECORD 65532
 
-/* Only the first two go from the receiver to the sender. */
+/* SYNC_ACK and the last two go from the receiver to the sender. */
 enum sync_type {
     SYNC_HELLO = 1,
     SYNC_ACK,                   /* A mark that has been passed. */
@@ -32,6 +32,9 @@ enum sync_type {
     SYNC_DELETE,                /* Likewise.  Only its first tuple counts. */
     SYNC_FLUSH,                 /* A zone. */
     SYNC_END,                   /* Of a hand-over. */
+    SYNC_OUTLIVED,              /* A SYNC_CONNECTION's contents.  The receiver
+                                 * has seen that one end. */
+    SYNC_TABLE_FULL,            /* The receiver has had no room for one. */
 };
 
 struct sync_hello {
@@ -47,8 +50,12 @@ struct sync_mark {
     ovs_32aligned_be64 now;
     ovs_32aligned_be64 sent_until;      /* No earlier change is yet to come.
                                          * 0 during a full copy. */
+    ovs_be32 epoch;             /* The receiver's zones up to this have been
+                                 * filled again. */
 };
-BUILD_ASSERT_DECL(sizeof(struct sync_mark) == 16);
+BUILD_ASSERT_DECL(sizeof(struct sync_mark) == 20);
+
+#define SYNC_MARK_INTERVAL_MS 50
 
 struct sync_zone_head {
     ovs_be32 number;
@@ -70,6 +77,8 @@ enum {
     SYNC_CONN_COPY = 1 << 2,        /* The sender has only a copy itself, */
     SYNC_CONN_YOURS = 1 << 3,       /* and that is from the receiver. */
     SYNC_CONN_BLOCKER = 1 << 4,     /* It keeps a disputed port out of use. */
+    SYNC_CONN_TOLD = 1 << 5,        /* The receiver has had it before. */
+    SYNC_CONN_ORPHAN = 1 << 6,      /* It has sent it, and then forgotten. */
 };
 
 #endif /* sync/wire.h */

@@ -177,3 +177,24 @@ sync_zones_match(struct sync_zones *peers, uint16_t number,
     }
     return zone->local;
 }
+
+/* Returns how many of a peer's zones have had connections, and have no match.
+ * Stores the owner of one in '*example', for the caller to free, or null. */
+size_t
+sync_zones_count_missing(struct sync_zones *peers,
+                         const struct sync_zones *own, char **example)
+{
+    size_t n = 0;
+
+    *example = NULL;
+    for (size_t i = 0; i < SYNC_N_ZONES; i++) {
+        const struct sync_zone *zone = &peers->at[i];
+
+        if (zone->is_used && sync_zones_match(peers, i, own) < 0 && !n++) {
+            *example = (zone->owners ? xmemdup0(zone->owners->data,
+                                                zone->owners->size)
+                                     : xasprintf("number %"PRIuSIZE, i));
+        }
+    }
+    return n;
+}

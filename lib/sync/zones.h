@@ -27,6 +27,7 @@ struct sync_zone {
     long long int resume_at;    /* Ours takes no connection until then. */
 
     /* A peer's. */
+    bool is_used;               /* A connection has come from it. */
     int local;                  /* Its match, or -1. */
     uint32_t matched_at;        /* Our epoch when that was found, plus 1. */
 };
@@ -55,5 +56,7 @@ bool sync_zones_set(struct sync_zones *, uint16_t, uint32_t epoch,
                     const struct ofpbuf *owners);
 int sync_zones_match(struct sync_zones *peers, uint16_t,
                      const struct sync_zones *own);
+size_t sync_zones_count_missing(struct sync_zones *peers,
+                                const struct sync_zones *own, char **example);
 
 #endif /* sync/zones.h */

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The stream that takes the connections to the successor in a hand-over."""
 
+import contextlib
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from spillway_rig.packets import ACK, RST, SYN
 
 from .common import wait_until
 from .edge import Namespace
-from .mesh import Gateway, table
+from .mesh import Gateway, Mesh, table
 from .restarts import restart, start_again
 from .state import CONNECTION, counts, decode
 from .trio import set_timeouts
@@ -36,8 +37,9 @@ def _script(box, text):
     return f"--program={path}"
 
 
-def changes(box):
-    gateway, switch = _gateway(box)
+@contextlib.contextmanager
+def _slow_hand_over(box, switch):
+    """The block runs after the full copy, and before the successor does."""
     journal, go = switch.dir / "spillway.journal", box.dir / "go"
     program = _script(box, f"until [ -e {go} ]; do sleep 0.05; done\n"
                       f'exec {sandbox.program("ovs-vswitchd")} "$@"')
@@ -47,16 +49,20 @@ def changes(box):
         try:
             wait_until("the full copy", lambda: journal.exists()
                        and journal.stat().st_size > 4 * 80)
-            gateway.request(1, 1000, RST | ACK)
-            switch.appctl("dpctl/flush-conntrack", "zone=10",
-                          "ct_nw_src=10.0.0.1,ct_nw_dst=20.0.0.1,"
-                          "ct_nw_proto=6,ct_tp_src=1001,ct_tp_dst=80")
-            gateway.connect(2, 2000)
-            gateway.request(2, 2001, SYN)
-            before = table(switch)
+            yield
         finally:
             go.touch()
         done.result()
+
+
+def changes(box):
+    gateway, switch = _gateway(box)
+    with _slow_hand_over(box, switch):
+        gateway.request(1, 1000, RST | ACK)
+        gateway.flush(1, 1001)
+        gateway.connect(2, 2000)
+        gateway.request(2, 2001, SYN)
+        before = table(switch)
 
     assert table(switch) == before and len(before) == 5, before
     assert counts(switch)["connections", "restored"] == 5
@@ -65,9 +71,28 @@ def changes(box):
     assert 4900 < int(left) <= 5000
 
     # Even with checkpoints off, one takes the journal's place.
-    wait_until("the journal to go", lambda: not journal.exists())
+    wait_until("the journal to go",
+               lambda: not (switch.dir / "spillway.journal").exists())
     records = decode((switch.dir / "state").read_bytes())
     assert [kind for kind, _ in records].count(CONNECTION) == 5
+
+
+def on_a_standby(box):
+    """The successor cannot ask the active gateway again."""
+    mesh = Mesh(box, 2)
+    active, standby = mesh.gateways
+    standby.switch.configure({"state-file": "state"})
+    mesh.join()
+    for port in range(1000, 1004):
+        active.connect(1, port)
+    mesh.settle()
+    with _slow_hand_over(box, standby.switch):
+        active.flush(1, 1001)
+        active.request(1, 1002, RST | ACK)
+        active.connect(2, 2000)
+        before = mesh.common_table()
+        mesh.hub.shell("ip link set to1 nomaster")
+    assert table(standby.switch) == before and len(before) == 4
 
 
 def replayed(box):

@@ -18,7 +18,7 @@ PORT = 6660
 PUBLIC, SERVER = "192.0.2.1", "20.0.0.1"
 
 (HELLO, ACKNOWLEDGMENT, MARK, ZONE, TIMEOUTS, COPY_START, COPY_END, CONNECTION,
- DELETE, FLUSH) = range(1, 11)
+ DELETE, FLUSH, END, OUTLIVED, FULL) = range(1, 14)
 
 
 def make_certificates(box):
@@ -69,10 +69,11 @@ class Gateway:
             "ct_label)),out",
             f"in_port=out,ip,actions=ct(zone={zone},nat),in"])
 
-    def request(self, host, port, flags=None):
-        """Sends UDP, or else TCP with 'flags'."""
-        send(self.switch, "in", _packet(f"10.0.0.{host}", SERVER, port, 80,
-                                        flags))
+    def request(self, host, port, flags=None, *more):
+        """Sends UDP, or else TCP with 'flags', and then with 'more'."""
+        send(self.switch, "in", *(
+            _packet(f"10.0.0.{host}", SERVER, port, 80, each)
+            for each in (flags, *more)))
 
     def reply(self, port, flags=None):
         send(self.switch, "out", _packet(SERVER, PUBLIC, 80, port, flags))
@@ -82,12 +83,26 @@ class Gateway:
         self.reply(port, SYN | ACK)
         self.request(host, port, ACK)
 
+    def flush(self, host, port):
+        self.switch.appctl("dpctl/flush-conntrack", f"zone={self.zone}",
+                           f"ct_nw_src=10.0.0.{host},ct_nw_dst={SERVER},"
+                           f"ct_nw_proto=6,ct_tp_src={port},ct_tp_dst=80")
+
+    def last_frame(self, port):
+        return packets.PcapTail(self.switch.dir / f"{port}.pcap").read()[-1]
+
     def last_sent(self, port):
         """Returns the source and the destination of the last packet."""
-        frame = packets.PcapTail(self.switch.dir / f"{port}.pcap").read()[-1]
+        frame = self.last_frame(port)
         ports = struct.unpack_from("!HH", frame, 34)
         return [(socket.inet_ntoa(frame[26 + 4 * i:][:4]), ports[i])
                 for i in range(2)]
+
+
+def clients(lines):
+    """Returns the inside host and port of each line of a table."""
+    return sorted((int(host), int(port)) for host, port in re.findall(
+        r"orig=\(src=10.0.0.(\d+),\S*?sport=(\d+)", " ".join(lines)))
 
 
 def _packet(src, dst, sport, dport, flags):

@@ -134,6 +134,8 @@ def mistakes(box):
             ("pair r edge-1 tcp:1.1.1.1:1", "expected"),
             ("pair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.1:2", "one address"),
             ("pair r edge-1 tcp:1.1.1.1:1 e ssl:[fd00::1]:1", "both"),
+            ("pair r edge-1 tcp:1.1.1.1:1 e tcp:[fd00::1]:1", "IPv4"),
+            ("pair r edge-1 tcp:1.1.1.1:1 e tcp:0.0.0.0:1", "its own"),
             ("pair r d tcp:1.1.1.1:1 e tcp:1.1.1.2:1", "not of this pair"),
             ("pair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.2:1", "one uplink"),
             ("certificates key cert ca", "absolute path"),

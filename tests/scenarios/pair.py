@@ -199,6 +199,9 @@ def from_node_file(box):
     central, pki = Pod(box), make_certificates(box)
     central.run("ip", "link", "set", "lo", "up")
     central.start("central nb", "central sb", "northd")
+    # ovn-controller 23.03 crashes if it meets a chassis before northd has run.
+    wait_until("northd", lambda: "_uuid" in central.run(
+        "ovn-sbctl", "list", "SB_Global", status=None))
     inside, outside = Namespace(box), Namespace(box)
     for host, address in ((inside, "10.1.0.10"), (outside, "172.16.1.1")):
         host.shell("ip link add lan up type bridge; ethtool -K lan tx off;"

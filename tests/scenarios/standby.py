@@ -18,9 +18,12 @@ from spillway_rig.packets import ACK, RST, SYN
 from . import mesh as wire
 from .checks import live_findings
 from .common import NO_SHEDDING, bridge, tool, wait_until
-from .mesh import (PORT, PUBLIC, Mesh, is_synced, make_certificates, peers_of,
-                   table)
+from .conversations import CLIENT, SERVER
+from .mesh import (PORT, PUBLIC, Mesh, clients, is_synced, make_certificates,
+                   peers_of, table)
+from .peers import TcpPeers
 from .restarts import restart, start_again
+from .state import send
 from .trio import set_timeouts
 
 
@@ -64,9 +67,7 @@ def life(box):
     assert sum("TIME_WAIT" in line for line in mesh.common_table()) == 1
 
     # Its port then goes to another host.
-    c.switch.appctl("dpctl/flush-conntrack", f"zone={c.zone}",
-                    "ct_nw_src=10.0.0.1,ct_nw_dst=20.0.0.1,ct_nw_proto=6,"
-                    "ct_tp_src=2000,ct_tp_dst=80")
+    c.flush(1, 2000)
     assert len(mesh.common_table()) == 5
     c.connect(9, 2000)
     mesh.settle()
@@ -120,6 +121,7 @@ def zones(box):
     a.connect(1, 1000)
     mesh.settle()
     assert not table(b.switch) and list(_refused(b.switch)) == ["no zone"]
+    assert _findings(b.switch) == {"peer-zone"}
 
     def wait_in(zone):
         wait_until("the copy", lambda: re.findall(r"zone=(\d+)", b.switch
@@ -128,6 +130,17 @@ def zones(box):
     for zone in (20, 21):
         b.set_zone(zone)
         wait_in(zone)
+
+    # The active gateway may be the one that is late with the owner.
+    a.switch.vsctl("clear", "Bridge", "br0", "external_ids")
+    wait_until("the owner to go", lambda: _refused(b.switch)["no zone"] > 1)
+    a.connect(1, 1005)
+    mesh.settle()
+    a.set_zone(a.zone)
+    wait_until("the copy", lambda: b.switch.appctl(
+        "dpctl/dump-conntrack").count(f"zone={b.zone},") == 2)
+    a.flush(1, 1005)
+    mesh.settle()
 
     # A controller's flush is for its own switch, whichever owns them.
     for gateway in (b, a):
@@ -156,9 +169,7 @@ def partition(box):
     mesh.cut(1)
     assert _findings(a.switch) == {"peer-down"}
 
-    a.switch.appctl("dpctl/flush-conntrack", f"zone={a.zone}",
-                    "ct_nw_src=10.0.0.1,ct_nw_dst=20.0.0.1,ct_nw_proto=6,"
-                    "ct_tp_src=1001,ct_tp_dst=80")
+    a.flush(1, 1001)
     b.request(2, 1002, RST | ACK)
     for host, gateway in ((5, a), (6, b)):
         gateway.connect(host, 2000)
@@ -168,10 +179,10 @@ def partition(box):
     mesh.mend(1)
     mesh.settle()
 
-    lines = "\n".join(mesh.common_table())
-    assert re.findall(r"orig=\(src=10\S*?sport=(\d+)", lines) == [
-        "1000", "1002", "3005", "3006"], lines
-    assert lines.count("TIME_WAIT") == 1
+    lines = mesh.common_table()
+    assert clients(lines) == [(1, 1000), (2, 1002), (5, 3005),
+                              (6, 3006)], lines
+    assert "".join(lines).count("TIME_WAIT") == 1
     assert any("disputed" in _refused(switch) for switch in mesh.switches)
 
     # Each host then gets a port of its own, and the old one leads nowhere.
@@ -267,8 +278,19 @@ def keys(box):
     assert [(peer["state"], peer["full_copies"])
             for peer in peers_of(switch)] == [("synced", 1)]
 
+    for i, gateway in enumerate(mesh.gateways, 1):
+        gateway.net.shell(
+            "echo 0 > /proc/sys/net/ipv6/conf/admin/disable_ipv6;"
+            f"ip address add fd00::{i}/64 dev admin nodad")
+        gateway.switch.configure({
+            "state-sync-peers": f"tcp:[fd00::{3 - i}]:{PORT}"})
+    mesh.wait_synced()
+    switch.configure({"state-sync-peers": f"tcp:10.99.0.1:{PORT}"})
+    wait_until("a warning", lambda: "peer-self" in _findings(switch))
+    mesh.join()
+
     switch.configure({"state-sync-listen": f"ptcp:{PORT}:10.99.0.77"})
-    assert _findings(switch) == {"peer-listen"}
+    assert "peer-listen" in _findings(switch)
     switch.configure(dict.fromkeys(mesh.keys))
     assert not peers_of(switch)
     assert not mesh.gateways[0].net.shell("ss -Htn state listening "
@@ -326,7 +348,7 @@ def records(box):
     mesh = Mesh(box, 1, others=[9])
     switch = mesh.switches[0]
     switch.configure(mesh.keys)
-    mark = wire.record(wire.MARK, bytes(16))
+    mark = wire.record(wire.MARK, bytes(20))
 
     mesh.hub.shell("ip address add 10.99.0.8/24 dev hub")
     with _dial(mesh, "10.99.0.8") as sock:
@@ -359,12 +381,49 @@ def records(box):
             *(wire.udp_record(zone, port)
               for zone in (3, 4, 10) for port in range(1, 101)), mark]))
         answers = wire.read_records(sock)
-        assert [next(answers)[0] for _ in range(2)] == [
-            wire.HELLO, wire.ACKNOWLEDGMENT]
+        assert [next(answers)[0] for _ in range(3)] == [
+            wire.HELLO, wire.FULL, wire.ACKNOWLEDGMENT]
     dump = switch.appctl("dpctl/dump-conntrack")
     assert (dump.count("zone=10"), dump.count("zone=4")) == (20, 30)
     assert _refused(switch) == {"malformed": 1, "no room": 150, "no zone": 100}
-    assert "peer-no-room" in _findings(switch)
+
+
+def no_room(box):
+    mesh = Mesh(box, 2)
+    a, b = mesh.gateways
+    b.switch.appctl("dpctl/ct-set-limits", f"zone={b.zone},limit=3")
+    mesh.join()
+    for port in range(1000, 1008):
+        a.request(1, port)
+    wait_until("the refusals", lambda: _refused(b.switch) == {"no room": 5})
+    assert all(_findings(switch) == {"peer-no-room"}
+               for switch in mesh.switches)
+    assert _count(b.switch) == 3
+
+    b.switch.appctl("dpctl/ct-del-limits", f"zone={b.zone}")
+    assert len(mesh.common_table()) == 8
+
+
+def ftp(box):
+    """NAT makes each command longer, and the standby must know by how much."""
+    mesh = Mesh(box, 2)
+    a, b = mesh.gateways
+    for gateway in (a, b):
+        gateway.switch.ofctl(
+            "add-flow", "br0", "priority=40000,in_port=in,tcp,actions="
+            f"ct(commit,zone={gateway.zone},alg=ftp,nat(src={PUBLIC})),out")
+    mesh.join()
+    ends = TcpPeers("10.0.0.1", wire.SERVER, 1000, 21)
+    ends.tuples[SERVER] = ends.tuples[SERVER]._replace(dst=ip_address(PUBLIC))
+    for side, packet in ends.opening():
+        send(a.switch, ("in", "out")[side], *packet.frames())
+
+    for shift, gateway in enumerate((a, a, a, b)):
+        expected = ends.next[CLIENT] + shift
+        send(gateway.switch, "in", *ends.data(
+            CLIENT, b"PORT 10,0,0,1,4,%d\r\n" % shift).frames())
+        assert gateway.last_frame("out")[38:42] == expected.to_bytes(4, "big")
+        mesh.settle()
 
 
 def slow_peer(box):

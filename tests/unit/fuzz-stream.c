@@ -18,7 +18,6 @@
 #include "check.h"
 #include "openvswitch/vlog.h"
 #include "state/connections.h"
-#include "sync/note.h"
 #include "sync/outlet.h"
 #include "timeval.h"
 #include "tracking.h"
@@ -181,7 +180,7 @@ static void
 make_seed(void)
 {
     static const char zone[] = "\0\0\0\1\0\0\0\1router";
-    static const uint8_t words[16] = { 0, 0, 0, 1, 0, 0, 1, 0 };
+    static const uint8_t words[20] = { 0, 0, 0, 1, 0, 0, 1, 0 };
 
     for (int peer = 0; peer <= STEP_PEER; peer++) {
         put_step(peer, SYNC_ZONE, zone, sizeof zone);

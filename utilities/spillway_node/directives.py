@@ -201,9 +201,11 @@ class Builder:
             raise Mistake("the router and its nodes need three names")
         if peers[0][:3] != peers[1][:3]:
             raise Mistake("both nodes must use ssl:, or else both tcp:")
+        if ("[" in peers[0]) != ("[" in peers[1]):
+            raise Mistake("both nodes must use IPv4, or else both IPv6")
         if description.node not in nodes:
-            raise Mistake(f"node {quote(description.node)} is not of this "
-                          'pair; put the line in a "node" section')
+            raise Mistake(f"this line applies to {quote(description.node)}, "
+                          f"which is not of this pair, {' and '.join(nodes)}")
         own = peers.pop(nodes.index(description.node))
         address, _, port = own[4:].rpartition(":")
         self._set("state-sync-listen", f"p{own[:3]}:{port}:{address}")

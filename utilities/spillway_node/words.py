@@ -99,6 +99,8 @@ def peers(names: list[str]) -> list[str]:
         if not found or not _is_endpoint(found):
             raise is_not(name, "ssl:IP:PORT or tcp:IP:PORT")
         addresses.add(ipaddress.ip_address(found["ip"].strip("[]")))
+    if any(address.is_unspecified for address in addresses):
+        raise Mistake("a peer needs an address of its own")
     if len(addresses) < len(names):
         raise Mistake("two peers have one address")
     if len(names) > MOST_PEERS:

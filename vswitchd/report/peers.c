@@ -10,8 +10,8 @@
 #include "vswitchd/peers.h"
 
 static const char *const states[] = {
-    [SYNC_DOWN] = "down", [SYNC_COPYING] = "copying", [SYNC_BEHIND] = "behind",
-    [SYNC_SYNCED] = "synced", [SYNC_SELF] = "self",
+    [SYNC_DOWN] = "down", [SYNC_FULL] = "no room", [SYNC_COPYING] = "copying",
+    [SYNC_BEHIND] = "behind", [SYNC_SYNCED] = "synced", [SYNC_SELF] = "self",
 };
 
 void
@@ -19,12 +19,17 @@ peers_report(struct json *report)
 {
     struct json *json = add_object(report, "sync");
     struct json *array = add_array(json, "peers");
+    struct json *errors = add_array(json, "key_errors");
     struct peers_status status;
 
     peers_get_status(&status);
     report_put_text(json, "listen", status.listen);
     report_put_text(json, "listen_error", status.listen_error);
-    report_put_text(json, "key_error", status.key_error);
+    for (size_t i = 0; i < ARRAY_SIZE(status.key_errors); i++) {
+        if (status.key_errors[i]) {
+            json_array_add(errors, json_string_create(status.key_errors[i]));
+        }
+    }
     report_put_text(json, "last_stranger", status.stranger);
     put_integer(json, "strangers", status.n_strangers);
     for (size_t i = 0; i < status.n_peers; i++) {
@@ -38,7 +43,10 @@ peers_report(struct json *report)
         report_put_text(peer, "receiving", states[own->receiving]);
         put_integer(peer, "lag_ms", own->lag_ms);
         report_put_text(peer, "error", own->error);
+        put_integer(peer, "missing_zones", own->n_missing_zones);
+        report_put_text(peer, "missing_zone", own->missing_zone);
         report_put_counters(peer, sync_counter_list(), &own->counters);
+        free(own->missing_zone);
         free(own->error);
     }
 }
@@ -48,9 +56,12 @@ peers_report_format(const struct json *report, struct ds *ds)
 {
     const struct json *json = member(report, "sync");
     const struct counter_decl *decl;
-    const struct json *peer;
+    const struct json *peer, *error;
 
-    report_format_text(json, "key_error", "", "\n", ds);
+    FOR_EACH_ELEMENT (error, member(json, "key_errors")) {
+        report_format_name(as_string(error), ds);
+        ds_put_char(ds, '\n');
+    }
     report_format_text(json, "listen", "state-sync-listen: ", "\n", ds);
     report_format_text(json, "listen_error", "  not listening: ", "\n", ds);
     report_format_text(json, "last_stranger", "  refused, since it is no "
@@ -67,6 +78,8 @@ peers_report_format(const struct json *report, struct ds *ds)
                       member_string(peer, "sending"),
                       member_string(peer, "receiving"));
         report_format_text(peer, "error", "  last error: ", "\n", ds);
+        report_format_text(peer, "missing_zone", "  a zone of its is missing "
+                           "here: ", "\n", ds);
         COUNTER_FOR_EACH (decl, sync_counter_list()) {
             report_format_counter(peer, decl, 2, ds);
         }
