@@ -65,10 +65,19 @@ static struct {
     uint64_t n_strangers;
 } listener;
 
-#define FOR_EACH_PEER(PEER)                                             \
-    for (struct peer *PEER = peers; (PEER) < &peers[SYNC_MAX_PEERS];    \
-         (PEER)++)                                                      \
-        if ((PEER)->reconnect)
+/* Returns the first peer from 'peer' on, or null. */
+static struct peer *
+skip_free(struct peer *peer)
+{
+    while (peer < &peers[SYNC_MAX_PEERS] && !peer->reconnect) {
+        peer++;
+    }
+    return peer < &peers[SYNC_MAX_PEERS] ? peer : NULL;
+}
+
+#define FOR_EACH_PEER(PEER)                             \
+    for (struct peer *PEER = skip_free(peers); (PEER);  \
+         (PEER) = skip_free((PEER) + 1))
 
 static void
 set_text(char **place, char *text)

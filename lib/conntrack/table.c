@@ -371,8 +371,10 @@ conn_publish_copy(struct conn_thread *t, const struct conn_info *info,
         helper->parent = info->parent;
     }
     for (int i = 0; i < 2; i++) {
-        atomic_init(&t->all[*id].sides[i].n_packets, info->n_packets[i]);
-        atomic_init(&t->all[*id].sides[i].n_bytes, info->n_bytes[i]);
+        struct conn_side *side = conn_side_at(t->all, conn_entry(*id, i));
+
+        atomic_init(&side->n_packets, info->n_packets[i]);
+        atomic_init(&side->n_bytes, info->n_bytes[i]);
     }
     return conn_publish(t, *id) ? CONN_RESTORED : CONN_DUPLICATE;
 }

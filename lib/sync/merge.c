@@ -194,14 +194,13 @@ judge(struct conn_thread *t, uint32_t id, bool shares_replies,
 {
     const struct conn *rival = &t->all[id];
     bool is_answered = c->flags & SYNC_CONN_ANSWERED;
+    bool is_blocker = c->flags & SYNC_CONN_BLOCKER;
 
-    if (c->flags & SYNC_CONN_BLOCKER) {
-        return YIELDS;
-    } else if (sync_note(t, id)->flags & SYNC_NOTE_BLOCKER
-               && !sync_history_is_source(h, t, id)) {
+    if (!is_blocker && sync_note(t, id)->flags & SYNC_NOTE_BLOCKER
+        && !sync_history_is_source(h, t, id)) {
         send_soon(t, id);
         return STAYS;
-    } else if (is_over(t, id, h, c)) {
+    } else if (is_blocker || is_over(t, id, h, c)) {
         return YIELDS;
     } else if (c->flags & SYNC_CONN_CLOSED || c->info.ms_left <= 0) {
         return STAYS;

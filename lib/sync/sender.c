@@ -32,6 +32,30 @@ sync_sender_destroy(struct sync_sender *s)
     free(s->slabs);
 }
 
+/* Takes 'outlet', which may be null, in the place of the last. */
+void
+sync_sender_set_outlet(struct sync_sender *s, size_t index,
+                       struct sync_outlet *outlet)
+{
+    sync_outlet_destroy(s->outlets[index]);
+    s->outlets[index] = outlet;
+}
+
+/* For a connection that ends with no flush here. */
+void
+sync_sender_journal_end(struct sync_sender *s, const struct conn_thread *t,
+                        uint32_t id)
+{
+    struct sync_outlet *o = s->outlets[SYNC_JOURNAL];
+    struct conn_tuple tuple;
+
+    if (o) {
+        conn_get_tuple(t->all, conn_entry(id, false),
+                       conn_key_is_ipv6(&t->all[id].sides->key), &tuple);
+        sync_outlet_put_delete(o, t, &tuple);
+    }
+}
+
 static uint32_t
 digest(const struct conn *conn, const struct conn_info *info)
 {

@@ -34,12 +34,30 @@ struct sync_sender {
     long long int sent_until;
 };
 
-#define SYNC_FOR_EACH_OUTLET(OUTLET, SENDER)                            \
-    for (size_t i__ = 0; i__ < ARRAY_SIZE((SENDER)->outlets); i__++)    \
-        if (((OUTLET) = (SENDER)->outlets[i__]) && (OUTLET)->is_open)
+/* Returns the first open outlet from '*i' on, or null. */
+static inline struct sync_outlet *
+sync_sender_next(const struct sync_sender *s, size_t *i)
+{
+    while (*i < ARRAY_SIZE(s->outlets)) {
+        struct sync_outlet *o = s->outlets[(*i)++];
+
+        if (o && o->is_open) {
+            return o;
+        }
+    }
+    return NULL;
+}
+
+#define SYNC_FOR_EACH_OUTLET(OUTLET, SENDER)            \
+    for (size_t i__ = 0;                                \
+         ((OUTLET) = sync_sender_next(SENDER, &i__));)
 
 /* All-zero-bytes is a sender with no outlet. */
 void sync_sender_destroy(struct sync_sender *);
+void sync_sender_set_outlet(struct sync_sender *, size_t index,
+                            struct sync_outlet *);
+void sync_sender_journal_end(struct sync_sender *, const struct conn_thread *,
+                             uint32_t id);
 bool sync_sender_run(struct sync_sender *, struct conn_thread *);
 void sync_sender_finish(struct sync_sender *, struct conn_thread *,
                         struct sync_outlet *, uint32_t since);

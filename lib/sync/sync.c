@@ -19,23 +19,8 @@
 
 VLOG_DEFINE_THIS_MODULE(state_sync);
 
-/* Marks and their acknowledgments come far more often than these. */
-#define SILENCE_MS 3000
-#define BEHIND_MS 1000
-
 /* A journal that is longer has a successor that is slow to start. */
 #define MAX_JOURNAL_SIZE (UINT64_C(1) << 30)
-
-struct peer {
-    struct sync *sync;
-    size_t index;
-    char *name;
-    struct sync_receiver receiver;
-    struct sync_counters counters;
-    long long int synced_until; /* Or else when it was added. */
-    bool is_self;
-    char *error;
-};
 
 struct sync {
     struct conntrack *ct;
@@ -49,7 +34,7 @@ struct sync {
     struct ovs_mutex turn, mutex;
     struct sync_zones zones;
     struct sync_sender sender;
-    struct peer *peers[SYNC_MAX_PEERS];
+    struct sync_peer *peers[SYNC_MAX_PEERS];
     struct sync_counters journal_counters;
     uint32_t journal_started_at;
 };
@@ -92,101 +77,7 @@ greet(const struct sync *sync, struct stream *stream, int fd)
     return link;
 }
 
-static void
-set_outlet(struct sync *sync, size_t index, struct sync_outlet *outlet)
-{
-    sync_outlet_destroy(sync->sender.outlets[index]);
-    sync->sender.outlets[index] = outlet;
-}
-
 /* The thread. */
-
-/* Returns true if 'link', which is of 'peer', has ended. */
-static bool
-has_ended(struct peer *peer, struct sync_link *link)
-{
-    static struct vlog_rate_limit rl = VLOG_RATE_LIMIT_INIT(5, 10);
-
-    if (link->error && !peer->is_self
-        && !nullable_string_is_equal(link->error, peer->error)) {
-        VLOG_WARN_RL(&rl, "%s: %s.", peer->name, link->error);
-        free(peer->error);
-        peer->error = xstrdup(link->error);
-    }
-    return link->error != NULL;
-}
-
-/* Returns true if something has come. */
-static bool
-receive(struct sync_link *link)
-{
-    bool has_come = sync_link_receive(link);
-
-    if (!has_come && time_msec() > link->heard_at + SILENCE_MS) {
-        sync_link_fail(link, "it has been silent for %d s", SILENCE_MS / 1000);
-    }
-    return has_come;
-}
-
-static bool
-run_receiver(struct peer *peer, struct conn_thread *t)
-{
-    struct sync_receiver *r = &peer->receiver;
-    bool has_more = receive(r->link);
-
-    r->marks_changes = peer->sync->sender.outlets[SYNC_JOURNAL] != NULL;
-
-    /* The answer to the greeting goes first, so that a refusal has a cause. */
-    sync_link_send(r->link);
-    sync_receiver_run(r, t);
-    sync_link_send(r->link);
-    if (has_ended(peer, r->link)) {
-        sync_receiver_set_link(r, NULL);
-    }
-    return has_more;
-}
-
-static bool
-run_outlet(struct peer *peer, struct sync_outlet *o, struct conn_thread *t)
-{
-    struct sync *sync = peer->sync;
-    bool has_more = receive(o->link);
-
-    if (!o->is_open && sync_link_get_greeting(o->link, &o->peer)) {
-        peer->is_self = o->peer.instance == sync->instance;
-        if (peer->is_self) {
-            sync_link_fail(o->link, "it is this gateway");
-        } else {
-            sync_outlet_open(o, t);
-        }
-    }
-    if (o->is_open) {
-        has_more |= sync_outlet_run(o, t);
-    } else {
-        sync_link_send(o->link);
-    }
-
-    if (o->synced_until) {
-        peer->synced_until = o->synced_until;
-    }
-    if (!o->is_open && o->link->error && !o->link->in.size
-        && !o->peer.instance) {
-        char *error = o->link->error;
-
-        o->link->error = xasprintf("%s; it may not have this gateway's source "
-                                   "address as a peer, or only one end uses "
-                                   "TLS", error);
-        free(error);
-    }
-    if (has_ended(peer, o->link)) {
-        set_outlet(sync, peer->index, NULL);
-        seq_change(sync->seq);
-    } else if (o->synced_until && peer->receiver.has_full_copy) {
-        free(peer->error);
-        peer->error = NULL;
-    }
-    return has_more;
-}
 
 static bool
 run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
@@ -199,7 +90,7 @@ run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
     if (o->link->error) {
         VLOG_WARN("The hand-over goes on without its journal: %s.",
                   o->link->error);
-        set_outlet(sync, SYNC_JOURNAL, NULL);
+        sync_sender_set_outlet(&sync->sender, SYNC_JOURNAL, NULL);
     }
     return has_more;
 }
@@ -208,7 +99,6 @@ run_journal(struct sync *sync, struct sync_outlet *o, struct conn_thread *t)
 static bool
 run(struct sync *sync, struct conn_thread *t)
 {
-    struct sync_outlet **outlets = sync->sender.outlets;
     struct sync_outlet *o;
     bool has_more;
 
@@ -219,26 +109,15 @@ run(struct sync *sync, struct conn_thread *t)
     }
     has_more = sync_sender_run(&sync->sender, t);
     for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
-        struct peer *peer = sync->peers[i];
+        bool had_outlet = sync->sender.outlets[i] != NULL;
 
-        has_more |= peer && peer->receiver.link && run_receiver(peer, t);
-        has_more |= outlets[i] && run_outlet(peer, outlets[i], t);
+        has_more |= sync->peers[i] && sync_peer_run(sync->peers[i], t);
+        if (had_outlet && !sync->sender.outlets[i]) {
+            seq_change(sync->seq);
+        }
     }
-    o = outlets[SYNC_JOURNAL];
+    o = sync->sender.outlets[SYNC_JOURNAL];
     return (o && run_journal(sync, o, t)) || has_more;
-}
-
-static void
-wait_for_links(struct sync *sync)
-{
-    for (size_t i = 0; i < SYNC_MAX_PEERS; i++) {
-        if (sync->peers[i]) {
-            sync_link_wait(sync->peers[i]->receiver.link);
-        }
-        if (sync->sender.outlets[i]) {
-            sync_link_wait(sync->sender.outlets[i]->link);
-        }
-    }
 }
 
 static void *
@@ -251,8 +130,10 @@ sync_main(void *sync_)
         bool has_more = t && run(sync, t);
         long long int spent = time_msec() - sync->sender.started_at[0];
 
-        if (t && !has_more) {
-            wait_for_links(sync);
+        for (size_t i = 0; t && !has_more && i < SYNC_MAX_PEERS; i++) {
+            if (sync->peers[i]) {
+                sync_peer_wait(sync->peers[i]);
+            }
         }
         unlock(sync);
 
@@ -375,20 +256,6 @@ sync_destroy(struct sync *sync)
     free(sync);
 }
 
-/* For a connection that ends with no flush here. */
-static void
-tell_journal(struct sync *sync, const struct conn_thread *t, uint32_t id)
-{
-    struct sync_outlet *o = sync->sender.outlets[SYNC_JOURNAL];
-    struct conn_tuple tuple;
-
-    if (o) {
-        conn_get_tuple(t->all, conn_entry(id, false),
-                       conn_key_is_ipv6(&t->all[id].sides->key), &tuple);
-        sync_outlet_put_delete(o, t, &tuple);
-    }
-}
-
 /* Ends the peers' copies in 'zones'. */
 static void
 drop_copies(struct sync *sync, struct conn_thread *t,
@@ -403,7 +270,7 @@ drop_copies(struct sync *sync, struct conn_thread *t,
     for (uint32_t id = 0; any && (id = conn_next(t, NULL, id));) {
         if (bitmap_is_set(zones, t->all[id].sides->key.zone)
             && conn_is_restored(&t->all[id]) && sync_note(t, id)->origin) {
-            tell_journal(sync, t, id);
+            sync_sender_journal_end(&sync->sender, t, id);
             conn_end(t, id);
         }
     }
@@ -431,44 +298,12 @@ sync_set_zone_owners(struct sync *sync, const struct simap *numbers)
     }
 }
 
-/* A full copy that has begun since needs no repeating, unless it has taken the
- * zone's connections for the peer's own. */
-static void
-zone_recycled(struct sync_receiver *r, int zone, uint32_t epoch)
-{
-    struct peer *peer = CONTAINER_OF(r, struct peer, receiver);
-    struct sync_outlet *o = peer->sync->sender.outlets[peer->index];
-
-    if (o && o->is_open && (epoch > o->peer.epoch || !r->is_new)) {
-        o->asked_epoch = MAX(o->asked_epoch, epoch);
-        if (zone >= 0) {
-            sync_outlet_copy_zone(o, zone);
-        }
-    }
-}
-
-static void
-conn_ending(struct sync_receiver *r, struct conn_thread *t, uint32_t id)
-{
-    tell_journal(CONTAINER_OF(r, struct peer, receiver)->sync, t, id);
-}
-
 void
 sync_add_peer(struct sync *sync, size_t index, const char *name)
 {
-    struct peer *peer = xzalloc(sizeof *peer);
-
-    peer->sync = sync;
-    peer->index = index;
-    peer->name = xstrdup(name);
-    peer->synced_until = time_msec();
-
     lock(sync);
-    sync_receiver_init(&peer->receiver, index + 1, &sync->zones,
-                       &peer->counters);
-    peer->receiver.hooks = (struct sync_receiver_hooks) { zone_recycled,
-                                                          conn_ending };
-    sync->peers[index] = peer;
+    sync->peers[index] = sync_peer_create(name, index, sync->instance,
+                                          &sync->sender, &sync->zones);
     unlock(sync);
 }
 
@@ -476,31 +311,22 @@ sync_add_peer(struct sync *sync, size_t index, const char *name)
 void
 sync_remove_peer(struct sync *sync, size_t index)
 {
-    struct peer *peer = sync->peers[index];
-
-    if (peer) {
-        lock(sync);
-        set_outlet(sync, index, NULL);
-        sync->peers[index] = NULL;
-        unlock(sync);
-
-        sync_receiver_destroy(&peer->receiver);
-        free(peer->error);
-        free(peer->name);
-        free(peer);
-    }
+    lock(sync);
+    sync_peer_destroy(sync->peers[index]);
+    sync->peers[index] = NULL;
+    unlock(sync);
 }
 
 /* Takes 'stream', which is connected. */
 void
 sync_send_on(struct sync *sync, size_t index, struct stream *stream)
 {
-    struct peer *peer = sync->peers[index];
+    struct sync_peer *peer = sync->peers[index];
 
     lock(sync);
-    set_outlet(sync, index,
-               sync_outlet_create(greet(sync, stream, -1), &peer->counters,
-                                  &peer->receiver));
+    sync_sender_set_outlet(&sync->sender, index, sync_outlet_create(
+                               greet(sync, stream, -1), &peer->counters,
+                               &peer->receiver));
     unlock(sync);
 }
 
@@ -520,39 +346,11 @@ sync_get_seq(const struct sync *sync)
     return sync->seq;
 }
 
-static enum sync_state
-state_as_of(long long int when)
-{
-    return time_msec() - when > BEHIND_MS ? SYNC_BEHIND : SYNC_SYNCED;
-}
-
 void
 sync_get_status(struct sync *sync, size_t index, struct sync_status *status)
 {
-    struct peer *peer = sync->peers[index];
-    struct sync_receiver *r = &peer->receiver;
-    const struct sync_outlet *o;
-
     lock(sync);
-    o = sync->sender.outlets[index];
-    *status = (struct sync_status) {
-        .sending = (peer->is_self ? SYNC_SELF
-                    : !o || !o->is_open ? SYNC_DOWN
-                    : o->peer_is_full ? SYNC_FULL
-                    : !o->synced_until ? SYNC_COPYING
-                    : state_as_of(o->synced_until)),
-        .receiving = (peer->is_self ? SYNC_SELF
-                      : !r->is_greeted ? SYNC_DOWN
-                      : r->has_refused ? SYNC_FULL
-                      : !r->has_full_copy ? SYNC_COPYING
-                      : state_as_of(r->link->heard_at - r->lag_ms)),
-        .has_stream = o != NULL,
-        .lag_ms = peer->is_self ? 0 : time_msec() - peer->synced_until,
-        .error = peer->is_self ? NULL : nullable_xstrdup(peer->error),
-    };
-    status->n_missing_zones = sync_zones_count_missing(&r->zones, &sync->zones,
-                                                       &status->missing_zone);
-    counter_list_add(sync_counter_list(), &status->counters, &peer->counters);
+    sync_peer_get_status(sync->peers[index], status);
     unlock(sync);
 }
 
@@ -565,7 +363,7 @@ sync_start_journal(struct sync *sync, int fd)
                                                &sync->journal_counters, NULL);
 
     ovs_assert(t);
-    set_outlet(sync, SYNC_JOURNAL, o);
+    sync_sender_set_outlet(&sync->sender, SYNC_JOURNAL, o);
     sync_outlet_open(o, t);
     sync->journal_started_at = t->now;
     unlock(sync);
@@ -600,7 +398,7 @@ sync_finish_journal(struct sync *sync)
         }
         ok = !sync->sender.outlets[SYNC_JOURNAL]->link->error;
     }
-    set_outlet(sync, SYNC_JOURNAL, NULL);
+    sync_sender_set_outlet(&sync->sender, SYNC_JOURNAL, NULL);
     unlock(sync);
     return ok;
 }
@@ -609,6 +407,6 @@ void
 sync_abandon_journal(struct sync *sync)
 {
     lock(sync);
-    set_outlet(sync, SYNC_JOURNAL, NULL);
+    sync_sender_set_outlet(&sync->sender, SYNC_JOURNAL, NULL);
     unlock(sync);
 }

@@ -21,7 +21,7 @@
  * thread holds it during a flush, so no record of a flushed connection can
  * follow that of its flush. */
 
-#include "sync/sender.h"
+#include "sync/peer.h"
 
 struct sync;
 
@@ -39,27 +39,6 @@ void sync_receive_on(struct sync *, size_t index, struct stream *);
 /* Changes when a stream that was given to sync_send_on() has ended. */
 struct seq *sync_get_seq(const struct sync *);
 
-enum sync_state {
-    SYNC_DOWN,
-    SYNC_FULL,                  /* The receiver lacks room for some. */
-    SYNC_COPYING,
-    SYNC_BEHIND,                /* By more than a second. */
-    SYNC_SYNCED,
-    SYNC_SELF,                  /* The peer is this very gateway. */
-};
-
-struct sync_status {
-    enum sync_state sending, receiving;
-    bool has_stream;            /* For sending. */
-    long long int lag_ms;       /* The peer lacks no change that is older. */
-    size_t n_missing_zones;     /* The peer's, with no match here. */
-
-    /* Either may be null.  The caller must free them. */
-    char *missing_zone;         /* The owner of one of those. */
-    char *error;                /* What has last ended a stream. */
-
-    struct sync_counters counters;
-};
 void sync_get_status(struct sync *, size_t index, struct sync_status *);
 
 /* The stream of a hand-over goes into a file, which sync/journal.h reads. */

@@ -129,11 +129,12 @@ sync_zones_set(struct sync_zones *zones, uint16_t number, uint32_t epoch,
                const struct ofpbuf *owners)
 {
     struct sync_zone *zone = &zones->at[number];
+    const char *names = owners->data;
     size_t n_bytes = (zones->n_bytes + owners->size
                       - (zone->owners ? zone->owners->size : 0));
 
     if (n_bytes > MAX_PEERS_NAMES
-        || (owners->size && ((const char *) ofpbuf_tail(owners))[-1])) {
+        || (owners->size && names[owners->size - 1])) {
         return false;
     }
     ofpbuf_delete(zone->owners);

@@ -339,7 +339,7 @@ class Load:
 
 
 def many(box, count):
-    """Switches over under load.  The first gateway has hand-overs as well, both
+    """Switches over under load.  The first gateway also has hand-overs, both
     while it is active and while it is not."""
     pair = Pair(box)
     pair.add_calls()

@@ -61,7 +61,8 @@ class Standby:
         """Returns the seconds until it has acknowledged a full copy."""
         start = time.monotonic()
         self.active.configure(self._keys(2))
-        wait_until("the standby", lambda: self.status()["sending"] == "synced")
+        wait_until("the standby",
+                   lambda: str(self.status()["sending"]) == "synced")
         return time.monotonic() - start
 
     def leave(self) -> None:
