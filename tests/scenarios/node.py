@@ -128,7 +128,6 @@ def mistakes(box):
             ("set ecmp-hash", "expected"), ("set ecmp-hash 5tuple", "5-tuple"),
             ("set ecmp-fastpth on", "ecmp-fastpath"),
             ("set backlog-enable false", "Interface"),
-            ("NIC c net_null2", "lower case"),
             ("set state-sync-listen tcp:1", "pssl:PORT"),
             ("set state-sync-peers tcp:1.2.3.4:5,tcp:gw:5", "ssl:IP:PORT"),
             ("pair r edge-1 tcp:1.1.1.1:1", "expected"),
@@ -153,7 +152,7 @@ def mistakes(box):
                 ("uplink c 10.0.3.1/24 10.0.3.2 fd00::1/64", "expected"),
                 ("uplink c 10.0.3.1/24 10.0.3.2 02:00", "Ethernet"),
                 ("network c 10.0.3.1/24 vlan=4095", "1 to 4094"),
-                ("network c 10.0.3.1/24 vlan=1 vlan=2", "line 11"),
+                ("network c 10.0.3.1/24 vlan=1 vlan=2", "twice"),
                 ("network c vlan=7", "needs an address"))),
             ("node", "expected")):
         output = pod.validate(f"{good}{lines}\n", status=1)

@@ -3,12 +3,16 @@
 """What a node's file says about one node.
 
 A "link" is a NIC or a bond, and a "network" is a link that has a bridge.
-Addresses are kept as they were typed, in lower case, since the databases
+A "port" is on one VLAN of a network, or on a switch of workloads.  Its
+addresses are kept as they were typed, in lower case, since the databases
 compare them as text."""
 
 import hashlib
+import ipaddress
 import os
 from typing import NamedTuple
+
+from .words import Address, Endpoint, Prefix
 
 
 class Nic(NamedTuple):
@@ -17,30 +21,59 @@ class Nic(NamedTuple):
     mtu: int | None
 
 
-class NextHop(NamedTuple):
-    address: str
-    mac: str | None
+def made_up_mac(owner: str, name: str) -> str:
+    """Returns an Ethernet address for a part of the node or router 'owner'."""
+    digest = hashlib.sha256(os.fsencode(f"{owner}/{name}\n")).digest()
+    return f"02:{digest[:5].hex(':')}"
 
 
 class Network(NamedTuple):
     link: str
     nics: list[str]             # A bond's members, or just 'link'.
-    addresses: list[str]        # The router's, each with its length.
-    next_hops: list[NextHop]
-    vlan: int | None
 
     @property
     def bridge(self) -> str:
         return f"br-{self.link}"
 
-    def mac_for(self, name: str) -> str:
-        """Makes up an Ethernet address for the node or router 'name'."""
-        digest = hashlib.sha256(os.fsencode(f"{name}/{self.link}\n")).digest()
-        return f"02:{digest[:5].hex(':')}"
+
+class Port(NamedTuple):
+    name: str                   # LINK, LINK.VLAN, or a switch's.
+    network: Network | None     # None for a switch.
+    vlan: int | None
+    addresses: list[str]        # The router's, each with its length.
+    mtu: int | None
+
+    @property
+    def subnets(self) -> list[Prefix]:
+        return [ipaddress.ip_interface(address).network
+                for address in self.addresses]
+
+
+class NextHop(NamedTuple):
+    port: str
+    address: str                # In the one form that OVN's BFD recognizes.
+
+
+class Route(NamedTuple):
+    prefix: Prefix
+    hop: NextHop | None         # None to discard.
+    weight: int
+
+
+class Snat(NamedTuple):
+    address: Address
+    prefix: Prefix
+
+
+class Balancer(NamedTuple):
+    protocol: str
+    service: Endpoint
+    backends: list[Endpoint]
 
 
 class Tunnel(NamedTuple):
     network: Network
+    vlan: int | None
     address: str                # With its length.
 
 
@@ -55,6 +88,12 @@ class Description:
         self.node = node
         self.nics: dict[str, Nic] = {}
         self.networks: dict[str, Network] = {}
+        self.ports: dict[str, Port] = {}
+        self.routes: list[Route] = []
+        self.macs: dict[NextHop, str] = {}
+        self.bfd: dict[NextHop, tuple[int, int]] = {}   # Ms, and multiplier.
+        self.snats: list[Snat] = []
+        self.balancers: list[Balancer] = []
         self.tunnel: Tunnel | None = None
         self.pair: Pair | None = None
         self.certificates: list[str] = []   # A key, its own, and the CA's.
@@ -68,14 +107,18 @@ class Description:
         return self.pair.router if self.pair else self.node
 
     @property
-    def routed(self) -> list[Network]:
-        """The networks that the node's router is on."""
-        return [network for network in self.networks.values()
-                if network.addresses]
+    def routed(self) -> list[Port]:
+        """The ports of the node's router."""
+        return [port for port in self.ports.values() if port.addresses]
 
-    def carries_tunnel(self, network: Network) -> bool:
-        return self.tunnel is not None and self.tunnel.network is network
+    def is_uplink(self, port: str) -> bool:
+        return any(hop and hop.port == port and not prefix.prefixlen
+                   for prefix, hop, _ in self.routes)
 
-    def logical_name(self, network: Network) -> str:
-        """Names the network's logical switch, and the router's port on it."""
-        return f"{self.router}-{network.link}"
+    def logical_name(self, port: Port) -> str:
+        """Names the router's port."""
+        return f"{self.router}{'-' if port.network else '.'}{port.name}"
+
+    def switch_name(self, port: Port) -> str:
+        """Names the logical switch that it is on."""
+        return self.logical_name(port) if port.network else port.name

@@ -4,10 +4,11 @@
 
 ovs-spillway-node(8) gives the format."""
 
+import ipaddress
 from typing import Callable, Iterator
 
-from . import keys, words
-from .description import Description, Network, NextHop, Nic, Pair, Tunnel
+from . import keys, routing, words
+from .description import Description, Network, Nic, Pair, Port, Tunnel
 from .words import Mistake, quote
 
 MOST_MEMBERS = 16
@@ -15,9 +16,15 @@ MOST_MEMBERS = 16
 _USAGE = {
     "nic": "NAME DEVICE [queues=N] [descriptors=N] [mtu=N]",
     "bond": "NAME NIC NIC...",
-    "network": "LINK [ADDRESS/LENGTH]... [vlan=N]",
-    "uplink": "LINK (ADDRESS/LENGTH NEXT-HOP [MAC])... [vlan=N]",
-    "tunnel": "LINK ADDRESS/LENGTH",
+    "network": "LINK[.VLAN] [ADDRESS/LENGTH]... [vlan=N] [mtu=N]",
+    "uplink": "LINK[.VLAN] (ADDRESS/LENGTH NEXT-HOP [MAC])... [vlan=N] "
+              "[mtu=N] [weight=N] [bfd=MSxN]",
+    "switch": "NAME ADDRESS/LENGTH... [mtu=N]",
+    "route": "PREFIX (NEXT-HOP [MAC] [via=PORT] [weight=N] [bfd=MSxN] "
+             "| discard)",
+    "snat": "ADDRESS PREFIX",
+    "balancer": "PROTOCOL[,PROTOCOL]... IP:PORT IP:PORT...",
+    "tunnel": "LINK[.VLAN] ADDRESS/LENGTH",
     "pair": "ROUTER NODE PEER NODE PEER",
     "certificates": "KEY CERTIFICATE CA-CERTIFICATE",
     "ovn-southbound": "REMOTE",
@@ -41,12 +48,25 @@ def _split_before(items: list[str],
     return groups
 
 
+def _split_options(rest: list[str],
+                   *names: str) -> tuple[list[str], dict[str, str]]:
+    return ([word for word in rest if "=" not in word],
+            words.options([word for word in rest if "=" in word], *names))
+
+
+def _split_vlan(name: str) -> tuple[str, int | None]:
+    link, dot, vlan = name.partition(".")
+    return link, words.vlan(vlan) if dot else None
+
+
 class Builder:
     def __init__(self, description: Description) -> None:
         self._description = description
         self._line = 0
         self._lines: dict[str, int] = {}    # Of all that may be said once.
         self._bonds: dict[str, list[str]] = {}
+        self._next_hops: set[str] = set()
+        self._routing = routing.Builder(description, self._define)
 
     def add(self, line: int, directive: list[str]) -> None:
         self._line = line
@@ -59,6 +79,16 @@ class Builder:
                 self._network(link, rest, has_next_hops=False)
             case ["uplink", link, *rest]:
                 self._network(link, rest, has_next_hops=True)
+            case ["switch", name, *rest]:
+                self._switch(name, rest)
+            case ["route", prefix, word] if word.lower() == "discard":
+                self._routing.discard(prefix)
+            case ["route", prefix, *rest]:
+                self._route(prefix, rest)
+            case ["snat", address, prefix]:
+                self._routing.snat(address, prefix)
+            case ["balancer", protocols, service, *backends] if backends:
+                self._routing.balancer(protocols, service, backends)
             case ["tunnel", link, address]:
                 self._tunnel(link, address)
             case ["pair", router, *members] if len(members) == 4:
@@ -77,9 +107,7 @@ class Builder:
             case [name, *_] if name in _USAGE:
                 raise misuse(name)
             case [name, *_]:
-                raise Mistake(f"unknown directive {quote(name)}" + (
-                    "; directives are in lower case"
-                    if name.lower() in _USAGE else ""))
+                raise Mistake(f"unknown directive {quote(name)}")
 
     def loose_ends(self) -> Iterator[tuple[int | None, str]]:
         """Yields what the whole lacks, each with its line if it has one."""
@@ -87,13 +115,16 @@ class Builder:
         for link, line in description.link_lines.items():
             if f"the use of {link}" not in self._lines:
                 yield line, f"no bond, network or uplink uses {link}"
-        for link, network in description.networks.items():
-            line = self._lines[f"the use of {link}"]
-            if network.addresses and not description.northbound:
+        tunnel = description.tunnel
+        for name, port in description.ports.items():
+            line = self._lines[f"the name {name}"]
+            if port.addresses and not description.northbound:
                 yield line, "an address needs a router, and so ovn-northbound"
-            if network.vlan and not (network.addresses
-                                     or description.carries_tunnel(network)):
-                yield line, f"a VLAN needs an address or a tunnel on {link}"
+            if port.vlan and not port.addresses and not (
+                    tunnel and tunnel[:2] == (port.network, port.vlan)):
+                yield line, f"a VLAN needs an address or a tunnel on {name}"
+        for what, message in self._routing.loose_ends():
+            yield self._lines[what], message
         if description.pair:
             for lack in self._pair_lacks():
                 yield self._lines["pair"], f"a pair needs {lack}"
@@ -104,7 +135,7 @@ class Builder:
 
     def _pair_lacks(self) -> Iterator[str]:
         description = self._description
-        if sum(bool(network.next_hops) for network in description.routed) != 1:
+        if sum(map(description.is_uplink, description.ports)) != 1:
             yield "exactly one uplink, which may be a bond"
         if not description.tunnel:
             yield "a tunnel, over which OVN tells which node is alive"
@@ -121,9 +152,16 @@ class Builder:
         self._define(f"link {words.link_name(name)}")
         self._description.link_lines[name] = self._line
 
-    def _define_address(self, address: words.Address, link: str) -> None:
-        scope = f" on {link}" if words.is_ipv6_link_local(address) else ""
-        self._define(f"address {address}{scope}")
+    def _define_address(self, address: words.Address, port: str,
+                        is_next_hop: bool = False) -> None:
+        """Several ports may have one next hop."""
+        scope = f" on {port}" if words.is_ipv6_link_local(address) else ""
+        what = f"address {address}{scope}"
+        if is_next_hop and what in self._next_hops:
+            return
+        self._define(what)
+        if is_next_hop:
+            self._next_hops.add(what)
 
     def _use_link(self, name: str) -> None:
         if name not in self._description.link_lines:
@@ -135,7 +173,8 @@ class Builder:
         device = words.device(device)
         self._define(f"device {device.partition(',')[0]}")
         options, mtu = {}, None
-        for key, value in words.options(rest, "queues", "descriptors", "mtu"):
+        for key, value in words.options(rest, "queues", "descriptors",
+                                        "mtu").items():
             if key == "queues":
                 words.number(value, 1, 999, "a number of queues")
                 options["n_rxq"] = value
@@ -145,7 +184,6 @@ class Builder:
                     "a power of 2 from 64 to 4096")
             else:
                 mtu = words.number(value, 600, 9699, "an MTU from 600 to 9699")
-            self._define(f"{key} of {name}")
         self._description.nics[name] = Nic(device, options, mtu)
 
     def _bond(self, name: str, nics: list[str]) -> None:
@@ -156,43 +194,88 @@ class Builder:
         self._define_link(name)
         self._bonds[name] = nics
 
-    def _network(self, link: str, rest: list[str],
+    def _port(self, name: str, network: Network | None, vlan: int | None,
+              addresses: list[str], options: dict[str, str]) -> Port:
+        self._define(f"the name {name}")
+        for address in addresses:
+            parsed = words.interface(address)
+            self._define(f"the IPv{parsed.version} address of {name}")
+            self._define_address(parsed.ip, name)
+
+        mtu = None
+        if "mtu" in options:
+            if not addresses:
+                raise Mistake("mtu= is the router's, and so needs an address")
+            least = 1280 if any(":" in each for each in addresses) else 576
+            mtu = words.number(options["mtu"], least, 9699,
+                               f"an MTU from {least} to 9699")
+        port = Port(name, network, vlan, list(map(str.lower, addresses)), mtu)
+        self._description.ports[name] = port
+        return port
+
+    def _network(self, name: str, rest: list[str],
                  has_next_hops: bool) -> None:
+        rest, options = _split_options(
+            rest, "vlan", "mtu", *(("weight", "bfd") if has_next_hops else ()))
         # An address, then any next hop, and then any MAC.
-        groups = _split_before([word for word in rest if "=" not in word],
+        groups = _split_before(rest,
                                lambda word: "/" in word or not has_next_hops)
         if has_next_hops and not (
                 groups and all(2 <= len(group) <= 3 for group in groups)):
             raise misuse("uplink")
-        self._use_link(link)
 
-        addresses, next_hops = [], []
-        for address, *neighbor in groups:
-            port = words.interface(address)
-            self._define(f"the IPv{port.version} address of {link}")
-            self._define_address(port.ip, link)
-            addresses.append(address.lower())
-            if neighbor:
-                self._define_address(words.next_hop(neighbor[0], port), link)
-                next_hops.append(NextHop(
-                    neighbor[0].lower(),
-                    words.mac(neighbor[1]) if neighbor[1:] else None))
+        link, vlan = _split_vlan(name)
+        if "vlan" in options:
+            if vlan:
+                raise Mistake(f"{quote(name)} has its VLAN, so it takes no "
+                              "vlan=")
+            vlan = words.vlan(options["vlan"])
+        networks = self._description.networks
+        if link not in networks:
+            self._use_link(link)
+            networks[link] = Network(link, self._bonds.get(link, [link]))
+        elif name == link and (line := self._lines.get(f"the name {name}")):
+            raise Mistake(f"the use of {link} is already on line {line}; "
+                          f"write {link}.{vlan or 'N'} for another VLAN")
+        self._define(f"VLAN {vlan or 0} of {link}")
+        port = self._port(name, networks[link], vlan,
+                          [group[0] for group in groups], options)
 
-        vlan = None
-        for _, value in words.options([word for word in rest if "=" in word],
-                                      "vlan"):
-            vlan = words.number(value, 1, 4094, "a VLAN from 1 to 4094")
-            self._define(f"vlan of {link}")
-        self._description.networks[link] = Network(
-            link, self._bonds.get(link, [link]), addresses, next_hops, vlan)
+        for address, next_hop, *mac in groups if has_next_hops else ():
+            hop = words.next_hop(next_hop, words.interface(address))
+            self._define_address(hop, name, is_next_hop=True)
+            default = "0.0.0.0/0" if hop.version == 4 else "::/0"
+            self._routing.add_route(ipaddress.ip_network(default), port, hop,
+                                    mac[0] if mac else None, options)
 
-    def _tunnel(self, link: str, address: str) -> None:
+    def _switch(self, name: str, rest: list[str]) -> None:
+        addresses, options = _split_options(rest, "mtu")
+        if not addresses:
+            raise misuse("switch")
+        words.expect(name, "[a-z][a-z0-9_-]{0,62}",
+                     "a name of lowercase letters, digits, - and _")
+        self._port(name, None, None, addresses, options)
+
+    def _route(self, prefix: str, rest: list[str]) -> None:
+        match _split_options(rest, "via", "weight", "bfd"):
+            case [hop, *mac], options if not mac[1:] and (
+                    hop.lower() != "discard"):
+                self._routing.route(prefix, hop, mac[0] if mac else None,
+                                    options)
+            case _:
+                raise misuse("route")
+
+    def _tunnel(self, name: str, address: str) -> None:
         self._define("tunnel")
+        link, vlan = _split_vlan(name)
         network = self._description.networks.get(link)
         if network is None:
             raise Mistake(f"no network or uplink above is on {quote(link)}")
-        self._define_address(words.interface(address).ip, link)
-        self._description.tunnel = Tunnel(network, address.lower())
+        port = self._description.ports.get(name)
+        if port and port.network:
+            vlan = port.vlan
+        self._define_address(words.interface(address).ip, name)
+        self._description.tunnel = Tunnel(network, vlan, address.lower())
 
     def _pair(self, router: str, nodes: list[str], peers: list[str]) -> None:
         self._define("pair")

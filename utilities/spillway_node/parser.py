@@ -27,12 +27,13 @@ def read(path: str) -> bytes:
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, list[str]]]:
-    """Yields the number and the words of each line that has any."""
+    """Yields the number and the words of each line that has any.  The first
+    is in lower case."""
     # A comment may be in any encoding.  NULs mean nothing, as in a script.
     text = data.decode("utf-8-sig", errors="replace").replace("\0", "")
     for number, line in enumerate(text.split("\n" if "\n" in text else "\r")):
         if words := line.partition("#")[0].split():
-            yield number + 1, words
+            yield number + 1, [words[0].lower(), *words[1:]]
 
 
 def _matches(node: str, pattern: str) -> bool:

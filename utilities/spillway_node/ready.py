@@ -61,18 +61,18 @@ def _check_router(description: Description, bridge: str) -> None:
                     "says why")
     patches = {name: number for name, number in ctl.vsctl().find(
         "Interface", "name,ofport", {"type": "patch"})}
-    for network in description.routed:
+    for port in description.routed:
         # A patch port outlasts its use, and the pod, so look for its flows.
-        localnet = router.localnet_port(description.logical_name(network))
+        localnet = router.localnet_port(description.logical_name(port))
         patch = patches.get(f"patch-{bridge}-to-{localnet}")
-        if not patch or not _has_flows(bridge, f"table=0,in_port={patch}"):
-            raise Error(f"the router is not connected to {network.link}")
-        for address in network.addresses:
+        if port.network and not (
+                patch and _has_flows(bridge, f"table=0,in_port={patch}")):
+            raise Error(f"the router is not connected to {port.name}")
+        for address in port.addresses:
             ip = address.partition("/")[0]
             if not _has_flows(bridge, f"ipv6,ipv6_dst={ip}" if ":" in ip
                               else f"ip,nw_dst={ip}"):
-                raise Error(f"the router has no flows for {ip} on "
-                            f"{network.link}")
+                raise Error(f"the router has no flows for {ip} on {port.name}")
 
 
 def check() -> None:

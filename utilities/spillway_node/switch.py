@@ -9,7 +9,7 @@ from typing import Iterator
 
 from . import ctl, defaults, environment
 from .ctl import Command, MARK
-from .description import Description, Network
+from .description import Description, Network, made_up_mac
 
 # In a VLAN of its own, a bridge's kernel port gets no flooded packets, so
 # those for a silent next hop still take the fast path.
@@ -79,6 +79,16 @@ def _plan_certificates(db: ctl.Client,
         yield ["set", "Open_vSwitch", ".", "ssl=@ssl"]
 
 
+def _plan_kernel_port(description: Description, network: Network) -> Command:
+    """An untagged tunnel would also get the floods of the link's VLANs."""
+    tunnel = description.tunnel
+    tag = tunnel.vlan if tunnel and tunnel.network is network else UNUSED_VLAN
+    has_vlans = any(port.network is network and port.vlan
+                    for port in description.ports.values())
+    return ctl.update("Port", network.bridge, {
+        "tag": tag, "trunks": 0 if has_vlans and not tag else None})
+
+
 def _plan_network(description: Description,
                   network: Network) -> Iterator[Command]:
     link, bridge = network.link, network.bridge
@@ -86,9 +96,8 @@ def _plan_network(description: Description,
     # A bridge would otherwise take its NIC's MAC, which the router needs.
     yield ctl.update("Bridge", bridge, {
         "datapath_type": "netdev",
-        "other_config:hwaddr": network.mac_for(description.node), **_MARKED})
-    tag = network.vlan if description.carries_tunnel(network) else UNUSED_VLAN
-    yield ctl.update("Port", bridge, {"tag": tag})
+        "other_config:hwaddr": made_up_mac(description.node, link), **_MARKED})
+    yield _plan_kernel_port(description, network)
 
     if len(network.nics) > 1:
         yield ["--may-exist", "add-bond", bridge, link, *network.nics]

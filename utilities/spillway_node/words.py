@@ -6,9 +6,11 @@ import contextlib
 import ipaddress
 import re
 import shlex
+from typing import NamedTuple
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+Prefix = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 LONGEST_QUOTE = 80
 MOST_PEERS = 4
@@ -22,6 +24,15 @@ _PORT = "(?P<port>[0-9]{1,5})"
 
 class Mistake(Exception):
     """What is wrong with a line.  The parser adds where that is."""
+
+
+class Endpoint(NamedTuple):
+    address: Address
+    port: int
+
+    def __str__(self) -> str:
+        return (f"{self.address}:{self.port}" if self.address.version == 4
+                else f"[{self.address}]:{self.port}")
 
 
 def quote(word: str) -> str:
@@ -127,6 +138,52 @@ def interface(word: str) -> Interface:
                  + ("fd00::1/64" if ":" in word else "10.0.0.1/24"))
 
 
+def address(word: str) -> Address:
+    with contextlib.suppress(ValueError):
+        parsed = ipaddress.ip_address(expect(word, _ADDRESS, "an IP address"))
+        if parsed.is_unspecified or parsed.is_multicast:
+            raise is_not(word, "the address of one host")
+        return parsed
+    raise is_not(word, "an IP address")
+
+
+def prefix(word: str) -> Prefix:
+    if re.fullmatch(f"{_ADDRESS}/(0|[1-9][0-9]*)", word):
+        with contextlib.suppress(ValueError):
+            parsed = ipaddress.ip_interface(word)
+            if parsed.ip != parsed.network.network_address:
+                raise Mistake(f"{word} has bits beyond its length; the prefix "
+                              f"is {parsed.network}")
+            return parsed.network
+    raise is_not(word, "a prefix, such as "
+                 + ("fd00::/64" if ":" in word else "10.0.0.0/24"))
+
+
+def endpoint(word: str) -> Endpoint:
+    found = re.fullmatch(f"{_IP}:{_PORT}", word)
+    if not found or not _is_endpoint(found):
+        raise is_not(word, "IP:PORT, or [IP]:PORT for IPv6")
+    return Endpoint(address(found["ip"].strip("[]")), int(found["port"]))
+
+
+def same_family(a: Address | Prefix, b: Address) -> None:
+    if a.version != b.version:
+        raise Mistake(f"{a} is IPv{a.version}, but {b} is IPv{b.version}")
+
+
+def vlan(word: str) -> int:
+    return number(word, 1, 4094, "a VLAN from 1 to 4094")
+
+
+def bfd(word: str) -> tuple[int, int]:
+    """Returns the interval in milliseconds, and the multiplier."""
+    interval, _, multiplier = expect(
+        word, "[0-9]+[xX][0-9]+",
+        "milliseconds and a multiplier, such as 500x8").lower().partition("x")
+    return (number(interval, 10, 60000, "an interval from 10 to 60000 ms"),
+            number(multiplier, 1, 255, "a multiplier from 1 to 255"))
+
+
 def next_hop(word: str, port: Interface) -> Address:
     """An IPv6 link-local address is next to every port."""
     what = f"an IPv{port.version} address"
@@ -143,15 +200,18 @@ def is_ipv6_link_local(address: Address) -> bool:
     return address.version == 6 and address.is_link_local
 
 
-def options(words: list[str], *names: str) -> list[tuple[str, str]]:
+def options(words: list[str], *names: str) -> dict[str, str]:
     """Splits each NAME=VALUE."""
-    pairs = []
+    found = {}
     for word in words:
         name, equals, value = word.partition("=")
+        name = name.lower()
         if not equals or name not in names:
             raise is_not(word, either([f"{name}=" for name in names]))
-        pairs.append((name, value))
-    return pairs
+        if name in found:
+            raise Mistake(f"{name}= is on this line twice")
+        found[name] = value
+    return found
 
 
 def either(choices: list[str]) -> str:
