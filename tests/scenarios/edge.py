@@ -7,9 +7,12 @@ workload is a switch that joins a virtio port to its own Linux port, which has
 its default offloads."""
 
 import collections
+import contextlib
 import json
 import os
 import re
+import select
+import socket
 import subprocess
 import sys
 import time
@@ -20,12 +23,27 @@ from spillway_rig.generator import Generator
 from spillway_rig.switch import Switch
 
 from . import probe
-from .common import QUICK, howto_blocks, start_switch, wait_until
+from .common import QUICK, start_switch, wait_until
 
 PUBLIC, SERVICE = "198.51.100.80", "10.96.0.1"
 OUTSIDE = ("203.0.113.10", "203.0.113.11")
 UPLINK_MAC = "02:00:00:00:01:01"
 PROBE_RATE = 500
+WORKLOADS = {"gateway": "app", "worker": "web"}
+HOWTO = Path(__file__).parents[2] / "Documentation/howto-gateway.rst"
+
+
+def section(title, language="sh"):
+    """Returns the blocks under one of the how-to's headings."""
+    parts = re.split(r"^(.+)\n=+\n", HOWTO.read_text(), flags=re.M)
+    return [re.sub(r"^   ", "", block, flags=re.M) for block in re.findall(
+        rf"code-block:: {language}\n((?:\n|   .*\n)+)",
+        parts[parts.index(title) + 1])]
+
+
+def with_cables(text):
+    return re.sub(r"0000:01:00\.(\d)",
+                  r"net_af_packet\1,iface=cable\1,framecnt=4096", text)
 
 
 class Namespace:
@@ -104,24 +122,29 @@ class Edge:
         self.box = box
         self.outside = Namespace(box)
         self.nets = {name: Namespace(box) for name in ("gateway", "worker")}
-        self.chassis = {
-            name: start_switch(box, binary=stock and sandbox.program("stock"),
-                               wrapper=net.enter)
-            for name, net in self.nets.items()}
-        self.gateway, self.worker = self.chassis.values()
-        self.ovn = ovn.Ovn(self.gateway, "gateway")
-        ovn.Controller(self.worker, self.ovn.sb, "worker", "192.0.2.2")
-        for switch in self.chassis.values():
-            switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
-
         self._build_outside()
-        self._run_howto()
+        self._build_gateway(stock)
+        self.follow("The workloads")
         self.web, self.app = (Workload(box, box.dir / name, host)
                               for name, host in (("web", 10), ("app", 20)))
         self.outside.probe("echo", *OUTSIDE)
         self.web.net.probe("echo", "10.1.0.10")
-        self.ovn.sync()
+        self.wait_bfd("up", "up")
         self._probes, self._lost = [], []
+
+    def _build_gateway(self, stock):
+        self.chassis = {
+            name: start_switch(self.box, wrapper=net.enter,
+                               binary=stock and sandbox.program("stock"))
+            for name, net in self.nets.items()}
+        self.gateway, self.worker = self.chassis.values()
+        self.ovn = ovn.Ovn(self.gateway, "gateway")
+        self.northbound = self.ovn.nb
+        ovn.Controller(self.worker, self.ovn.sb, "worker", "192.0.2.2")
+        for switch in self.chassis.values():
+            switch.vsctl("wait-until", "Interface", "br-int", "ofport>0")
+        self.follow("The chassis")
+        self.follow("The logical network")
 
     def _build_outside(self):
         """A switch, the upstream routers, and hosts behind them."""
@@ -148,21 +171,34 @@ class Edge:
                            "nexthop via 172.16.1.2 nexthop via 172.16.2.2")
         # OVN answers no ARP request that comes from another subnet.
         self.outside.shell("echo 2 > /proc/sys/net/ipv4/conf/all/arp_announce")
+        self.outside.probe("bfd", "172.16.1.1", "172.16.2.1")
 
-    def _run_howto(self):
-        blocks = {re.match(r"\s*# On (?:the )?(\w+)", block)[1]: block
-                  for block in howto_blocks("howto-gateway.rst")}
-        for name, switch in self.chassis.items():
-            script = re.sub(r"0000:01:00\.(\d)", r"net_af_packet\1,"
-                            r"iface=cable\1,framecnt=4096",
-                            blocks["both"] + blocks[name])
-            self.nets[name].shell(
-                f'ovs-vsctl() {{ {sandbox.program("ovs-vsctl")} --timeout=90 '
-                f'--db=unix:{switch.database} "$@"; }}\n'
-                + script.replace("/run/vhost", str(self.box.dir)))
-        self.outside.shell(
-            f'ovn-nbctl() {{ {sandbox.program("ovn-nbctl")} --timeout=90 '
-            f'--db=unix:{self.ovn.nb} "$@"; }}\n' + blocks["OVN"])
+    def run(self, where, script):
+        """Runs commands of the how-to on a chassis, or on OVN central."""
+        switch = self.chassis.get(where, self.gateway)
+        path = ":".join(os.path.dirname(sandbox.program(name))
+                        for name in ("ovs-vsctl", "ovn-nbctl"))
+        return self.nets.get(where, self.outside).shell(
+            f"export PATH={path}:$PATH OVS_RUNDIR={switch.dir} "
+            f"OVN_NB_DB=unix:{self.northbound} OVN_NBCTL_OPTIONS=--timeout=90"
+            '\novs-vsctl() { command ovs-vsctl --timeout=90 "$@"; }\n'
+            + with_cables(script).replace("/run/vhost", str(self.box.dir)))
+
+    def follow(self, title):
+        """Runs each block of a section, where its first line says."""
+        for block in section(title):
+            where = re.match(r"\s*# On (?:the )?(\w+)", block)[1]
+            for name in self.chassis if where == "both" else [where]:
+                self.run(name, f"port={WORKLOADS.get(name)}\n{block}")
+
+    def wait_bfd(self, *states):
+        """Waits until the uplinks' routes follow these states."""
+        wait_until(f"BFD to be {states}", lambda: list(states) == self.run(
+            "OVN", "for n in 1 2; do ovn-nbctl --bare --columns=status "
+            "find BFD dst_ip=172.16.$n.1; done").split())
+        self.run("OVN", "ovn-nbctl --wait=hv sync")
+        for switch in self.chassis.values():
+            switch.settle()
 
     def add_generator(self):
         """Returns a generator that sends as a host on the first uplink."""
@@ -215,6 +251,39 @@ class Edge:
                         print(name, line)
             raise
         return [when for when, _ in lost]
+
+    @contextlib.contextmanager
+    def watch(self):
+        """Yields a function that returns the IP frames that have come to the
+        upstream routers, each with its uplink."""
+        def arrivals():
+            while select.select([sock], [], [], 0)[0]:
+                frame, (name, *_) = sock.recvfrom(128)
+                if name.startswith("up"):
+                    yield name, frame
+
+        with self.outside.call(lambda: socket.socket(
+                socket.AF_PACKET, socket.SOCK_RAW,
+                socket.htons(0x0800))) as sock:
+            yield arrivals
+
+    def uplinks_of_flows(self, count=64):
+        """Returns the uplink that each of some flows from app takes."""
+        found = {}
+
+        def arrived(number):
+            found.update((frame[36:38], name) for name, frame in arrivals()
+                         if frame.find(b"which way") == 42)
+            return len(found) == number
+
+        with self.watch() as arrivals, self.app.net.call(
+                lambda: socket.socket(type=socket.SOCK_DGRAM)) as sock:
+            sock.bind(("", 4000))
+            for i in range(1, count + 1):
+                sock.sendto(b"which way", ("20.0.0.1", 5000 + i))
+                if i % 32 == 0 or i == count:
+                    wait_until("the flows", lambda: arrived(i))
+        return found
 
     def kernel_packets(self):
         """Returns the packets that the chassis' kernel ports have carried."""

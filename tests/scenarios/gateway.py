@@ -2,10 +2,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """Linux endpoints on both sides of the how-to's gateway."""
 
+import errno
 import hashlib
 import json
 import random
 import re
+import socket
 import sys
 import time
 
@@ -14,6 +16,8 @@ from spillway_rig.switch import OFF
 from .checks import live_findings
 from .common import VERIFY, wait_until
 from .edge import OUTSIDE, PUBLIC, SERVICE, Edge, wait_listening
+from .edge_pods import NodeEdge
+from .operating import captures
 
 CURL = "curl -sS --noproxy '*' --max-time 60"
 
@@ -38,13 +42,70 @@ def _iperf(server, client, address, options, bind=""):
     return result["end"]["sum_received"]
 
 
-def traffic(box):
-    edge = Edge(box)
+def _check_is_clean(edge):
+    for name, switch in edge.chassis.items():
+        for finding in live_findings(edge.box, switch).values():
+            assert finding["severity"] == "note", (name, finding)
+
+
+def _strays_end_here(edge):
+    """Packets for unused addresses and ports neither return nor are kept."""
+    addresses = ("198.51.100.7", "198.51.100.1", PUBLIC)
+
+    def send():
+        with socket.socket(type=socket.SOCK_DGRAM) as sock:
+            for i in range(100):
+                sock.sendto(b"stray", (addresses[i % 3], 7000 + i))
+    with edge.watch() as arrivals:
+        edge.outside.call(send)
+        time.sleep(0.5)
+        assert not [frame for _, frame in arrivals() if b"stray" in frame]
+    assert not re.search(r"dport=70\d\d\b",
+                         edge.gateway.appctl("dpctl/dump-conntrack"))
+
+
+def _large_datagrams_arrive(edge):
+    """The first is too large for the tunnel, and its sender is told what fits.
+    The next is not sent in fragments, which af_packet would reassemble."""
+    with edge.outside.call(
+            lambda: socket.socket(type=socket.SOCK_DGRAM)) as sock:
+        sock.connect((PUBLIC, 80))
+        sock.settimeout(10)
+        sock.send(bytes(1472))
+        wait_until("ICMP", lambda: errno.EMSGSIZE == sock.getsockopt(
+            socket.SOL_SOCKET, socket.SO_ERROR))
+        mtu = int(re.search(r"mtu (\d+)", edge.outside.shell(
+            f"ip route get {PUBLIC}"))[1])
+        assert mtu == 1400
+        sock.send(bytes(mtu - 28))
+        assert sock.recv(mtu) == bytes(mtu - 28)
+
+
+def _outlives_a_router(edge):
+    """It dies behind the switch, so no link of the gateway goes down."""
+    edge.outside.shell("ip link set up1 down")
+    edge.wait_bfd("down", "up")
+    assert edge.wait_healthy(0.5)
+    assert set(edge.uplinks_of_flows().values()) == {"up2"}
+
+
+def howto(box, source="commands"):
+    edge = {"commands": Edge, "node-file": NodeEdge}[source](box)
+    edge.start_probes()
+    _check_is_clean(edge)
+    edge.stop_probes()
+    _large_datagrams_arrive(edge)
+    _strays_end_here(edge)
+    _carries_traffic(edge)
+    edge.start_probes()
+    captures(edge, in_pod=source == "node-file")
+    _outlives_a_router(edge)
+
+
+def _carries_traffic(edge):
     outside, web, app = edge.outside, edge.web.net, edge.app.net
     digest = _serve(web)
     _serve(outside)
-    edge.start_probes()
-    edge.stop_probes()
     for switch in edge.chassis.values():
         switch.configure(VERIFY)
         switch.clear_stats()

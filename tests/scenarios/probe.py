@@ -4,6 +4,9 @@
 
 "probe.py echo ADDRESS..." answers UDP on port 80.
 
+"probe.py bfd ADDRESS..." is the passive end of BFD sessions, with the timers
+of the other end.
+
 "probe.py send ADDRESS RATE" sends there on 16 flows.  For each line of input
 it prints the time and source port of each new probe that got no answer."""
 
@@ -13,7 +16,8 @@ import socket
 import sys
 import time
 
-PORT = 80
+PORT, BFD_PORT = 80, 3784
+BFD_DOWN, BFD_INIT, BFD_UP = 0x40, 0x80, 0xc0
 PATIENCE = 0.5
 
 
@@ -27,6 +31,22 @@ def echo(*addresses):
                 sock.sendto(*sock.recvfrom(2048))
             except OSError:
                 pass            # No route, for now.
+
+
+def bfd(*addresses):
+    sockets = [socket.socket(type=socket.SOCK_DGRAM) for _ in addresses]
+    for sock, address in zip(sockets, addresses):
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 255)
+        sock.bind((address, BFD_PORT))
+    while True:
+        for sock in select.select(sockets, [], [])[0]:
+            hello, (peer, _) = sock.recvfrom(64)
+            state = BFD_INIT if hello[1] & BFD_UP == BFD_DOWN else BFD_UP
+            try:
+                sock.sendto(bytes([hello[0], state, *hello[2:4], 0, 0, 0, 1])
+                            + hello[4:8] + hello[12:], (peer, BFD_PORT))
+            except OSError:
+                pass            # Its link is down.
 
 
 def send(address, rate):
@@ -60,4 +80,4 @@ def send(address, rate):
 
 
 if __name__ == "__main__":
-    {"echo": echo, "send": send}[sys.argv[1]](*sys.argv[2:])
+    {"bfd": bfd, "echo": echo, "send": send}[sys.argv[1]](*sys.argv[2:])
