@@ -25,6 +25,14 @@ def _parse(text, node="edge-1"):
     return parser.parse("file", text.encode())
 
 
+def _refusal(text):
+    try:
+        _parse(text)
+    except Error as error:
+        return str(error)
+    raise AssertionError(text)
+
+
 def mistakes(box):
     assert _parse(BASE)
     for lines, cause in (
@@ -76,14 +84,16 @@ def mistakes(box):
             ("balancer tcp 30.0.0.1:65536 10.1.0.2:80", "IP:PORT"),
             ("balancer tcp 30.0.0.1:80 [fd00::9]:80", "is IPv6"),
             ("balancer tcp 30.0.0.1:80 10.1.0.2:80 10.1.0.2:80", "twice")):
-        try:
-            _parse(BASE + lines)
-        except Error as error:
-            number = (BASE + lines).count("\n") + 1
-            assert str(error).startswith(f"file:{number}: "), (lines, error)
-            assert cause in str(error), (lines, error)
-        else:
-            raise AssertionError(lines)
+        message = _refusal(BASE + lines)
+        number = (BASE + lines).count("\n") + 1
+        assert message.startswith(f"file:{number}: "), (lines, message)
+        assert cause in message, (lines, message)
+
+    pair = "tunnel b 10.0.1.9/24\npair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.2:1"
+    text = BASE.replace("uplink a.7 10.0.1.1/24", "network a.7 10.0.1.1/24\n"
+                        "route 20.0.0.0/8")
+    assert _parse(text.replace(" bfd=500x8", "") + pair)
+    assert "BFD only on its uplink" in _refusal(text + pair)
 
     # However the how-to's file was saved or typed, it means the same.
     [text] = section("The same from a node file", "none")

@@ -22,6 +22,7 @@ class Builder:
         self._description = description
         self._define = define
         self._n_rows = 0
+        self._by_prefix: dict[words.Prefix, list[Route]] = {}
 
     def _count_rows(self, count: int) -> None:
         self._n_rows += count
@@ -33,9 +34,10 @@ class Builder:
         if not self._description.routed:
             raise Mistake("no line above gives the router an address")
 
-    def _routes_to(self, prefix: words.Prefix) -> list[Route]:
-        return [route for route in self._description.routes
-                if route.prefix == prefix]
+    def _append(self, route: Route) -> None:
+        self._count_rows(route.weight or 1)
+        self._description.routes.append(route)
+        self._by_prefix.setdefault(route.prefix, []).append(route)
 
     def _port_for(self, address: words.Address, via: str | None) -> Port:
         ports = self._description.ports
@@ -68,17 +70,16 @@ class Builder:
         weight = options.get("weight", "1")
         shares = 0 if weight == "0" else words.number(
             weight, 1, MOST_WEIGHT, f"a weight from 0 to {MOST_WEIGHT}")
-        others = self._routes_to(prefix)
+        others = self._by_prefix.get(prefix, [])
         if any(route.hop is None for route in others):
             raise Mistake(f"a line above discards {prefix}")
         if shares + sum(route.weight for route in others) > MOST_SHARES:
             raise Mistake(f"the weights of {prefix} add up to more than "
                           f"{MOST_SHARES}")
-        self._count_rows(shares or 1)
 
         hop = NextHop(port.name, str(address))
         self._define(f"the route to {prefix} by {address} on {port.name}")
-        self._description.routes.append(Route(prefix, hop, shares))
+        self._append(Route(prefix, hop, shares))
         macs, sessions = self._description.macs, self._description.bfd
         if mac and macs.setdefault(hop, words.mac(mac)) != words.mac(mac):
             raise Mistake(f"a line above has {address} at {macs[hop]}")
@@ -90,10 +91,9 @@ class Builder:
     def discard(self, prefix: str) -> None:
         self._need_router()
         parsed = words.prefix(prefix)
-        if self._routes_to(parsed):
+        if parsed in self._by_prefix:
             raise Mistake(f"a line above has a route to {parsed}")
-        self._count_rows(1)
-        self._description.routes.append(Route(parsed, None, 1))
+        self._append(Route(parsed, None, 1))
 
     def snat(self, address: str, prefix: str) -> None:
         self._need_router()
