@@ -49,6 +49,12 @@ class Pair:
         self.hosts = {name: self._add_workload(name) for name in WORKLOADS}
         self.ovn.sync()
         self.wait_ready()
+
+        # Both gateways are active until their controllers have heard of BFD.
+        wait_until("BFD's status", lambda: all(
+            switch.vsctl("--columns=bfd_status", "list", "Interface").count(
+                " state=up") == 2 for switch in self.chassis.values()))
+        self.ovn.sync()
         self.exchange = Exchange()
         self._ports = itertools.count(5000)
 
