@@ -12,6 +12,7 @@ from typing import Iterator
 # Folders that share a line do not include each other.
 LAYERS = (("lib/ovs",),
           ("lib/util",),
+          ("lib/trace",),
           ("lib/megaflows",),
           ("lib/conntrack", "lib/cpus", "lib/nexthop"),
           ("lib/backlog", "lib/fragments", "lib/state"),

@@ -13,7 +13,7 @@ include Makefile
 spillway_flags = -I$(SPILLWAY) -DSPILLWAY_VERSION='"$(SPILLWAY_VERSION)"' \
     $(SPILLWAY_WERROR)
 AM_CPPFLAGS += -I$(SPILLWAY)/lib
-LIBS += -lz
+LIBS += -lz $(SPILLWAY_PCAP_LIBS)
 
 # $(call spillway_objects,PATTERNS)
 spillway_objects = $(patsubst $(SPILLWAY)/%.c,spillway/%.lo,\
@@ -71,7 +71,7 @@ spillway/$(1): $(call spillway_objects,$(2)) $(4) lib/libopenvswitch.la
 spillway-programs: spillway/$(1)
 endef
 $(eval $(call spillway_program,ovs-spillway-gen,\
-    utilities/gen/*.c utilities/nic/*.c,$(SPILLWAY_PCAP_LIBS)))
+    utilities/gen/*.c utilities/nic/*.c))
 $(eval $(call spillway_program,ovs-spillway,utilities/ovs-spillway/*.c,\
     $(SPILLWAY_TOOL_LIBS),ovsdb/libovsdb.la))
 

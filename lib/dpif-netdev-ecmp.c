@@ -309,9 +309,10 @@ fastpath_reload(struct fastpath *fp, enum fastpath_mode mode, bool need_rss)
     }
     fp->sides = fp->cache ? xmalloc_cacheline(sizeof *fp->sides) : NULL;
     free(fp->ct_results);
-    fp->ct_results = (mode == FASTPATH_VERIFY
+    fp->ct_results = (fp->cache
                       ? xcalloc(FASTPATH_BURST, sizeof *fp->ct_results)
                       : NULL);
+    fp->verifies = mode == FASTPATH_VERIFY;
 }
 
 void

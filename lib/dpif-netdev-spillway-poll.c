@@ -12,6 +12,8 @@
 #include "ovs-thread.h"
 #include "ovs/batch.h"
 #include "ovs/datapath.h"
+#include "trace/hooks.h"
+#include "trace/samples.h"
 
 /* These take the fast path about as long as one batch takes the stock path. */
 #define MAX_BATCHES_PER_TURN 8
@@ -38,17 +40,28 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
 {
     struct fastpath *fp = &pmd->spillway->fp;
     const struct backlog_port *port = rx->backlog_port;
+    bool is_tracing = trace_is_on();
     int n_more = 0;
 
     fp->upcalls->may_shed = (!port || port->endless
                             || !backlog_port_is_patient(port));
+    spillway_note_in_port(in_port);
+    if (!dp_packet_batch_is_empty(batch)) {
+        samples_offer("receive", NULL, rx->netdev,
+                      dp_packet_data(batch->packets[0]),
+                      dp_packet_size(batch->packets[0]));
+    }
+    if (is_tracing) {
+        spillway_pmd_trace(pmd, rx, backlog, batch, in_port);
+    }
+
     for (int i = 1; fp->cache && !dp_packet_batch_is_empty(batch); i++) {
         bool was_full = (spillway_batch_is_full(batch)
                          || spillway_poll_was_full(&rx->polls));
 
         fp->upcalls->pressed |= was_full;
         if (!fastpath_input(fp, batch, in_port) || !was_full
-            || i == MAX_BATCHES_PER_TURN) {
+            || i == MAX_BATCHES_PER_TURN || is_tracing) {
             break;
         }
 

@@ -61,6 +61,11 @@ void spillway_pmds_configure(const struct spillway_pmd_config *);
 void spillway_pmds_place_again(void);
 bool spillway_pmd_is_placed(const struct spillway_pmd *);
 
+/* For a PMD. */
+void spillway_pmd_trace(struct dp_netdev_pmd_thread *,
+                        const struct netdev_rxq *, const struct backlog_rxq *,
+                        struct dp_packet_batch *, odp_port_t in_port);
+
 /* For any thread. */
 bool spillway_pmds_have_had_backlog(void);
 uint64_t spillway_pmds_n_received(void);

@@ -28,6 +28,7 @@
 #include "netdev-provider.h"
 #include "ovs/batch.h"
 #include "ovs/spillway-hooks.h"
+#include "trace/hooks.h"
 
 #define WINDOW_NS (BACKLOG_BURST_NS / 2)
 
@@ -359,6 +360,10 @@ drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
             room -= n_fit;
         }
         if (n_fit < n) {
+            if (trace_is_on()) {
+                trace_shed(rxq->rx, &batch.packets[n_fit], n - n_fit,
+                           is_overloaded(rxq) ? "overload" : "full");
+            }
             rte_pktmbuf_free_bulk(&mbufs[n_fit], n - n_fit);
             n_shed += n - n_fit;
         }

@@ -28,6 +28,7 @@
 #include "ovs/spillway-hooks.h"
 #include "seq.h"
 #include "timeval.h"
+#include "trace/hooks.h"
 
 COVERAGE_DEFINE(datapath_drop_tunnel_unresolved);
 
@@ -118,6 +119,7 @@ drop_packets(struct peer *peer)
 
     COVERAGE_ADD(datapath_drop_tunnel_unresolved, n);
     while (n--) {
+        spillway_note_drop("tunnel_unresolved", peer->packets[n]);
         dp_packet_delete(peer->packets[n]);
     }
 }
@@ -224,6 +226,7 @@ spillway_await_neighbor(struct dp_packet_batch *batch, bool should_steal)
 
         if (!peer || peer->n == MAX_PEER_PACKETS || n_packets == MAX_PACKETS
             || spillway_packet_wants_segments(packet)) {
+            spillway_note_drop("tunnel_unresolved", packet);
             COVERAGE_INC(datapath_drop_tunnel_unresolved);
             continue;
         } else if (!peer->n) {
@@ -233,6 +236,9 @@ spillway_await_neighbor(struct dp_packet_batch *batch, bool should_steal)
         }
         peer->packets[peer->n++] = dp_packet_clone(packet);
         n_packets++;
+        if (trace_is_following()) {
+            trace_step("wait", "for the tunnel's next hop to be resolved");
+        }
     }
     ovs_mutex_unlock(&mutex);
 

@@ -11,9 +11,12 @@
 #include "nexthop/links.h"
 #include "nexthop/select.h"
 #include "openvswitch/dynamic-string.h"
+#include "packets.h"
+#include "socket-util.h"
 #include "util.h"
 
 #define MAX_BACKLOG_SIZE (1u << 24)
+#define BLANKS " \t\r\n"
 
 static const char *const booleans[] = { "false", "true", NULL };
 static const char *const modes[] = { [FASTPATH_OFF] = "off",
@@ -51,6 +54,7 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_PMD_CPU_AUTO] = { "pmd-cpu-auto", .max = 1024 },
     [KEY_CONNTRACK_LIMIT] = { "conntrack-limit", CONN_DEFAULT_LIMIT,
                               .min = 1, .max = UINT32_MAX },
+    [KEY_CONNTRACK_HOST_LIMIT] = { "conntrack-host-limit", .max = INT32_MAX },
     [KEY_STATE_CHECKPOINT_MS] = { "state-checkpoint-ms",
                                   SPILLWAY_DEFAULT_CHECKPOINT_MS,
                                   .max = 3600 * 1000 },
@@ -59,9 +63,44 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
     [KEY_STATE_FILE] = { "state-file", .is_text = true },
     [KEY_STATE_SYNC_LISTEN] = { "state-sync-listen", .is_text = true },
     [KEY_STATE_SYNC_PEERS] = { "state-sync-peers", .is_text = true },
+    [KEY_NAT_LOG_COLLECTOR] = { "nat-log-collector", .is_text = true,
+                                .is_address = true },
     [KEY_BACKLOG_ENABLE] = { "backlog-enable", true, .per_interface = true,
                              .words = booleans },
 };
+
+/* Returns false unless 'text' is IP[:PORT]. */
+bool
+spillway_key_parse_address(const char *text, uint16_t default_port,
+                           struct sockaddr_storage *address)
+{
+    char *copy = xstrdup(text + strspn(text, BLANKS)), *host, *port;
+    size_t length = strcspn(copy, BLANKS);
+    bool ok = !copy[length + strspn(copy + length, BLANKS)];
+    unsigned int number = default_port;
+    struct in6_addr ipv6;
+    ovs_be32 ipv4;
+
+    copy[length] = '\0';
+    inet_parse_host_port_tokens(copy, &host, &port);
+    ok = (ok && host && (!port || str_to_uint(port, 10, &number))
+          && number && number <= UINT16_MAX);
+
+    memset(address, 0, sizeof *address);
+    if (ok && ip_parse(host, &ipv4)) {
+        *(struct sockaddr_in *) address = (struct sockaddr_in) {
+            .sin_family = AF_INET, .sin_port = htons(number),
+            .sin_addr.s_addr = ipv4,
+        };
+    } else if (ok && ipv6_parse(host, &ipv6)) {
+        *(struct sockaddr_in6 *) address = (struct sockaddr_in6) {
+            .sin6_family = AF_INET6, .sin6_port = htons(number),
+            .sin6_addr = ipv6,
+        };
+    }
+    free(copy);
+    return address->ss_family != AF_UNSPEC;
+}
 
 /* Stores in '*value' the value in 'text', or the default if 'text' is null or
  * bad.  Returns false if it is bad. */
@@ -69,11 +108,13 @@ bool
 spillway_key_parse(const struct spillway_key *key, const char *text,
                    bool has_dpdk, uint32_t *value)
 {
+    struct sockaddr_storage address;
     long long int number;
 
     *value = has_dpdk || !key->needs_dpdk ? key->fallback : 0;
     if (!text || key->is_text) {
-        return true;
+        return (!text || !key->is_address
+                || spillway_key_parse_address(text, 1, &address));
     }
 
     if (key->words) {
@@ -98,7 +139,9 @@ void
 spillway_key_format_value(const struct spillway_key *key, uint32_t value,
                           struct ds *ds)
 {
-    if (key->words) {
+    if (key->is_address) {
+        ds_put_cstr(ds, "none");
+    } else if (key->words) {
         ds_put_cstr(ds, key->words[value]);
     } else {
         ds_put_format(ds, "%"PRIu32, value);
@@ -108,7 +151,9 @@ spillway_key_format_value(const struct spillway_key *key, uint32_t value,
 void
 spillway_key_format_range(const struct spillway_key *key, struct ds *ds)
 {
-    if (key->words) {
+    if (key->is_address) {
+        ds_put_cstr(ds, SPILLWAY_ADDRESS_RANGE);
+    } else if (key->words) {
         for (size_t i = 0; key->words[i]; i++) {
             ds_put_format(ds, "%s%s", !i ? "" : key->words[i + 1] ? ", "
                                                                   : " or ",

@@ -183,8 +183,9 @@ restart_run(void)
     keeper_become(&successor);
 }
 
+/* Call this in each turn of the main loop. */
 void
-spillway_state_run(struct ovsdb_idl *idl)
+restart_run_with_state(struct ovsdb_idl *idl)
 {
     state_run(idl);
     restart_run();

@@ -12,4 +12,7 @@ struct unixctl_conn;
 void restart_begin(struct unixctl_conn *, const char *program);
 const char *restart_error(void);
 
+struct ovsdb_idl;
+void restart_run_with_state(struct ovsdb_idl *);
+
 #endif /* vswitchd/restart.h */

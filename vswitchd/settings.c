@@ -21,9 +21,11 @@
 #include "ovs/prefix.h"
 #include "ovs/spillway-hooks.h"
 #include "smap.h"
+#include "trace/samples.h"
 #include "tunnel-neighbors.h"
 #include "util.h"
 #include "vswitchd/keys.h"
+#include "vswitchd/nat-log-key.h"
 #include "vswitchd/placement.h"
 #include "vswitchd/report/report.h"
 
@@ -39,6 +41,7 @@ static struct {
     uint32_t upcall_share;
     uint32_t n_auto_pmds;
     uint32_t conn_limit;
+    uint32_t host_limit;
     uint32_t checkpoint_ms;
     uint32_t max_age;
 } config = {
@@ -71,6 +74,7 @@ static struct setting {
     [KEY_UPCALL_SHARE] = { .value = &config.upcall_share },
     [KEY_PMD_CPU_AUTO] = { .value = &config.n_auto_pmds },
     [KEY_CONNTRACK_LIMIT] = { .value = &config.conn_limit },
+    [KEY_CONNTRACK_HOST_LIMIT] = { .value = &config.host_limit },
     [KEY_STATE_CHECKPOINT_MS] = { .value = &config.checkpoint_ms },
     [KEY_STATE_MAX_AGE] = { .value = &config.max_age },
 };
@@ -116,6 +120,12 @@ flush_on_signal(void *aux OVS_UNUSED)
     spillway_flush();
 }
 
+static void
+flush_log(void *aux OVS_UNUSED)
+{
+    nat_log_flush();
+}
+
 /* Call this after ovs_numa_init(), and before routes or ports add their own
  * hooks for signals, since a flush needs them. */
 void
@@ -128,6 +138,7 @@ spillway_init(void)
     }
     done = true;
     fatal_signal_add_hook(flush_on_signal, NULL, NULL, false);
+    fatal_signal_add_hook(flush_log, NULL, NULL, true);
     spillway_pmds_configure(&config.pmd);
     placement_init();
     spillway_unixctl_register();
@@ -140,6 +151,7 @@ spillway_run(void)
     select_links_run();
     tunnel_neighbors_run();
     placement_run();
+    samples_run();
 }
 
 /* Reads the Open_vSwitch table's 'other_config'. */
@@ -178,6 +190,9 @@ spillway_config_update(const struct smap *other_config)
     });
     select_links_configure(config.reroute, config.hold_down_ms);
     conn_configure_limit(spillway_conntrack(), config.conn_limit);
+    conn_configure_host_limit(spillway_conntrack(), config.host_limit);
+    nat_log_configure(smap_get(other_config,
+                               spillway_keys[KEY_NAT_LOG_COLLECTOR].name));
     upcall_queue_set_share(config.upcall_share);
     spillway_prefix_set_tracking(config.pmd.fastpath_mode != FASTPATH_OFF);
     placement_configure(config.n_auto_pmds,

@@ -99,7 +99,7 @@ struct conn {
 
             uint8_t second_side[offsetof(struct conn_side, shared)];
             atomic_uint32_t extra;      /* A 'struct conn_extra''s id, or 0. */
-            uint16_t timeouts;          /* See conntrack/timeouts.h. */
+            atomic_uint16_t timeouts;   /* See conn_timeout_set(). */
             uint8_t traits;
             union {
                 atomic_uint8_t sctp_state;
@@ -299,6 +299,16 @@ conn_has_tuple(struct conn *all, const struct conn_side *side,
     a6 = conn_addrs6(all, side);
     return conn_vector_is_zero((a6->v[0] ^ tuple->a6.v[0])
                                | (a6->v[1] ^ tuple->a6.v[1]));
+}
+
+/* In 'timeouts', for conntrack/hosts.h. */
+#define CONN_IS_COUNTED 0x8000
+
+/* conntrack/timeouts.h says what that is. */
+static inline uint16_t
+conn_timeout_set(const struct conn *conn)
+{
+    return read_relaxed(&conn->timeouts) & ~CONN_IS_COUNTED;
 }
 
 static inline ALWAYS_INLINE bool

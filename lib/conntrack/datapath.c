@@ -6,6 +6,7 @@
 
 #include "conntrack/execute.h"
 #include "conntrack/expect.h"
+#include "conntrack/hosts.h"
 #include "conntrack/upkeep.h"
 #include "dp-packet.h"
 #include "ipf.h"
@@ -15,6 +16,7 @@
 #define DEFAULT_SWEEP_MS 20000
 
 static uint32_t configured_limit = CONN_DEFAULT_LIMIT;
+static uint32_t host_limit;
 static OVSRCU_TYPE(struct conntrack *) latest;
 static struct conntrack *next;
 
@@ -27,6 +29,16 @@ conn_configure_limit(struct conntrack *ct, uint32_t limit)
         conntrack_set_maxconns(ct, limit);
     }
     configured_limit = limit;
+}
+
+/* Likewise, for the limit of each host. */
+void
+conn_configure_host_limit(struct conntrack *ct, uint32_t limit)
+{
+    if (ct) {
+        conn_hosts_set_limit(ct, limit);
+    }
+    host_limit = limit;
 }
 
 /* Returns that of the newest datapath, or null.  RCU protects it. */
@@ -52,6 +64,7 @@ create_tracker(void)
     conn_index_init(&ct->index);
     conn_timeouts_init(&ct->timeouts);
     conn_expectations_init(ct);
+    conn_hosts_init(ct);
     conn_threads_init(ct);
     ct->upkeep = conn_upkeep_start(ct);
     ct->ipf = ipf_init();
@@ -76,6 +89,7 @@ conntrack_init(void)
 
     next = NULL;
     conntrack_set_maxconns(ct, configured_limit);
+    conn_hosts_set_limit(ct, host_limit);
     ovsrcu_set(&latest, ct);
     return ct;
 }
@@ -85,6 +99,7 @@ free_tracker(struct conntrack *ct)
 {
     conn_upkeep_destroy(ct->upkeep);
     conn_threads_destroy(ct);
+    conn_hosts_destroy(ct);
     conn_expectations_destroy(ct);
     conn_timeouts_destroy(&ct->timeouts);
     conn_index_destroy(&ct->index);

@@ -14,6 +14,7 @@ struct conntrack;
 #define CONN_DEFAULT_LIMIT 3000000
 
 void conn_configure_limit(struct conntrack *, uint32_t);
+void conn_configure_host_limit(struct conntrack *, uint32_t limit);
 struct conntrack *conn_latest_tracker(void);
 struct conntrack *conn_next_tracker(void);
 

@@ -10,8 +10,29 @@
 #include "conntrack/untranslated.h"
 #include "coverage.h"
 #include "dp-packet.h"
+#include "flow.h"
+#include "openvswitch/dynamic-string.h"
+#include "ovs/json-access.h"
+#include "trace/hooks.h"
 
 COVERAGE_DEFINE(conntrack_lookup_natted_miss);
+
+static void
+trace_verdict(const struct conn_action *action,
+              const union conn_fields *fields, enum conn_refusal refusal)
+{
+    struct ds ds = DS_EMPTY_INITIALIZER;
+
+    format_flags(&ds, ct_state_to_string, fields->state & ~CS_TRACKED, ',');
+    if (refusal != CONN_ADMITTED) {
+        ds_put_format(&ds, "; refused: %s", conn_refusal_name(refusal));
+    } else if (action->commit) {
+        ds_put_cstr(&ds, "; commit");
+    }
+    put_integer(trace_step("conntrack", "zone %d: %s", action->zone,
+                           ds_cstr(&ds)), "zone", action->zone);
+    ds_destroy(&ds);
+}
 
 /* Starts 'pass' for a packet that has 'md' and 'tuple'. */
 static void
@@ -53,6 +74,9 @@ translate(const struct conn_thread *t, const struct conn_pass *pass,
     conn_get_tuple(t->all, pass->entry ^ 1, conn_key_is_ipv6(&p->tuple.key),
                    &other);
     conn_translate(packet, p, quote, &other, pass->fields->state & CS_SRC_NAT);
+    if (trace_is_following()) {
+        trace_step_with_flow("nat", "now ", packet);
+    }
 }
 
 /* Returns false if 'packet' is to be dropped. */
@@ -62,7 +86,8 @@ execute(struct conn_thread *t, struct dp_packet *packet, ovs_be16 dl_type,
 {
     union conn_fields fields;
     struct conn_pass pass = { .action = action, .fields = &fields };
-    enum conn_refusal refusal;
+    enum conn_refusal refusal = CONN_ADMITTED;
+    enum conn_outcome outcome;
     struct conn_quote quote;
     struct conn_packet p;
     uint32_t found;
@@ -73,6 +98,9 @@ execute(struct conn_thread *t, struct dp_packet *packet, ovs_be16 dl_type,
         fields = (union conn_fields) { .state = CS_INVALID | CS_TRACKED,
                                        .zone = action->zone };
         conn_fields_store(&fields, t->all, 0, &packet->md);
+        if (trace_is_following()) {
+            trace_verdict(action, &fields, refusal);
+        }
         return conn_invalid_may_pass(t->ct, action, packet);
     }
 
@@ -83,8 +111,11 @@ execute(struct conn_thread *t, struct dp_packet *packet, ovs_be16 dl_type,
     look_up(t, &packet->md, &p.tuple, &pass);
     old = conn_fields_state(&fields, action);
     found = pass.entry;
-    if (OVS_UNLIKELY(conn_track(t, &pass, &p, true, &refusal)
-                     == CONN_UNTRANSLATED)
+    outcome = conn_track(t, &pass, &p, true, &refusal);
+    if (trace_is_following()) {
+        trace_verdict(action, &fields, refusal);
+    }
+    if (OVS_UNLIKELY(outcome == CONN_UNTRANSLATED)
         && !conn_refused_may_pass(action, packet, refusal)) {
         return false;
     }
@@ -120,6 +151,7 @@ conn_execute(struct conntrack *ct, struct dp_packet_batch *batch,
         if (execute(t, packet, dl_type, action)) {
             dp_packet_batch_add(batch, packet);
         } else {
+            spillway_note_drop(conn_last_drop_cause(), packet);
             dp_packet_delete(packet);
         }
     }
@@ -152,6 +184,9 @@ conn_replay(const struct conn_thread *t, struct dp_packet *packet,
 
     conn_pass_set_state(t, &pass, ((fields->state & ~CONN_STATE_NAT)
                                    | (old & CONN_STATE_NAT)));
+    if (trace_is_following()) {
+        trace_verdict(action, fields, CONN_ADMITTED);
+    }
     if (conn_pass_translates(t, &pass, old)) {
         translate(t, &pass, packet, &p, &quote);
     }

@@ -39,7 +39,7 @@ conn_get_info(const struct conn_thread *t, uint32_t id, struct conn_info *info)
         .ms_left = MAX(ticks, 0) * (long long int) CONN_TICK_MS,
         .label = conn_label(t->all, conn),
         .mark = read_relaxed(&conn->mark),
-        .timeouts = conn->timeouts,
+        .timeouts = conn_timeout_set(conn),
         .traits = conn->traits,
     };
     for (int i = 0; i < 2; i++) {

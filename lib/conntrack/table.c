@@ -4,6 +4,8 @@
 #include <config.h>
 #include "conntrack/table.h"
 
+#include "conntrack/hosts.h"
+
 /* A connection's tuples, and its places in the index. */
 struct places {
     struct conn_tuple tuples[2];
@@ -119,7 +121,7 @@ conn_create(struct conn_thread *t, const struct conn_tuple tuples[2],
     memset(conn->first_side, 0, sizeof conn->first_side);
     memset(&conn->sides[1], 0, sizeof conn->sides[1]);
     atomic_init(&conn->mark, 0);
-    conn->timeouts = timeouts;
+    atomic_init(&conn->timeouts, timeouts);
     conn->traits = traits;
     for (int i = 0; i < 2; i++) {
         conn->sides[i].key.v = tuples[i].key.v;
@@ -375,6 +377,9 @@ conn_publish_copy(struct conn_thread *t, const struct conn_info *info,
 
         atomic_init(&side->n_packets, info->n_packets[i]);
         atomic_init(&side->n_bytes, info->n_bytes[i]);
+    }
+    if (t->host_limit) {
+        conn_host_count(t, *id);
     }
     return conn_publish(t, *id) ? CONN_RESTORED : CONN_DUPLICATE;
 }

@@ -27,6 +27,7 @@
  * tests/models/conntrack.pml is a model of this. */
 
 #include "conntrack/events.h"
+#include "conntrack/info.h"
 
 uint32_t conn_find(const struct conn_thread *, const struct conn_tuple *);
 

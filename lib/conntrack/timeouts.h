@@ -48,6 +48,7 @@ enum conn_timeout {
 #define CONN_MIN_TIMEOUT (1000 / CONN_TICK_MS)
 
 #define CONN_MAX_TIMEOUT_SETS 16384
+BUILD_ASSERT_DECL(CONN_MAX_TIMEOUT_SETS <= CONN_IS_COUNTED);
 
 struct conn_timeouts {
     struct cmap policies;

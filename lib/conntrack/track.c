@@ -4,6 +4,7 @@
 #include <config.h>
 #include "conntrack/track.h"
 
+#include "conntrack/hosts.h"
 #include "conntrack/icmp.h"
 #include "conntrack/info.h"
 #include "conntrack/nat.h"
@@ -223,6 +224,26 @@ create(struct conn_thread *t, const struct conn_action *action,
     return id;
 }
 
+/* Counts a new connection with 'tuple', or says why there may be none.  If it
+ * is to take the room of another, stores that one's id in '*victim'. */
+static enum conn_refusal
+admit(struct conn_thread *t, const struct conn_tuple *tuple, uint32_t *victim)
+{
+    struct conn_limits *limits = &t->ct->limits;
+    enum conn_refusal refusal;
+
+    if (OVS_UNLIKELY(t->host_limit) && conn_host_is_full(t, tuple)) {
+        return CONN_HOST_FULL;
+    }
+    refusal = conn_limits_admit(limits, tuple->key.zone);
+    if (OVS_UNLIKELY(refusal == CONN_TABLE_FULL)
+        && (*victim = conn_hosts_pick_victim(t, tuple))) {
+        conn_limits_add(limits, tuple->key.zone, 1);
+        return CONN_ADMITTED;
+    }
+    return refusal;
+}
+
 /* Makes a connection for 'packet', and stores its entry in 'pass'.  That stays
  * 0 if another connection has the replies' tuple, and there is no NAT.  Sets
  * '*lost' if another thread has been quicker with one of the tuples. */
@@ -235,10 +256,10 @@ commit(struct conn_thread *t, struct conn_pass *pass,
     struct conn_limits *limits = &t->ct->limits;
     enum conn_refusal refusal;
     struct conn_tuple tuples[2];
+    uint32_t id, victim = 0;
     uint8_t traits;
-    uint32_t id;
 
-    refusal = conn_limits_admit(limits, action->zone);
+    refusal = admit(t, &packet->tuple, &victim);
     if (OVS_UNLIKELY(refusal != CONN_ADMITTED)) {
         return refusal;
     }
@@ -250,12 +271,18 @@ commit(struct conn_thread *t, struct conn_pass *pass,
     } else if (OVS_UNLIKELY(!(id = create(t, action, packet, tuples, traits,
                                           expected)))) {
         refusal = CONN_TABLE_FULL;
+    } else if (OVS_UNLIKELY(t->host_limit) && !conn_host_count(t, id)) {
+        conn_discard(t, id);
+        refusal = CONN_HOST_FULL;
     } else if (OVS_UNLIKELY(!conn_publish(t, id))) {
         *lost = true;
         refusal = CONN_TABLE_FULL;
     } else {
         if (expected) {
             conn_expectation_fulfil(t, expected);
+        }
+        if (OVS_UNLIKELY(victim)) {
+            spillway_counter_add(&t->counters.n_evicted, conn_end(t, victim));
         }
         conn_note_change(t, id);
         pass->entry = conn_entry(id, false);

@@ -4,13 +4,16 @@
 #include <config.h>
 #include "conntrack/tracker.h"
 
-static const char *
+atomic_bool conn_has_listener;
+
+const char *
 conn_refusal_name(size_t refusal)
 {
     static const char *const names[CONN_N_REFUSALS] = {
         [CONN_TABLE_FULL] = "table full",
         [CONN_ZONE_FULL] = "zone full",
         [CONN_NAT_EXHAUSTED] = "nat exhausted",
+        [CONN_HOST_FULL] = "host full",
     };
 
     return names[refusal];
@@ -43,7 +46,8 @@ conn_begin(struct conntrack *ct, long long int now_ms)
     }
     t->now_ms = now_ms;
     t->checks_windows = read_relaxed(&ct->checks_windows);
-    t->has_listener = read_relaxed(&ct->has_listener);
+    t->has_listener = read_relaxed(&conn_has_listener);
+    t->host_limit = read_acquire(&ct->host_limit);
     t->notes_changes = read_relaxed(&ct->notes_changes);
     t->has_expectations = read_relaxed(&ct->has_expectations);
     return t;
@@ -73,7 +77,7 @@ conn_threads_destroy(struct conntrack *ct)
     struct conn_thread *t;
 
     THREAD_SLOTS_FOR_EACH (t, &ct->threads) {
-        free(read_acquire(&t->events));
+        free_cacheline(read_acquire(&t->events));
     }
     thread_slots_destroy(&ct->threads);
 }
@@ -83,8 +87,9 @@ uint32_t
 conn_timeout(const struct conn_thread *t, const struct conn *conn)
 {
     const struct conn_protocol *protocol = conn_protocol_of(&conn->sides->key);
+    const uint32_t *set = t->ct->timeouts.sets[conn_timeout_set(conn)];
 
-    return t->ct->timeouts.sets[conn->timeouts][protocol->timeout(conn)];
+    return set[protocol->timeout(conn)];
 }
 
 /* Returns the ticks until 'conn' expires, which is negative once it has.

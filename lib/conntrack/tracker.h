@@ -21,8 +21,8 @@
 #define CONN_COUNTERS(X)                                                      \
     X(ARRAY, refusals, CONN_N_REFUSALS, conn_refusal_name, "refused",         \
       "Packets that could not make a connection.",                            \
-      .note = "The reasons are ``table full``, ``zone full`` and "            \
-              "``nat exhausted``.",                                           \
+      .note = "The reasons are ``table full``, ``zone full``, "               \
+              "``nat exhausted`` and ``host full``.",                         \
       .text = "refused",                                                      \
       .metric = "connections_refused_total", .label = "reason")               \
     X(COUNTER, stalls, "stalls",                                              \
@@ -30,6 +30,15 @@
       .note = "Another thread grows it ahead of need, so this counts only "   \
               "when that thread has been kept from running.",                 \
       .text = "stalls", .metric = "connections_stalls_total")                 \
+    X(COUNTER, n_evicted, "evicted",                                          \
+      "Unanswered entries of the heaviest host that made room for others.",   \
+      .text = "evicted", .metric = "connections_evicted_total")               \
+    X(COUNTER, n_logged, "nat_log_sent", "Events sent to the NAT log.",       \
+      .text = "NAT log events sent", .metric = "nat_log_sent_total")          \
+    X(COUNTER, n_unsent, "nat_log_unsent",                                    \
+      "Events that could not be sent to the NAT log.",                        \
+      .note = "Those that the collector's host refuses count here too.",      \
+      .text = "NAT log events unsent", .metric = "nat_log_unsent_total")      \
     X(COUNTER, n_translated, NULL, "Connections ever made with NAT.")
 
 #define CONN_MAX_REFRESH_TICKS 512
@@ -42,12 +51,13 @@ struct conn_counters {
 struct conntrack {
     struct conn_secret secret;
     atomic_bool checks_windows;
-    atomic_bool has_listener;           /* See conntrack/events.h. */
+    atomic_uint32_t host_limit;         /* See conntrack/hosts.h. */
     atomic_bool notes_changes;          /* See conntrack/changes.h. */
     atomic_bool has_expectations;       /* See conntrack/expect.h. */
     atomic_uint32_t sweep_ms;
     struct ipf *ipf;                    /* Has the settings for fragments. */
     struct conn_expectations *expectations;
+    struct conn_hosts *hosts;
     const struct conn_flush_observer *observer; /* The main thread's. */
 
     struct thread_slots threads;        /* Of 'struct conn_thread'. */
@@ -69,7 +79,8 @@ struct conn_thread {
 
     /* As of conn_begin(). */
     uint32_t now;                       /* In ticks. */
-    uint32_t now_ms;
+    uint32_t host_limit;
+    long long int now_ms;
     bool checks_windows;
     bool has_listener;
     bool notes_changes;
@@ -84,6 +95,9 @@ struct conn_thread {
     ATOMIC(struct conn_event_ring *) events;
 };
 
+/* See conntrack/events.h. */
+extern atomic_bool conn_has_listener;
+
 struct conn_thread *conn_begin(struct conntrack *, long long int now_ms);
 
 void conn_threads_init(struct conntrack *);
@@ -92,6 +106,7 @@ void conn_threads_destroy(struct conntrack *);
 uint32_t conn_timeout(const struct conn_thread *, const struct conn *);
 int32_t conn_ticks_left(const struct conn_thread *, const struct conn *);
 
+const char *conn_refusal_name(size_t);
 const struct counter_decl *conn_counter_list(void);
 struct conn_counters conn_sum_counters(const struct conntrack *);
 

@@ -23,6 +23,7 @@
 #include "ovs/fragment-hooks.h"
 #include "ovs/spillway-hooks.h"
 
+COVERAGE_DEFINE(datapath_drop_conntrack_host_full);
 COVERAGE_DEFINE(datapath_drop_conntrack_table_full);
 COVERAGE_DEFINE(datapath_drop_conntrack_zone_full);
 COVERAGE_DEFINE(datapath_drop_nat_invalid);
@@ -45,10 +46,29 @@ conn_count_drops_again(size_t n)
     case CONN_NAT_EXHAUSTED:
         COVERAGE_ADD(datapath_drop_nat_ports_exhausted, n);
         break;
+    case CONN_HOST_FULL:
+        COVERAGE_ADD(datapath_drop_conntrack_host_full, n);
+        break;
     case CONN_N_REFUSALS:
         COVERAGE_ADD(datapath_drop_nat_invalid, n);
         break;
     }
+}
+
+/* Returns the name of the cause of this thread's last drop. */
+const char *
+conn_last_drop_cause(void)
+{
+    static const char *const causes[CONN_N_REFUSALS + 1] = {
+        [CONN_TABLE_FULL] = "conntrack_table_full",
+        [CONN_ZONE_FULL] = "conntrack_zone_full",
+        [CONN_NAT_EXHAUSTED] = "nat_ports_exhausted",
+        [CONN_HOST_FULL] = "conntrack_host_full",
+        [CONN_N_REFUSALS] = "nat_invalid",
+    };
+    enum conn_refusal cause = *last_cause_get();
+
+    return causes[cause];
 }
 
 /* Counts a drop unless 'passes', and returns that. */

@@ -17,6 +17,7 @@ bool conn_refused_may_pass(const struct conn_action *,
 bool conn_invalid_may_pass(struct conntrack *, const struct conn_action *,
                            struct dp_packet *);
 
+const char *conn_last_drop_cause(void);
 void conn_count_drops_again(size_t n);
 
 #endif /* conntrack/untranslated.h */

@@ -12,6 +12,7 @@
 #include "conntrack/upkeep.h"
 
 #include "conntrack/expect.h"
+#include "conntrack/hosts.h"
 #include "latch.h"
 #include "openvswitch/poll-loop.h"
 #include "timeval.h"
@@ -50,6 +51,8 @@ struct conn_upkeep {
 
     long long int next_sweep;
     uint32_t cursor;            /* The next slab, or 0 between sweeps. */
+    bool has_host_limit;        /* As of the last sweep's start. */
+    bool reads_all;             /* This sweep counts older connections. */
 
     struct retired recent, waiting;
     struct grace_period *grace; /* For 'waiting'. */
@@ -61,6 +64,7 @@ retire(struct conn_upkeep *u, struct conn_thread *t, uint32_t id)
     struct retired *r = &u->recent;
 
     conn_unindex(t, id);
+    conn_host_uncount(t, id);
     if (t->all[id].traits & CONN_HELPED) {
         conn_expectations_forget(t, id);
     }
@@ -125,6 +129,9 @@ sweep_slab(struct conn_upkeep *u, struct conn_thread *t, uint32_t first,
 
             if (left >= 0) {
                 soonest = MIN(soonest, left + 1);
+                if (OVS_UNLIKELY(t->host_limit)) {
+                    conn_host_count(t, id);
+                }
                 continue;
             }
             conn_end(t, id);
@@ -142,9 +149,8 @@ sweep_slab(struct conn_upkeep *u, struct conn_thread *t, uint32_t first,
 
 /* Sweeps some more.  Returns true if there are slabs left. */
 static bool
-sweep(struct conn_upkeep *u, long long int now)
+sweep(struct conn_upkeep *u, struct conn_thread *t)
 {
-    struct conn_thread *t = conn_begin(u->ct, now);
     const struct conn_pool *pool = &u->ct->pool;
     size_t n = 0;
 
@@ -152,7 +158,7 @@ sweep(struct conn_upkeep *u, long long int now)
            && (u->cursor = conn_pool_next_slab(pool, u->cursor))) {
         uint32_t due = read_relaxed(&conn_pool_slab(pool, u->cursor)->due);
 
-        if (INT_MOD_LEQ(due, t->now)) {
+        if (INT_MOD_LEQ(due, t->now) || u->reads_all) {
             sweep_slab(u, t, u->cursor, false);
             n++;
         }
@@ -199,6 +205,7 @@ run(struct conn_upkeep *u)
 {
     struct conntrack *ct = u->ct;
     long long int now = time_msec();
+    struct conn_thread *t = conn_begin(ct, now);
     bool starts_sweep = !u->cursor && now >= u->next_sweep;
     bool has_more;
 
@@ -211,15 +218,20 @@ run(struct conn_upkeep *u)
         /* Giving back a block takes its records, but not for connections. */
         u->n_taken = read_relaxed(&ct->pool.n_taken);
         u->next_sweep = now + SWEEP_MS;
+        u->reads_all = t->host_limit && !u->has_host_limit;
+        u->has_host_limit = t->host_limit;
         conn_expectations_run(ct);
     }
     has_more = conn_index_run(&ct->index, now);
-    has_more |= (starts_sweep || u->cursor) && sweep(u, now);
+    has_more |= (starts_sweep || u->cursor) && sweep(u, t);
+    has_more |= conn_hosts_run(t, now);
+    conn_events_deliver(t);
     free_in_time(u);
 
     return (has_more ? 0
             : u->reserve > MIN_RESERVE ? BUSY_POLL_MS
-            : u->grace || conn_limits_count(&ct->limits, CONN_ALL_ZONES)
+            : (u->grace || t->has_listener
+               || conn_limits_count(&ct->limits, CONN_ALL_ZONES))
             ? POLL_MS : EMPTY_POLL_MS);
 }
 
@@ -270,6 +282,7 @@ conn_upkeep_stop(struct conn_upkeep *u)
     CONN_POOL_FOR_EACH_SLAB (first, &u->ct->pool) {
         sweep_slab(u, t, first, true);
     }
+    conn_events_deliver(t);
 }
 
 void

@@ -180,7 +180,7 @@ VARIANT(pipeline)(struct pipeline *p)
     }
 
     FOR_EACH_FAMILY (list, p) {
-        if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
+        if (OVS_UNLIKELY(p->fp->verifies)) {
             finish_and_verify(p, list);
         } else {
             finish(p, list);

@@ -60,7 +60,7 @@ run_once(struct pipeline *p)
     bool resumed = p->entry->context.start;
 
     p->misses = p->unparsed = p->flowless = p->put_off = p->had_rss = 0;
-    for (size_t i = 0; fp->mode == FASTPATH_VERIFY && i < p->n_packets; i++) {
+    for (size_t i = 0; fp->verifies && i < p->n_packets; i++) {
         p->had_rss |= dp_packet_rss_valid(p->packets[i]) ? 1u << i : 0;
     }
 

@@ -13,6 +13,7 @@
 #include "ovs/datapath.h"
 #include "random.h"
 #include "timeval.h"
+#include "trace/hooks.h"
 
 COVERAGE_DEFINE(datapath_drop_upcall_shed);
 
@@ -44,6 +45,7 @@ struct upcall_queue_packet {
     struct dp_packet *packet;
     odp_port_t in_port;
     uint32_t depth;
+    struct trace *trace;        /* Mostly null. */
     uint64_t fields[4];         /* Of its key. */
 };
 
@@ -182,6 +184,11 @@ add_packet(struct upcall_queue *queue, struct waiting_flow *flow,
                                               dp_packet_headroom(packet));
     p->in_port = in_port;
     p->depth = depth;
+    p->trace = NULL;
+    if (trace_is_following()) {
+        trace_step("miss", "no megaflow, so it waits for an upcall");
+        p->trace = trace_ref_current();
+    }
     memcpy(p->fields, key->f.u64, sizeof p->fields);
 
     /* RCU keeps the connection only until the PMD next quiesces. */
@@ -231,6 +238,7 @@ admit_one(struct upcall_queue *queue, const struct dp_packet *packet,
     }
     if (is_full(queue) && !can_borrow(queue)) {
         if (queue->may_shed) {
+            spillway_note_drop("upcall_shed", packet);
             count_shed(queue, depth);
             return true;
         }
@@ -272,6 +280,7 @@ can_share_batch(const struct upcall_queue_packet *a,
                 const struct upcall_queue_packet *b)
 {
     return (a->in_port == b->in_port && a->depth == b->depth
+            && !a->trace && !b->trace
             && !memcmp(a->fields, b->fields, sizeof a->fields));
 }
 
@@ -279,9 +288,19 @@ static int
 serve_batch(struct upcall_queue *queue, struct dp_packet_batch *batch,
             const struct upcall_queue_packet *like)
 {
-    int n_sent = dp_netdev_pmd_input(queue->pmd, batch, like->in_port,
-                                     like->depth);
+    int n_sent;
 
+    if (OVS_UNLIKELY(like->trace)) {
+        dp_netdev_pmd_flush(queue->pmd);
+        trace_follow(like->trace);
+    }
+    n_sent = dp_netdev_pmd_input(queue->pmd, batch, like->in_port,
+                                 like->depth);
+    if (OVS_UNLIKELY(like->trace)) {
+        dp_netdev_pmd_flush(queue->pmd);
+        trace_follow(NULL);
+        trace_unref(like->trace);
+    }
     spillway_batch_destroy(batch);
     return n_sent;
 }

@@ -1,7 +1,7 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* ecmp-fastpath=verify.
+/* ecmp-fastpath=verify, which also gives a traced packet's steps.
  *
  * Runs a copy of a packet through the stock parser, classifier and action
  * executor.  Only the actions that need the datapath are replaced, so that the
@@ -23,6 +23,7 @@
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/vlog.h"
 #include "ovs/batch.h"
+#include "trace/hooks.h"
 
 VLOG_DEFINE_THIS_MODULE(dpif_netdev_ecmp);
 
@@ -264,6 +265,7 @@ shadow_select(struct shadow *s, const struct dp_packet *packet,
 
     require(s, pass && pass->stats == select_action_stats(select, s->pmd) + i,
             "bucket");
+    trace_bucket(i, buckets->n_buckets);
     return buckets->lists[i];
 }
 
@@ -343,6 +345,7 @@ shadow_pass(struct shadow *s, struct dp_packet *packet)
         return;
     }
 
+    trace_megaflow(s->flow, "fast path");
     actions = spillway_megaflow_actions(s->flow);
     shadow_actions(s, packet, actions->actions, actions->size);
 }
@@ -410,7 +413,7 @@ compare_with_stock(struct fastpath *fp, struct dp_packet *original,
         spillway_counter_add(&fp->stats.differences, 1);
         log_difference(&s, original);
     }
-    spillway_counter_add(&fp->stats.verified, 1);
+    spillway_counter_add(&fp->stats.verified, fp->mode == FASTPATH_VERIFY);
 }
 
 static void

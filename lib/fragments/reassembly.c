@@ -44,6 +44,7 @@
 #include "random.h"
 #include "timeval.h"
 #include "util/thread-slots.h"
+#include "trace/samples.h"
 
 COVERAGE_DEFINE(datapath_drop_fragment_evicted);
 COVERAGE_DEFINE(datapath_drop_fragment_expired);
@@ -177,6 +178,15 @@ drop_datagram(struct account *a, struct datagram *d, enum fragment_event event)
     ovs_mutex_lock(&shard->mutex);
     take_datagram(a, shard, d, &fragments);
     ovs_mutex_unlock(&shard->mutex);
+    if (n) {
+        const struct dp_packet *packet = CONTAINER_OF(
+            ovs_list_front(&fragments), struct fragment, node)->packet;
+        odp_port_t polled = samples_swap_in_port(packet->md.in_port.odp_port);
+
+        samples_offer("datapath", "fragment", NULL, dp_packet_data(packet),
+                      dp_packet_size(packet));
+        samples_swap_in_port(polled);
+    }
     fragments_drop(&fragments);
     return n;
 }

@@ -9,6 +9,7 @@
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/batch.h"
+#include "trace/hooks.h"
 
 static struct ovs_mutex mutex = OVS_ADAPTIVE_MUTEX_INITIALIZER;
 static struct cmap actions = CMAP_INITIALIZER;  /* Their hashes are the ids. */
@@ -314,6 +315,7 @@ spillway_select_execute(struct dp_netdev_pmd_thread *pmd,
                 dp_packet_batch_add(packets, packet);
             }
         }
+        trace_bucket(pick, buckets->n_buckets);
         flow_stats_add(&stats[pick], dp_packet_batch_size(&batch),
                        n_bytes, 0, now_ms);
         dp_netdev_pmd_execute(pmd, &batch, flow, depth, nl_attr_get(list),

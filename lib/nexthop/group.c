@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "hash.h"
+#include "nexthop/silence.h"
 #include "nexthop/slots.h"
 #include "ovs/spillway-hooks.h"
 
@@ -60,8 +61,9 @@ group_update(struct select_entry *entry, void *aux OVS_UNUSED)
         const struct select_ports *ports = &nhg->members[i].ports;
 
         /* One whose ports are not known is no reason to hold another down. */
-        healths[i] = select_ports_health(ports, NULL);
-        best = MAX(best, ports->n ? healths[i] : SELECT_HELD);
+        healths[i] = (nexthop_is_silent(nhg->members[i].unresolved)
+                      ? SELECT_DOWN : select_ports_health(ports, NULL));
+        best = MAX(best, ports->n ? healths[i] : MIN(healths[i], SELECT_HELD));
     }
     for (size_t i = 0; i < n; i++) {
         atomic_store_relaxed(&nhg->dead[i], healths[i] < best);

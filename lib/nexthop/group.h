@@ -37,6 +37,7 @@
 struct select_member {
     uint32_t name;
     uint32_t weight;
+    uint32_t unresolved;        /* 0, or its id in nexthop/silence.h. */
     struct select_ports ports;
 };
 

@@ -48,6 +48,7 @@ select_hop_get(const struct spillway_probe *probe, struct recirc_refs *refs)
         .kind = SELECT_KEY_HOP,
         .mac = probe->dl_dst,
         .address = probe->address,
+        .router = probe->dl_src,
     };
 
     if (!probe->unsure) {

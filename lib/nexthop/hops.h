@@ -17,6 +17,8 @@ struct select_hop_key {
     uint16_t kind;
     struct eth_addr mac;        /* Zero if the bucket sets none. */
     struct in6_addr address;    /* Zero outside OVN.  IPv4 is mapped. */
+    struct eth_addr router;     /* That of its port, in OVN. */
+    uint16_t zero;
     struct select_ports ports;
 };
 

@@ -218,6 +218,15 @@ select_links_poll(void)
     ovs_mutex_unlock(&mutex);
 }
 
+/* Has next-hop groups follow a change in nexthop/silence.h. */
+void
+select_links_update_groups(void)
+{
+    ovs_mutex_lock(&mutex);
+    nexthop_groups_update();
+    ovs_mutex_unlock(&mutex);
+}
+
 static void *
 watcher_main(void *aux OVS_UNUSED)
 {

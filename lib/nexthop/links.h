@@ -29,6 +29,7 @@
 /* For the main thread. */
 void select_links_configure(bool reroute, uint32_t hold_down_ms);
 void select_links_poll(void);
+void select_links_update_groups(void);
 void select_links_run(void);
 
 #endif /* nexthop/links.h */

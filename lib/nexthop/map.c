@@ -12,6 +12,7 @@
 #include "nexthop/group.h"
 #include "nexthop/hops.h"
 #include "nexthop/select.h"
+#include "nexthop/silence.h"
 #include "nexthop/summary.h"
 #include "ofproto/ofproto-dpif.h"
 #include "ovs/nexthop-hooks.h"
@@ -119,6 +120,9 @@ make_nexthop_group(const struct candidate candidates[], size_t n,
         members[i].name = candidates[i].name;
         members[i].weight = probe->bucket->weight;
         members[i].ports = select_hop_get(probe, refs)->key.ports;
+        if (probe->is_ovns && eth_addr_is_zero(probe->dl_dst)) {
+            members[i].unresolved = nexthop_neighbor_id(probe);
+        }
     }
     nhg = nexthop_group_get(members, n, has_slots, reroutes, refs);
     free(members);

@@ -18,6 +18,7 @@
 
 #include "flow.h"
 #include "ofproto/ofproto-dpif-rid.h"
+#include "openvswitch/match.h"
 #include "openvswitch/ofp-actions.h"
 #include "openvswitch/ofp-group.h"
 #include "ovs/nexthop-hooks.h"
@@ -31,6 +32,12 @@
  * it goes where the request would. */
 static const struct eth_addr unresolved = ETH_ADDR_C(02,5e,1e,c7,00,00);
 
+static bool
+is_register(const struct mf_field *field)
+{
+    return field->id >= MFF_REG0 && field->id < MFF_XXREG0 + FLOW_N_XXREGS;
+}
+
 /* Adds the registers that 'a' sets to 'masks'. */
 static void
 note_registers(const struct ofpact *a, struct flow *masks)
@@ -39,8 +46,7 @@ note_registers(const struct ofpact *a, struct flow *masks)
         const struct ofpact_set_field *sf = ofpact_get_SET_FIELD(a);
         const union mf_value *mask = ofpact_set_field_mask(sf);
 
-        if (sf->field->id >= MFF_REG0
-            && sf->field->id < MFF_XXREG0 + FLOW_N_XXREGS) {
+        if (is_register(sf->field)) {
             mf_set_flow_value_masked(sf->field, mask, mask, masks);
         }
     }
@@ -90,6 +96,7 @@ nexthop_ovn_follow(struct spillway_probe *probe, struct flow *flow,
             in6_addr_set_mapped_ipv4(&probe->address, htonl(flow->regs[0]));
         }
         probe->dl_src = flow->dl_src;
+        probe->router = flow->metadata;
     } else if (probe->looks_ahead && eth_addr_is_zero(flow->dl_dst)) {
         flow->dl_dst = unresolved;
     }
@@ -100,6 +107,39 @@ bool
 nexthop_ovn_is_unresolved(struct eth_addr mac)
 {
     return eth_addr_equals(mac, unresolved);
+}
+
+/* Returns true if a rule with 'match' and 'size' bytes of 'actions' is one
+ * that a bucket comes to.  Then 'probe' has its next hop and router's port. */
+bool
+nexthop_ovn_read_rule(const struct minimatch *match,
+                      const struct ofpact *actions, size_t size,
+                      struct spillway_probe *probe)
+{
+    const struct ofpact *a;
+    struct flow flow;
+
+    if (MINIFLOW_GET_U32(&match->mask->masks, regs[NUMBERS_REG])
+        != UINT32_MAX) {
+        return false;
+    }
+
+    *probe = (struct spillway_probe) { .n_resubmits = 1 };
+    memset(flow.regs, 0, sizeof flow.regs);
+    flow.dl_src = eth_addr_zero;
+    flow.metadata = miniflow_get_metadata(match->flow);
+    OFPACT_FOR_EACH (a, actions, size) {
+        nexthop_ovn_follow(probe, &flow, a);
+        if (a->type == OFPACT_SET_FIELD) {
+            const struct ofpact_set_field *sf = ofpact_get_SET_FIELD(a);
+
+            if (sf->field->id == MFF_ETH_SRC || is_register(sf->field)) {
+                mf_set_flow_value_masked(sf->field, sf->value,
+                                         ofpact_set_field_mask(sf), &flow);
+            }
+        }
+    }
+    return ipv6_addr_is_set(&probe->address);
 }
 
 /* Sharing a translation among routes. */

@@ -71,10 +71,18 @@ dp_netdev_pmd_input(struct dp_netdev_pmd_thread *pmd,
                     uint32_t depth)
 {
     pmd_thread_ctx_time_update(pmd);
+    spillway_note_in_port(in_port);
     *recirc_depth_get() = depth;
     dp_netdev_input__(pmd, packets, depth != 0, in_port);
     *recirc_depth_get() = 0;
     return dp_netdev_pmd_flush_output_packets(pmd, false);
+}
+
+/* Sends all that 'pmd' has gathered for its ports. */
+void
+dp_netdev_pmd_flush(struct dp_netdev_pmd_thread *pmd)
+{
+    dp_netdev_pmd_flush_output_packets(pmd, true);
 }
 
 /* Runs a select action, within the limit of the recirculation that it is. */
@@ -88,6 +96,7 @@ dp_execute_select(struct dp_netdev_pmd_thread *pmd,
     struct dp_packet_batch copies;
 
     if (depth >= MAX_RECIRC_DEPTH + spillway_select_extra_depth()) {
+        spillway_note_drops("recirc_error", packets);
         COVERAGE_ADD(datapath_drop_recirc_error,
                      dp_packet_batch_size(packets));
         VLOG_WARN_RL(&rl, "A select group is past the limit on "

@@ -9,6 +9,7 @@
 
 #include "ovs-features.h"
 #include "ovs/spillway-hooks.h"
+#include "ovs/trace-hooks.h"
 
 /* The kernel's datapath has its own ways, and Open vSwitch's tests expect the
  * dummy one's actions to the letter. */
@@ -126,6 +127,11 @@ spillway_make_drops_explicit(const struct xlate_ctx *ctx)
     uint64_t stub[1024 / 8];
     struct ofpbuf old = OFPBUF_STUB_INITIALIZER(stub);
 
+    if (ctx->xin->packet
+        && ctx->xout->slow & (SLOW_BFD | SLOW_CFM | SLOW_LACP | SLOW_LLDP
+                              | SLOW_STP)) {
+        spillway_note_consumed(ctx->xin->packet);
+    }
     if (actions && actions->size && actions->size < UINT16_MAX / 2
         && !ctx->xout->slow && spillway_is_userspace(ctx)
         && ovs_explicit_drop_action_supported(ctx->xbridge->ofproto)) {

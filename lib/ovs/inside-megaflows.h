@@ -108,6 +108,7 @@ dp_netdev_pmd_execute_flow(struct dp_netdev_pmd_thread *pmd,
     const struct dp_netdev_actions *actions = dp_netdev_flow_get_actions(flow);
     struct dp_packet_batch batch;
 
+    spillway_note_megaflow(flow);
     dp_packet_batch_init_packet(&batch, packet);
     dp_netdev_execute_actions(pmd, &batch, true, &flow->flow, actions->actions,
                               actions->size);

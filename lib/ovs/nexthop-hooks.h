@@ -31,6 +31,7 @@ struct spillway_probe {
     bool is_ovns;
     struct in6_addr address;
     struct eth_addr dl_src;
+    ovs_be64 router;            /* OpenFlow's metadata. */
 
     /* On the way there. */
     bool looks_ahead;           /* Otherwise it follows a real translation. */

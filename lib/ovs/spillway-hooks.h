@@ -156,6 +156,8 @@ void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
 bool backlog_memory_should_retry(int error);
 
 /* From ofproto-dpif. */
+void spillway_note_packet_out(const struct flow *, const struct dp_packet *);
+
 struct spillway_select {        /* The last select group of a translation. */
     bool picked;                /* False if there has been none. */
     bool by_fields;             /* One has used up the datapath's pick. */

@@ -26,7 +26,7 @@ struct ovsdb_idl;
 /* From ovs-vswitchd. */
 void spillway_restart_note_start(char *argv[]);
 void spillway_restart_resume(void);
-void spillway_state_run(struct ovsdb_idl *);
+void spillway_bridge_run(struct ovsdb_idl *);
 void spillway_state_begin_reconfigure(void);
 void spillway_state_end_reconfigure(void (*run_bridges)(void));
 void spillway_state_exit(bool cleanup);

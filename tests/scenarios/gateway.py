@@ -14,7 +14,7 @@ import time
 from spillway_rig.switch import OFF
 
 from .checks import live_findings
-from .common import VERIFY, wait_until
+from .common import VERIFY, losses, wait_until
 from .edge import OUTSIDE, PUBLIC, SERVICE, Edge, wait_listening
 from .edge_pods import NodeEdge
 from .operating import captures
@@ -46,6 +46,14 @@ def _check_is_clean(edge):
     for name, switch in edge.chassis.items():
         for finding in live_findings(edge.box, switch).values():
             assert finding["severity"] == "note", (name, finding)
+
+
+def _nothing_is_lost(edge):
+    """LACP and BFD go on meanwhile.  A thread is a second late with counts."""
+    time.sleep(2)
+    before = losses(edge.gateway)
+    time.sleep(3)
+    assert not losses(edge.gateway) - before, losses(edge.gateway) - before
 
 
 def _strays_end_here(edge):
@@ -94,6 +102,7 @@ def howto(box, source="commands"):
     edge.start_probes()
     _check_is_clean(edge)
     edge.stop_probes()
+    _nothing_is_lost(edge)
     _large_datagrams_arrive(edge)
     _strays_end_here(edge)
     _carries_traffic(edge)

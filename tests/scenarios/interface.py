@@ -135,6 +135,8 @@ def bad_values(box):
              "pmd-upcall-share": ("0", "100"),
              "state-checkpoint-ms": ("-1", "3600000"),
              "conntrack-limit": ("1M", "4294967295"),
+             "conntrack-host-limit": ("-1", "2147483647"),
+             "nat-log-collector": ("10.0.0.1:0", "IP[:PORT]"),
              "state-max-age": ("0", "86400"),
              "pmd-cpu-auto": ("all", "1024")}
     for key, (value, _) in cases.items():

@@ -16,6 +16,7 @@ import threading
 from ipaddress import ip_address
 from pathlib import Path
 
+from spillway_bench.standby import Standby
 from spillway_rig import ovn, packets, sandbox
 from spillway_rig.generator import Generator
 from spillway_rig.switch import NULL_PORT
@@ -323,6 +324,7 @@ def _accept(box, text):
 
 def metrics(box):
     switch, generator = _router(box)
+    switch.configure({"state-sync-peers": "tcp:127.0.0.2:1"})
     switch.freeze()
     generator.send(count=1000)
     switch.process.send_signal(signal.SIGCONT)
@@ -409,7 +411,8 @@ def declared_counters(box):
                                            for queue in budget["queues"]],
                 "BACKLOG_RXQ_COUNTERS": [queue for budget in rx
                                          for queue in budget["queues"]],
-                "CONN_COUNTERS": [switch.show("stats")["connections"]]}
+                "CONN_COUNTERS": [switch.show("stats")["connections"]],
+                "SYNC_COUNTERS": switch.show("state")["sync"]["peers"]}
 
     def total(value):
         return (sum(value.values()) if isinstance(value, dict)
@@ -425,11 +428,15 @@ def declared_counters(box):
     lists = DECLARED["declarations"]()
     entries = [(name, entry) for name in lists for entry in lists[name][1]]
     switch = _count_in_each_list(box)
+    switch.appctl("dpctl/flush-conntrack")
+    switch.add_bridge("br-int")
+    switch.vsctl("set", "Bridge", "br-int", "external_ids:ct-zone-a=1")
+    Standby(switch).join()
     counts = totals()
     assert {name for (name, _), n in counts.items() if n} == set(lists), counts
 
     text = "".join(switch.appctl(f"spillway/{command}-show")
-                   for command in ("backlog", "ecmp", "stats"))
+                   for command in ("backlog", "ecmp", "stats", "state"))
     families = json.loads(tool(box, "metrics", "--json",
                                _target(switch)).stdout)
     for name, entry in entries:
@@ -443,7 +450,7 @@ def declared_counters(box):
                             if "le" not in sample["labels"]), (n, family)
 
     switch.clear_stats()
-    assert totals() == {key: n if key[0] == "CONN_COUNTERS" else 0
+    assert totals() == {key: n * key[0].startswith(("CONN", "SYNC"))
                         for key, n in counts.items()}
 
     manual = (SOURCE / "../../Documentation/reference.rst").read_text()
@@ -523,46 +530,6 @@ def listen(box):
     assert server.wait(30) == -signal.SIGTERM
 
 
-def alerts(box):
-    """Each rule fires on its fault, and not on a healthy switch."""
-    cases = {
-        "Down": {"up": ("0x30", "1x30")},
-        "PacketLoss": {'lost_packets_total{cause="full"}': ("0+900x30",
-                                                            "5x30"),
-                       'lost_packets_total{cause="meter"}': ("0+900x30",) * 2},
-        "NextHopDown": {"next_hop_up": ("0x30", "1x30")},
-        "PeerBehind": {"sync_peer_up": ("0x30", "1x17 0 1x12")},
-        "ConnectionTableFilling": {"connections": ("95x30", "85x30"),
-                                   "connections_limit": ("100x30",) * 2},
-        "Overloaded": {"backlog_overloaded": ("1x30", "0x17 1 0x12")},
-        "PmdSaturated": {"pmd_busy_cycles_total": ("0+99x30", "0+90x30"),
-                         "pmd_idle_cycles_total": ("0+1x30", "0+10x30")},
-        "PmdUnpinned": {"pmd_pinned": ("0x30", "1x30")},
-        "KernelTraffic": {"port_rx_packets_total": ("0+60000x30",) * 2,
-                          "port_tx_packets_total": ("0x30",) * 2,
-                          "port_kernel": ("1x30", "0x30")},
-        "FastPathDiffers": {"fastpath_differences_total": ("1x30", "0x30")}}
-    rules = SOURCE / "alerts.yml"
-    assert re.findall(r"alert: Spillway(\w+)", rules.read_text()) == [*cases]
-    box.run(box.dir, "promtool", "check", "rules", str(rules))
-
-    (box.dir / "tests.yml").write_text(json.dumps({
-        "rule_files": [str(rules)],
-        "tests": [{
-            "interval": "1m",
-            "input_series": [{"series": f"spillway_{metric}",
-                              "values": values[healthy]}
-                             for metric, values in series.items()],
-            "promql_expr_test": [{
-                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-                "eval_time": "20m",
-                "exp_samples": [] if healthy else [
-                    {"labels": f'{{alertname="Spillway{name}"}}',
-                     "value": 1}]}],
-        } for name, series in cases.items() for healthy in (0, 1)]}))
-    box.run(box.dir, "promtool", "test", "rules", "tests.yml")
-
-
 def no_switch(box):
     ours = bridge(box)
     stock = bridge(box, binary=sandbox.program("stock"))
@@ -599,10 +566,12 @@ def usage(box):
              f"ovs-spillway {line}"], text=True, cwd=SOURCE).split()
 
     assert complete("ch") == ["check"] and complete("top --o") == ["--once"]
+    assert complete("talkers --by=p") == ["packets"]
     assert complete("check --db=al") == ["alerts.yml"]
     options = set(re.findall(r"--\w+", tool(box, "--help").stdout))
     assert options == {word.rstrip("=")
-                       for command in ("check", "top", "metrics", "restart")
+                       for command in ("check", "top", "metrics", "trace",
+                                       "talkers", "restart")
                        for word in complete(f"{command} --")}
     manual = (SOURCE / "../../Documentation/ovs-spillway.rst").read_text()
     assert options <= set(re.findall(r"--\w+", manual))

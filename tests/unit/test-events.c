@@ -14,8 +14,11 @@
 #include "timeval.h"
 #include "tracking.h"
 
+#define SNAT "ct(commit,nat(src=30.0.0.1))"
+
 static struct conntrack *ct;
-static struct conn_info last;
+static struct conn_event last;
+static struct ds letters = DS_EMPTY_INITIALIZER;
 
 static void
 send_tcp(const char *odp_action, uint16_t port, bool reply, uint16_t flags,
@@ -39,10 +42,26 @@ send_tcp(const char *odp_action, uint16_t port, bool reply, uint16_t flags,
 }
 
 static void
-take(const struct conn_event *event, void *letters)
+take(struct conn_thread *t OVS_UNUSED, const struct conn_event *event,
+     const union conn_addrs6 a6[2] OVS_UNUSED)
 {
-    ds_put_char(letters, "OE"[event->type]);
-    last = event->info;
+    ds_put_char(&letters, "OE"[event->type]);
+    last = *event;
+}
+
+static void
+flush(struct conn_thread *t OVS_UNUSED)
+{
+}
+
+static void
+set_listening(bool listens)
+{
+    static const struct conn_listener listener = { take, flush };
+
+    ovs_mutex_lock(&conn_events_mutex);
+    conn_events_listen(listens ? &listener : NULL);
+    ovs_mutex_unlock(&conn_events_mutex);
 }
 
 /* Checks that the events since the last call have these initials.  A "C" at
@@ -50,9 +69,7 @@ take(const struct conn_event *event, void *letters)
 static void
 expect(const char *initials)
 {
-    struct ds letters = DS_EMPTY_INITIALIZER;
-
-    CHECK(conn_events_read(ct, take, &letters));
+    conn_events_deliver(conn_begin(ct, time_msec()));
     CONN_POOL_FOR_EACH_SLAB (first, &ct->pool) {
         ds_put_char_multiple(&letters, 'C',
                              count_1bits(conn_take_changes(ct, first)));
@@ -60,15 +77,14 @@ expect(const char *initials)
     if (strcmp(ds_cstr(&letters), initials) != 0) {
         ovs_abort(0, "events \"%s\", not \"%s\"", ds_cstr(&letters), initials);
     }
-    ds_destroy(&letters);
+    ds_clear(&letters);
 }
 
 static void
 check_life(void)
 {
     send_tcp("ct(commit,mark=0x1/0xf)", 1, false, TCP_SYN, 100, 0);
-    expect("OC");
-    CHECK(last.mark == 1 && last.tuples[0].key.src_port == htons(1));
+    expect("C");
     send_tcp("ct", 1, true, TCP_SYN | TCP_ACK, 500, 101);
     expect("C");
     send_tcp("ct", 1, false, TCP_ACK, 101, 501);
@@ -84,27 +100,37 @@ check_life(void)
     send_tcp("ct", 1, false, TCP_RST, 101, 0);
     expect("C");
     send_tcp("ct(commit)", 1, false, TCP_SYN, 9000, 0);
+    expect("C");
+
+    /* Only what NAT rewrites has events. */
+    send_tcp(SNAT, 2, false, TCP_SYN, 100, 0);
+    expect("OC");
+    CHECK(last.keys[0].src_port == htons(2));
+    CHECK(last.keys[1].dst == htonl(0x1e000001));
+    send_tcp(SNAT, 2, false, TCP_RST, 101, 0);
+    expect("C");
+    send_tcp(SNAT, 2, false, TCP_SYN, 9000, 0);
     expect("EOC");
     conntrack_flush(ct, NULL);
     expect("E");
-    CHECK(last.n_packets[0] == 1 && last.n_bytes[0] == 40);
 }
 
+/* A thread that is no PMD delivers events itself, and so loses none. */
 static void
-check_loss(void)
+check_flood(void)
 {
-    struct ds letters = DS_EMPTY_INITIALIZER;
+    enum { N = UINT16_MAX };
+    struct conn_counters counters;
 
-    for (size_t i = 1; i <= CONN_EVENT_RING_SIZE + 1; i++) {
-        send_tcp("ct(commit)", i, false, TCP_SYN, 100, 0);
+    for (size_t i = 1; i <= N; i++) {
+        send_tcp(SNAT, i, false, TCP_SYN, 100, 0);
     }
-    CHECK(!conn_events_read(ct, take, &letters));
-    CHECK_EQ(letters.length, CONN_EVENT_RING_SIZE);
-    CHECK_EQ(ntohs(last.tuples[0].key.src_port), CONN_EVENT_RING_SIZE);
-    ds_destroy(&letters);
-
-    send_tcp("ct(commit)", CONN_EVENT_RING_SIZE + 2, false, TCP_SYN, 100, 0);
-    expect("O");
+    conntrack_flush(ct, NULL);
+    conn_events_deliver(conn_begin(ct, time_msec()));
+    CHECK_EQ(letters.length, 2 * (size_t) N);
+    counters = conn_sum_counters(ct);
+    CHECK(!spillway_counter_read(&counters.n_unsent));
+    ds_clear(&letters);
 }
 
 void
@@ -115,14 +141,16 @@ test_events(void)
     conntrack_flush(ct, NULL);
     expect("");
 
-    conn_events_listen(ct, true);
+    set_listening(true);
     conn_note_changes(ct, true);
     check_life();
     conn_note_changes(ct, false);
-    check_loss();
+    check_flood();
 
-    conn_events_listen(ct, false);
+    set_listening(false);
+    send_tcp(SNAT, 1, false, TCP_SYN, 100, 0);
     conntrack_flush(ct, NULL);
     expect("");
     tracking_destroy(ct);
+    ds_destroy(&letters);
 }

@@ -23,11 +23,14 @@ groups:
           summary: Packets are being lost. Run ovs-spillway top.
 
       - alert: SpillwayNextHopDown
-        expr: spillway_next_hop_up == 0
+        # One of OVN's has no mac or port until a packet has been routed to it.
+        expr: >-
+          min without (mac, port) (spillway_next_hop_up{address!=""}) == 0
+          or spillway_next_hop_up{address=""} == 0
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: A next hop's port is down. Run ovs-spillway check.
+          summary: A next hop is down. Run ovs-spillway check.
 
       - alert: SpillwayPeerBehind
         expr: spillway_sync_peer_up == 0
@@ -42,6 +45,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The connection table is nearly full. Run ovs-spillway check.
+
+      - alert: SpillwayNatLogIncomplete
+        expr: increase(spillway_nat_log_unsent_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The NAT log lacks events. Run ovs-spillway check.
 
       - alert: SpillwayOverloaded
         expr: avg_over_time(spillway_backlog_overloaded[5m]) > 0.5

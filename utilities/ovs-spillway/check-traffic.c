@@ -2,8 +2,8 @@
  * SPDX-License-Identifier: Apache-2.0 */
 
 /* What only running traffic shows: data that crosses the kernel, packets that
- * need too many passes or leave the fast path, connections and megaflows that
- * find no room, and PMDs that have no work.
+ * need too many passes or leave the fast path, megaflows that find no room,
+ * and PMDs that have no work.
  *
  * The main thread polls kernel-backed ports, one system call at a time, and a
  * PMD that sends to one makes a system call too. */
@@ -158,45 +158,6 @@ static double
 growth(const struct json *old, const struct json *new, const char *name)
 {
     return member_number(new, name) - member_number(old, name);
-}
-
-static double
-newly_refused(const struct json *before, const struct json *after,
-              const char *reason)
-{
-    return growth(member(before, "refused"), member(after, "refused"), reason);
-}
-
-static void
-explain_connections(struct check *c, const struct json *before,
-                    const struct json *after)
-{
-    double count = member_number(after, "count");
-    double limit = member_number(after, "limit");
-    double n;
-
-    n = newly_refused(before, after, "table full");
-    if (n > 0 || (count > 0 && count >= NEARLY_FULL * limit)) {
-        finding(c, n > 0 ? ERROR : WARNING, "conntrack-full",
-                check_format(c, "ovs-appctl dpctl/ct-set-maxconns %.0f",
-                             MIN(2 * MAX(MAX(count, limit), 1), UINT32_MAX)),
-                "the connection table has %.0f entries of %.0f, and has just "
-                "refused %.0f packets a new one.", count, limit, n);
-    }
-    n = newly_refused(before, after, "zone full");
-    if (n > 0) {
-        finding(c, WARNING, "conntrack-zone",
-                "ovs-appctl dpctl/ct-get-limits",
-                "a zone at its limit has just refused %.0f packets a "
-                "connection.", n);
-    }
-    n = newly_refused(before, after, "nat exhausted");
-    if (n > 0) {
-        finding(c, ERROR, "nat-exhausted",
-                "ovs-appctl dpctl/dump-flows | grep 'nat(src='",
-                "NAT has just found no free port for %.0f packets.  Widen its "
-                "range of ports, or add an address.", n);
-    }
 }
 
 static struct json *
@@ -362,8 +323,8 @@ check_traffic(struct check *c)
         explain_too_deep(c, too_deep, read_coverage(c, TOO_DEEP));
         explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
         explain_rule_changes(c, member(after, "rule_changes"));
-        explain_connections(c, member(before, "connections"),
-                            member(after, "connections"));
+        check_connections(c, member(before, "connections"),
+                          member(after, "connections"));
         explain_idle(c, member(before, "pmds"), member(after, "pmds"));
         explain_fastpath(c, fastpath[0], fastpath[1]);
         check_next_hops(c, fastpath[1]);

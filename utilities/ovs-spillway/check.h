@@ -54,6 +54,8 @@ void check_backlog(struct check *);
 void check_state(struct check *);
 void check_peers(struct check *, const struct json *report);
 void check_traffic(struct check *);
+void check_connections(struct check *, const struct json *before,
+                       const struct json *after);
 void check_next_hops(struct check *, const struct json *report);
 
 #endif /* check.h */

@@ -8,9 +8,14 @@ _ovs_spillway() {
     local words="--help --version --json --target= --timeout="
 
     case $word in
-    --db=* | --program=* | --target=* | --sysroot=*)
+    --db=* | --program=* | --target=* | --sysroot=* | --write=*)
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -f -- "${word##*[=:]}")
+        return
+        ;;
+    --by=*)
+        mapfile -t COMPREPLY < <(compgen -W "bytes packets entries" \
+            -- "${word#*=}")
         return
         ;;
     esac
@@ -19,8 +24,10 @@ _ovs_spillway() {
     *" check "*) words+=" --db= --interval= --sysroot=" ;;
     *" top "*) words+=" --interval= --once" ;;
     *" metrics "*) words+=" --listen" ;;
+    *" trace "*) words+=" --count= --duration= --write=" ;;
+    *" talkers "*) words+=" --by= --count= --db=" ;;
     *" restart "*) words+=" --program=" ;;
-    *) words+=" check top metrics restart" ;;
+    *) words+=" check top metrics trace talkers restart" ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
     if [[ ${COMPREPLY[0]-} == *= ]]; then

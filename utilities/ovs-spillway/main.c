@@ -7,14 +7,19 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
+#include "conntrack/talkers.h"
 #include "cpus/sysfs.h"
 #include "dirs.h"
 #include "fatal-signal.h"
 #include "openvswitch/vlog.h"
 #include "options.h"
+#include "svec.h"
+#include "trace/trace.h"
 #include "util.h"
 
+#define DEFAULT_COUNT 10
 #define DEFAULT_LISTEN "127.0.0.1:19475"
 
 static void
@@ -26,6 +31,9 @@ usage(void)
            "  check              find faults in the host and configuration\n"
            "  top                show load, backlogs, paths and loss, live\n"
            "  metrics            print counters in Prometheus's format\n"
+           "  trace FILTER       follow packets that match a pcap filter as "
+           "they arrive\n"
+           "  talkers            list the busiest hosts and connections\n"
            "  restart            hand over to a new ovs-vswitchd\n\n"
            "Options:\n"
            "  -t, --target=SOCKET  ovs-vswitchd's control socket (default: "
@@ -35,12 +43,18 @@ usage(void)
            "  --timeout=SECS       wait this long for an answer (default: 5)\n"
            "  --interval=SECS      check, top: measure for this long "
            "(default: 1)\n"
-           "  --db=DATABASE        check: a server, such as unix:PATH, or a "
-           "file\n"
+           "  --db=DATABASE        check, talkers: a server, such as "
+           "unix:PATH\n"
            "  --sysroot=DIR        check: read /sys, /proc and /dev under "
            "DIR\n"
            "  --once               top: print one screen\n"
            "  --listen[=[IP:]PORT] metrics: serve HTTP (default: %s)\n"
+           "  --count=N            trace, talkers: show this many "
+           "(default: 10)\n"
+           "  --duration=SECS      trace: end after this long\n"
+           "  --write=FILE         trace: write the packets as pcapng too\n"
+           "  --by=ORDER           talkers: bytes (default), packets or "
+           "entries\n"
            "  --program=PATH       restart: run this in its place\n"
            "  -h, --help           print this\n"
            "  -V, --version        print the version\n\n"
@@ -76,12 +90,51 @@ parse_seconds(const char *option, const char *text)
     return seconds * 1000;
 }
 
+/* 'other' may be null. */
 static void
-require(const char *command, bool given, const char *option, const char *owner)
+require(const char *command, bool given, const char *option, const char *owner,
+        const char *other)
 {
-    if (given && strcmp(command, owner) != 0) {
-        bad_usage("--%s is only for \"%s\"", option, owner);
+    if (given && strcmp(command, owner) != 0
+        && !nullable_string_is_equal(command, other)) {
+        bad_usage("--%s is only for \"%s%s%s\"", option, owner,
+                  other ? "\" and \"" : "", other ? other : "");
     }
+}
+
+/* 'text' may be null. */
+static unsigned int
+parse_count(const char *text, unsigned int max)
+{
+    unsigned int count = DEFAULT_COUNT;
+
+    if (text && (!str_to_uint(text, 10, &count) || !count || count > max)) {
+        bad_usage("--count=%s is not a whole number from 1 to %u", text, max);
+    }
+    return count;
+}
+
+static const char *
+parse_order(const char *text)
+{
+    for (size_t i = 0; i < TALKERS_N_ORDERS; i++) {
+        if (!strcasecmp(text, talkers_orders[i])) {
+            return talkers_orders[i];
+        }
+    }
+    bad_usage("--by=%s is not bytes, packets or entries", text);
+}
+
+/* As for tcpdump, the filter may be one argument or several. */
+static char *
+join_filter(int n, char *words[])
+{
+    struct svec svec = { .names = words, .n = n };
+
+    if (!n) {
+        bad_usage("trace needs a filter, such as \"host 10.0.0.2\"");
+    }
+    return svec_join(&svec, " ", "");
 }
 
 /* Returns the command. */
@@ -89,11 +142,15 @@ static const char *
 parse_options(int argc, char *argv[], struct options *options)
 {
     enum {
-        OPT_DB = UCHAR_MAX + 1, OPT_INTERVAL, OPT_JSON, OPT_LISTEN, OPT_ONCE,
-        OPT_PROGRAM, OPT_SYSROOT, OPT_TIMEOUT,
+        OPT_BY = UCHAR_MAX + 1, OPT_COUNT, OPT_DB, OPT_DURATION, OPT_INTERVAL,
+        OPT_JSON, OPT_LISTEN, OPT_ONCE, OPT_PROGRAM, OPT_SYSROOT, OPT_TIMEOUT,
+        OPT_WRITE,
     };
     static const struct option long_options[] = {
+        { "by", required_argument, NULL, OPT_BY },
+        { "count", required_argument, NULL, OPT_COUNT },
         { "db", required_argument, NULL, OPT_DB },
+        { "duration", required_argument, NULL, OPT_DURATION },
         { "help", no_argument, NULL, 'h' },
         { "interval", required_argument, NULL, OPT_INTERVAL },
         { "json", no_argument, NULL, OPT_JSON },
@@ -104,10 +161,12 @@ parse_options(int argc, char *argv[], struct options *options)
         { "target", required_argument, NULL, 't' },
         { "timeout", required_argument, NULL, OPT_TIMEOUT },
         { "version", no_argument, NULL, 'V' },
+        { "write", required_argument, NULL, OPT_WRITE },
         { NULL, 0, NULL, 0 },
     };
-    const char *sysroot = NULL;
+    const char *sysroot = NULL, *count = NULL, *by = NULL;
     const char *command;
+    bool is_trace;
     int c;
 
     while ((c = getopt_long(argc, argv, "ht:V", long_options, NULL)) != -1) {
@@ -120,6 +179,18 @@ parse_options(int argc, char *argv[], struct options *options)
             exit(STATUS_OK);
         case 't':
             options->target = optarg;
+            break;
+        case OPT_BY:
+            by = optarg;
+            break;
+        case OPT_COUNT:
+            count = optarg;
+            break;
+        case OPT_DURATION:
+            options->duration_ms = parse_seconds("duration", optarg);
+            break;
+        case OPT_WRITE:
+            options->write = optarg;
             break;
         case OPT_DB:
             options->db = optarg;
@@ -151,18 +222,29 @@ parse_options(int argc, char *argv[], struct options *options)
     }
 
     if (optind == argc) {
-        bad_usage("a command is missing: check, top, metrics or restart");
+        bad_usage("a command is missing: check, top, metrics, trace, talkers "
+                  "or restart");
     }
     command = argv[optind];
-    if (optind + 1 < argc) {
+    is_trace = !strcmp(command, "trace");
+    if (is_trace) {
+        options->filter = join_filter(argc - optind - 1, &argv[optind + 1]);
+    } else if (optind + 1 < argc) {
         bad_usage("unexpected argument \"%s\"; an option's value follows "
                   "\"=\"", argv[optind + 1]);
     }
-    require(command, options->db != NULL, "db", "check");
-    require(command, sysroot != NULL, "sysroot", "check");
-    require(command, options->once, "once", "top");
-    require(command, options->listen != NULL, "listen", "metrics");
-    require(command, options->program != NULL, "program", "restart");
+    require(command, options->db != NULL, "db", "check", "talkers");
+    require(command, sysroot != NULL, "sysroot", "check", NULL);
+    require(command, options->once, "once", "top", NULL);
+    require(command, options->listen != NULL, "listen", "metrics", NULL);
+    require(command, options->program != NULL, "program", "restart", NULL);
+    require(command, count != NULL, "count", "trace", "talkers");
+    require(command, options->duration_ms, "duration", "trace", NULL);
+    require(command, options->write != NULL, "write", "trace", NULL);
+    require(command, by != NULL, "by", "talkers", NULL);
+    options->count = parse_count(count, is_trace ? TRACE_MAX_PACKETS
+                                                 : TALKERS_MAX);
+    options->by = parse_order(by ? by : "bytes");
     if (options->listen && options->json) {
         bad_usage("--listen serves Prometheus's format, not --json");
     }
@@ -192,6 +274,11 @@ main(int argc, char *argv[])
         status = top_main(&options);
     } else if (!strcmp(command, "metrics")) {
         status = (options.listen ? serve_main : metrics_main)(&options);
+    } else if (!strcmp(command, "trace")) {
+        status = trace_main(&options);
+        free(options.filter);
+    } else if (!strcmp(command, "talkers")) {
+        status = talkers_main(&options);
     } else if (!strcmp(command, "restart")) {
         status = restart_main(&options);
     } else {

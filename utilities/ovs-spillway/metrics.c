@@ -293,7 +293,7 @@ put_next_hop(struct json *metrics, const struct json *hop)
     const char *state = member_string(hop, "state");
 
     label(label(labels, hop, "mac"), hop, "port");
-    put_value(metrics, "next_hop_up", "1 if its port can carry packets.",
+    put_value(metrics, "next_hop_up", "1 unless it is known to be down.",
               labels, strcmp(state, "down") != 0);
     put_value(metrics, "next_hop_held_down", "1 if it waits to be used again.",
               labels, !strcmp(state, "hold-down"));

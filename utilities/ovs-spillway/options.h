@@ -17,10 +17,15 @@ enum status {
 };
 
 struct options {
-    const char *target;         /* These four may be null. */
+    const char *target;         /* These five may be null. */
     const char *db;
     const char *listen;
     const char *program;
+    const char *write;
+    const char *by;
+    char *filter;
+    unsigned int count;
+    int duration_ms;            /* 0 for no end. */
     int timeout_ms;
     int interval_ms;
     bool json;
@@ -32,5 +37,7 @@ enum status top_main(const struct options *);
 enum status metrics_main(const struct options *);
 enum status restart_main(const struct options *);
 enum status serve_main(const struct options *);
+enum status talkers_main(const struct options *);
+enum status trace_main(const struct options *);
 
 #endif /* options.h */

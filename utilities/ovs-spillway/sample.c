@@ -89,10 +89,11 @@ add_backlog_losses(struct losses *losses, const struct json *budget,
     }
 }
 
+/* 'line' may be null. */
 static double
 total_of(const char *line)
 {
-    const char *total = strstr(line, "total: ");
+    const char *total = line ? strstr(line, "total: ") : NULL;
 
     return total ? strtod(total + strlen("total: "), NULL) : 0;
 }
@@ -102,10 +103,21 @@ total_of(const char *line)
 static void
 add_datapath_losses(struct losses *losses, char *coverage)
 {
-    const char *copies = strstr(coverage, "\ndatapath_copy_metered ");
-    double n_copies = copies ? total_of(copies) : 0;
+    /* A copy for a log that its meter drops is no loss.  Nor is a packet that
+     * the controller, a collector or the switch itself has got. */
+    const struct {
+        const char *cause;
+        double n;
+    } harmless[] = {
+        { "meter", total_of(strstr(coverage, "\ndatapath_copy_metered ")) },
+        { "userspace_action_error",
+          total_of(strstr(coverage, "\ndatapath_userspace_delivered ")) },
+        { "of_pipeline",
+          total_of(strstr(coverage, "\ndatapath_control_consumed ")) },
+    };
     static const char *const always[] = {
-        "conntrack_table_full", "conntrack_zone_full", "nat_ports_exhausted",
+        "conntrack_host_full", "conntrack_table_full", "conntrack_zone_full",
+        "nat_ports_exhausted",
     };
     char *line;
 
@@ -121,8 +133,11 @@ add_datapath_losses(struct losses *losses, char *coverage)
                    || ovs_scan(line, "drop_action_%63s", cause)) {
             double n = total_of(line);
 
-            /* The packet goes on when a log's meter drops its copy. */
-            n -= strcmp(cause, "meter") ? 0 : MIN(n, n_copies);
+            for (size_t i = 0; i < ARRAY_SIZE(harmless); i++) {
+                if (!strcmp(cause, harmless[i].cause)) {
+                    n -= MIN(n, harmless[i].n);
+                }
+            }
             add_loss(losses, "datapath",
                      strcmp(cause, "of_pipeline") ? cause : "openflow", NULL,
                      n);

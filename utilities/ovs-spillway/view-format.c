@@ -153,8 +153,9 @@ format_next_hop(const struct json *hop, int extra, struct ds *ds)
     ds_put_char(ds, ' ');
     put_name(ds, hop ? member_string(hop, "state") : "STATE", 9);
     if (hop) {
-        ds_put_format(ds, " %4lld:%02lld:%02lld", age / 3600, age / 60 % 60,
+        ds_put_format(ds, " %4lld:%02lld:%02lld  ", age / 3600, age / 60 % 60,
                       age % 60);
+        put_name(ds, member_string(hop, "cause"), 10);
     } else {
         ds_put_cstr(ds, "        FOR");
     }
@@ -173,6 +174,27 @@ format_peer(const struct json *peer, int extra, struct ds *ds)
     } else {
         ds_put_cstr(ds, "  LAG MS     SENT RECEIVED");
     }
+}
+
+static void
+format_loss(const struct json *loss, int extra, struct ds *ds)
+{
+    const struct json *recent = member(loss, "recent");
+    char *flow = xasprintf("%s%s", member_is(recent, "lost", JSON_FALSE)
+                                   ? "? " : "", member_string(recent, "flow"));
+
+    put_name(ds, loss ? member_string(loss, "cause") : "CAUSE OF LOSS", 20);
+    ds_put_char(ds, ' ');
+    put_name(ds, !loss ? "PORT" : member_string(
+                 member_is(recent, "port", JSON_STRING) ? recent : loss,
+                 "port"), 8 + extra / 4);
+    ds_put_char(ds, ' ');
+    if (loss) {
+        put_name(ds, flow, 50 + extra - extra / 4);
+    } else {
+        ds_put_cstr(ds, "A RECENT FLOW");
+    }
+    free(flow);
 }
 
 static bool
@@ -239,6 +261,7 @@ struct table {
     /* Formats a row, or with null the heading. */
     void (*format)(const struct json *, int extra, struct ds *);
 
+    const struct json *rows;
     size_t n_rows;
     size_t n_lines;
 };
@@ -267,10 +290,9 @@ rank(const struct json *rows, size_t i, const char *order)
 }
 
 static void
-add_table(const struct json *view, const struct table *table, int extra,
-          struct svec *lines)
+add_table(const struct table *table, int extra, struct svec *lines)
 {
-    const struct json *rows = member(view, table->name);
+    const struct json *rows = table->rows;
     struct ds ds = DS_EMPTY_INITIALIZER;
 
     svec_add(lines, "");
@@ -308,6 +330,20 @@ share_lines(struct table tables[], size_t n, size_t left)
     }
 }
 
+static struct json *
+losses_with_flows(const struct json *view)
+{
+    struct json *array = json_array_create_empty();
+    const struct json *loss;
+
+    FOR_EACH_ELEMENT (loss, member(view, "losses")) {
+        if (member_is(loss, "recent", JSON_OBJECT)) {
+            json_array_add(array, json_clone(loss));
+        }
+    }
+    return array;
+}
+
 /* Appends printable ASCII to 'lines'.  It fits any screen from 80 by 9 up. */
 void
 view_format(const struct json *view, size_t height, size_t width,
@@ -319,12 +355,14 @@ view_format(const struct json *view, size_t height, size_t width,
     };
     struct table tables[] = {
         { "pmds", "load", .format = format_pmd },
+        { "losses", "per_second", .format = format_loss },
         { "queues", "peak", .format = format_queue },
         { "paths", "packets_per_second", .format = format_path },
         { "next_hops", .format = format_next_hop },
         { "peers", "lag_ms", .format = format_peer },
     };
     const struct json *connections = member(view, "connections");
+    struct json *lost_flows = losses_with_flows(view);
     long long int uptime = member_number(view, "uptime_ms") / 1000;
     int extra = MIN(MAX(width, MIN_WIDTH), MAX_WIDTH) - MIN_WIDTH;
     struct ds ds = DS_EMPTY_INITIALIZER;
@@ -351,12 +389,15 @@ view_format(const struct json *view, size_t height, size_t width,
     ds_destroy(&ds);
 
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
-        tables[i].n_rows = n_elements(member(view, tables[i].name));
+        tables[i].rows = (tables[i].format == format_loss
+                          ? lost_flows : member(view, tables[i].name));
+        tables[i].n_rows = n_elements(tables[i].rows);
     }
     share_lines(tables, ARRAY_SIZE(tables), height - MIN(height, lines->n));
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
         if (tables[i].n_lines) {
-            add_table(view, &tables[i], extra, lines);
+            add_table(&tables[i], extra, lines);
         }
     }
+    json_destroy(lost_flows);
 }

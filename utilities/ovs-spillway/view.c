@@ -265,6 +265,58 @@ put_advice(const struct interval *in, const struct json *view,
                            cause->advice ? cause->advice : name);
 }
 
+/* Returns true if 'sample' is of a packet that has met 'loss'. */
+static bool
+is_sample_of(const struct json *sample, const struct json *loss)
+{
+    const char *cause = member_string(sample, "cause");
+
+    /* One sample stands for all the causes that start with "fragment". */
+    return (*cause && same_member(sample, loss, "place")
+            && !strncmp(member_string(loss, "cause"), cause, strlen(cause))
+            && (!*member_string(loss, "port")
+                || same_member(sample, loss, "port")));
+}
+
+/* Returns true if 'sample' is of the traffic that 'loss' has come out of. */
+static bool
+is_sample_beside(const struct json *sample, const struct json *loss)
+{
+    bool is_sent = !strcmp(member_string(loss, "place"), "transmit");
+
+    return (!*member_string(sample, "cause") && *member_string(loss, "port")
+            && same_member(sample, loss, "port")
+            && !strcmp(member_string(sample, "place"),
+                       is_sent ? "transmit" : "receive"));
+}
+
+static void
+put_recent_flow(const struct interval *in, struct json *loss)
+{
+    const struct json *sample, *best = NULL;
+    struct json *json;
+
+    FOR_EACH_ELEMENT (sample, member(member(in->after, "stats"),
+                                     "recent_flows")) {
+        if (is_sample_of(sample, loss)
+            || (!best && is_sample_beside(sample, loss)
+                && member_number(loss, "per_second") > 0)) {
+            best = sample;
+        }
+    }
+    if (!best) {
+        json_object_put(loss, "recent", json_null_create());
+        return;
+    }
+
+    json = add_object(loss, "recent");
+    copy_member(json, best, "flow");
+    copy_member(json, best, "port");
+    copy_member(json, best, "ms_ago");
+    json_object_put(json, "lost",
+                    json_boolean_create(is_sample_of(best, loss)));
+}
+
 static char *
 loss_key(const struct json *loss)
 {
@@ -294,6 +346,7 @@ add_losses(const struct interval *in, struct json *view)
                 put_number(loss, "per_second",
                            growth(old, new, "packets") / in->seconds);
                 put_advice(in, view, loss);
+                put_recent_flow(in, loss);
                 json_array_add(array, loss);
                 free(key);
             }

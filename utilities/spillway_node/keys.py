@@ -28,11 +28,13 @@ KEYS: dict[str, range | list[str] | None] = {
     "pmd-upcall-share": range(1, 100 + 1),
     "pmd-cpu-auto": range(1024 + 1),
     "conntrack-limit": range(1, 2**32),
+    "conntrack-host-limit": range(2**31),
     "state-checkpoint-ms": range(3_600_000 + 1),
     "state-max-age": range(1, 86_400 + 1),
     "state-file": None,
     "state-sync-listen": None,
     "state-sync-peers": None,
+    "nat-log-collector": None,
     "backlog-enable": _BOOLEAN,
 }
 _PER_INTERFACE = {"backlog-enable"}
@@ -86,6 +88,8 @@ def check(name: str, value: str) -> None:
         words.listener(value)
     elif name == "state-sync-peers":
         words.peers(value.replace(",", " ").split())
+    elif name == "nat-log-collector":
+        words.collector(value)
     elif name in KEYS:
         if (values := KEYS[name]) and not _allows(values, value):
             raise Mistake(f"{name}={quote(value)} is not {_describe(values)}")

@@ -35,7 +35,7 @@ def program(name: str) -> str:
     """Returns the path of something that the build made or found."""
     directory = Path(os.environ["SPILLWAY_BIN"])
     found = json.loads((directory / "paths.json").read_text())
-    if name in ("ovn-nbctl", "ovn-sbctl", "promtool"):
+    if name in ("nfcapd", "nfdump", "ovn-nbctl", "ovn-sbctl", "promtool"):
         path = shutil.which(name, path=os.path.dirname(found["ovn-northd"])
                             + f":{SEARCH_PATH}")
     elif name in found:

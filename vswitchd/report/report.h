@@ -17,6 +17,7 @@
 struct dp_netdev_pmd_thread;
 struct ds;
 struct fastpath;
+struct ovsdb_idl;
 
 struct report_command {
     const char *name;
@@ -28,6 +29,9 @@ struct report_command {
 void report_register(struct report_command *);
 void spillway_unixctl_register(void);
 void state_register_commands(void);
+void talkers_register_command(struct ovsdb_idl *);
+void trace_register_commands(void);
+void trace_commands_run(void);
 
 struct json *cpu_report(void);
 void cpu_report_format(const struct json *, struct ds *);

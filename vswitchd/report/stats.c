@@ -13,6 +13,7 @@
 #include <rte_ethdev.h>
 #include <rte_version.h>
 
+#include "conntrack/nat-log.h"
 #include "conntrack/tracker.h"
 #include "cpus/pci.h"
 #include "dpif-netdev-spillway.h"
@@ -20,11 +21,14 @@
 #include "dpif.h"
 #include "megaflows/revalidation.h"
 #include "netdev-provider.h"
+#include "nexthop/health.h"
 #include "odp-util.h"
 #include "openvswitch/dynamic-string.h"
 #include "ovs/datapath.h"
 #include "timeval.h"
+#include "trace/samples.h"
 #include "uuid.h"
+#include "vswitchd/nat-log-key.h"
 
 static struct json *
 pmd_report(struct dp_netdev_pmd_thread *pmd)
@@ -213,6 +217,7 @@ connections_report(struct conntrack *ct)
 {
     struct conn_counters counters = conn_sum_counters(ct);
     struct json *json = json_object_create();
+    int error = nat_log_last_error();
     uint32_t count, limit;
 
     conntrack_get_nconns(ct, &count);
@@ -221,8 +226,25 @@ connections_report(struct conntrack *ct)
     put_integer(json, "limit", limit);
     put_integer(json, "memory_bytes",
                 conn_pool_bytes(&ct->pool) + conn_index_bytes(&ct->index));
+    put_integer(json, "host_limit", read_relaxed(&ct->host_limit));
+    report_put_text(json, "nat_log_collector", nat_log_collector());
+    report_put_text(json, "nat_log_error", error ? ovs_strerror(error) : NULL);
     report_put_counters(json, conn_counter_list(), &counters);
     return json;
+}
+
+static void
+add_sample(const struct sample *sample, const char *flow, void *array)
+{
+    const struct select_link *link = select_link_find(sample->in_port);
+    struct json *json = append_object(array);
+
+    report_put_text(json, "place", sample->place);
+    report_put_text(json, "cause", sample->cause);
+    report_put_text(json, "port", (sample->port ? sample->port
+                                   : link ? link->name : NULL));
+    report_put_text(json, "flow", flow);
+    put_integer(json, "ms_ago", time_msec() - sample->at_ms);
 }
 
 static struct json *
@@ -252,6 +274,7 @@ stats_report(void)
     json_object_put_format(json, "instance", UUID_FMT, UUID_ARGS(&instance));
     put_integer(json, "uptime_ms", time_msec() - time_boot_msec());
     json_object_put(json, "rule_changes", rule_changes_report());
+    samples_read(add_sample, add_array(json, "recent_flows"));
 
     LIST_FOR_EACH (s, node, spillway_pmds()) {
         if (s->pmd->core_id != NON_PMD_CORE_ID) {
@@ -306,6 +329,10 @@ stats_report_format(const struct json *report, struct ds *ds)
                       "%"PRId64" kB\n", member_integer(connections, "count"),
                       member_integer(connections, "limit"),
                       member_integer(connections, "memory_bytes") / 1024);
+        report_format_text(connections, "nat_log_collector", "  NAT log: ",
+                           "\n", ds);
+        report_format_text(connections, "nat_log_error", "  its last error: ",
+                           "\n", ds);
         COUNTER_FOR_EACH (decl, conn_counter_list()) {
             report_format_counter(connections, decl, 2, ds);
         }

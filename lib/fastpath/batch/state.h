@@ -39,6 +39,7 @@ struct fastpath {
 
     /* The owner's alone. */
     struct hmap ports;          /* Contains "struct fastpath_port"s. */
+    bool verifies;              /* In that mode, or for a traced packet. */
     bool need_rss;              /* Some port picks tx queues by hash. */
     uint64_t n_reloads;
     unsigned int n_batches;

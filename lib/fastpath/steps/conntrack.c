@@ -180,5 +180,5 @@ void
 VARIANT(conntrack)(struct pipeline *p, struct pass_lists *lists)
 {
     pipeline_open_tracker(p);
-    SPECIALIZE(conntrack, p->fp->mode == FASTPATH_VERIFY, p, lists);
+    SPECIALIZE(conntrack, p->fp->verifies, p, lists);
 }

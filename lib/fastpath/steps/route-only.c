@@ -171,7 +171,7 @@ VARIANT(route)(struct pipeline *p, struct packet_list *list)
     }
 
     /* Verifying reads what apply.c would have noted. */
-    if (OVS_UNLIKELY(p->fp->mode == FASTPATH_VERIFY)) {
+    if (OVS_UNLIKELY(p->fp->verifies)) {
         struct packet_ctx *ctx = list->at[0];
 
         ctx->n_passes = ctx->credits[1] ? 2 : 1;

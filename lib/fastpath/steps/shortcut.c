@@ -298,7 +298,7 @@ search(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry, bool ipv6,
 static __attribute__((noinline)) bool
 search_slowly(struct pipeline *p, struct packet_ctx *ctx, uint32_t entry)
 {
-    return SPECIALIZE(search, p->fp->mode == FASTPATH_VERIFY, p, ctx, entry);
+    return SPECIALIZE(search, p->fp->verifies, p, ctx, entry);
 }
 
 /* The first connection that a packet will probably meet. */
@@ -410,5 +410,5 @@ VARIANT(shortcut)(struct pipeline *p, const struct packet_list *list,
                   struct packet_list *rest)
 {
     pipeline_open_tracker(p);
-    SPECIALIZE(shortcut, p->fp->mode == FASTPATH_VERIFY, p, list, rest);
+    SPECIALIZE(shortcut, p->fp->verifies, p, list, rest);
 }
