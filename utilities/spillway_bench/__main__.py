@@ -17,8 +17,8 @@ from spillway_rig import packets, sandbox
 from spillway_rig.switch import NIC_MODELS
 
 from . import (bursts, connections, deployments, failover, latency, megaflows,
-               overload, ports, report, restart, routes, scaling, standby,
-               throughput, verify, wire)
+               operations, overload, ports, report, restart, routes, scaling,
+               standby, throughput, verify, wire)
 from .arena import CONTENDERS, Options, Series
 
 EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
@@ -30,6 +30,7 @@ EXPERIMENTS: dict[str, Callable[[Options], Iterator[Series]]] = {
     "failover": failover.failover,
     "restart": restart.restart,
     "standby": standby.standby,
+    "operations": operations.operations,
     "connections": connections.connections,
     "deployments": deployments.deployments,
     "scaling": scaling.scaling,

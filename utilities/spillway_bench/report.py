@@ -114,6 +114,9 @@ LIMIT_TARGETS: dict[Key, tuple[str, float]] = {
        for case in ("short-tcp-12", "short-udp")},
     ("standby", "1m", "ms of lag, at most"): ("default", 1000),
     ("standby", "1m", "seconds for a full copy"): ("default", 3),
+    **{("operations", case, "% cost"): ("default", 10)
+       for case in ("nat-log-tcp-12", "nat-log-udp")},
+    ("operations", "talkers", "seconds"): ("default", 1),
     ("restart", "checkpoints", "% cost"): ("fastpath", 2),
     ("routes", "scrape", "ms"): ("fastpath", 100),
     ("routes", "scrape", "% cost"): ("fastpath", 1),

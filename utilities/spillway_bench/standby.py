@@ -5,10 +5,11 @@
 The standby has no PMD.  It shares a CPU with the generator, and with all of
 the active gateway but its PMD."""
 
+import contextlib
 import re
 import time
 from functools import partial
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from spillway_rig import packets, veths
 from spillway_rig.conversations import RECORD, Traffic
@@ -18,6 +19,7 @@ from spillway_rig.switch import Switch
 from .arena import Options, Series
 from .callers import N_CALLS, OvsCaller, flush_switch, scale
 from .connections import steady_rate
+from .costs import Cases, Samples, costs, run_cases
 from .translators import OvsTranslator
 
 PORT = 6660
@@ -25,8 +27,6 @@ MANY = 1000000
 
 # The generator loses some of this, when it has to wait for its CPU.
 NEW_PER_SECOND = 240000
-
-Samples = Iterator[dict[str, float]]
 
 
 class Standby:
@@ -69,6 +69,14 @@ class Standby:
         self.active.configure(dict.fromkeys(self._keys(2)))
         flush_switch(self.switch)
 
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[dict[str, float]]:
+        self.join()
+        yield {}
+        if self.status()["full_copies"] != 1:
+            raise Error("the standby has fallen behind")
+        self.leave()
+
     def check(self) -> int:
         """Returns the number of entries, once both have as many."""
         def counts() -> set[int]:
@@ -82,36 +90,17 @@ class Standby:
         return counts().pop()
 
 
-def _costs(standby: Standby, rounds: int,
-           measure: Callable[[], dict[str, float]]) -> Samples:
-    """Measures rates with the standby and without, in an order that flips."""
-    for i in range(rounds):
-        rates = {}
-        for joined in (True, False)[::-1 if i % 2 else 1]:
-            if joined:
-                standby.join()
-            rates[joined] = measure()
-            if joined:
-                if standby.status()["full_copies"] != 1:
-                    raise Error("the standby has fallen behind")
-                standby.leave()
-        yield {**rates[True],
-               **{unit.replace("Mpps", "% cost"):
-                  100 * (1 - rates[True][unit] / rates[False][unit])
-                  for unit in rates[True] if unit.startswith("Mpps")}}
-
-
 def _open(sandbox: Sandbox, options: Options) -> Samples:
     ovs = OvsTranslator(sandbox, Traffic(4096, packets.TCP), None)
     ovs.open()
-    yield from _costs(Standby(ovs.switch), options.rounds or 31, lambda: {
-        "Mpps": steady_rate(ovs, options.seconds / 2)})
+    yield from costs(Standby(ovs.switch).joined, options.rounds or 31,
+                     lambda: {"Mpps": steady_rate(ovs, options.seconds / 2)})
 
 
 def _short(protocol: int, n_packets: int, sandbox: Sandbox,
            options: Options) -> Samples:
     ovs = OvsCaller(sandbox, Traffic(N_CALLS, protocol), None)
-    yield from _costs(Standby(ovs.switch), options.rounds or 9, partial(
+    yield from costs(Standby(ovs.switch).joined, options.rounds or 9, partial(
         ovs.short_connections, round(500000 * scale(options)), n_packets))
 
 
@@ -144,7 +133,7 @@ def _many(sandbox: Sandbox, options: Options) -> Samples:
                "seconds for a full copy": copy}
 
 
-CASES: dict[str, Callable[[Sandbox, Options], Samples]] = {
+CASES: Cases = {
     "open": _open,
     "short-tcp-12": partial(_short, packets.TCP, 12),
     "short-udp": partial(_short, packets.UDP, 2),
@@ -154,10 +143,4 @@ CASES: dict[str, Callable[[Sandbox, Options], Samples]] = {
 
 def standby(options: Options) -> Iterator[Series]:
     """the cost of sending connections to a peer, and its lag"""
-    for case, run in CASES.items():
-        if options.wants(case):
-            with Sandbox(options.hugepages) as sandbox:
-                samples = list(run(sandbox, options))
-            for unit in samples[0]:
-                yield Series(case, unit, {"default": [sample[unit]
-                                                      for sample in samples]})
+    return run_cases(CASES, options)
