@@ -4,7 +4,11 @@
 /* ovs-spillway metrics --listen.
  *
  * One thread serves all clients, and they share a sample for a moment, so no
- * number of them can keep ovs-vswitchd's main thread busy. */
+ * number of them can keep ovs-vswitchd's main thread busy.
+ *
+ * A connection carries one request.  It is cut off at its deadline, or when it
+ * is the oldest of too many, whether it is slow to ask or slow to read.  The
+ * timeout of libmicrohttpd would not do, because each byte restarts it. */
 
 #include <config.h>
 
@@ -12,12 +16,14 @@
 #include <microhttpd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "client.h"
 #include "fatal-signal.h"
 #include "metrics.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/json.h"
+#include "openvswitch/list.h"
 #include "options.h"
 #include "socket-util.h"
 #include "timeval.h"
@@ -25,19 +31,88 @@
 
 #define FRESH_MS 250
 #define MAX_CLIENTS 64
-#define CLIENT_TIMEOUT_S 30
+#define DEADLINE_MS 10000
+
+struct connection {
+    struct ovs_list node;       /* In 'connections', until it is cut off. */
+    long long int deadline;
+    int fd;                     /* Belongs to libmicrohttpd. */
+};
 
 struct server {
     const struct options *options;
     char *text;
     long long int stale_at;
     char *last_error;
+    struct ovs_list connections;    /* The oldest is first. */
 };
+
+/* Makes libmicrohttpd find 'connection' closed the next time that it runs. */
+static void
+cut_off(struct connection *connection)
+{
+    /* The kernel would otherwise keep what the client has not read. */
+    struct linger reset = { .l_onoff = 1, .l_linger = 0 };
+
+    setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    shutdown(connection->fd, SHUT_RDWR);
+    ovs_list_remove(&connection->node);
+    ovs_list_init(&connection->node);
+}
+
+static void
+cut_off_stalled(struct server *server)
+{
+    size_t n = ovs_list_size(&server->connections);
+    long long int now = time_msec();
+    struct connection *connection;
+
+    LIST_FOR_EACH_SAFE (connection, node, &server->connections) {
+        if (n <= MAX_CLIENTS && now < connection->deadline) {
+            break;
+        }
+        cut_off(connection);
+        n--;
+    }
+}
+
+/* libmicrohttpd calls this after it accepts a socket, and before it closes
+ * one. */
+static void
+track(void *server_, struct MHD_Connection *mhd, void **context,
+      enum MHD_ConnectionNotificationCode event)
+{
+    struct connection *connection = *context;
+    struct server *server = server_;
+
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *context = connection = xmalloc(sizeof *connection);
+        connection->deadline = time_msec() + DEADLINE_MS;
+        connection->fd = MHD_get_connection_info(
+            mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        ovs_list_push_back(&server->connections, &connection->node);
+    } else {
+        ovs_list_remove(&connection->node);
+        free(connection);
+    }
+}
+
+static void
+extend_deadlines(struct server *server, long long int ms)
+{
+    struct connection *connection;
+
+    LIST_FOR_EACH (connection, node, &server->connections) {
+        connection->deadline += ms;
+    }
+}
 
 static const char *
 current_text(struct server *server)
 {
-    if (time_msec() >= server->stale_at) {
+    long long int start = time_msec();
+
+    if (start >= server->stale_at) {
         struct switch_error error;
         struct json *metrics = metrics_collect(server->options, &error);
 
@@ -52,6 +127,9 @@ current_text(struct server *server)
         server->text = metrics_to_text(metrics);
         server->stale_at = time_msec() + FRESH_MS;
         json_destroy(metrics);
+
+        /* A slow ovs-vswitchd is not the clients' fault. */
+        extend_deadlines(server, time_msec() - start);
     }
     return server->text;
 }
@@ -70,6 +148,7 @@ respond(struct MHD_Connection *connection, unsigned int code, const char *text)
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
                             "text/plain; version=0.0.4; charset=utf-8");
     MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     result = MHD_queue_response(connection, code, response);
     MHD_destroy_response(response);
     return result;
@@ -131,10 +210,14 @@ serve_main(const struct options *options)
     }
     fd = inet_open_passive(SOCK_STREAM, target, -1, &address, 0, false);
     free(target);
+
+    /* The one connection too many takes the place of the oldest. */
+    ovs_list_init(&server.connections);
     daemon = fd < 0 ? NULL : MHD_start_daemon(
         MHD_USE_AUTO, 0, NULL, NULL, handle, &server,
-        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CLIENTS,
-        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_TIMEOUT_S, MHD_OPTION_END);
+        MHD_OPTION_LISTEN_SOCKET, fd,
+        MHD_OPTION_CONNECTION_LIMIT, MAX_CLIENTS + 1,
+        MHD_OPTION_NOTIFY_CONNECTION, track, &server, MHD_OPTION_END);
     if (!daemon) {
         ovs_error(fd < 0 ? -fd : errno, "cannot listen on %s",
                   options->listen);
@@ -149,6 +232,7 @@ serve_main(const struct options *options)
     ds_destroy(&host);
 
     while (MHD_run_wait(daemon, 1000) == MHD_YES) {
+        cut_off_stalled(&server);
         fatal_signal_run();
     }
     ovs_error(errno, "cannot go on serving");
