@@ -104,6 +104,7 @@ spec:
             - {name: run, mountPath: /run}
             - {name: tmp, mountPath: /tmp}
             - {name: state, mountPath: /run/state}
+            - {name: tls, mountPath: /etc/spillway/tls, readOnly: true}
             - {name: vhost, mountPath: /run/vhost}
             - {name: hugepages, mountPath: /dev/hugepages}
             - {name: tun, mountPath: /dev/net/tun}
@@ -128,27 +129,14 @@ spec:
           volumeMounts:
             - {name: run, mountPath: /run}
             - {name: tmp, mountPath: /tmp}
-
-        - name: metrics
-          image: spillway
-          command: [ovs-spillway, metrics, "--listen=[$(NODE_IP)]:19475"]
-          env:
-            - name: NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-          ports:
-            - {name: metrics, containerPort: 19475}
-          resources:
-            limits: {cpu: 100m, memory: 64Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: run, mountPath: /run, readOnly: true}
+            - {name: tls, mountPath: /etc/spillway/tls, readOnly: true}
 
       volumes:
         - name: config
           configMap: {name: spillway}
+        # A node whose databases need no certificates does without.
+        - name: tls
+          secret: {secretName: ovn-tls, defaultMode: 0400, optional: true}
         - name: database
           hostPath: {path: /var/lib/spillway, type: DirectoryOrCreate}
         - name: state

@@ -41,6 +41,8 @@ spec:
         - name: nb
           image: spillway
           args: [central, nb]
+          env:
+            - {name: TLS_DIR, value: /etc/spillway/tls}
           readinessProbe:
             tcpSocket: {port: 6641}
           resources:
@@ -53,9 +55,12 @@ spec:
             - {name: run, mountPath: /run/ovn}
             - {name: tmp, mountPath: /tmp}
             - {name: databases, mountPath: /var/lib/ovn}
+            - {name: tls, mountPath: /etc/spillway/tls, readOnly: true}
         - name: sb
           image: spillway
           args: [central, sb]
+          env:
+            - {name: TLS_DIR, value: /etc/spillway/tls}
           readinessProbe:
             tcpSocket: {port: 6642}
           resources:
@@ -68,6 +73,7 @@ spec:
             - {name: run, mountPath: /run/ovn}
             - {name: tmp, mountPath: /tmp}
             - {name: databases, mountPath: /var/lib/ovn}
+            - {name: tls, mountPath: /etc/spillway/tls, readOnly: true}
         - name: northd
           image: spillway
           args: [northd]
@@ -81,6 +87,9 @@ spec:
             - {name: run, mountPath: /run/ovn}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        # ../make-secret makes this.
+        - name: tls
+          secret: {secretName: ovn-tls, defaultMode: 0440}
         - name: run
           emptyDir: {medium: Memory}
         - name: tmp

@@ -44,7 +44,7 @@ class NodeEdge(Edge):
         [text] = section("The same from a node file", "none")
         text = re.sub(r"\w+:ovn-central\S*:(\d+)",
                       lambda found: f"unix:{sockets[found[1]]}",
-                      with_cables(text))
+                      re.sub("certificates .*", "", with_cables(text)))
         pods = {name: Pod(self.box, enter=net.enter, NODE_NAME=name)
                 for name, net in self.nets.items()}
         for pod in pods.values():

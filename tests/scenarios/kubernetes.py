@@ -79,6 +79,10 @@ class Cluster:
         assert not check or not result.returncode, result.stdout
         return result.stdout
 
+    def make_secret(self):
+        subprocess.run([K8S / "make-secret", f"--kubeconfig={self.kubeconfig}",
+                        f"--cache-dir={self.dir}"], check=True)
+
     def pods(self, name):
         return json.loads(self.kubectl(
             "get", "pods", "-ojson",
@@ -88,7 +92,10 @@ class Cluster:
 def dry_run(box):
     _ip("link set lo up")
     cluster = Cluster(box, "127.0.0.1")
-    cluster.kubectl("apply", "-f", K8S / "base" / "namespace.yaml")
+    cluster.make_secret()
+    assert set(json.loads(cluster.kubectl(
+        "get", "secret", "ovn-tls", "-ojson"))["data"]) == {
+            "tls.key", "tls.crt", "ca.crt"}
     cluster.kubectl("create", "serviceaccount", "default")
     strict = ("--dry-run=server", "--validate=strict", "--warnings-as-errors",
               "-ojson")
@@ -110,6 +117,15 @@ def dry_run(box):
         assert pod["status"]["qosClass"] == "Guaranteed"
         containers = {c["name"]: c for c in pod["spec"]["containers"]
                       + pod["spec"]["initContainers"]}
+        assert not any("ports" in c for c in containers.values())
+        databases = objects["StatefulSet"]["spec"]["template"]["spec"]
+        for c in (*databases["containers"][:2], containers["ovn-controller"]):
+            [tls] = [mount["mountPath"] for mount in c["volumeMounts"]
+                     if mount["name"] == "tls"]
+            assert (f"certificates {tls}/" in (overlay / "node.conf")
+                    .read_text())
+            assert (c["name"] == "ovn-controller"
+                    or {"name": "TLS_DIR", "value": tls} in c["env"])
         limits = containers["vswitchd"]["resources"]["limits"]
         assert limits["cpu"].isdigit() and limits["hugepages-2Mi"]
         assert [(key, probe) for key, c in containers.items() for probe in c
@@ -121,6 +137,8 @@ def dry_run(box):
             assert device in [mount["mountPath"]
                               for mount in containers[key]["volumeMounts"]]
 
+    assert '"containerPort": 19475' in cluster.kubectl("apply", "-k",
+                                                       _overlay(box), *strict)
     objects["DaemonSet"]["spec"]["template"]["spec"]["hostNetwrok"] = True
     assert "hostNetwrok" in cluster.kubectl(
         "apply", "-f-", *strict, stdin=objects["DaemonSet"], check=False)
@@ -174,7 +192,7 @@ def _overlay(box, privileged=True):
     with open(directory / "k8s/overlays/vfio/node.conf", "a") as file:
         file.write("set per-port-memory true\nset pmd-sleep-max 10000\n")
     _write(directory / "kustomization.yaml", {
-        "resources": ["k8s/overlays/vfio"],
+        "resources": ["k8s/overlays/vfio"], "components": ["k8s/metrics"],
         "patches": [{"patch": json.dumps({
             "apiVersion": "apps/v1", "kind": "DaemonSet",
             "metadata": {"name": "spillway", "namespace": "spillway"},
@@ -247,6 +265,7 @@ def _exercise(box, cluster, machine, dns):
         return cluster.kubectl("exec", "daemonset/spillway", "-cvswitchd",
                                "--", *command, check=False)
 
+    cluster.make_secret()
     cluster.kubectl("apply", "-k", _overlay(box))
     central = machine.wait("OVN central", lambda: ready_pod("ovn-central"))
     dns.hosts["ovn-central.spillway.svc.cluster.local"] = (

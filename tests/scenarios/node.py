@@ -129,6 +129,7 @@ def mistakes(box):
             ("set ecmp-fastpth on", "ecmp-fastpath"),
             ("set backlog-enable false", "Interface"),
             ("set state-sync-listen tcp:1", "pssl:PORT"),
+            ("set nat-log-collector log:4739", "IP[:PORT]"),
             ("set state-sync-peers tcp:1.2.3.4:5,tcp:gw:5", "ssl:IP:PORT"),
             ("pair r edge-1 tcp:1.1.1.1:1", "expected"),
             ("pair r edge-1 tcp:1.1.1.1:1 e tcp:1.1.1.1:2", "one address"),
@@ -581,6 +582,18 @@ def router_readiness(box):
     wait_until("a lost router", lambda: "router" in pod.why_not_ready())
 
 
+def _make_secret(box):
+    """Returns a directory with the files that the script gives kubectl."""
+    tls = box.subdir("tls")
+    (tls / "kubectl").write_text(
+        '#!/bin/sh\nfor word; do case $word in --from-file=*)\n'
+        f'cp "${{word#*=}}" {tls}; esac; done')
+    (tls / "kubectl").chmod(0o755)
+    subprocess.run([f"{os.environ['SOURCE']}/k8s/make-secret"], check=True,
+                   env={"PATH": f"{tls}:{sandbox.SEARCH_PATH}"})
+    return tls
+
+
 def demo_overlay(box):
     """The manual's commands send packets through it."""
     source = Path(os.environ["SOURCE"])
@@ -589,19 +602,37 @@ def demo_overlay(box):
     box.run(box.dir, "ip", "link", "set", "lo", "up")
     NameServer("127.0.0.1").hosts[
         "ovn-central.spillway.svc.cluster.local"] = "127.0.0.1"
-    Pod(box).start("central nb", "central sb", "northd")
+    assert "make-secret" in Pod(box, TLS_DIR=str(box.dir)).run(
+        "ovs-spillway-node", "central", "nb", status=1)
+    tls, strangers = _make_secret(box), _make_secret(box)
+    Pod(box, TLS_DIR=str(tls)).start("central nb", "central sb", "northd")
 
     pod = Pod(box, CPUS="2")
-    pod.configure((source / "k8s/overlays/demo/node.conf").read_text()
-                  + pod.eal)
+    pod.configure((source / "k8s/overlays/demo/node.conf").read_text().replace(
+        "/etc/spillway/tls", str(tls)) + pod.eal)
     pod.start("ovsdb", "vswitchd", "controller")
     pod.wait_ready()
+
+    # The stranger trusts the databases, but they do not trust it.
+    for program, number in (("ovn-nbctl", 6641), ("ovn-sbctl", 6642)):
+        for method, own in (("ssl", tls), ("ssl", strangers), ("tcp", tls)):
+            pod.run(program, f"--db={method}:127.0.0.1:{number}",
+                    "--timeout=60", f"-p{own}/tls.key", f"-c{own}/tls.crt",
+                    f"-C{tls}/ca.crt", "show",
+                    status=int((method, own) != ("ssl", tls)))
 
     def paths():
         pod.run("bash", "-ec", f"ip address flush dev spillway\n{script}")
         return set(re.findall(r"output (wan\d).*: [1-9]", pod.run(
             "ovs-appctl", "spillway/ecmp-show")))
     wait_until("both uplinks", lambda: paths() == {"wan0", "wan1"})
+
+    # OVN may name the router's zones by a UUID, which takes TLS to look up.
+    pod.run("ovn-nbctl", "--db=ssl:127.0.0.1:6641", f"-p{tls}/tls.key",
+            f"-c{tls}/tls.crt", f"-C{tls}/ca.crt", "--wait=hv", "lr-nat-add",
+            "edge-1", "snat", "10.0.20.1", "10.0.10.0/24")
+    wait_until("the name", lambda: paths() and "10.0.10.2, router edge-1\n"
+               in pod.run("ovs-spillway", "talkers"))
 
 
 def names(box):

@@ -67,15 +67,28 @@ def controller() -> NoReturn:
                    *LOGGING)
 
 
+def _tls_options(directory: str) -> list[str]:
+    """ovsdb-server would start without these files, and serve nobody."""
+    paths = {"private-key": f"{directory}/tls.key",
+             "certificate": f"{directory}/tls.crt",
+             "ca-cert": f"{directory}/ca.crt"}
+    for path in paths.values():
+        if not os.access(path, os.R_OK):
+            raise Error(f"cannot read {path}; k8s/make-secret makes it")
+    return [f"--{option}={path}" for option, path in paths.items()]
+
+
 def central(name: str) -> NoReturn:
+    tls = _tls_options(environment.TLS_DIR) if environment.TLS_DIR else []
+    method = "pssl" if tls else "ptcp"
     database = environment.OVN_DBDIR / f"ovn{name}_db.db"
     dbfile.prepare(database, environment.OVN_DATADIR / f"ovn-{name}.ovsschema",
                    database)
     # An IPv6 socket takes IPv4 too.
     address = "[::]" if os.path.exists("/proc/net/if_inet6") else "0.0.0.0"
     stem = environment.OVN_RUNDIR / f"ovn{name}_db"
-    process.become("ovsdb-server", database, *LOGGING,
-                   f"--remote=ptcp:{OVN_PORTS[name]}:{address}",
+    process.become("ovsdb-server", database, *LOGGING, *tls,
+                   f"--remote={method}:{OVN_PORTS[name]}:{address}",
                    f"--remote=punix:{stem}.sock", f"--unixctl={stem}.ctl")
 
 

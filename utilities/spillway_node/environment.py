@@ -24,6 +24,7 @@ CONFIG = _get("SPILLWAY_CONFIG", "/etc/spillway/node.conf")
 NODE = _get("NODE_NAME", _get("HOSTNAME", os.uname().nodename))
 NODE_IP = _get("NODE_IP", "127.0.0.1")
 STATE_DIR = _get("STATE_DIR", "")
+TLS_DIR = _get("TLS_DIR", "")
 SYSROOT = _get("SPILLWAY_SYSROOT", "")
 
 RUNDIR = Path(_get("OVS_RUNDIR", "/var/run/openvswitch"))

@@ -6,6 +6,8 @@ namespace: spillway
 resources:
   - ../../base
   - ../../central  # Leave this out if the cluster has its own OVN.
+# To serve metrics on each node's address, to anyone who can reach it:
+# components: [../../metrics]
 images:
   - {name: spillway, newName: localhost/spillway, newTag: 0.1.0}
 configMapGenerator:

@@ -1,0 +1,8 @@
+# Copyright (c) 2026 The Spillway Authors.
+# SPDX-License-Identifier: Apache-2.0
+#
+# Serves the metrics on port 19475 of the node's address, to anyone.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - path: metrics.yaml
