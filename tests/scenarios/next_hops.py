@@ -449,6 +449,21 @@ def unresolved(box):
     assert_only_moved(before, rig.placement(frames), port(1))
 
 
+def resolved_ahead(box):
+    """Linux answers for both of its addresses, with no traffic to prompt."""
+    rig = gateway(box, 2, {})
+    Path(f"/proc/sys/net/ipv6/conf/{port(1)}/disable_ipv6").write_text("0")
+    for version, suffix in ((4, ["/24"]), (6, ["/64", "nodad"])):
+        address = cables.address(1, version)
+        rig.ovn.nbctl("static-mac-binding-del", "lrp-up1", address)
+        box.run(box.dir, "ip", "address", "add", address + suffix[0],
+                *suffix[1:], "dev", port(1))
+    rig.add_routes(NETWORKS, range(2))
+    wait_until("both answers", lambda: set(rig.ovn.sbctl(
+        "--bare", "--columns=ip", "list", "MAC_Binding").split()) >= {
+            cables.address(1, version) for version in (4, 6)})
+
+
 def flooded_and_mirrored(box):
     """Neither the bridge's own port nor a mirror's is a way out."""
     rig = routed(box, 2, VERIFY)
