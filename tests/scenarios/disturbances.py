@@ -160,3 +160,25 @@ def bond_basis(box):
             # The members also send LACP.
             assert 0 <= sent() - before - offered < 20, (sent() - before,
                                                          offered)
+
+
+def bond_primary(box):
+    """Nothing else here starts a revalidation, which would hide the fault."""
+    switch = bridge(box, KEEP)
+    members = ["m0", "m1"]
+    device = switch.add_cable("br0", "in")
+    switch.add_bond("br0", "bond", dict.fromkeys(members, NULL_PORT))
+    switch.vsctl("set", "Port", "bond", "bond_mode=active-backup", "lacp=off")
+    generator = Generator(box, [device]).connect()
+    generator.load(FRAMES)
+    switch.appctl("fdb/add", "br0", "m0", "0", packets.ROUTER_MAC)
+    generator.start(rate=10000)
+
+    def sent():
+        return switch.port_stats()[primary]["tx"]
+
+    for primary in members * 50:
+        before = sent()
+        switch.vsctl("set", "Port", "bond",
+                     f"other_config:bond-primary={primary}")
+        wait_until(f"traffic on {primary}", lambda: sent() > before + 100)
