@@ -37,14 +37,13 @@ frame_inner_offset(const uint8_t *frame, size_t size)
 {
     size_t l3 = frame_type_offset(frame, size) + 2, l4, inner;
     const uint8_t *ip = &frame[MIN(l3, size)];
+    uint16_t type = l3 + IPV6_HEADER_LEN <= size ? read_16(ip - 2) : 0;
     uint16_t port;
 
-    if (l3 + IPV6_HEADER_LEN > size) {
-        return 0;
-    } else if (read_16(ip - 2) == ETH_TYPE_IP && ip[9] == IPPROTO_UDP
-               && !(read_16(&ip[6]) & IP_FRAG_OFF_MASK)) {
+    if (type == ETH_TYPE_IP && ip[9] == IPPROTO_UDP
+        && !(read_16(&ip[6]) & IP_FRAG_OFF_MASK)) {
         l4 = l3 + (size_t) IP_IHL(ip[0]) * 4;
-    } else if (read_16(ip - 2) == ETH_TYPE_IPV6 && ip[6] == IPPROTO_UDP) {
+    } else if (type == ETH_TYPE_IPV6 && ip[6] == IPPROTO_UDP) {
         l4 = l3 + IPV6_HEADER_LEN;
     } else {
         return 0;

@@ -194,9 +194,12 @@ trace_unref(struct trace *trace)
 struct json *
 trace_step(const char *name, const char *format, ...)
 {
-    struct json *step = append_object((*current_get())->steps);
+    struct trace *trace = *current_get();
+    struct json *step;
     va_list args;
 
+    ovs_assert(trace);
+    step = append_object(trace->steps);
     json_object_put_string(step, "step", name);
     va_start(args, format);
     json_object_put(step, "text",

@@ -18,7 +18,7 @@ from spillway_rig.packets import SCTP
 from spillway_rig.sandbox import wait_until
 
 from .conversations import CLIENT, SERVER, Tuple
-from .peers import SctpPeers
+from .peers import INIT, SctpPeers
 
 PROTOCOLS = ("tcp", "udp", "sctp")
 
@@ -148,9 +148,10 @@ class Sctp(Call):
                      *struct.unpack_from("!HH", data, 20)), data[20:]
 
     def _take(self, side):
-        """Returns the next packet, or nothing if that is another call's."""
+        """Returns the next packet, or nothing if that is another call's.  An
+        INIT that was slow has been sent again, and has no tag."""
         ends, l4 = self._get(self.sockets[side])
-        if ends != self._peers.tuples[side].reverse():
+        if ends != self._peers.tuples[side].reverse() or l4[12] == INIT:
             return b""
         assert l4[4:8] == struct.pack("!I", self._peers.tags[side]), l4
         return l4
