@@ -89,7 +89,9 @@ def check(name: str, value: str) -> None:
     elif name == "state-sync-peers":
         words.peers(value.replace(",", " ").split())
     elif name == "nat-log-collector":
-        words.collector(value)
+        if not words.is_collector(value):
+            raise Mistake(f"{name}={quote(value)} is not IP[:PORT], with an "
+                          "IPv6 address in brackets")
     elif name in KEYS:
         if (values := KEYS[name]) and not _allows(values, value):
             raise Mistake(f"{name}={quote(value)} is not {_describe(values)}")

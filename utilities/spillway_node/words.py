@@ -103,11 +103,9 @@ def listener(word: str) -> str:
     return word
 
 
-def collector(word: str) -> str:
-    full = word if re.fullmatch(f"{_IP}:{_PORT}", word) else f"{word}:1"
-    if not _is_endpoint(re.fullmatch(f"{_IP}:{_PORT}", full)):
-        raise is_not(word, "IP[:PORT], with an IPv6 address in brackets")
-    return word
+def is_collector(word: str) -> bool:
+    return any(_is_endpoint(re.fullmatch(f"{_IP}:{_PORT}", full))
+               for full in (word, f"{word}:1"))
 
 
 def peers(names: list[str]) -> list[str]:
