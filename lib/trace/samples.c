@@ -83,6 +83,11 @@ samples_run(void)
     if (now < next_round) {
         return;
     }
+
+    /* No PMD is to wait for a page of these. */
+    for (size_t i = 0; !next_round && i < SAMPLES_N_MARKS; i++) {
+        atomic_store_relaxed(&samples_marks[i], 0);
+    }
     next_round = now + ROUND_MS;
 
     ovs_mutex_lock(&mutex);
