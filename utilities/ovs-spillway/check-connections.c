@@ -42,12 +42,6 @@ find_heaviest(struct check *c)
     return heaviest;
 }
 
-static double
-growth(const struct json *old, const struct json *new, const char *name)
-{
-    return member_number(new, name) - member_number(old, name);
-}
-
 static void
 explain_table(struct check *c, const struct json *table, double n_refused)
 {

@@ -154,12 +154,6 @@ explain_too_deep(struct check *c, double before, double after)
     }
 }
 
-static double
-growth(const struct json *old, const struct json *new, const char *name)
-{
-    return member_number(new, name) - member_number(old, name);
-}
-
 static struct json *
 ask_fastpath(struct check *c)
 {

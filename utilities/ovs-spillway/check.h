@@ -9,6 +9,7 @@
 #include "compiler.h"
 #include "cpus/cpus.h"
 #include "nic.h"
+#include "ovs/json-access.h"
 #include "setup.h"
 #include "svec.h"
 #include "vswitchd/keys.h"
@@ -43,6 +44,13 @@ const char *check_word(struct check *, const char *);
 uint32_t check_key(const struct check *, enum spillway_key_id);
 bool check_uses_dpdk(const struct check *);
 const char *check_eal_option(struct check *, const char *prefix);
+
+/* Returns how much the member 'name' has grown, or a negative amount. */
+static inline double
+growth(const struct json *old, const struct json *new, const char *name)
+{
+    return member_number(new, name) - member_number(old, name);
+}
 
 void check_keys(struct check *);
 void check_ports(struct check *);
