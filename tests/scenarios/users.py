@@ -144,7 +144,7 @@ def nat_log(box):
         wait_until(f"{n} events", lambda: gateway.table()["nat_log_sent"] == n)
 
     def who_had(moment):
-        script = next(block for block in howto_blocks("nat-log.rst")
+        script = next(block for block in howto_blocks("connections.rst")
                       if "nfdump" in block)
         for old, new in (("nfdump", program("nfdump")),
                          ("/var/log/nat", str(directory)),
