@@ -18,18 +18,8 @@ AC_DEFUN([SPILLWAY_OVS_HAS],
        OVS_FEATURES="$OVS_FEATURES OVS_HAS_$1=0"
    fi])
 
-dnl SPILLWAY_OVS_NUMBER([MACRO], [FILE])
-AC_DEFUN([SPILLWAY_OVS_NUMBER],
-  [AC_MSG_CHECKING([for Open vSwitch's $1])
-   value=$("$srcdir/build-aux/ovs-source" show "$OVS_SOURCE" $2 |
-       sed -n 's/^@%:@define $1  *\([[0-9]][[0-9]]*\)$/\1/p')
-   AC_MSG_RESULT([${value:-no}])
-   test -n "$value" || AC_MSG_ERROR([$2 does not define $1])
-   OVS_FEATURES="$OVS_FEATURES OVS_$1=$value"])
-
 AC_DEFUN([SPILLWAY_OVS_FEATURES],
-  [SPILLWAY_OVS_NUMBER([MAX_RECIRC_DEPTH], [lib/dpif-netdev.c])
-   SPILLWAY_OVS_HAS([CHECKSUM_OFFLOAD], [lib/dp-packet.h],
+  [SPILLWAY_OVS_HAS([CHECKSUM_OFFLOAD], [lib/dp-packet.h],
      [dp_packet_ol_send_prepare], [checksum offload])
    SPILLWAY_OVS_HAS([CHECKSUM_STATES], [lib/dp-packet.h],
      [dp_packet_ip_checksum_partial], [a state for each checksum])

@@ -86,7 +86,7 @@ take_passes(struct pipeline *p, const struct packet_list *list, int max_passes)
 static void
 walk(struct pipeline *p, struct packet_list *list)
 {
-    int max_passes = SPILLWAY_MAX_PASSES - p->entry->context.depth;
+    int max_passes = FASTPATH_MAX_PASSES - p->entry->context.depth;
     const struct fastpath_stage *stage = p->entry->stages[p->ipv6];
     bool has_shortcuts = p->stateful && stage->hint.slot;
     bool guesses_first = !has_shortcuts || stage->has_many_zones;

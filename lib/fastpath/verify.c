@@ -49,7 +49,7 @@ struct fastpath_outcome {
     struct fastpath_exit_spec exit;
     const struct fastpath_tail *tail;   /* If nonnull, replaces 'exit'. */
     bool is_tunnel;                     /* If so, 'tail' needs no metadata. */
-    struct fastpath_pass passes[SPILLWAY_MAX_PASSES];
+    struct fastpath_pass passes[FASTPATH_MAX_PASSES];
     int n_passes;
     const struct conn_thread *tracker;
     const uint32_t *entries;            /* For each ct action. */

@@ -108,11 +108,7 @@ spillway_select_fields_alg(const struct group_dpif *group,
     uint32_t alg = (spillway_select_is_fast(group->up.ofproto->type)
                     ? spillway_group_fields(group, flow, wc) : 0);
 
-    if (!alg || flow->nw_frag) {
-        return 0;
-    }
-    select_allow_extra_depth();
-    return alg;
+    return flow->nw_frag ? 0 : alg;
 }
 
 /* For a translation that has just resumed at 'group', returns the bucket that

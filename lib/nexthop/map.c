@@ -223,7 +223,6 @@ spillway_nexthop_map_create(struct group_dpif *group,
 
     free(map);
     free(candidates);
-    select_allow_extra_depth();
     return id;
 }
 

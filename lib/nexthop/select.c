@@ -83,7 +83,6 @@ spillway_select_choose_hash(const struct spillway_select *history,
         *basis = s.seed ? mhash_finish(hash) : *basis;
         return;
     }
-    select_allow_extra_depth();
 
     /* In OVN, 'metadata' names the logical router.  The group's own id would
      * not do, because OVN gives a route a new one when it likes. */

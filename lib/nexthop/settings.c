@@ -9,19 +9,12 @@
 #include "ovs-atomic.h"
 #include "ovs/spillway-hooks.h"
 
-/* Stock hashes once for any number of groups in series, and not at all for one
- * that hashes on fields.  Ours can each take a recirculation.  This many make
- * up for that: a load balancer and a route on each of three routers. */
-#define EXTRA_DEPTH 6
-
 static atomic_uint hash_kind;   /* An 'enum select_hash'. */
 static atomic_uint32_t seed;
 static atomic_bool resilient;
 static atomic_bool reroute;
 static atomic_bool fast;
 static bool changed;            /* The main thread's alone. */
-
-static atomic_bool adds_depth;  /* We have ever added a recirculation. */
 
 /* The kernel's datapath has none of our hashes, so its bridges get none of
  * this. */
@@ -57,35 +50,6 @@ spillway_select_configure(const struct select_settings *new)
         atomic_store_relaxed(&fast, new->fast);
         changed = true;
     }
-}
-
-/* Call this for a translation that may recirculate where stock's would not. */
-void
-select_allow_extra_depth(void)
-{
-    bool adds;
-
-    /* Every PMD reads the flag, so leave its cache line clean. */
-    atomic_read_relaxed(&adds_depth, &adds);
-    if (!adds) {
-        atomic_store_relaxed(&adds_depth, true);
-    }
-}
-
-/* Returns how many recirculations a packet gets beyond stock's limit. */
-uint32_t
-spillway_select_extra_depth(void)
-{
-    struct select_settings s;
-    bool adds;
-
-    atomic_read_relaxed(&adds_depth, &adds);
-    if (!adds) {
-        return 0;
-    }
-    s = select_settings("netdev");
-    return (s.fast || s.resilient || s.reroute || s.hash != SELECT_HASH_STOCK
-            ? EXTRA_DEPTH : 0);
 }
 
 /* Returns true if 'datapath_type' has the fast path on. */

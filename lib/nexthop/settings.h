@@ -33,7 +33,6 @@ struct select_settings {
 };
 
 struct select_settings select_settings(const char *datapath_type);
-void select_allow_extra_depth(void);
 
 /* For the main thread. */
 void spillway_select_configure(const struct select_settings *);

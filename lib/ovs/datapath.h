@@ -20,9 +20,6 @@
 #include "ovs/megaflow-hooks.h"
 #include "ovs/spillway-hooks.h"
 
-/* The most megaflows that stock takes a packet through. */
-#define SPILLWAY_MAX_PASSES (OVS_MAX_RECIRC_DEPTH + 1)
-
 /* The tunnel flag that stock's pop sets for IPv4's DF bit, if any. */
 #define SPILLWAY_TUNNEL_DF (OVS_HAS_POPPED_DF ? FLOW_TNL_F_DONT_FRAGMENT : 0)
 

@@ -9,6 +9,7 @@
 
 #include "ovs/batch.h"
 #include "ovs/datapath.h"
+#include "ovs/inside-recirculation.h"
 
 void
 dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *pmd,
@@ -19,6 +20,9 @@ dp_netdev_pmd_execute(struct dp_netdev_pmd_thread *pmd,
     uint32_t *current = recirc_depth_get();
     uint32_t outer = *current;
 
+    if (!outer) {
+        recirc_budget_fill(packets);
+    }
     *current = depth;
     dp_netdev_execute_actions(pmd, packets, true, flow, actions, actions_len);
     *current = outer;
@@ -72,6 +76,7 @@ dp_netdev_pmd_input(struct dp_netdev_pmd_thread *pmd,
 {
     pmd_thread_ctx_time_update(pmd);
     spillway_note_in_port(in_port);
+    recirc_budget_fill(packets);
     *recirc_depth_get() = depth;
     dp_netdev_input__(pmd, packets, depth != 0, in_port);
     *recirc_depth_get() = 0;
@@ -91,16 +96,13 @@ dp_execute_select(struct dp_netdev_pmd_thread *pmd,
                   struct dp_packet_batch *packets, bool should_steal,
                   const struct flow *flow, const struct nlattr *a)
 {
-    static struct vlog_rate_limit rl = VLOG_RATE_LIMIT_INIT(1, 5);
     uint32_t depth = *recirc_depth_get();
     struct dp_packet_batch copies;
 
-    if (depth >= MAX_RECIRC_DEPTH + spillway_select_extra_depth()) {
+    if (!spillway_may_recirculate(packets, depth)) {
         spillway_note_drops("recirc_error", packets);
         COVERAGE_ADD(datapath_drop_recirc_error,
                      dp_packet_batch_size(packets));
-        VLOG_WARN_RL(&rl, "A select group is past the limit on "
-                     "recirculations.  Dropping its packets.");
         dp_packet_delete_batch(packets, should_steal);
     } else if (should_steal) {
         spillway_select_execute(pmd, packets, flow, depth + 1, a,

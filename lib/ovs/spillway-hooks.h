@@ -276,7 +276,7 @@ void spillway_take_fragments(struct dp_netdev_pmd_thread *,
                              uint32_t depth, const struct nlattr *ct,
                              const struct nlattr *actions, size_t size);
 bool spillway_await_neighbor(struct dp_packet_batch *, bool should_steal);
-uint32_t spillway_select_extra_depth(void);
+bool spillway_may_recirculate(const struct dp_packet_batch *, uint32_t depth);
 void spillway_copy_executed(const struct dp_packet_batch *,
                             const struct nlattr *actions);
 bool spillway_has_detour(odp_port_t);

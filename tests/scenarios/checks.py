@@ -409,10 +409,9 @@ def running(box):
 
 
 def recirculation(box):
-    """With no bond to blame, only drops during the check count."""
+    """Only drops during the check count."""
     switch = bridge(box)
-    switch.set_flows("br0", [f"table={i},ip,actions=ct(table={i + 1})"
-                             for i in range(10)])
+    switch.set_flows("br0", ["ip,actions=ct(table=0)"])
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
     generator.load(numbered(10))
     generator.start(rate=100)

@@ -11,8 +11,6 @@ import socket
 import sys
 import time
 
-from spillway_rig.switch import OFF
-
 from .checks import live_findings
 from .common import VERIFY, losses, wait_until
 from .edge import OUTSIDE, PUBLIC, SERVICE, Edge, wait_listening
@@ -163,40 +161,3 @@ def kernel_leak(box):
     found = wait_until("the finding", lambda: live_findings(
         box, edge.gateway).get("kernel-traffic"))
     assert "port br-ext " in found["message"]
-
-
-def seven_passes(box):
-    edge = Edge(box)
-    switch = edge.gateway
-    digest = _serve(edge.outside)
-    edge.start_probes()
-    edge.stop_probes()
-
-    def fetch():
-        """Returns the drops so far.  A second SYN takes fewer passes."""
-        switch.settle()
-        assert digest in edge.app.net.shell(
-            f"{CURL} {SERVICE}/file | sha256sum")
-        time.sleep(1.5)         # A PMD publishes its counters each second.
-        return int(switch.appctl("coverage/read-counter",
-                                 "datapath_drop_recirc_error"))
-
-    assert not fetch() and "recirculation" not in live_findings(box, switch)
-    switch.vsctl("remove", "Port", "bond0", "other_config", "lb-output-action")
-    assert not fetch()
-
-    # This brings stock's limit back, which the path just fits.  Add a pass.
-    switch.configure(OFF)
-    assert not fetch()
-    switch.ofctl("add-flow", "br-ext",
-                 "priority=9,tcp,ct_state=-trk,actions=ct(zone=999,table=0)")
-    if not re.search(r"\) 3\.1\.", switch.appctl("version")):
-        assert not fetch()      # Later versions allow eight.
-        return
-
-    n_drops = fetch()
-    assert n_drops
-    fix = live_findings(box, switch)["recirculation"]["fix"]
-    switch.vsctl(*fix.split()[1:])
-    assert fetch() == n_drops
-    assert "recirculation" not in live_findings(box, switch)

@@ -24,6 +24,23 @@ ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 SUBNET = {4: "10.1.0.0/24", 6: "fd01::/64"}
 
 
+def add_host(net, switch, bridge, name, mac, addresses, router, *settings):
+    """Returns a Linux host on 'switch', which runs in 'net'."""
+    host = Namespace(net.box)
+    net.shell(f"ip link add {name}0 arp off up type veth peer eth0 "
+              f"address {mac} netns {host.pid}")
+    host.shell("cd /proc/sys/net; echo 2 > ipv4/conf/all/arp_announce;"
+               "echo 0 | tee ipv6/conf/eth0/{accept_dad,disable_ipv6} "
+               "ipv6/conf/lo/disable_ipv6 ipv4/icmp_ratelimit;"
+               "ethtool -K eth0 tx off; ip link set eth0 up")
+    for v in addresses:
+        host.shell(f"ip address add {addresses[v]}/{LENGTH[v]} dev eth0;"
+                   f"ip -{v} route add default via {router[v]}")
+    switch.add_device(bridge, name, f"net_af_packet_{name},iface={name}0",
+                      *settings)
+    return host
+
+
 class Site:
     """A guest behind a router, and a neighbor on the uplink that also has the
     server's address.  Every Ethernet address has to be resolved."""
@@ -55,31 +72,15 @@ class Site:
             north.nbctl("lr-route-add", "r", ANYWHERE[v], NEIGHBOR[v], "--",
                         "lr-nat-add", "r", "snat", UPLINK[v], translated[v])
 
-        self.guest = self._host("br-int", "guest", GUEST_MAC, GUEST, GATEWAY,
-                                "external_ids:iface-id=guest")
-        self.neighbor = self._host("br-up", "up", ovn.next_hop_mac(0),
-                                   NEIGHBOR, UPLINK)
+        self.guest = add_host(self.net, switch, "br-int", "guest", GUEST_MAC,
+                              GUEST, GATEWAY, "external_ids:iface-id=guest")
+        self.neighbor = add_host(self.net, switch, "br-up", "up",
+                                 ovn.next_hop_mac(0), NEIGHBOR, UPLINK)
         for address in SERVER.values():
             self.neighbor.shell(f"ip address add {address} dev lo")
         wait_until("the guest's port",
                    lambda: north.nbctl("lsp-get-up", "guest").strip() == "up")
         north.sync()
-
-    def _host(self, bridge, name, mac, addresses, router, *settings):
-        host = Namespace(self.net.box)
-        self.net.shell(f"ip link add {name}0 arp off up type veth peer eth0 "
-                       f"address {mac} netns {host.pid}")
-        host.shell("cd /proc/sys/net; echo 2 > ipv4/conf/all/arp_announce;"
-                   "echo 0 | tee ipv6/conf/eth0/{accept_dad,disable_ipv6} "
-                   "ipv6/conf/lo/disable_ipv6 ipv4/icmp_ratelimit;"
-                   "ethtool -K eth0 tx off; ip link set eth0 up")
-        for v in (4, 6):
-            host.shell(f"ip address add {addresses[v]}/{LENGTH[v]} dev eth0;"
-                       f"ip -{v} route add default via {router[v]}")
-        self.switch.add_device(bridge, name,
-                               f"net_af_packet_{name},iface={name}0",
-                               *settings)
-        return host
 
     def set_mtu(self, port):
         self.ovn.nbctl("set", "Logical_Router_Port", port,

@@ -13,7 +13,7 @@ from spillway_rig.packets import ACK, RST, SYN
 from spillway_rig.switch import STOCK_PLACEMENT
 
 from .common import (NO_WAITING, VERIFY, Rig, assert_same_counts,
-                     assert_same_output, base_version, fastpath_totals,
+                     assert_same_output, fastpath_totals,
                      openflow_rig, start_switch, stock_rig)
 from .conversations import FIN
 
@@ -310,54 +310,3 @@ def helper_is_parsed(box):
         assert pmd["tracked" if alone else "partial_hits"] > 400, (ct, pmd)
         assert sum("helper=ftp" in line for line in connections(
             rig.switch)) == (0 if alone else len(frames)), ct
-
-
-def depth_limit(box, method="dp_hash"):
-    """Compiled passes count towards the limit on recirculation.  Once we have
-    added one to a group that hashes on fields, the limit is six higher."""
-    rigs = pair(box, "a")
-    frames = packets.udp_flows(100 * box.pmds,
-                               ovn.destinations(NETWORKS[:1], 1), [64])
-    delivered = []
-    extra = 5 * (method == "hash")
-    for rig in rigs:
-        rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
-                         f"selection_method={method},"
-                         + "fields(ip_src,udp_src)," * (method == "hash")
-                         + "bucket=actions=resubmit(,1)")
-    for depth in (1, *range(5, 11)):
-        for rig, last in zip(rigs, (depth, depth + extra)):
-            rig.switch.set_flows("br0", [
-                "ip,actions=group:1", f"table={last},actions=output:a",
-                *(f"table={i},ip,actions=ct(zone={i},table={i + 1})"
-                  for i in range(1, last))])
-            rig.switch.appctl("revalidator/purge")
-        for _ in ("cold", "warm"):
-            if extra:
-                stock, ours = (rig.run(lambda: rig.generator.play(frames))[0]
-                               for rig in rigs)
-                assert_same_output(stock, ours)
-            else:
-                ours = compare(rigs, frames)
-            delivered.append(len(ours["a"]))
-    assert delivered[0] == len(frames) and delivered[-1] == 0
-    assert fastpath_totals(rigs[1].switch)["tracked"] > 500
-
-
-def groups_in_series(box):
-    """The longest path that stock takes is not too long for our hashes."""
-    rigs = [stock_rig(box, "a"), openflow_rig(box, "a")]
-    frames = packets.udp_flows(100, ovn.destinations(NETWORKS[:1], 1), [64])
-    n_zones = 5 if base_version() < (3, 3) else 7
-    for rig in rigs:
-        for i in range(1, 7):
-            rig.switch.ofctl("add-group", "br0", f"group_id={i},type=select"
-                             + f",bucket=actions=resubmit(,{i})" * 2)
-        rig.switch.set_flows("br0", [
-            *(f"table={i},ip,actions=group:{i + 1}" for i in range(6)),
-            *(f"table={i},ip,actions=ct(table={i + 1})"
-              for i in range(6, 6 + n_zones)),
-            f"table={6 + n_zones},actions=output:a"])
-        for _ in ("cold", "warm"):
-            rig.generator.play(frames)
-            assert sorted(rig.output()["a"]) == sorted(frames)

@@ -39,7 +39,7 @@ struct result {
 
 /* The case in progress, for describe(). */
 static struct input input;
-static struct ofpbuf passes[SPILLWAY_MAX_PASSES];
+static struct ofpbuf passes[FASTPATH_MAX_PASSES];
 static size_t n_passes;
 
 static void

@@ -124,33 +124,15 @@ read_coverage(struct check *c, const char *name)
     return n;
 }
 
-/* The counter is never cleared.  So old drops are reported only while there is
- * a bond to blame. */
 static void
-explain_too_deep(struct check *c, double before, double after)
+explain_too_deep(struct check *c, double n_drops)
 {
-    static const char cause[] = "that needed more recirculations than the "
-        "datapath allows.  Each load balancer, NAT, stateful ACL, ECMP route "
-        "and tunnel takes one or more, most of all for a first packet";
-    const struct iface *iface;
-
-    SETUP_FOR_EACH_IFACE (iface, &c->setup) {
-        if (after > 0 && iface->recirculates) {
-            const char *bond = check_word(c, iface->port);
-
-            finding(c, WARNING, "recirculation",
-                    check_format(c, "ovs-vsctl set Port %s "
-                                 "other_config:lb-output-action=true", bond),
-                    "the switch has dropped %.0f packets %s.  Bond %s takes "
-                    "one that it can do without.", after, cause, bond);
-            return;
-        }
-    }
-    if (after > before) {
-        finding(c, WARNING, "recirculation",
-                "ovs-appctl dpctl/dump-flows | grep 'recirc(\\|tnl_pop('",
-                "the switch has just dropped %.0f packets %s.  Take one of "
-                "those off their path.", after - before, cause);
+    if (n_drops > 0) {
+        finding(c, WARNING, "recirculation", "ovs-spillway top",
+                "the switch has just dropped %.0f packets that recirculated "
+                "too often.  Their routes or rules probably loop.  Give "
+                "the flow that \"top\" shows to \"ovs-spillway trace\".",
+                n_drops);
     }
 }
 
@@ -314,7 +296,7 @@ check_traffic(struct check *c)
     if (after && !strcmp(member_string(before, "instance"),
                          member_string(after, "instance"))) {
         compare(c, before, after);
-        explain_too_deep(c, too_deep, read_coverage(c, TOO_DEEP));
+        explain_too_deep(c, read_coverage(c, TOO_DEEP) - too_deep);
         explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
         explain_rule_changes(c, member(after, "rule_changes"));
         check_connections(c, member(before, "connections"),

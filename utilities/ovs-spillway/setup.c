@@ -156,19 +156,6 @@ owner_of(const struct shash *owners, const struct json *row)
                            as_string(element(member(row, "_uuid"), 1)));
 }
 
-static bool
-bond_recirculates(const struct json *port)
-{
-    struct smap other_config;
-    bool lb_output;
-
-    read_map(port, "other_config", &other_config);
-    lb_output = smap_get_bool(&other_config, "lb-output-action", false);
-    smap_destroy(&other_config);
-    return !lb_output && !strcmp(member_string(port, "bond_mode"),
-                                 "balance-tcp");
-}
-
 static void
 read_iface(const struct json *row, const struct shash *owners,
            struct iface *iface)
@@ -181,7 +168,6 @@ read_iface(const struct json *row, const struct shash *owners,
     iface->error = xstrdup(member_string(row, "error"));
     iface->port = xstrdup(member_string(port, "name"));
     iface->bridge = xstrdup(member_string(owner_of(owners, port), "name"));
-    iface->recirculates = bond_recirculates(port);
     iface->mtu = mtu > 0 ? MIN(mtu, UINT16_MAX) : 1500;
     iface->link_speed = member_number(row, "link_speed");
     read_map(row, "options", &iface->options);

@@ -18,7 +18,6 @@ struct iface {
     char *port;                 /* Differs from 'name' in a bond. */
     char *bridge;
     char *error;                /* Empty if there is none. */
-    bool recirculates;          /* It is in a bond that takes a pass. */
     int mtu;
     double link_speed;          /* Bits per second, or 0 if not known. */
     struct smap options;

@@ -246,7 +246,7 @@ walk(struct snapshot *s, const struct copy *copy, int pass,
     while (next && next > s->copies && !compare_contexts(next - 1, next)) {
         next--;
     }
-    if (next && next->last_walk != s->n_walks && pass < SPILLWAY_MAX_PASSES) {
+    if (next && next->last_walk != s->n_walks && pass < FASTPATH_MAX_PASSES) {
         next->last_walk = s->n_walks;
         for (; next < s->copies + s->n && !compare_contexts(next, &copy->next);
              next++) {

@@ -43,7 +43,7 @@ struct packet_ctx {
     uint32_t dp_hash;                   /* All of the last hash, if any. */
 
     /* Each pass's statistics, plus 1 if the packet enters it with a tag. */
-    uintptr_t credits[SPILLWAY_MAX_PASSES];
+    uintptr_t credits[FASTPATH_MAX_PASSES];
 
     /* Only if the pipeline is 'guarded'. */
     struct tracking *tracking;

@@ -76,8 +76,10 @@ enum {
 
 #define FASTPATH_NO_HASH UINT32_MAX
 
-/* The most ct actions that the fast path does for a packet in one walk. */
+/* The most ct actions that the fast path does for a packet in one walk, and
+ * the most megaflows that it takes a packet through. */
 #define FASTPATH_MAX_CTS 8
+#define FASTPATH_MAX_PASSES 9
 
 enum fastpath_step {
     FASTPATH_STEP_NONE,

@@ -219,7 +219,7 @@ compile(const struct fastpath_cache *cache,
     struct shortcut *s = xzalloc_cacheline(
         sizeof *s + count_1bits(source->looked_up) * sizeof *s->lookups);
     struct folder f = { .source = source, .s = s, .ok = true };
-    struct shortcut_hash hashes[SPILLWAY_MAX_PASSES];
+    struct shortcut_hash hashes[FASTPATH_MAX_PASSES];
     const struct fastpath_action *action = NULL;
 
     s->end = s->lookups;

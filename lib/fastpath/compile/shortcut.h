@@ -31,7 +31,7 @@ struct shortcut_walk {
     union shortcut_pass {
         const struct fastpath_node *node;
         const struct fastpath_bucket *bucket;   /* After a select action. */
-    } passes[SPILLWAY_MAX_PASSES];
+    } passes[FASTPATH_MAX_PASSES];
 
     /* For each ct action. */
     uint32_t entries[FASTPATH_MAX_CTS];
@@ -85,7 +85,7 @@ struct shortcut {
     uint8_t looked_up;                  /* A bit for each ct action... */
     uint8_t counted;                    /* ...and those that find one. */
     uint32_t used;                      /* In conntrack's ticks. */
-    uintptr_t credits[SPILLWAY_MAX_PASSES];
+    uintptr_t credits[FASTPATH_MAX_PASSES];
 
     /* Packets that have failed this have gone on to need these. */
     uint16_t alternatives[SHORTCUT_ALTERNATIVES];
@@ -94,7 +94,7 @@ struct shortcut {
     struct fastpath_guard *tunnel;      /* May be null. */
     struct shortcut_hash *hashes;
     uint64_t id;                        /* A hash of the walk. */
-    uint32_t nodes[SPILLWAY_MAX_PASSES];
+    uint32_t nodes[FASTPATH_MAX_PASSES];
     uint8_t states[FASTPATH_MAX_CTS];
 
     OVS_ALIGNED_VAR(CACHE_LINE_SIZE) struct shortcut_lookup lookups[];
