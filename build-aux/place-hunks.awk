@@ -9,7 +9,8 @@
 # function, and a long one breaks whenever a line near it changes.  Here the
 # name after a hunk's "@@" says which function, struct or variable it is for,
 # and its old lines must occur exactly once there.  A hunk with no name is for
-# the lines before the first definition.  The numbers in PATCH are ignored.
+# the lines before the first definition.  In an Autotest file, the name is a
+# test's title or a macro's name.  The numbers in PATCH are ignored.
 
 function fail(message) {
     print FILENAME ": " file ": " message > "/dev/stderr"
@@ -18,6 +19,10 @@ function fail(message) {
 
 # Returns the name that 'line' defines.  A bare name stands for itself.
 function defined_name(line) {
+    if (file ~ /\.at$/) {
+        gsub(/^[^[]*\[|\].*/, "", line)
+        return line
+    }
     sub(/ *[[({=].*/, "", line)
     sub(/.*[ *]/, "", line)
     return line
@@ -29,7 +34,8 @@ function load(    path, line, current, status) {
     n_lines = shift = 0
     current = ""
     while ((status = (getline line < path)) > 0) {
-        if (line ~ /^[A-Za-z_].*[({]/) {
+        if (file ~ /\.at$/ ? line ~ /^(AT_SETUP|m4_define)\(/ \
+                           : line ~ /^[A-Za-z_].*[({]/) {
             current = defined_name(line)
         }
         text[++n_lines] = line

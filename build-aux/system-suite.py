@@ -94,16 +94,9 @@ class Suite:
         # The log has each command after its place, then how its output
         # differed, and then the place again if its exit status was wrong.
         parts = log[:end.start()].split(f"/{place}: ")[1:] or [""]
-        if parts[-1].startswith("exit code was"):
-            if re.search(r"^\+?Error: Unknown device type", parts[-2], re.M):
-                return "skipped", f"{place}: the kernel lacks a link type"
-        elif (not self.stock
-              and parts[-1].startswith("ovs-appctl dpctl/ipf-get-status")):
-            # We accept smaller IPv6 fragments than stock does, and say so.
-            changed = re.findall(r"^[-+](?!-- |\+\+ ) *([^:\n]*)", parts[-1],
-                                 re.M)
-            if set(changed) == {"min v6 frag size"}:
-                return "expected failure", f"{place}: min v6 frag size"
+        if parts[-1].startswith("exit code was") and re.search(
+                r"^\+?Error: Unknown device type", parts[-2], re.M):
+            return "skipped", f"{place}: the kernel lacks a link type"
         return result, place
 
     def run(self, test: tuple[str, str]) -> tuple[str, str]:
@@ -153,9 +146,8 @@ def main() -> None:
             counts[result] += 1
             print(line, flush=True)
     print(f"\n{counts['ok']} passed, {counts['FAILED']} failed, "
-          f"{counts['expected failure']} failed as expected, "
           f"{counts['skipped']} skipped.")
-    if counts["FAILED"] or counts["expected failure"]:
+    if counts["FAILED"]:
         print(f"The logs of the failures are in {suite.logs}.")
     sys.exit(1 if counts["FAILED"] else 0)
 
