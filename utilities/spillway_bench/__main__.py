@@ -181,7 +181,7 @@ def main() -> None:
     else:
         runs = {name: EXPERIMENTS[name](options) for name in args.experiments}
 
-    machine = _machine(options)
+    machine, daemons = _machine(options), _versions(options)
     results: dict[str, list[Series]] = {}
     for experiment, run in runs.items():
         print(f"== {experiment}: median (range) ==", flush=True)
@@ -190,15 +190,15 @@ def main() -> None:
             print(report.format_series(experiment, series), flush=True)
             if args.json:
                 args.json.write_text(json.dumps(
-                    {"machine": machine, "results": report.to_json(results)},
-                    indent=1) + "\n")
+                    {"machine": machine, "daemons": daemons,
+                     "results": report.to_json(results)}, indent=1) + "\n")
     if not results:
         raise sandbox.Error("--case and --contender leave nothing to run")
     if args.report:
         args.report.write_text(report.to_text(results, {
             "command": shlex.join(["ovs-spillway-bench", *sys.argv[1:]]),
             "machine": json.dumps({**machine, "kernel": platform.release()}),
-            "daemons": _versions(options), **setup.notes}))
+            "daemons": daemons, **setup.notes}))
         print(f"The report is in {args.report}.")
     if args.plots:
         report.plot(results, args.plots)

@@ -96,8 +96,8 @@ def loss(options: Options) -> Iterator[Series]:
         if not grid:
             continue
         with arena(options) as a:
-            a.enter_routers(("stock", "backlog", "fastpath", "both"),
-                            Scenario(slots=slots))
+            a.enter_routers(("stock", "backlog", "fastpath", "both",
+                             "default"), Scenario(slots=slots))
             captures = {name: Scenario(sizes=sizes).write(a.sandbox.dir / name)
                         for name, (sizes, _) in grid.items()}
 

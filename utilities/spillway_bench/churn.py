@@ -17,7 +17,7 @@ from .pacing import duty_for, paced
 from .routers import OpenFlowRouter, OvnRouter, Router
 from .throughput import port_rates
 
-CONTENDERS = ("stock", "fastpath", "both")
+CONTENDERS = ("stock", "fastpath", "both", "default")
 ROUNDS = 2
 INTERVAL = 0.1
 N_EACH = 20                     # Changes of each kind in a turn.

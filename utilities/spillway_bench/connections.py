@@ -21,7 +21,8 @@ from .translators import (SLOTS, OvsBalancer, OvsTranslator, Translator,
                           VppTranslator)
 from .upkeep import Crowd
 
-OVS = ("stock", "stock-smc", "fastpath")
+OURS = ("fastpath", "default")
+OVS = ("stock", "stock-smc", *OURS)
 MANY = 262144                   # Connections, for "memory".
 SETTLING = 8                    # Seconds, likewise.
 
@@ -71,15 +72,13 @@ def _rate(traffic: Traffic, contenders: Sequence[str], options: Options,
         if not translator.n_entries:
             translator.open()
         with translator.saturated():
-            mpps = steady_rate(translator,
-                               options.seconds * (1 if large else 0.2))
+            mpps = steady_rate(translator, options.seconds)
             translator.check()
         return {(case, "Mpps"): mpps}
 
-    large = bool(Translator.scenario_for(traffic).slots)
     # A copy takes its frames, of which there may be millions, with it.
     with translators(options, contenders, replace(traffic)) as a:
-        return a.alternate(7 if large else 11, measure)
+        return a.alternate(7, measure)
 
 
 def _short(protocol: int, count: int, n_packets: int, options: Options,
@@ -108,7 +107,7 @@ def _flood(options: Options, case: str) -> list[Series]:
         return {(case, unit): value for unit, value in flood(
             ovs, scale(options), 10 * options.seconds).items()}
 
-    return _on_new_daemons(options, ("stock", "fastpath"),
+    return _on_new_daemons(options, ("stock", *OURS),
                            Traffic(N_CALLS, packets.TCP), measure, OvsCaller)
 
 
@@ -150,7 +149,7 @@ def _memory(options: Options, case: str) -> list[Series]:
         return {(case, "bytes a connection"): growth / MANY}
 
     # A daemon reuses what it has freed.
-    return _on_new_daemons(options, ("stock", "fastpath"), traffic, measure)
+    return _on_new_daemons(options, ("stock", *OURS), traffic, measure)
 
 
 def _upkeep(options: Options, case: str) -> list[Series]:
@@ -168,13 +167,13 @@ def _upkeep(options: Options, case: str) -> list[Series]:
                 (case, "% of the rate during a sweep"):
                 100 * crowd.share_during_sweep()}
 
-    return _on_new_daemons(options, ("stock-smc", "fastpath"), Traffic(4096),
+    return _on_new_daemons(options, ("stock-smc", *OURS), Traffic(4096),
                            measure)
 
 
 def _routing(options: Options, case: str) -> list[Series]:
     return throughput.rates(options, case, Scenario(),
-                            ("fastpath", "baseline", "vpp"), 21)
+                            ("fastpath", "baseline", "vpp"), 11)
 
 
 CASES: dict[str, Callable[[Options, str], list[Series]]] = {
@@ -182,7 +181,7 @@ CASES: dict[str, Callable[[Options, str], list[Series]]] = {
     **{f"{name}-{size}": partial(_rate, Traffic(count, protocol, answered),
                                  (*switches, "vpp"))
        for size, count, switches in (("4096", 4096, OVS),
-                                     ("1m", 1000000, ("fastpath",)))
+                                     ("1m", 1000000, OURS))
        for name, protocol, answered in (("udp-unanswered", packets.UDP, False),
                                         ("udp", packets.UDP, True),
                                         ("tcp", packets.TCP, True))},

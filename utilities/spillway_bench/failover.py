@@ -115,5 +115,5 @@ def failover(options: Options) -> Iterator[Series]:
     for case, (_, routes, _) in CASES.items():
         if options.wants(case):
             with arena(options) as a:
-                yield from run(a, case, ("stock", "reroute") if routes == 2
-                               else ("reroute",), 9)
+                yield from run(a, case, ("stock",) * (routes == 2)
+                               + ("reroute", "default"), 9)

@@ -9,7 +9,8 @@ from spillway_rig.generator import Generator
 from .arena import Options, Sample, Series, arena
 from .forwarders import Forwarder, Scenario
 
-CONTENDERS = ("stock", "fastpath", "both", "both-tx", "vpp", "testpmd")
+CONTENDERS = ("stock", "fastpath", "both", "both-tx", "default", "vpp",
+              "testpmd")
 LOOP = Scenario(slots=1024, loop=True)
 LINGER_US = 20000
 

@@ -14,7 +14,7 @@ from .pacing import paced
 from .routers import CALM, OvnRouter
 from .throughput import port_rates
 
-CONTENDERS = ("stock", "fastpath")
+CONTENDERS = ("stock", "fastpath", "default")
 FIRST_LIMIT = 10000             # A new daemon's flow limit.
 CAP = 60                        # Seconds.
 WINDOW = 0.02

@@ -16,12 +16,17 @@ from spillway_rig.sandbox import Error, Sandbox, in_network_of, program
 from spillway_rig.switch import Switch
 
 from .arena import Options, Series
-from .callers import N_CALLS, OvsCaller, scale
+from .callers import N_CALLS, OvsCaller, flush_switch, scale
 from .connections import steady_rate
 from .costs import Cases, Samples, costs, run_cases
 from .translators import OvsTranslator
 
 MANY = 1000000
+
+# The last one empties the table.
+APPCTL_COMMANDS = ("spillway/stats-show", "spillway/ecmp-show",
+                   "spillway/state-save", "dpctl/ct-stats-show",
+                   "dpctl/dump-conntrack", "dpctl/flush-conntrack")
 
 
 def _command(switch: Switch, *args: str) -> list[str]:
@@ -80,11 +85,16 @@ def _nat_log(protocol: int, n_packets: int, sandbox: Sandbox,
                              round(500000 * scale(options)), n_packets))
 
 
+def _fill(ovs: OvsTranslator) -> None:
+    """The first packets make the megaflows, so that no later one is shed."""
+    ovs.play(ovs.traffic.requests[:4096 * RECORD])
+    ovs.play(ovs.traffic.requests)
+
+
 def _talkers(sandbox: Sandbox, options: Options) -> Samples:
     count = max(round(MANY * scale(options)), 8192)
     ovs = OvsTranslator(sandbox, Traffic(count, packets.UDP, False), None)
-    ovs.play(ovs.traffic.requests[:4096 * RECORD])
-    ovs.play(ovs.traffic.requests)
+    _fill(ovs)
     for _ in range(options.rounds or 5):
         start = time.monotonic()
         report = json.loads(subprocess.check_output(_command(
@@ -97,14 +107,40 @@ def _talkers(sandbox: Sandbox, options: Options) -> Samples:
                "hosts": report["n_hosts"]}
 
 
+def _commands(count: int, sandbox: Sandbox, options: Options) -> Samples:
+    count = max(round(count * scale(options)), 4096)
+    ovs = OvsTranslator(sandbox, Traffic(count, packets.UDP, False), None)
+    switch = ovs.switch
+    database = f"--db=unix:{switch.database}"
+    commands = {
+        "metrics": _command(switch, "metrics"),
+        "talkers": _command(switch, "talkers", database),
+        **{name: [program("ovs-appctl"), f"--target={switch.dir}/vswitchd.ctl",
+                  name] for name in APPCTL_COMMANDS}}
+
+    for _ in range(options.rounds or 5):
+        _fill(ovs)
+        if (n := ovs.entries()) < count:
+            raise Error(f"{count} connections have made {n} entries")
+        sample = {}
+        for name, command in commands.items():
+            start = time.monotonic()
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            sample[f"ms for {name}"] = 1000 * (time.monotonic() - start)
+        flush_switch(switch)
+        yield sample
+
+
 CASES: Cases = {
     "trace": _trace,
     "nat-log-tcp-12": partial(_nat_log, packets.TCP, 12),
     "nat-log-udp": partial(_nat_log, packets.UDP, 2),
     "talkers": _talkers,
+    "commands-4096": partial(_commands, 4096),
+    "commands-1m": partial(_commands, MANY),
 }
 
 
 def operations(options: Options) -> Iterator[Series]:
-    """the cost of a trace, of the NAT log and of talkers"""
+    """the cost of a trace, of the NAT log and of commands"""
     return run_cases(CASES, options)

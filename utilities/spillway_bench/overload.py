@@ -161,7 +161,7 @@ def keepalive(options: Options) -> Iterator[Series]:
     """LACP and BFD through 60 s at 150% of capacity"""
     job = {"stamp": True, "control_port": 1}
     with arena(_on_a_nic(options)) as a:
-        a.enter(("stock", "both"),
+        a.enter(("stock", "both", "default"),
                 lambda kind: Bridge(a, kind, SLOW_FLOWS, peer=True))
         kinds = {forwarder: kind for kind, forwarder in a.forwarders.items()}
         rate = round(1.5e6 * max(map(_capacity, kinds)))
@@ -206,6 +206,6 @@ def vhost_pause(options: Options) -> Iterator[Series]:
                 ("vhost-pause", "reordered"): result["reordered"]}
 
     with arena(options) as a:
-        a.enter(("stock", "both", "both-tx"), lambda kind: Bridge(
+        a.enter(("stock", "both", "both-tx", "default"), lambda kind: Bridge(
             a, kind, ["in_port=in,actions=out"], egress="vhost"))
         yield from a.alternate(9, measure)

@@ -15,6 +15,7 @@ from .arena import CONTENDERS, Series
 Results = Mapping[str, list[Series]]
 
 STOCK = ("stock", "stock-smc")
+ON_BY_DEFAULT = ("fastpath", "both", "both-tx", "reroute")
 DEPLOYMENTS = ("openstack", "kubernetes")
 
 Key = tuple[str, str, str]      # Experiment, case and unit.
@@ -154,6 +155,11 @@ def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
+def _held_to(contender: str) -> list[str]:
+    """A target for a feature that is on by default holds with no key too."""
+    return [contender, *["default"] * (contender in ON_BY_DEFAULT)]
+
+
 def format_series(experiment: str, series: Series) -> str:
     key = experiment, series.case, series.unit
     lines = [f"{series.case}, {series.unit}"]
@@ -167,6 +173,12 @@ def format_series(experiment: str, series: Series) -> str:
     if key in DEFAULT_TARGETS:
         comparisons += [("default", ("vpp",), DEFAULT_TARGETS[key]),
                         ("default", ("baseline-default",), 0)]
+    else:
+        comparisons = [(name, bases, target)
+                       for contender, bases, target in comparisons
+                       for name in (_held_to(contender)
+                                    if bases[0] in (*STOCK, "vpp")
+                                    else [contender])]
     for contender, bases, target in comparisons:
         base = series.best(*bases)
         if ratios := series.ratios(contender, base):
@@ -182,15 +194,15 @@ def format_series(experiment: str, series: Series) -> str:
                      f"{most}: " + _verdict(statistics.median(ratios) <= most))
 
     contender, limit = FLOOR_TARGETS.get(key, ("", 0))
-    if contender in series.samples:
-        lines.append(f"  {contender} at least {limit}: "
-                     + _verdict(series.median(contender) >= limit))
+    lines += [f"  {name} at least {limit}: "
+              + _verdict(series.median(name) >= limit)
+              for name in _held_to(contender) if name in series.samples]
 
     for targets in (ALONE_TARGETS, LIMIT_TARGETS):
         contender, limit = targets.get(key, ("", 0))
-        if contender in series.samples:
-            lines.append(f"  {contender} at most {limit}: "
-                         + _verdict(series.median(contender) <= limit))
+        lines += [f"  {name} at most {limit}: "
+                  + _verdict(series.median(name) <= limit)
+                  for name in _held_to(contender) if name in series.samples]
 
     if experiment == "loss" and series.unit == "% lost":
         lines += [f"  {contender} within the range of {base}, or below: "
@@ -228,7 +240,7 @@ def pyplot() -> Any:
         import matplotlib.pyplot  # type: ignore[import]
     except ImportError:
         raise Error("plots need the package python3-matplotlib") from None
-    matplotlib.rcParams["svg.fonttype"] = "none"
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
     return matplotlib.pyplot
 
 
@@ -246,7 +258,7 @@ def _plot_loss(results: list[Series]) -> Any:
     for (size, slots), cases in panels.items():
         panel = axes[sizes.index(size)][rings.index(slots)]
         for name, style in zip(sorted(results[0].samples, key=_rank),
-                               ("s-", "^--", "v--", "o-")):
+                               ("s-", "^--", "v--", "o-", "d-")):
             panel.plot(*([by_key[case, unit].median(name) for case in cases]
                          for unit in ("Mpps offered", "% lost")),
                        style, label=name, fillstyle="none")

@@ -27,9 +27,9 @@ CONTENDERS = {
     "scan": misses.CONTENDERS,
     "churn": churn.CONTENDERS,
     "churn-openflow": churn.CONTENDERS,
-    "ipv6-10000": ("stock", "fastpath", "vpp"),
-    "ipv4-100000": ("fastpath", "vpp"),
-    "scrape": ("fastpath",),
+    "ipv6-10000": ("stock", "fastpath", "default", "vpp"),
+    "ipv4-100000": ("fastpath", "default", "vpp"),
+    "scrape": ("fastpath", "default"),
 }
 
 

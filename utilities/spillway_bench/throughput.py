@@ -35,9 +35,10 @@ CONTENDERS = ("stock", "stock-smc", "fastpath", "default", "vpp", "testpmd")
 OTHER_CONTENDERS: dict[str, tuple[str, ...]] = {
     **{case: ("stock", "stock-smc", "fastpath", "baseline-default", "default",
               "vpp", "testpmd") for case in ("ipv4", "geneve-in")},
-    **{case: ("stock", "stock-smc", "fastpath", "plain")
+    **{case: ("stock", "stock-smc", "fastpath", "default", "plain")
        for case in ("metered", "mirrored", "stateless-nat")},
-    **{case: ("stock", "fastpath") for case in ("all-miss", "most-miss")}}
+    **{case: ("stock", "fastpath", "default")
+       for case in ("all-miss", "most-miss")}}
 
 
 @contextlib.contextmanager
@@ -63,9 +64,8 @@ def port_rates(forwarder: Forwarder, seconds: float) -> list[float]:
 def rates(options: Options, case: str, scenario: Scenario,
           contenders: tuple[str, ...], rounds: int,
           lead: float = 0) -> list[Series]:
-    # The shorter the turns, the less the machine's speed drifts in a round.
     def measure(forwarder: Forwarder) -> Sample:
-        seconds = options.seconds * (6 if scenario.churn else 0.2)
+        seconds = options.seconds * (6 if scenario.churn else 1)
         with saturated(forwarder):
             time.sleep(lead)
             sample = {"Mpps": sum(port_rates(forwarder, seconds))}
@@ -89,7 +89,7 @@ def throughput(options: Options) -> Iterator[Series]:
             slow = scenario.many_megaflows
             yield from rates(options, case, scenario,
                              OTHER_CONTENDERS.get(case, CONTENDERS),
-                             3 if scenario.churn else 7 if slow else 21,
+                             3 if scenario.churn else 7 if slow else 11,
                              lead=options.seconds * slow)
 
 
