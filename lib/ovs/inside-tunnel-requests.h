@@ -32,7 +32,7 @@ spillway_send_tunnel_request(struct xlate_ctx *ctx,
     bool is_outermost = !*n;
 
     if (*n < MAX_TUNNEL_REQUESTS) {
-        ++*n;
+        *n += 1;
         compose_table_xlate(ctx, out_dev, request);
     }
     if (is_outermost) {
