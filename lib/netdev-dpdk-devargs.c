@@ -8,16 +8,20 @@
  * its port is added, and so has them.  To make the two alike, a device that
  * was probed without arguments is probed again.
  *
- * Both functions are called with netdev-dpdk's dpdk_mutex. */
+ * These functions are called with netdev-dpdk's dpdk_mutex. */
 
 #include <config.h>
 
 #include <rte_dev.h>
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "openvswitch/vlog.h"
 #include "ovs/spillway-hooks.h"
+#include "socket-util.h"
 #include "util.h"
 
 VLOG_DEFINE_THIS_MODULE(netdev_dpdk_devargs);
@@ -61,13 +65,46 @@ spillway_release_device(const char *devargs, uint16_t port_id)
     }
 }
 
+/* A memif server that is killed, or that hands over, leaves its socket in the
+ * file system, and DPDK then cannot make it again.  Removes the one that
+ * 'devargs' name, unless something listens on it. */
+static void
+remove_stale_socket(const char *devargs)
+{
+    const char *option = strstr(devargs, ",socket=");
+    struct stat st;
+    char *path;
+
+    if (strncmp(devargs, "net_memif", strlen("net_memif")) != 0 || !option
+        || !strstr(devargs, ",role=server")
+        || !strstr(devargs, ",socket-abstract=no")) {
+        return;
+    }
+    option += strlen(",socket=");
+    path = xmemdup0(option, strcspn(option, ","));
+    if (!lstat(path, &st) && S_ISSOCK(st.st_mode)) {
+        /* A listener refuses another type with EPROTOTYPE, and sees none of
+         * this. */
+        int fd = make_unix_socket(SOCK_DGRAM, true, NULL, path);
+
+        if (fd == -ECONNREFUSED) {
+            unlink(path);
+        } else if (fd >= 0) {
+            close(fd);
+        }
+    }
+    free(path);
+}
+
 /* Takes the place of rte_dev_probe().  A PCI device works on stock whatever
  * its arguments are, so it does without those that its driver refuses. */
 int
 spillway_probe_device(const char *devargs)
 {
-    int error = rte_dev_probe(devargs);
+    int error;
 
+    remove_stale_socket(devargs);
+    error = rte_dev_probe(devargs);
     if (error && has_driver_arguments(devargs)
         && ovs_scan(devargs, "%*x:%*x")) {
         char *name = xmemdup0(devargs, strcspn(devargs, ","));

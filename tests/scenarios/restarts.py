@@ -479,3 +479,28 @@ def package_upgrade(box):
         env={**box.environment(switch.dir),
              "PATH": f"{programs}:{sandbox.SEARCH_PATH}"})
     start_again(switch)
+
+
+def memif_socket(box):
+    """A server's socket stays in the file system when its daemon goes."""
+    switch = bridge(box)
+    switch.add_memif("br0", "in")
+    other = bridge(box)
+
+    def error():
+        return switch.vsctl("get", "Interface", "in", "error").strip()
+
+    restart(switch)
+    assert error() == "[]"
+    switch.process.kill()
+    start_again(switch)
+    switch.sync()
+    assert error() == "[]"
+
+    # One that is in use is not taken away.
+    inode = (switch.dir / "in.memif").stat().st_ino
+    other.vsctl("add-port", "br0", "in", "--", "set", "Interface", "in",
+                "type=dpdk", "options:dpdk-devargs=" + switch.vsctl(
+                    "get", "Interface", "in", "options:dpdk-devargs").strip())
+    assert other.vsctl("get", "Interface", "in", "error").strip() != "[]"
+    assert (switch.dir / "in.memif").stat().st_ino == inode

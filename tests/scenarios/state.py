@@ -266,7 +266,6 @@ def closed_since(box):
     switch.appctl("spillway/state-save")
     assert delivered(1, RST | ACK, seq=1001, ack=2001) == 50
     switch.process.kill()
-    (switch.dir / "in.memif").unlink(missing_ok=True)
     start_again(switch)
     rig.reconnect()
     assert counts(switch)["connections", "restored"] == 50
