@@ -4,8 +4,30 @@
 #ifndef OVS_INSIDE_ROUTE_TABLE_H
 #define OVS_INSIDE_ROUTE_TABLE_H 1
 
-/* Reads the kernel's multipath routes.  Only lib/route-table.c of Open vSwitch
- * before 3.5 includes this. */
+/* Reads the kernel's multipath routes, and those of its other tables.  Only
+ * lib/route-table.c of Open vSwitch before 3.5 includes this. */
+
+#include "netdev-provider.h"
+
+/* Returns true if the route 'rtm' is in none of the local, main and default
+ * tables, and its device 'name' is not one of the switch's ports.  Later
+ * releases ignore those of its ports too, but an underlay in a VRF needs
+ * them.  Adding a port changes its link, so the routes are then read again. */
+static inline bool
+spillway_route_is_foreign(const struct rtmsg *rtm, const char *name)
+{
+    struct netdev *netdev;
+    bool is_port;
+
+    /* A number that does not fit shows as RT_TABLE_COMPAT, which is less. */
+    if (rtm->rtm_table >= RT_TABLE_DEFAULT) {
+        return false;
+    }
+    netdev = netdev_from_name(name);
+    is_port = netdev && !netdev->auto_classified;
+    netdev_close(netdev);
+    return !is_port;
+}
 
 /* Stores 'hop' in 'rd' and returns true, unless it is dead or is of a kind
  * that 'rd' cannot hold, as an IPv6 gateway for IPv4 is. */

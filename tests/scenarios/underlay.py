@@ -3,6 +3,7 @@
 """How a tunnel finds its route, its source address and its next hop."""
 
 import ipaddress
+import re
 
 from spillway_rig import packets, sandbox, services
 
@@ -59,8 +60,14 @@ def _assert_sent_to(rig, mac):
     assert macs == [mac] * 10, macs
 
 
+def _is_early_release(switch):
+    return bool(re.search(r"\) 3\.(1\.[0-4]|3\.0)\b",
+                          switch.appctl("version")))
+
+
 def other_tables(box, family):
-    """A table that no rule leads to has a longer prefix for the far end."""
+    """A table that no rule leads to has a longer prefix for the far end, by a
+    device that is not the switch's."""
     near, far, length = NETWORKS[family]
     rig = _rig(box)
     _add_gateways(rig.switch, near)
@@ -68,17 +75,44 @@ def other_tables(box, family):
     _ip(rig.switch, f"route add {far}0/{length} via {near}10", family=family)
     _assert_sent_to(rig, GATEWAY_MACS[0])
 
+    other = {"4": "203.0.113.", "6": "fd00:d::"}[family]
+    _ip(rig.switch, "link add other type veth peer other-end",
+        "link set other up", "link set other-end up")
+    box.run(box.dir, "nsenter", f"-t{rig.switch.process.pid}", "-n", "tee",
+            "/proc/sys/net/ipv6/conf/other/disable_ipv6", stdin="0")
+    _ip(rig.switch, f"address add {other}1/{length} dev other"
+        + " nodad" * (family == "6"), family=family)
+
     # The low byte of the second number is that of the main table.
     for table in (100, 256 + 254):
-        _ip(rig.switch, f"route add {far}2 via {near}11 table {table}",
+        _ip(rig.switch, f"route add {far}2 via {other}2 table {table}",
             family=family)
         _assert_sent_to(rig, GATEWAY_MACS[0])
 
     # Nor do they count when the main table is read again.
     _ip(rig.switch, f"route replace {far}0/{length} via {near}11",
-        *(f"route replace {far}2 via {near}10 table {table}"
-          for table in (100, 256 + 254)), family=family)
+        family=family)
     _assert_sent_to(rig, GATEWAY_MACS[1])
+
+
+def own_table(box):
+    """The underlay's only route to the far end is in a table of its own.
+    Stock takes that before 3.1.5 and 3.3.1, and after those ignores it."""
+    rig = _rig(box)
+    _add_gateways(rig.switch, "192.0.2.")
+    _add_tunnel(rig.switch, "198.51.100.2")
+    _ip(rig.switch, "route add default via 192.0.2.11",
+        "route add 198.51.100.0/24 via 192.0.2.10 table 100")
+    takes_it = _is_early_release(rig.switch)
+    _assert_sent_to(rig, GATEWAY_MACS[not takes_it])
+
+
+def foreign_source(box):
+    """Those releases also send with a local_ip that is not the host's."""
+    rig = _rig(box)
+    _add_gateways(rig.switch, "fd00:f::")
+    _add_tunnel(rig.switch, "fd00:f::10", 'options:local_ip="fd00:f::77"')
+    assert len(_send(rig)) == 10 * _is_early_release(rig.switch)
 
 
 def multipath(box, family):

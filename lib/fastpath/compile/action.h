@@ -312,7 +312,7 @@ fastpath_rewrite_vlan(struct dp_packet *packet, uint8_t *l2, bool was_tagged,
         return l2;
     }
 
-    /* Pushing may move the data of a packet that is not an mbuf. */
+    /* Pushing may move the packet's data. */
     l2 = (was_tagged ? l2 - VLAN_HEADER_LEN
                      : dp_packet_push_uninit(packet, VLAN_HEADER_LEN));
     eth = ALIGNED_CAST(void *, l2);
