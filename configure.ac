@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
 AC_PREREQ([2.69])
-AC_INIT([Spillway], [0.1.0], [], [spillway])
+AC_INIT([Spillway], [0.2.0], [], [spillway])
 AC_CONFIG_SRCDIR([lib/ovs/spillway-hooks.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

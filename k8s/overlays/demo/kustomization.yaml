@@ -9,6 +9,6 @@ resources:
 # To serve metrics on each node's address, to anyone who can reach it:
 # components: [../../metrics]
 images:
-  - {name: spillway, newName: localhost/spillway, newTag: 0.1.0}
+  - {name: spillway, newName: localhost/spillway, newTag: 0.2.0}
 configMapGenerator:
   - {name: spillway, files: [node.conf]}
