@@ -69,22 +69,18 @@ const struct spillway_key spillway_keys[N_SPILLWAY_KEYS] = {
                              .words = booleans },
 };
 
-/* Returns false unless 'text' is IP[:PORT]. */
+/* Returns false unless 'host' is an IP address and 'port' is from 1 to 65535.
+ * Either may be null, which for 'port' means 'default_port'. */
 bool
-spillway_key_parse_address(const char *text, uint16_t default_port,
-                           struct sockaddr_storage *address)
+spillway_key_parse_host_port(const char *host, const char *port,
+                             uint16_t default_port,
+                             struct sockaddr_storage *address)
 {
-    char *copy = xstrdup(text + strspn(text, BLANKS)), *host, *port;
-    size_t length = strcspn(copy, BLANKS);
-    bool ok = !copy[length + strspn(copy + length, BLANKS)];
     unsigned int number = default_port;
     struct in6_addr ipv6;
     ovs_be32 ipv4;
-
-    copy[length] = '\0';
-    inet_parse_host_port_tokens(copy, &host, &port);
-    ok = (ok && host && (!port || str_to_uint(port, 10, &number))
-          && number && number <= UINT16_MAX);
+    bool ok = (host && (!port || str_to_uint(port, 10, &number))
+               && number && number <= UINT16_MAX);
 
     memset(address, 0, sizeof *address);
     if (ok && ip_parse(host, &ipv4)) {
@@ -98,8 +94,23 @@ spillway_key_parse_address(const char *text, uint16_t default_port,
             .sin6_addr = ipv6,
         };
     }
-    free(copy);
     return address->ss_family != AF_UNSPEC;
+}
+
+/* Returns false unless 'text' is IP[:PORT]. */
+bool
+spillway_key_parse_address(const char *text, uint16_t default_port,
+                           struct sockaddr_storage *address)
+{
+    char *copy = xstrdup(text + strspn(text, BLANKS)), *host, *port;
+    size_t length = strcspn(copy, BLANKS);
+    bool ok = !copy[length + strspn(copy + length, BLANKS)];
+
+    copy[length] = '\0';
+    inet_parse_host_port_tokens(copy, &host, &port);
+    ok = ok && spillway_key_parse_host_port(host, port, default_port, address);
+    free(copy);
+    return ok;
 }
 
 /* Stores in '*value' the value in 'text', or the default if 'text' is null or

@@ -60,6 +60,9 @@ extern const struct spillway_key spillway_keys[N_SPILLWAY_KEYS];
 
 bool spillway_key_parse(const struct spillway_key *, const char *text,
                         bool has_dpdk, uint32_t *value);
+bool spillway_key_parse_host_port(const char *host, const char *port,
+                                  uint16_t default_port,
+                                  struct sockaddr_storage *);
 bool spillway_key_parse_address(const char *text, uint16_t default_port,
                                 struct sockaddr_storage *);
 void spillway_key_format_value(const struct spillway_key *, uint32_t value,

@@ -7,6 +7,7 @@
 #include <ctype.h>
 
 #include "socket-util.h"
+#include "vswitchd/keys.h"
 
 #define BLANKS " \t\r\n"
 
@@ -22,24 +23,16 @@ normalize(const char *text, size_t n)
     return name;
 }
 
+/* 'host' may end in a scope, and 'port' may be null, which is bad. */
 static bool
-is_port(const char *text)
+parse_ip(const char *host, const char *port, struct in6_addr *ip)
 {
-    unsigned int port;
+    char *bare = xmemdup0(host, strcspn(host, "%"));
+    struct sockaddr_storage address;
+    bool ok = spillway_key_parse_host_port(bare, port, 0, &address);
 
-    return text && str_to_uint(text, 10, &port) && port && port <= UINT16_MAX;
-}
-
-static bool
-parse_ip(const char *text, struct in6_addr *ip)
-{
-    char *bare = xmemdup0(text, strcspn(text, "%"));
-    ovs_be32 ip4;
-    bool ok = ipv6_parse(bare, ip);
-
-    if (!ok && ip_parse(bare, &ip4)) {
-        *ip = in6_addr_mapped_ipv4(ip4);
-        ok = true;
+    if (ok) {
+        *ip = ss_get_address(&address);
     }
     free(bare);
     return ok;
@@ -57,7 +50,7 @@ peer_keys_parse_ip(const char *name, struct in6_addr *ip)
     }
     copy = xstrdup(name + 4);
     inet_parse_host_port_tokens(copy, &host, &port);
-    ok = host && is_port(port) && parse_ip(host, ip);
+    ok = host && parse_ip(host, port, ip);
     free(copy);
     return ok;
 }
@@ -80,7 +73,7 @@ peer_keys_parse_listen(const char *text, char **name)
     } else if (!strncmp(*name, "ptcp:", 5) || !strncmp(*name, "pssl:", 5)) {
         copy = xstrdup(*name + 5);
         inet_parse_port_host_tokens(copy, &port, &host);
-        ok = (is_port(port) && (!host || parse_ip(host, &ip))
+        ok = (parse_ip(host ? host : "::", port, &ip)
               && !text[n + strspn(text + n, BLANKS)]);
         free(copy);
     }
