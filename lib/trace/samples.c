@@ -29,7 +29,7 @@ DEFINE_STATIC_PER_THREAD_DATA(odp_port_t, in_port, ODPP_NONE)
 void
 spillway_note_in_port(odp_port_t port)
 {
-    *in_port_get() = port;
+    samples_swap_in_port(port);
 }
 
 /* Like spillway_note_in_port(), but returns the earlier port. */
