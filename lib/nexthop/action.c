@@ -47,7 +47,7 @@ select_buckets_create(uint32_t nhg, const uint8_t slots[], size_t n_slots,
 static void
 select_buckets_unref(struct select_buckets *buckets)
 {
-    if (buckets && ovs_refcount_unref(&buckets->refs) == 1) {
+    if (ovs_refcount_unref(&buckets->refs) == 1) {
         free(buckets);
     }
 }
