@@ -10,6 +10,7 @@
 #include "conntrack/nat.h"
 #include "coverage.h"
 #include "hash.h"
+#include "ovs-thread.h"
 
 COVERAGE_DEFINE(conntrack_full);
 COVERAGE_DEFINE(conntrack_tcp_seq_chk_failed);
@@ -20,6 +21,14 @@ COVERAGE_DEFINE(conntrack_zone_full);
 
 /* How often a new connection may lose a race for one of its tuples. */
 #define MAX_RACES 8
+
+/* Hashes of the TCP tuples whose connections this thread has lately ended for
+ * a new one.  That may be committed only in the packet's next pass, as under
+ * OVN, after those of the rest of its batch have ended too. */
+struct reopenings {
+    uint32_t prints[256];
+};
+DEFINE_STATIC_PER_THREAD_DATA(struct reopenings, reopenings, { { 0 } })
 
 /* Like conn_describe(), for any packet.  'tuple' is needed only without an
  * 'entry'. */
@@ -244,6 +253,38 @@ admit(struct conn_thread *t, const struct conn_tuple *tuple, uint32_t *victim)
     return refusal;
 }
 
+/* Returns the place for 'key' among the reopenings, and stores in '*print'
+ * what stands for it there. */
+static uint32_t *
+reopening_slot(const union conn_key *key, uint32_t *print)
+{
+    struct reopenings *r = reopenings_get();
+
+    *print = hash_words(key->words, ARRAY_SIZE(key->words), 0) | 1;
+    return &r->prints[(*print >> 1) % ARRAY_SIZE(r->prints)];
+}
+
+static void
+note_reopening(const union conn_key *key)
+{
+    uint32_t print, *slot = reopening_slot(key, &print);
+
+    *slot = print;
+}
+
+/* Returns true, once, after note_reopening() for 'key'. */
+static bool
+take_reopening(const union conn_key *key)
+{
+    uint32_t print, *slot = reopening_slot(key, &print);
+
+    if (OVS_LIKELY(*slot != print)) {
+        return false;
+    }
+    *slot = 0;
+    return true;
+}
+
 /* Makes a connection for 'packet', and stores its entry in 'pass'.  That stays
  * 0 if another connection has the replies' tuple, and there is no NAT.  Sets
  * '*lost' if another thread has been quicker with one of the tuples. */
@@ -283,6 +324,10 @@ commit(struct conn_thread *t, struct conn_pass *pass,
         }
         if (OVS_UNLIKELY(victim)) {
             spillway_counter_add(&t->counters.n_evicted, conn_end(t, victim));
+        }
+        if (OVS_UNLIKELY(t->notes_changes) && tuples->key.proto == IPPROTO_TCP
+            && take_reopening(&packet->tuple.key)) {
+            atomic_store_relaxed(&t->all[id].tcp_reopens, true);
         }
         conn_note_change(t, id);
         pass->entry = conn_entry(id, false);
@@ -374,6 +419,7 @@ track_known(struct conn_thread *t, struct conn_pass *pass,
 
         if (verdict == CONN_REOPENS) {
             conn_remove(t, id);
+            note_reopening(&packet->tuple.key);
             pass->entry = 0;
             return CONN_DEFERRED;
         } else if (verdict >= CONN_INVALID && !thorough) {
@@ -433,7 +479,7 @@ conn_track(struct conn_thread *t, struct conn_pass *pass,
 
     for (int i = 0; ; i++) {
         enum conn_outcome outcome;
-        bool reopens = pass->entry, lost = false;
+        bool lost = false;
 
         if (pass->entry) {
             outcome = track_known(t, pass, packet, thorough);
@@ -444,11 +490,6 @@ conn_track(struct conn_thread *t, struct conn_pass *pass,
         outcome = track_new(t, pass, packet, thorough, refusal, i < MAX_RACES,
                             &lost);
         if (OVS_LIKELY(!lost)) {
-            if (OVS_UNLIKELY(reopens) && pass->entry
-                && packet->tuple.key.proto == IPPROTO_TCP) {
-                atomic_store_relaxed(
-                    &conn_at(t->all, pass->entry)->tcp_reopens, true);
-            }
             return outcome;
         }
         pass->entry = conn_find(t, &packet->tuple);

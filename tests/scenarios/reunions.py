@@ -132,9 +132,15 @@ def late_record(box):
     assert "mark=9" in mesh.common_table()[0]
 
 
-def reopened(box):
-    """All three packets come before the sender looks."""
+def reopened(box, passes="1"):
+    """All three packets come before the sender looks.  OVN takes two passes,
+    of which the first ends the old connection and the second commits."""
     mesh, a, _ = _start(box)
+    if passes == "2":
+        a.switch.set_flows("br0", [
+            f"in_port=in,ip,actions=ct(zone={a.zone},table=1)",
+            f"table=1,ip,actions=ct(commit,zone={a.zone},nat(src={PUBLIC})),"
+            "out"])
     a.request(1, 1000, RST | ACK, SYN, RST)
     wait_until("its end", lambda: all(
         len(table(switch)) == 2 for switch in mesh.switches))
