@@ -41,6 +41,22 @@ def is_synced(switch):
     return states - {"self"} == {"synced"}
 
 
+def settle(switches):
+    """Waits until each has acknowledged what the others have so far."""
+    start = time.monotonic()
+    wait_until("the changes", lambda: all(
+        peer["state"] == "self"
+        or (peer["state"] == "synced" and peer["lag_ms"] < 1000 * elapsed)
+        for elapsed in [time.monotonic() - start]
+        for switch in switches for peer in peers_of(switch)))
+
+
+def zones_of(switch):
+    """Returns the zones that ovn-controller has given out, by owner."""
+    return dict(re.findall(r'ct-zone-([^=]*)="(\d+)"', switch.vsctl(
+        "get", "Bridge", "br-int", "external_ids")))
+
+
 def table(switch):
     """Returns the connections, without their zones."""
     return sorted(re.sub(r",zone=\d+", "", switch.appctl(
@@ -144,14 +160,7 @@ class Mesh:
         wait_until("the peers", lambda: all(map(is_synced, self.switches)))
 
     def settle(self):
-        """Waits until each has acknowledged what the others have so far."""
-        start = time.monotonic()
-        wait_until("the changes", lambda: all(
-            peer["state"] == "self"
-            or (peer["state"] == "synced"
-                and peer["lag_ms"] < 1000 * elapsed)
-            for elapsed in [time.monotonic() - start]
-            for switch in self.switches for peer in peers_of(switch)))
+        settle(self.switches)
 
     def common_table(self):
         self.settle()

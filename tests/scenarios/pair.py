@@ -2,11 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The standby how-to: two gateways and a worker, under real OVN."""
 
-import contextlib
 import itertools
-import random
 import re
-import socket
 import time
 
 from spillway_rig import ovn, rpc, sandbox
@@ -14,10 +11,11 @@ from spillway_rig import ovn, rpc, sandbox
 from .calls import HABITS, KINDS, Exchange
 from .checks import live_findings
 from .common import howto_blocks, start_switch, wait_until
+from .echoes import ShortConnections, Transfer, start_server
 from .edge import Namespace
-from .mesh import is_synced, make_certificates
+from .mesh import is_synced, make_certificates, zones_of
 from .node import Pod
-from .restarts import in_background, restart, serve, start_again
+from .restarts import restart, start_again
 
 PUBLIC, SERVICE = "172.16.1.100", ("172.16.1.80", 80)
 REMOTE = "203.0.113.10"
@@ -63,12 +61,7 @@ class Pair:
         self.ovn.nbctl("ls-add", "other", "--", "lsp-add", "other", "other0")
         self.gateways[1].add_port("br-int", "other0", "type=internal",
                                   "external_ids:iface-id=other0")
-        wait_until("a zone", lambda: self.zones(self.gateways[1]))
-
-    @staticmethod
-    def zones(switch):
-        return dict(re.findall(r'ct-zone-([^=]*)="(\d+)"', switch.vsctl(
-            "get", "Bridge", "br-int", "external_ids")))
+        wait_until("a zone", lambda: zones_of(self.gateways[1]))
 
     def _build_outside(self):
         self.outside.shell(
@@ -162,7 +155,7 @@ class Pair:
         except AssertionError:
             for gateway in self.gateways:
                 if gateway.process.poll() is None:
-                    print(self.zones(gateway),
+                    print(zones_of(gateway),
                           gateway.appctl("spillway/state-show"),
                           gateway.appctl("dpctl/dump-conntrack"))
             raise
@@ -172,7 +165,7 @@ class Pair:
 
 def planned(box):
     pair = Pair(box)
-    first, second = map(pair.zones, pair.gateways)
+    first, second = map(zones_of, pair.gateways)
     assert any(first[owner] != second[owner] for owner in first), first
     for switch in pair.gateways:
         assert "peer" not in "".join(live_findings(box, switch))
@@ -188,7 +181,7 @@ def planned(box):
     rpc.call(next(pair.gateways[0].dir.glob("ovn-controller.*.ctl")),
              "recompute", [])
     wait_until("its zones to go",
-               lambda: "_snat" not in "".join(pair.zones(pair.gateways[0])))
+               lambda: "_snat" not in "".join(zones_of(pair.gateways[0])))
     pair.ovn.nbctl("--wait=hv", "lrp-set-gateway-chassis", "lrp-up", "gw1",
                    "5")
     wait_until("its connections", lambda: len({
@@ -298,58 +291,16 @@ def failures(box):
     pair.exchange.close()
 
 
-class Load:
-    """A transfer through SNAT, and short connections beside it.  Those may be
-    too young to survive, but get nobody else's answer."""
-
-    SERVER = REMOTE, 7001
-
-    def __init__(self, pair):
-        self._host = pair.hosts["app"]
-        self.n_bytes = self.n_short = 0
-        self._errors = []
-        in_background(serve, pair.outside.call(
-            lambda: socket.create_server(self.SERVER)))
-        in_background(self._transfer, self._connect(None))
-        in_background(self._churn)
-
-    def _connect(self, timeout):
-        return self._host.call(lambda: socket.create_connection(self.SERVER,
-                                                                timeout))
-
-    def _transfer(self, sock):
-        rng = random.Random(31)
-        try:
-            while True:
-                sock.sendall(data := rng.randbytes(50000))
-                if sock.recv(len(data), socket.MSG_WAITALL) != data:
-                    raise OSError("the echo differs")
-                self.n_bytes += len(data)
-        except OSError as error:
-            self._errors.append(error)
-
-    def _churn(self):
-        for number in itertools.count():
-            token = str(number).encode()
-            with contextlib.suppress(OSError), self._connect(0.2) as sock:
-                sock.sendall(token)
-                if (reply := sock.recv(100)) not in (b"", token):
-                    self._errors.append((token, reply))
-                self.n_short += 1
-
-    def check(self):
-        n_bytes, n_short = self.n_bytes, self.n_short
-        wait_until("the load", lambda: self._errors or (
-            self.n_bytes > n_bytes + 100000 and self.n_short > n_short))
-        assert not self._errors
-
-
 def many(box, count):
     """Switches over under load.  The first gateway also has hand-overs, both
     while it is active and while it is not."""
     pair = Pair(box)
     pair.add_calls()
-    load = Load(pair)
+    host, server = pair.hosts["app"], (REMOTE, 7001)
+    start_server(pair.outside, server)
+    transfer = Transfer(host, server)
+    # These may be too young to survive.
+    short = ShortConnections(host, server, patience=0.2, may_fail=True)
     for i in range(int(count)):
         if i % 10 in (2, 3):
             restart(pair.gateways[0])
@@ -359,7 +310,9 @@ def many(box, count):
         pair.add_calls(["idle"] * (i % 5 == 0))
         pair.on_central("restore" if i % 2 else "drain")
         pair.check_on(GATEWAYS[1 - i % 2])
-        load.check()
+        transfer.check()
+        short.check()
     print(f"{count} switch-overs, {len(pair.exchange.calls)} calls, "
-          f"{load.n_bytes} bytes and {load.n_short} short connections")
+          f"{transfer.n_turns * transfer.SIZE} bytes and {short.n_turns} "
+          "short connections")
     pair.exchange.close()
