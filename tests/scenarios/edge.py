@@ -303,5 +303,8 @@ def wait_listening(net, port):
 
 
 def anonymous_kb(switch):
-    status = Path(f"/proc/{switch.process.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+    """After a hand-over, the daemon is a child of the first process."""
+    pid = switch.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return sum(int(kb) for each in (pid, *children) for kb in re.findall(
+        r"RssAnon:\s*(\d+)", Path(f"/proc/{each}/status").read_text()))

@@ -17,6 +17,7 @@ from spillway_rig.switch import NULL_PORT
 
 from . import common
 from .edge import PUBLIC, UPLINK_MAC, Edge
+from .restarts import wait_ended
 
 
 class Faults:
@@ -49,8 +50,8 @@ class Faults:
         self.set_cable(True)
 
     @staticmethod
-    def _restart(daemon, number=signal.SIGKILL):
-        daemon.process.send_signal(number)
+    def _restart(daemon):
+        daemon.process.kill()
         daemon.process.wait(60)
         daemon.start()
 
@@ -72,9 +73,13 @@ class Faults:
         self.switch.configure({"pmd-backlog-target-us": 10000000})
         self.generator.send(count=200000, duration_us=200000, patient=True)
         self.held = self.switch.pmd_stats().get("backlog depth", 0)
-        self._restart(self.switch, number)
+        self.switch.process.send_signal(number)
+        wait_ended(self.switch)
+        self.switch.start()
         self.switch.configure({"pmd-backlog-target-us": None})
+        self.reconnect_generator()
 
+    def reconnect_generator(self):
         def reconnected():
             self.generator.connect()
             return re.search(r"port: load .*\(enabled\)",

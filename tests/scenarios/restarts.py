@@ -35,10 +35,15 @@ def restart(switch, *args, status=0):
                 f"--target={switch.dir}/vswitchd.ctl", status=status)
 
 
-def start_again(switch):
+def wait_ended(switch):
+    """After a hand-over, the daemon may outlast the first process a little."""
     switch.process.wait(60)
     wait_until("the daemon's end",
                lambda: not rpc.is_listening(switch.dir / "vswitchd.ctl"))
+
+
+def start_again(switch):
+    wait_ended(switch)
     switch.start()
     wait_until("the state", lambda: {"restore", "cold_start"} & {
         name for name, value in switch.show("state").items() if value})

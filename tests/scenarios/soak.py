@@ -1,6 +1,7 @@
 # Copyright (c) 2026 The Spillway Authors.
 # SPDX-License-Identifier: Apache-2.0
-"""Mixed traffic, faults and reconfiguration in the how-to's gateway."""
+"""Mixed traffic, faults, hand-overs and reconfiguration in the how-to's
+gateway, which has a standby."""
 
 import collections
 import os
@@ -13,12 +14,23 @@ from spillway_rig.switch import cpu_mask
 
 from .audit import Audit
 from .common import VERIFY, mbufs_in_use, wait_until
-from .edge import (OUTSIDE, PUBLIC, UPLINK_MAC, Edge, anonymous_kb,
+from .echoes import ShortConnections, Transfer, start_server
+from .edge import (OUTSIDE, PUBLIC, SERVICE, UPLINK_MAC, Edge, anonymous_kb,
                    wait_listening)
+from .edge_standby import Standby
 from .faults import ENDS_DAEMON, FAULTS, Faults
+from .restarts import restart
 
-# The daemon is killed only in this part of the run, or it could hide a leak.
+# These make a new process, which could hide a leak.  So they come only in the
+# first part of the run, before memory is compared.
+RESTARTS = (*ENDS_DAEMON, "hand_over", "kill_standby")
 RESTARTS_UNTIL = 0.25
+
+# These kill the gateway or cut a cable, so short connections may fail.
+OUTAGES = (*ENDS_DAEMON, "bond_member", "vhost_peer")
+
+# Seconds between a client's connections, or between a transfer's turns.
+PAUSE = 0.05
 
 STEPS_PER_SAMPLE = 5
 
@@ -42,8 +54,33 @@ class Soak:
         self.faults = Faults(edge)
         self.totals = dict.fromkeys(("hits", "verified", "differences"), 0)
         self.received = collections.Counter()   # By the gateway's PMDs.
-        self.n_steps = 0
-        edge.start_probes()
+        self.n_steps = self.n_short = 0
+        self.standby = Standby(edge)
+        self.daemons = {**edge.chassis, "standby": self.standby.switch}
+
+        # In through a balancer, out through one and SNAT, and SNAT alone.
+        self.paths = [(edge.outside, (PUBLIC, 80)),
+                      (edge.app.net, (SERVICE, 80)),
+                      (edge.web.net, (OUTSIDE[0], 80))]
+        for net in (edge.outside, edge.web.net):
+            start_server(net, ("", 80))
+        self.start_traffic()
+
+    def start_clients(self):
+        self.clients = [ShortConnections(*path, PAUSE) for path in self.paths]
+
+    def stop_clients(self):
+        for client in self.clients:
+            client.stop()
+            self.n_short += client.n_turns
+
+    def start_traffic(self):
+        self.edge.start_probes()
+        self.start_clients()
+
+    def stop_traffic(self):
+        self.stop_clients()
+        self.edge.stop_probes()
 
     def collect(self):
         """Takes the PMDs' counts, which end with them."""
@@ -77,6 +114,20 @@ class Soak:
     def purge(self):
         self.edge.gateway.appctl("revalidator/purge")
 
+    def hand_over(self):
+        transfers = [Transfer(*path, PAUSE) for path in self.paths]
+        for transfer in transfers:
+            transfer.check()
+        restart(self.edge.gateway)
+        self.faults.reconnect_generator()
+        self.edge.wait_healthy(0.3)
+        for transfer in transfers:
+            transfer.check()
+            transfer.stop()
+
+    def kill_standby(self):
+        self.standby.crash_and_restart()
+
     def varied(self):
         generator = self.faults.generator
         generator.load_file(packets.write_pcap(
@@ -100,8 +151,8 @@ class Soak:
 
     def choose_step(self, may_restart):
         return self.rng.choice([
-            *(name for name in FAULTS
-              if may_restart or name not in ENDS_DAEMON),
+            *(name for name in FAULTS if name not in RESTARTS),
+            *(RESTARTS if may_restart else ()),
             *["setting", "varied"] * 4, "pmds", "purge"])
 
     def step(self, name):
@@ -114,7 +165,9 @@ class Soak:
         for switch in self.edge.chassis.values():
             switch.replace_config({} if self.n_steps % 3 else VERIFY)
         step = getattr(self if hasattr(self, name) else self.faults, name)
-        if name in ENDS_DAEMON:
+        for client in self.clients:
+            client.may_fail = name in OUTAGES
+        if name in (*ENDS_DAEMON, "hand_over"):
             step()      # The counters end with it.
         else:
             self.audit.during(step)
@@ -124,18 +177,31 @@ class Soak:
             process.wait()
         self.edge.wait_healthy(0.3)
 
+        if name in OUTAGES:
+            # Their last connections could take long to give up.
+            self.stop_clients()
+            self.start_clients()
+        for client in self.clients:
+            client.check()
+        self.standby.check()
+
     def memory_kb(self):
         """Leaves out what conntrack's entries would add and take away."""
+        self.stop_clients()
         for switch in self.edge.chassis.values():
             switch.appctl("dpctl/flush-conntrack")
         # A reply that is between two zones just then is committed as a
         # request, and its flow is dead for as long as it is in use.
         self.edge.stop_probes()
-        self.edge.start_probes()
-        return [anonymous_kb(switch) for switch in self.edge.chassis.values()]
+        self.start_traffic()
+        return {name: anonymous_kb(switch)
+                for name, switch in self.daemons.items()}
+
+    def instances(self):
+        return [switch.show("stats")["instance"]
+                for switch in self.daemons.values()]
 
     def check_mbufs(self):
-        self.edge.stop_probes()
         self.edge.gateway.vsctl("del-br", "br-audit")
         for switch in self.edge.chassis.values():
             for port in set(re.findall(r"port: (\S+)", switch.appctl(
@@ -144,10 +210,13 @@ class Soak:
                            lambda: not mbufs_in_use(switch, port))
 
     def finish(self):
+        self.stop_traffic()
         self.collect()
         print(self.totals, "RCU stalls:", self.edge.rcu_stalls())
         print("audit:", dict(self.audit.totals))
         print("packets by PMD:", dict(self.received))
+        print(f"{self.n_short} short connections, and "
+              f"{self.standby.n_compared} entries compared with the standby's")
         assert self.totals["hits"] > self.totals["verified"] > 0
         assert not self.totals["differences"]
         assert len(+self.received) >= self.box.pmds
@@ -170,20 +239,39 @@ def run(box, minutes, seed=""):
                                   + os.environ.get("ASAN_OPTIONS", ""))
     soak = Soak(box, random.Random(seed))
 
-    start, memory = time.monotonic(), []
-    while (done := (time.monotonic() - start) / 60 / float(minutes)) < 1:
-        print(f"{done:4.0%}", end=" ")
-        for _ in range(STEPS_PER_SAMPLE):
-            soak.step(soak.choose_step(done < RESTARTS_UNTIL))
-        memory.append((done, soak.memory_kb()))
-        print("kB", *memory[-1][1], flush=True)
+    start = time.monotonic()
 
-    soak.finish()
+    def samples(until, may_restart=False):
+        """Yields the daemons' memory every few steps, up to that part of the
+        run."""
+        while (done := (time.monotonic() - start) / 60
+               / float(minutes)) < until:
+            print(f"{done:4.0%}", end=" ")
+            for _ in range(STEPS_PER_SAMPLE):
+                soak.step(soak.choose_step(may_restart))
+            memory = soak.memory_kb()
+            print("kB", *memory.values(), flush=True)
+            yield memory
+
+    # However short the run is, it has each of these.
+    for name in soak.rng.sample(RESTARTS, len(RESTARTS)):
+        soak.step(name)
+    print()
+    list(samples(RESTARTS_UNTIL, may_restart=True))
 
     # The heap takes a while to reach its high-water mark.
-    for i, chassis in enumerate(soak.edge.chassis):
-        middle, end = (
-            max((kb[i] for done, kb in memory if low < done <= high),
-                default=0) for low, high in ((0, 0.7), (0.7, 1)))
-        print(f"{chassis}: at most {middle} kB, and then {end} kB")
-        assert float(minutes) < 10 or end <= middle * 1.1
+    instances = soak.instances()
+    parts = list(samples(0.7)), list(samples(1))
+    assert soak.instances() == instances
+    soak.finish()
+    for name in soak.daemons:
+        middle, end = (max((memory[name] for memory in part), default=0)
+                       for part in parts)
+        print(f"{name}: at most {middle} kB, and then {end} kB")
+        assert float(minutes) < 10 or end <= middle * 1.1, name
+
+    # Nothing is left to hide, so the oldest daemon can have a hand-over too.
+    soak.start_traffic()
+    soak.step("hand_over")
+    soak.stop_traffic()
+    print()
