@@ -13,6 +13,10 @@
 #include "conntrack/changes.h"
 #include "sync/wire.h"
 
+/* The bytes that a TCP connection is taken to send between two records of it,
+ * at most. */
+#define MAX_ADVANCE (1u << 30)
+
 /* What is to become of a connection that has a tuple of the new one. */
 enum verdict { YIELDS, STAYS, IS_DISPUTED };
 
@@ -113,6 +117,33 @@ sync_replace(struct conn_thread *t, const struct sync_conn *c)
             : replace(t, entries, 0, c, &id));
 }
 
+/* Returns true if 'c' is TCP, and in a later state than connection 'id'.  An
+ * earlier connection on the same ports has other sequence numbers. */
+static bool
+has_gone_further(const struct conn_thread *t, uint32_t id,
+                 const struct sync_conn *c)
+{
+    struct conn_info info;
+    bool differs = false;
+
+    if (c->info.tuples->key.proto != IPPROTO_TCP) {
+        return false;
+    }
+    conn_get_info(t, id, &info);
+    for (int i = 0; i < 2; i++) {
+        const struct conn_tcp_progress *ours = &info.progress.tcp[i];
+        const struct conn_tcp_progress *theirs = &c->info.progress.tcp[i];
+
+        if (theirs->state < ours->state
+            || (ours->state != CT_DPIF_TCPS_CLOSED
+                && theirs->sent - ours->sent > MAX_ADVANCE)) {
+            return false;
+        }
+        differs |= theirs->state != ours->state;
+    }
+    return differs;
+}
+
 /* Returns true if 'c' is newer than connection 'id', which is the same. */
 static bool
 is_newer(const struct conn_thread *t, uint32_t id,
@@ -123,7 +154,8 @@ is_newer(const struct conn_thread *t, uint32_t id,
 
     /* Ticks are coarse, and the two clocks' are not in step. */
     if (c->flags & SYNC_CONN_COPY) {
-        return lead > CONN_MIN_TIMEOUT && !(c->flags & SYNC_CONN_YOURS);
+        return ((lead > CONN_MIN_TIMEOUT && !(c->flags & SYNC_CONN_YOURS))
+                || (sync_conn_is_copy(t, id) && has_gone_further(t, id, c)));
     } else if (conn_is_restored(conn)
                && sync_note(t, id)->origin == h->origin) {
         return true;

@@ -62,6 +62,19 @@ def after_crash(box):
     _check_reuse(mesh)
 
 
+def just_before_crash(box):
+    """The checkpoint and the peer's copy are too close to tell by time."""
+    mesh, a, _ = _start(box)
+    a.request(1, 1000, ACK)
+    a.switch.appctl("spillway/state-save")
+    a.request(1, 1000, FIN | ACK)
+    before = mesh.common_table()
+    assert "".join(before).count("CLOSING") == 1, before
+    a.switch.process.kill()
+    start_again(a.switch)
+    assert mesh.common_table() == before
+
+
 def third_gateway(box):
     """It meets the second again before it meets the first."""
     mesh, a, b, c = _start(box, 3)
