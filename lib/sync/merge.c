@@ -172,6 +172,11 @@ update(struct conn_thread *t, uint32_t id, const struct sync_history *h,
         return overwrite(t, id, h->origin, c);
     } else if (sync_note(t, id)->origin == h->origin) {
         sync_note(t, id)->stamp = sync_history_count();
+    } else if (!(sync_note(t, id)->flags & SYNC_NOTE_SHARED)) {
+        /* The peer has a copy, so it must hear of ours even if that closes
+         * without having opened. */
+        sync_note_share(t, sync_note(t, id));
+        conn_note_change(t, id);
     }
     return SYNC_MERGED;
 }

@@ -75,6 +75,22 @@ def just_before_crash(box):
     assert mesh.common_table() == before
 
 
+def picked_up(box):
+    """After a crash, a packet comes before the peer's copy, and then a reset.
+    The peer must hear of that, though the new entry has never opened."""
+    mesh, a, _ = _start(box)
+    mesh.cut(1)
+    a.switch.process.kill()
+    start_again(a.switch)
+    a.set_zone(a.zone)
+    assert not table(a.switch)
+    a.request(1, 1000, ACK)
+    mesh.mend(1)
+    a.request(1, 1000, RST)
+    wait_until("its end", lambda: all(
+        len(table(switch)) == 2 for switch in mesh.switches))
+
+
 def third_gateway(box):
     """It meets the second again before it meets the first."""
     mesh, a, b, c = _start(box, 3)
