@@ -79,9 +79,9 @@ class Transfer(_Client):
 
     SIZE = 50000                # Of a turn.
 
-    def __init__(self, net, server, pause=0):
-        self._sock = net.call(lambda: socket.create_connection(server,
-                                                               PATIENCE))
+    def __init__(self, net, server, pause=0, source_port=0):
+        self._sock = net.call(lambda: socket.create_connection(
+            server, PATIENCE, ("", source_port)))
         self._source = self._sock.getsockname()
         super().__init__(net, server, pause)
 

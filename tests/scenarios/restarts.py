@@ -49,6 +49,13 @@ def start_again(switch):
         name for name, value in switch.show("state").items() if value})
 
 
+def assert_restored(switch):
+    report = switch.show("state")
+    assert not report["cold_start"], report
+    assert not [kind for kind, counts in report["restore"].items()
+                if isinstance(counts, dict) and counts["refused"]], report
+
+
 def wait_checkpoint(switch):
     saves = switch.show("state")["saves"]
     wait_until("a checkpoint",
@@ -187,10 +194,7 @@ class Transfers:
     def check(self):
         self.wait_progress()
         assert self._translations() == self.translations
-        report = self.switch.show("state")
-        assert not report["cold_start"], report
-        assert not [kind for kind, counts in report["restore"].items()
-                    if isinstance(counts, dict) and counts["refused"]], report
+        assert_restored(self.switch)
 
 
 def transfers(box):

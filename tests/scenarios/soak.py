@@ -19,7 +19,7 @@ from .edge import (OUTSIDE, PUBLIC, SERVICE, UPLINK_MAC, Edge, anonymous_kb,
                    wait_listening)
 from .edge_standby import Standby
 from .faults import ENDS_DAEMON, FAULTS, Faults
-from .restarts import restart
+from .restarts import assert_restored, restart
 
 # These make a new process, which could hide a leak.  So they come only in the
 # first part of the run, before memory is compared.
@@ -115,12 +115,18 @@ class Soak:
         self.edge.gateway.appctl("revalidator/purge")
 
     def hand_over(self):
-        transfers = [Transfer(*path, PAUSE) for path in self.paths]
+        """Conntrack would pick a forgotten transfer up again, if that kept
+        its port.  So two have one port, which SNAT must change for one."""
+        *balanced, (web, server) = self.paths
+        transfers = [*(Transfer(*path, PAUSE) for path in balanced),
+                     *(Transfer(net, server, PAUSE, 10000 + self.n_steps)
+                       for net in (web, self.edge.app.net))]
         for transfer in transfers:
             transfer.check()
         restart(self.edge.gateway)
         self.faults.reconnect_generator()
         self.edge.wait_healthy(0.3)
+        assert_restored(self.edge.gateway)      # Not just by the standby.
         for transfer in transfers:
             transfer.check()
             transfer.stop()
