@@ -4,7 +4,7 @@
 #include <config.h>
 #include "trace/trace.h"
 
-#include <pcap/bpf.h>
+#include <pcap/pcap.h>
 
 #include "dp-packet.h"
 #include "openvswitch/dynamic-string.h"
@@ -20,7 +20,8 @@
 struct session {
     uint32_t id;
     atomic_int n_left;          /* Packets. */
-    struct bpf_insn filter[];
+    struct bpf_program filter;
+    struct bpf_insn insns[];
 };
 
 struct trace {
@@ -69,7 +70,8 @@ trace_start(const struct bpf_insn *filter, size_t n, unsigned int n_packets)
     struct session *new = xmalloc(sizeof *new + n * sizeof *filter);
 
     atomic_init(&new->n_left, n_packets);
-    memcpy(new->filter, filter, n * sizeof *filter);
+    memcpy(new->insns, filter, n * sizeof *filter);
+    new->filter = (struct bpf_program) { n, new->insns };
     replace_session(new);
 }
 
@@ -95,15 +97,25 @@ trace_stop(void)
 
 /* Packets. */
 
+/* 'frame' has the first 'n' of its 'size' bytes. */
+static bool
+accepts(const struct bpf_program *filter, const uint8_t *frame, size_t size,
+        size_t n)
+{
+    struct pcap_pkthdr header = { .caplen = n, .len = size };
+
+    return pcap_offline_filter(filter, &header, frame) != 0;
+}
+
 /* Users expect "host" to see through VLAN tags, as it does on Linux.  On a
  * gateway, the same goes for OVN's tunnels. */
 static bool
-matches(const struct bpf_insn *filter, const uint8_t *frame, size_t size)
+matches(const struct bpf_program *filter, const uint8_t *frame, size_t size)
 {
     enum { MACS = offsetof(struct eth_header, eth_type) };
     size_t type = frame_type_offset(frame, size), inner;
 
-    if (bpf_filter(filter, frame, size, size)) {
+    if (accepts(filter, frame, size, size)) {
         return true;
     } else if (type > MACS) {
         size_t n = MIN(size - type, MAX_UNTAGGED - MACS);
@@ -111,13 +123,12 @@ matches(const struct bpf_insn *filter, const uint8_t *frame, size_t size)
 
         memcpy(untagged, frame, MACS);
         memcpy(&untagged[MACS], &frame[type], n);
-        if (bpf_filter(filter, untagged, MACS + size - type, MACS + n)) {
+        if (accepts(filter, untagged, MACS + size - type, MACS + n)) {
             return true;
         }
     }
     inner = frame_inner_offset(frame, size);
-    return inner && bpf_filter(filter, &frame[inner], size - inner,
-                               size - inner);
+    return inner && accepts(filter, &frame[inner], size - inner, size - inner);
 }
 
 /* Returns a reference on a new trace, if 'packet' is to be followed. */
@@ -128,7 +139,7 @@ trace_create(const struct dp_packet *packet)
     struct trace *trace;
 
     if (!s || read_relaxed(&s->n_left) <= 0
-        || !matches(s->filter, dp_packet_data(packet), dp_packet_size(packet))
+        || !matches(&s->filter, dp_packet_data(packet), dp_packet_size(packet))
         || fetch_and(sub, &s->n_left, 1) <= 0) {
         return NULL;
     }
