@@ -408,10 +408,10 @@ def running(box):
     assert live_findings(box, stock)["switch-stock"]["severity"] == "warning"
 
 
-def recirculation(box):
+def recirculation(box, actions="ct(table=0)"):
     """Only drops during the check count."""
     switch = bridge(box)
-    switch.set_flows("br0", ["ip,actions=ct(table=0)"])
+    switch.set_flows("br0", [f"ip,actions={actions}"])
     generator = Generator(box, [switch.add_memif("br0", "in")]).connect()
     generator.load(numbered(10))
     generator.start(rate=100)

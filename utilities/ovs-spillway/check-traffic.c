@@ -28,7 +28,6 @@
 #define MOSTLY 0.9
 
 /* Coverage counters. */
-#define TOO_DEEP "datapath_drop_recirc_error"
 #define AT_LIMIT "upcall_flow_limit_hit"
 
 #define SLOW_CHANGE_SECONDS 2
@@ -124,13 +123,22 @@ read_coverage(struct check *c, const char *name)
     return n;
 }
 
+/* A loop ends in the datapath if it recirculates, and else in translation. */
+static double
+count_too_deep(struct check *c)
+{
+    return (read_coverage(c, "datapath_drop_recirc_error")
+            + read_coverage(c, "drop_action_recursion_too_deep")
+            + read_coverage(c, "drop_action_too_many_resubmit"));
+}
+
 static void
 explain_too_deep(struct check *c, double n_drops)
 {
     if (n_drops > 0) {
         finding(c, WARNING, "recirculation", "ovs-spillway top",
-                "the switch has just dropped %.0f packets that recirculated "
-                "too often.  Their routes or rules probably loop.  Give "
+                "the switch has just dropped %.0f packets whose path was too "
+                "long.  Their routes or rules probably loop.  Give "
                 "the flow that \"top\" shows to \"ovs-spillway trace\".",
                 n_drops);
     }
@@ -285,7 +293,7 @@ check_traffic(struct check *c)
     }
     before = switch_show(c->options, command, &error);
     if (before) {
-        too_deep = read_coverage(c, TOO_DEEP);
+        too_deep = count_too_deep(c);
         at_limit = read_coverage(c, AT_LIMIT);
         fastpath[0] = ask_fastpath(c);
         xnanosleep(c->options->interval_ms * UINT64_C(1000000));
@@ -296,7 +304,7 @@ check_traffic(struct check *c)
     if (after && !strcmp(member_string(before, "instance"),
                          member_string(after, "instance"))) {
         compare(c, before, after);
-        explain_too_deep(c, read_coverage(c, TOO_DEEP) - too_deep);
+        explain_too_deep(c, count_too_deep(c) - too_deep);
         explain_flow_limit(c, read_coverage(c, AT_LIMIT) - at_limit);
         explain_rule_changes(c, member(after, "rule_changes"));
         check_connections(c, member(before, "connections"),
