@@ -15,6 +15,8 @@
  *
  * Only lib/dpif-netdev.c includes this. */
 
+#include "ovs/inside-stack.h"
+
 /* The most times that a packet may recirculate. */
 #define RECIRC_LIMIT 32
 
@@ -42,7 +44,8 @@ spillway_may_recirculate(const struct dp_packet_batch *batch, uint32_t depth)
     if (!depth) {
         recirc_budget_fill(batch);
     } else if (depth >= MAX_RECIRC_DEPTH) {
-        if (depth >= RECIRC_LIMIT || n > *recirc_budget_get()) {
+        if (depth >= RECIRC_LIMIT || n > *recirc_budget_get()
+            || spillway_stack_is_short()) {
             VLOG_WARN_RL(&limit, "Packet dropped. Max recirculation depth "
                          "exceeded.");
             return false;

@@ -9,41 +9,47 @@
 
 #include "netdev-provider.h"
 
+/* Adding a port changes its link, so the routes are then read again. */
+static bool
+spillway_is_port(const char *name)
+{
+    struct netdev *netdev = netdev_from_name(name);
+    bool is_port = netdev && !netdev->auto_classified;
+
+    netdev_close(netdev);
+    return is_port;
+}
+
 /* Returns true if the route 'rtm' is in none of the local, main and default
  * tables, and its device 'name' is not one of the switch's ports.  Later
  * releases ignore those of its ports too, but an underlay in a VRF needs
- * them.  Adding a port changes its link, so the routes are then read again. */
+ * them. */
 static inline bool
 spillway_route_is_foreign(const struct rtmsg *rtm, const char *name)
 {
-    struct netdev *netdev;
-    bool is_port;
-
     /* A number that does not fit shows as RT_TABLE_COMPAT, which is less. */
-    if (rtm->rtm_table >= RT_TABLE_DEFAULT) {
-        return false;
-    }
-    netdev = netdev_from_name(name);
-    is_port = netdev && !netdev->auto_classified;
-    netdev_close(netdev);
-    return !is_port;
+    return rtm->rtm_table < RT_TABLE_DEFAULT && !spillway_is_port(name);
 }
 
-/* Stores 'hop' in 'rd' and returns true, unless it is dead or is of a kind
- * that 'rd' cannot hold, as an IPv6 gateway for IPv4 is. */
+/* Stores 'hop' in 'rd' and returns true, unless it is dead, is not behind one
+ * of the switch's ports, or is of a kind that 'rd' cannot hold, as an IPv6
+ * gateway for IPv4 is. */
 static bool
 spillway_take_next_hop(const struct rtnexthop *hop, bool ipv4,
                        struct route_data *rd)
 {
     const struct nlattr *attrs = (const void *) (hop + 1), *gateway;
     size_t size = hop->rtnh_len - sizeof *hop;
+    char name[IFNAMSIZ];
 
     gateway = nl_attr_find__(attrs, size, RTA_GATEWAY);
     if (hop->rtnh_flags & RTNH_F_DEAD
         || (gateway ? nl_attr_get_size(gateway) != (ipv4 ? 4 : 16) : size > 0)
-        || !if_indextoname(hop->rtnh_ifindex, rd->ifname)) {
+        || !if_indextoname(hop->rtnh_ifindex, name)
+        || !spillway_is_port(name)) {
         return false;
     }
+    ovs_strlcpy(rd->ifname, name, sizeof rd->ifname);
     if (gateway) {
         rd->rta_gw = (ipv4 ? in6_addr_mapped_ipv4(nl_attr_get_be32(gateway))
                       : nl_attr_get_in6_addr(gateway));

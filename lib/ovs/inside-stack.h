@@ -4,18 +4,19 @@
 #ifndef OVS_INSIDE_STACK_H
 #define OVS_INSIDE_STACK_H 1
 
-/* Keeps translation within its thread's stack.  Only Open vSwitch's
- * ofproto/ofproto-dpif-xlate.c includes this. */
+/* Keeps translation and recirculation within their thread's stack.  Only Open
+ * vSwitch's ofproto/ofproto-dpif-xlate.c and lib/dpif-netdev.c include
+ * this. */
 
 #include <pthread.h>
 
 #include "ovs-thread.h"
 
-/* For all that is called between two resubmits.  Open vSwitch gives a thread
- * at least twice this. */
+/* For all that is called between two checks.  Open vSwitch gives a thread at
+ * least twice this. */
 #define SPILLWAY_STACK_RESERVE (256 * 1024)
 
-/* The lowest address at which this thread may resubmit, or 0 before it first
+/* The lowest address at which this thread may go deeper, or 0 before it first
  * does. */
 DEFINE_STATIC_PER_THREAD_DATA(uintptr_t, spillway_stack_floor, 0);
 

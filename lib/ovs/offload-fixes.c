@@ -9,6 +9,9 @@
 #include "ovs/offload.h"
 #include "ovs/port-hooks.h"
 
+/* A driver that refuses a smaller one loses the rest of the batch too. */
+#define MIN_NIC_SEGMENT 256
+
 /* Returns the length of a full segment of 'packet', with all its headers.
  * Returns SIZE_MAX if it is not TSO, or does not say how to segment it. */
 size_t
@@ -32,7 +35,7 @@ spillway_packet_segment_len(const struct dp_packet *packet)
 }
 
 /* Makes the segments of 'm' fit 'mtu', or fill it if the sender has named no
- * size.  'devargs' is that of the port, or null.
+ * size.  'devargs' is that of the port, or null if it is a vhost one.
  *
  * net_tap crashes if it segments an external buffer.  It refuses a packet
  * whose segments would fill the MTU, so that is the size for one. */
@@ -45,6 +48,8 @@ spillway_mbuf_limit_segments(struct rte_mbuf *m, int mtu, const char *devargs)
         || (RTE_MBUF_HAS_EXTBUF(m) && devargs
             && !strncmp(devargs, "net_tap", strlen("net_tap")))) {
         m->tso_segsz = max;
+    } else if (devargs && m->tso_segsz < MIN_NIC_SEGMENT) {
+        m->tso_segsz = MIN(MIN_NIC_SEGMENT, max);
     }
 }
 

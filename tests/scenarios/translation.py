@@ -79,6 +79,10 @@ def clone_nat(box):
                 port: [_udp(dst="30.0.0.1", src_mac=source)] * 50,
                 "b": [_udp(src_mac=source)] * 50}, copy
 
+            # A trace runs the actions too, but for their outputs.
+            switch.appctl("ofproto/trace", "br0", "in_port=in", _udp().hex())
+            assert not any(rig.output().values()), copy
+
 
 def clone_meter(box):
     rig = openflow_rig(box, "ab", KEEP)

@@ -7,7 +7,7 @@ import re
 
 from spillway_rig import packets, sandbox, services
 
-from .common import numbered, openflow_rig, wait_until
+from .common import base_version, numbered, openflow_rig, wait_until
 from .tunnels import add_underlay
 
 GATEWAY_MACS = ["02:00:00:00:0f:0a", "02:00:00:00:0f:0b"]
@@ -233,3 +233,18 @@ def renamed(box):
         assert error == "[]", error
         switch.set_flows("br0", [f"in_port=in,actions=output:{new}"])
         _assert_sent_to(rig, GATEWAY_MACS[0])
+
+
+def foreign_multipath(box):
+    """The route's first next hop is not behind the switch."""
+    rig = _rig(box)
+    _add_gateways(rig.switch, "192.0.2.")
+    _add_tunnel(rig.switch, "198.51.100.2")
+    _ip(rig.switch, "link add other type veth peer other-end",
+        "link set other up", "link set other-end up",
+        "address add 203.0.113.1/24 dev other",
+        "route add default via 192.0.2.10",
+        "route add 198.51.100.0/24 nexthop via 203.0.113.2 "
+        "nexthop via 192.0.2.10")
+    # From 3.5 on, stock takes that next hop.
+    assert len(_send(rig)) == 10 * (base_version() < (3, 5))
