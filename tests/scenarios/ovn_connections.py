@@ -12,7 +12,7 @@ from spillway_rig import ovn
 from spillway_rig.generator import Generator
 from spillway_rig.packets import TCP, UDP
 
-from .common import Rig, start_switch
+from .common import Rig, base_version, start_switch
 from .conversations import CLIENT, SERVER, Tcp, Tuple, Udp, interleave
 from .trio import (add_input, assert_each_side, assert_same_table,
                    ordinary_packets, read_table, tracked_by_pmd, two_pmds)
@@ -97,6 +97,13 @@ def _ovn_conversations(rng, first_port):
     return result
 
 
+def _fits_stock(frame):
+    """An ICMP error that takes a symmetric route is past 3.1's limit on
+    recirculation, so stock is no reference for it."""
+    is_icmp = frame[12:14] == b"\x08\0" and frame[23] == 1
+    return not (is_icmp and frame[30] == 40) or base_version() >= (3, 3)
+
+
 def through_ovn(box):
     """SNAT, a floating IP, a load balancer, ACLs and symmetric replies."""
     rng = random.Random(1)
@@ -107,9 +114,9 @@ def through_ovn(box):
     for _, side in itertools.product(range(6), (CLIENT, SERVER)):
         turns = [(each.turn(side), ports[side])
                  for each, ports in conversations]
-        script.append([interleave(rng, [frames for frames, its_port in turns
-                                        if its_port == port])
-                       for port in range(3)])
+        script.append([list(filter(_fits_stock, interleave(
+            rng, [frames for frames, its_port in turns if its_port == port])))
+            for port in range(3)])
     tables, tracked = [], []
 
     def play(turn):

@@ -118,7 +118,8 @@ def changes_stay_local(box):
     sent = rig.generator.stop()["sent"]
 
     assert delivered() == sent
-    assert switch.show("ecmp")["pmds"][0]["hits"] == sent
+    pmd = switch.show("ecmp")["pmds"][0]
+    assert pmd["hits"] == sent, (sent, pmd)
     assert routes() == before
     assert [len(hops) for hops in before.values()] == [2] * len(networks)
 
