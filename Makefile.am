@@ -91,6 +91,17 @@ $(B)/bin/paths.json: Makefile
 	@$(print_paths) '$(OVN_NORTHD)' '$(OVN_CONTROLLER)' '$(STOCK_VSWITCHD)' \
 	    '$(abs_builddir)/$(B)/ovs-source/vswitchd/vswitch.ovsschema' > $@
 
+# The manual's figures.  VPP is the path of that program.
+performance_tool = SPILLWAY_BIN='$(abs_builddir)/$(B)/bin' \
+    PYTHONPATH='$(abs_srcdir)/utilities:$(abs_srcdir)/build-aux' \
+    $(PYTHON3) -B -m performance
+performance: all
+	@$(performance_tool) measure --hugepages --vpp='$(VPP)'
+	@$(performance_tool) write
+performance-page:
+	@$(performance_tool) write
+.PHONY: performance performance-page
+
 # What was downloaded stays.
 clean-local:
 	rm -rf $(filter-out $(B)/runtime $(B)/k8s $(B)/roots,$(wildcard $(B)/*))

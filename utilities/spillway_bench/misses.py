@@ -103,7 +103,7 @@ def _ask(router: OvnRouter) -> tuple[float, dict[str, float]]:
     return sent / (time.monotonic() - start) / 1e6, slowest
 
 
-def scan(a: Arena) -> list[Series]:
+def scan(a: Arena, case: str) -> list[Series]:
     source, datagram = ipaddress.ip_address("100.127.0.1"), packets.udp(9, 9)
     capture = packets.write_pcap(a.sandbox.dir / "scan", (
         packets.ip(source, host, packets.UDP, datagram, src_mac=SCANNER_MAC)
@@ -121,10 +121,10 @@ def scan(a: Arena) -> list[Series]:
         with paced(generator, calm / 100, 0.2) as load:
             mpps, slowest = _ask(router)
         router.purge()
-        return {("scan", "% of rate kept"): 100 * mpps / calm,
-                ("scan", "Mpps with no scan"): calm,
-                ("scan", "% of rate offered as scan"): 100 * load.mpps / calm,
-                **{("scan", f"ms for slowest {tool}"): 1000 * seconds
+        return {(case, "% of rate kept"): 100 * mpps / calm,
+                (case, "Mpps with no scan"): calm,
+                (case, "% of rate offered as scan"): 100 * load.mpps / calm,
+                **{(case, f"ms for slowest {tool}"): 1000 * seconds
                    for tool, seconds in slowest.items()}}
 
     return a.alternate(2, measure, CONTENDERS)

@@ -72,7 +72,7 @@ class Router(Vswitchd):
     def load_generator(self, capture: Path) -> Generator:
         """Returns the generator, which feeds a second port, "paced"."""
         if not hasattr(self, "generator"):
-            self.attach_generator([self.switch.add_memif(self.BRIDGE, "paced",
+            self.attach_generator([self.switch.add_cable(self.BRIDGE, "paced",
                                                          slots=SLOTS)])
         self.generator.load_file(capture)
         self._patience = PATIENCE

@@ -3,6 +3,7 @@
 """Tables like the Internet's, of up to 100,000 routes."""
 
 import statistics
+from dataclasses import replace
 from typing import Iterator, Sequence
 
 from spillway_rig import internet
@@ -25,6 +26,7 @@ CONTENDERS = {
     "ipv4-10000": IPV4_CONTENDERS,
     "cold": misses.CONTENDERS,
     "scan": misses.CONTENDERS,
+    "scan-nic": misses.CONTENDERS,
     "churn": churn.CONTENDERS,
     "churn-openflow": churn.CONTENDERS,
     "ipv6-10000": ("stock", "fastpath", "default", "vpp"),
@@ -91,8 +93,8 @@ def _medium(a: Arena, cases: Sequence[str]) -> Iterator[Series]:
         yield from _rates(a, "ipv4-10000")
     if "cold" in cases:
         yield from misses.cold(a)
-    if "scan" in cases:
-        yield from misses.scan(a)
+    for case in {"scan", "scan-nic"}.intersection(cases):
+        yield from misses.scan(a, case)
     # Last, because it leaves the table changed.
     if "churn" in cases:
         yield from churn.churn(a, "churn", scenario, table[MEDIUM:])
@@ -116,9 +118,11 @@ def routes(options: Options) -> Iterator[Series]:
     """large tables: rate, changes, a cold start, a scan and a scrape"""
     for run, cases in ((_alone, ["ipv4-1000"]),
                        (_medium, ["ipv4-10000", "cold", "scan", "churn"]),
+                       (_medium, ["scan-nic"]),
                        (_changing, ["churn-openflow"]),
                        (_alone, ["ipv6-10000"]),
                        (_large, ["ipv4-100000", "scrape"])):
         if wanted := [case for case in cases if options.wants(case)]:
-            with arena(options) as a:
+            nic = options.nic or "mlx5" * ("scan-nic" in wanted)
+            with arena(replace(options, nic=nic)) as a:
                 yield from run(a, wanted)
