@@ -158,7 +158,7 @@ HEADLINE = Table("", [
         "kubernetes-short", "Mpps"),
     Row("Percent lost of a 100,000-frame burst at 14.88 Mpps", "bursts",
         "14.88-into-1024", "% lost"),
-    Row("ms lost while a next hop's link is down for 1,000", "failover",
+    Row("ms of loss when a next hop's link fails for a second", "failover",
         "2-hops", "ms lost")])
 
 PLOTTED = ("routing", "routes", "short", "open", "bursts")

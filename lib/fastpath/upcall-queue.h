@@ -36,7 +36,7 @@ struct pipeline;
 #define UPCALL_QUEUE_COUNTERS(X)                                              \
     X(COUNTER, n_waited, "waited",                                            \
       "Packets that waited for an upcall while others went on.",              \
-      .note = "See :ref:`many-routes`.",                                           \
+      .note = "See :ref:`upcall-queue`.",                                     \
       .text = "waited for an upcall", .metric = "fastpath_waited_total")      \
     X(COUNTER, n_shed, "shed",                                                \
       "Packets that found no room to wait for an upcall.",                    \
