@@ -178,7 +178,8 @@ def assert_same_output(expected, actual):
                 by_flow[flow_of(frame)].append(frame.hex())
         for flow in flows[0].keys() | flows[1].keys():
             assert flows[0][flow] == flows[1][flow], (
-                port, [len(by_flow[flow]) for by_flow in flows],
+                port, len(expected[port]), len(actual[port]),
+                [len(by_flow[flow]) for by_flow in flows],
                 [[frame[:150] for frame in by_flow[flow]
                   if by_flow[flow].count(frame) > other[flow].count(frame)][:4]
                  for by_flow, other in (flows, flows[::-1])])
