@@ -90,19 +90,20 @@ def checksums(box):
           for protocol in ("ip", "ipv6")),
         "table=1,ct_state=-inv,actions=a", "table=1,ct_state=+inv,actions=b"])
 
-    def send():
+    def send(some=frames):
         rig.switch.appctl("dpctl/flush-conntrack")
-        rig.generator.play(frames * 50)
+        rig.generator.play(some * 50)
 
-    output, rate = rig.compare(send)
+    # mlx5 calls nothing bad.  Early 3.3 and 3.5 then check no IP header.
+    stock_errs = box.nic == "mlx5" and base_version() in ((3, 3), (3, 5))
+    if stock_errs:
+        rig.compare(lambda: send(frames[:10]))
+    output, rate = rig.compare(send, stock=not stock_errs)
     bad = {frames[i] for i in (1, 3, 5, 7, 10)}
-    if box.nic == "mlx5":
-        # It calls nothing bad, and stock 3.5.0 does not check an IP header.
-        assert set(output["b"]) | {frames[10]} == bad | {frames[9]}
-    else:
-        # From 3.7 on, stock checks ICMP whatever the driver says.
-        icmp = {frames[9]} if base_version() >= (3, 7) else set()
-        assert set(output["b"]) == bad | icmp
+    # From 3.7 on, stock checks ICMP whatever the driver says.
+    if box.nic == "mlx5" or base_version() >= (3, 7):
+        bad.add(frames[9])
+    assert set(output["b"]) == bad
     assert rate > 0.2, rate
 
 
