@@ -168,7 +168,8 @@ check_l4(const struct dp_packet *packet, const struct conn_packet *p)
     const struct udp_header *udp = p->l4;
 
     if (said != SPILLWAY_CHECKSUM_BAD) {
-        if (said == SPILLWAY_CHECKSUM_GOOD
+        if ((said == SPILLWAY_CHECKSUM_GOOD
+             && !(SPILLWAY_ALWAYS_CHECKS_ICMP && is_icmp(key)))
             || !(is_icmp(key) || conn_key_has_ports(key))
             || (key->proto == IPPROTO_UDP && !udp->udp_csum)) {
             return true;

@@ -26,6 +26,10 @@ spillway_packet_ip_checksum(const struct dp_packet *);
 static inline enum spillway_checksum
 spillway_packet_l4_checksum(const struct dp_packet *);
 
+/* Some devices call every L4 checksum good that they have not looked at.
+ * Newer releases' conntrack therefore checks ICMP's itself. */
+#define SPILLWAY_ALWAYS_CHECKS_ICMP OVS_HAS_CHECKSUM_STATES
+
 /* Returns true only if both of those are unknown, and more quickly. */
 static inline bool spillway_packet_is_unmarked(const struct dp_packet *);
 
