@@ -104,10 +104,13 @@ def no_interrupts(box, fault):
 
     if fault != "dropped":
         faults = faulty.faults(rig.switch, "d", fault)
-        rig.switch.vsctl("add-port", "br0", "d", "--", "set", "Interface", "d",
+        # From 4.0 on, an ovs-vsctl that waits fails with the port.
+        rig.switch.vsctl("--no-wait", "add-port", "br0", "d", "--",
+                         "set", "Interface", "d",
                          "type=dpdk", "options:dpdk-lsc-interrupt=true",
                          f"options:dpdk-devargs=net_null_{box.nic}_d")
-        assert rig.get("d", "error") != "[]" and not faults.n_starts
+        wait_until("the error", lambda: rig.get("d", "error") != "[]")
+        assert not faults.n_starts
 
 
 def failed_query(box):
