@@ -175,6 +175,11 @@ spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
     if (probe->is_ovns) {
         nexthop_ovn_follow(probe, &ctx->xin->flow, a);
     }
+    if (probe->numbers.are_read && a->type == OFPACT_RESUBMIT) {
+        nexthop_ovn_watch_lookup(probe, ctx->xbridge->ofproto,
+                                 ctx->xin->tables_version, &ctx->xin->flow,
+                                 ctx->wc, ofpact_get_RESUBMIT(a));
+    }
     spillway_probe_watched_ports(ctx, a);
     if (a->type == OFPACT_RESUBMIT && ofpact_get_RESUBMIT(a)->with_ct_orig
         && probe->looks_ahead && !ctx->xin->flow.ct_nw_proto) {

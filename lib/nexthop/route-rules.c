@@ -35,8 +35,7 @@ find_rule(struct ofproto_dpif *ofproto, ovs_version_t version,
     const struct ofpact_resubmit *to = ofpact_get_RESUBMIT(ofpact_next(first));
     uint32_t regs[FLOW_N_REGS];
 
-    if (to->in_port != OFPP_IN_PORT || to->with_ct_orig
-        || to->table_id == UINT8_MAX) {
+    if (!spillway_resubmit_is_plain(to)) {
         return false;
     }
 

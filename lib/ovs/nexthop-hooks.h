@@ -49,6 +49,7 @@ struct spillway_probe {
         uint32_t held;          /* The bits that may still have them. */
         uint32_t written;       /* By the last action. */
         bool may_be_cleared;    /* By the last action. */
+        bool are_ignored;       /* By the last action's lookup. */
     } numbers;
 };
 

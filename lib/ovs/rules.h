@@ -8,6 +8,7 @@
 
 #include "classifier.h"
 #include "ofproto/ofproto-dpif.h"
+#include "openvswitch/ofp-actions.h"
 #include "ovs-features.h"
 
 /* Returns how many rules have 'group' in their actions.  That may be changing,
@@ -27,6 +28,14 @@ spillway_classifier_lookup(const struct classifier *cls, struct flow *flow)
 #else
     return classifier_lookup(cls, OVS_VERSION_MAX, flow, NULL);
 #endif
+}
+
+/* Returns true if spillway_rule_lookup() finds the rule that 'to' would. */
+static inline bool
+spillway_resubmit_is_plain(const struct ofpact_resubmit *to)
+{
+    return (to->in_port == OFPP_IN_PORT && !to->with_ct_orig
+            && to->table_id != UINT8_MAX);
 }
 
 /* Returns the rule that a resubmit to 'table_id' finds, and counts nothing. */

@@ -221,7 +221,18 @@ LOOK_ALIKES = {
                    lambda route, hop: route),
     "cleared": ([f"table=2,actions=set_field:0->reg8,{ROUTE}"],
                 lambda route, hop: 0),
+    "one bit": (["table=2,reg8=0x8/0x8,actions=mod_dl_src:02:0:0:0:0:1,"
+                 "output:a",
+                 "table=2,priority=0,actions=mod_dl_src:02:0:0:0:0:0,"
+                 "output:a"],
+                lambda route, hop: route >> 3),
+    "a switch's flags": (["table=2,metadata=2,reg8=0x30000/0x30000,"
+                          "actions=drop",
+                          "table=2,priority=0,actions=set_field:0->reg8,"
+                          + ROUTE],
+                         lambda route, hop: 0),
 }
+SHARED = ("cleared", "a switch's flags")
 
 
 def like_ovn(box):
@@ -246,7 +257,7 @@ def like_ovn(box):
         assert [frame[11] for frame in output["a"]] == [
             mark(frame[32], frame[5]) for frame in output["a"]], name
         assert len(output["a"]) == len(frames), name
-        _assert_translations(switch, 1 if name == "cleared" else 8)
+        _assert_translations(switch, 1 if name in SHARED else 8)
 
 
 def buckets_read_the_packet(box):
