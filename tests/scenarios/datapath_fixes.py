@@ -60,6 +60,31 @@ def headroom(box):
         assert allocations[0] and allocations[0] == allocations[1], allocations
 
 
+def zone_timeouts(box):
+    """The policy is new to the daemon twice: when it is added, and after a
+    restart."""
+    rig = openflow_rig(box, "a")
+    switch = rig.switch
+    switch.vsctl("--", "--id=@dp", "create", "Datapath", "datapath_version=0",
+                 "--", "set", "Open_vSwitch", ".", "datapaths:netdev=@dp")
+    switch.vsctl("add-zone-tp", "netdev", "zone=5", "udp_first=5000")
+
+    def seconds_left():
+        switch.set_flows("br0", ["udp,actions=ct(commit,zone=5),output:a"])
+        switch.appctl("dpctl/flush-conntrack")
+        rig.generator.play([packets.ip("10.0.0.2", "20.0.0.1", packets.UDP,
+                                       packets.udp(1000, 2000))])
+        assert len(rig.output()["a"]) == 1
+        return int(re.search(r"timeout=(\d+)", switch.appctl(
+            "dpctl/dump-conntrack", "-s"))[1])
+
+    assert seconds_left() > 4000
+    switch.stop()
+    switch.start()
+    rig.reconnect()
+    assert seconds_left() > 4000
+
+
 def metered_packet_out(box):
     """A controller's ARP packet is changed outside the datapath.  It passes a
     meter, and its copy for the tunnel is made in a nested list of actions."""

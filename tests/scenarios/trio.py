@@ -84,7 +84,7 @@ def set_timeouts(switch, zones, timeouts):
     switch.vsctl(
         "--", "--id=@dp", "create", "Datapath", "datapath_version=0",
         "--", "set", "Open_vSwitch", ".", "datapaths:netdev=@dp")
-    # Stock 3.5.0 ignores a zone's policy until it changes.
+    # From 3.3 on, stock ignores a zone's policy until it changes.
     switch.vsctl(*(word for zone in zones for word in (
         "--", "add-zone-tp", "netdev", f"zone={zone}", "udp_first=1")))
     switch.vsctl(*(word for row in switch.vsctl(
