@@ -79,9 +79,7 @@ def zone_timeouts(box):
             "dpctl/dump-conntrack", "-s"))[1])
 
     assert seconds_left() > 4000
-    switch.stop()
-    switch.start()
-    rig.reconnect()
+    rig.replace_daemon("ovs-vswitchd")
     assert seconds_left() > 4000
 
 
