@@ -176,7 +176,7 @@ spillway_probe_action(struct xlate_ctx *ctx, const struct ofpact *a)
         nexthop_ovn_follow(probe, &ctx->xin->flow, a);
     }
     if (probe->numbers.are_read && a->type == OFPACT_RESUBMIT) {
-        nexthop_ovn_watch_lookup(probe, ctx->xbridge->ofproto,
+        route_rules_watch_lookup(probe, ctx->xbridge->ofproto,
                                  ctx->xin->tables_version, &ctx->xin->flow,
                                  ctx->wc, ofpact_get_RESUBMIT(a));
     }

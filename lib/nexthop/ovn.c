@@ -22,16 +22,10 @@
 #include "openvswitch/ofp-actions.h"
 #include "openvswitch/ofp-group.h"
 #include "ovs/nexthop-hooks.h"
-#include "ovs/rules.h"
 #include "packets.h"
 
-#define NUMBERS_REG 8
 #define ROUTE_NUMBER 0x0000ffff
 #define BUCKET_NUMBER 0xffff0000
-#define N_BUCKET_ACTIONS 2
-
-/* A table that reads more bits of the numbers is taken to depend on them. */
-#define MAX_TRIED_BITS 6
 
 /* Stands for a neighbor that OVN has yet to resolve.  No bridge knows it, so
  * it goes where the request would. */
@@ -73,7 +67,7 @@ nexthop_ovn_owns_bucket(const struct ofputil_bucket *bucket)
     }
     memset(masks.regs, 0, sizeof masks.regs);
     note_registers(first, &masks);
-    masks.regs[NUMBERS_REG] ^= BUCKET_NUMBER;
+    masks.regs[OVN_NUMBERS_REG] ^= BUCKET_NUMBER;
     return is_all_zeros(masks.regs, sizeof masks.regs);
 }
 
@@ -124,7 +118,7 @@ nexthop_ovn_read_rule(const struct minimatch *match,
     const struct ofpact *a;
     struct flow flow;
 
-    if (MINIFLOW_GET_U32(&match->mask->masks, regs[NUMBERS_REG])
+    if (MINIFLOW_GET_U32(&match->mask->masks, regs[OVN_NUMBERS_REG])
         != UINT32_MAX) {
         return false;
     }
@@ -154,7 +148,7 @@ nexthop_ovn_forget_numbers(struct frozen_metadata *metadata)
 {
     uint32_t *regs = (uint32_t *) metadata->regs;
 
-    memset(&regs[NUMBERS_REG], 0, sizeof *regs);
+    memset(&regs[OVN_NUMBERS_REG], 0, sizeof *regs);
 }
 
 /* Returns true if 'a' reads a register only by adding it to the mask.  One
@@ -187,76 +181,30 @@ nexthop_ovn_watch_numbers(struct spillway_probe *probe,
                           const struct ofpact *a)
 {
     struct spillway_numbers *numbers = &probe->numbers;
-    uint32_t value = flow->regs[NUMBERS_REG], held, gone, read;
+    uint32_t value = flow->regs[OVN_NUMBERS_REG], held, gone, read;
     struct flow written;
 
     /* The bucket's own actions lead to the route's own rule. */
-    if (numbers->n_actions++ <= N_BUCKET_ACTIONS) {
+    if (numbers->n_actions++ <= OVN_N_BUCKET_ACTIONS) {
         numbers->value = value;
         numbers->held = 0;
     }
     held = ((value ^ numbers->value) & ROUTE_NUMBER ? 0 : ROUTE_NUMBER)
            | ((value ^ numbers->value) & BUCKET_NUMBER ? 0 : BUCKET_NUMBER);
     gone = a && !numbers->may_be_cleared ? numbers->held & ~held : 0;
-    read = numbers->are_ignored ? 0 : wc->masks.regs[NUMBERS_REG];
+    read = numbers->are_ignored ? 0 : wc->masks.regs[OVN_NUMBERS_REG];
     read &= numbers->held;
     if ((read | gone) & ~numbers->written || (a && held && !reads_openly(a))) {
         *numbers->are_read = true;
     }
 
-    wc->masks.regs[NUMBERS_REG] = 0;
+    wc->masks.regs[OVN_NUMBERS_REG] = 0;
     memset(written.regs, 0, sizeof written.regs);
     if (a) {
         note_registers(a, &written);
     }
     numbers->held = held;
-    numbers->written = written.regs[NUMBERS_REG];
+    numbers->written = written.regs[OVN_NUMBERS_REG];
     numbers->may_be_cleared = a && a->type == OFPACT_OUTPUT;
     numbers->are_ignored = false;
-}
-
-/* Returns true if 'flow' finds the same rule in 'table_id' whatever the 'held'
- * bits of the numbers are.  Adds what those lookups depend on to 'wc'. */
-static bool
-table_ignores(struct ofproto_dpif *ofproto, ovs_version_t version,
-              uint8_t table_id, struct flow *flow, struct flow_wildcards *wc,
-              uint32_t held)
-{
-    const struct rule_dpif *rule = spillway_rule_lookup(ofproto, version,
-                                                        table_id, flow, wc);
-    uint32_t value = flow->regs[NUMBERS_REG], tried = 0, bits;
-    bool same = true;
-
-    /* With another value, a lookup may read more bits. */
-    while (same && (bits = wc->masks.regs[NUMBERS_REG] & held) != tried) {
-        same = count_1bits(bits) <= MAX_TRIED_BITS;
-        for (uint32_t flip = bits; same && flip; flip = (flip - 1) & bits) {
-            flow->regs[NUMBERS_REG] = value ^ flip;
-            same = rule == spillway_rule_lookup(ofproto, version, table_id,
-                                                flow, wc);
-        }
-        tried = bits;
-    }
-    flow->regs[NUMBERS_REG] = value;
-    return same;
-}
-
-/* Call this after nexthop_ovn_watch_numbers(), before 'to' is followed.
- *
- * OVN's routers and switches use the same tables, and a switch keeps flags in
- * the bits that have a router's numbers.  So the classifier reads those bits
- * for the sake of rules that cannot match.  This tells that case apart. */
-void
-nexthop_ovn_watch_lookup(struct spillway_probe *probe,
-                         struct ofproto_dpif *ofproto, uint64_t version,
-                         struct flow *flow, struct flow_wildcards *wc,
-                         const struct ofpact_resubmit *to)
-{
-    struct spillway_numbers *numbers = &probe->numbers;
-
-    numbers->are_ignored = (numbers->n_actions > N_BUCKET_ACTIONS
-                            && numbers->held && !*numbers->are_read
-                            && spillway_resubmit_is_plain(to)
-                            && table_ignores(ofproto, version, to->table_id,
-                                             flow, wc, numbers->held));
 }

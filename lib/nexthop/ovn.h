@@ -16,10 +16,11 @@ struct flow_wildcards;
 struct frozen_metadata;
 struct minimatch;
 struct ofpact;
-struct ofpact_resubmit;
-struct ofproto_dpif;
 struct ofputil_bucket;
 struct spillway_probe;
+
+#define OVN_NUMBERS_REG 8       /* Has the route's number and the bucket's. */
+#define OVN_N_BUCKET_ACTIONS 2
 
 bool nexthop_ovn_owns_bucket(const struct ofputil_bucket *);
 void nexthop_ovn_follow(struct spillway_probe *, struct flow *,
@@ -31,9 +32,5 @@ bool nexthop_ovn_read_rule(const struct minimatch *, const struct ofpact *,
 void nexthop_ovn_forget_numbers(struct frozen_metadata *);
 void nexthop_ovn_watch_numbers(struct spillway_probe *, const struct flow *,
                                struct flow_wildcards *, const struct ofpact *);
-void nexthop_ovn_watch_lookup(struct spillway_probe *, struct ofproto_dpif *,
-                              uint64_t version, struct flow *,
-                              struct flow_wildcards *,
-                              const struct ofpact_resubmit *);
 
 #endif /* nexthop/ovn.h */

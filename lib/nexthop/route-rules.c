@@ -7,8 +7,13 @@
 #include <stdlib.h>
 
 #include "nexthop/digest.h"
+#include "nexthop/ovn.h"
 #include "openvswitch/ofp-actions.h"
+#include "ovs/nexthop-hooks.h"
 #include "ovs/rules.h"
+
+/* A table that reads more bits of the numbers is taken to depend on them. */
+#define MAX_TRIED_BITS 6
 
 /* Returns true if 'actions' only set fields, and then resubmit. */
 static bool
@@ -103,4 +108,50 @@ route_rules_find(struct group_dpif *group,
     qsort(rules, n, sizeof *rules, compare_rules);
     digest_add(digest, &sum, sizeof sum);
     return true;
+}
+
+/* Returns true if 'flow' finds the same rule in 'table_id' whatever the 'held'
+ * bits of the numbers are.  Adds what those lookups depend on to 'wc'. */
+static bool
+table_ignores(struct ofproto_dpif *ofproto, ovs_version_t version,
+              uint8_t table_id, struct flow *flow, struct flow_wildcards *wc,
+              uint32_t held)
+{
+    const struct rule_dpif *rule = spillway_rule_lookup(ofproto, version,
+                                                        table_id, flow, wc);
+    uint32_t value = flow->regs[OVN_NUMBERS_REG], tried = 0, bits;
+    bool same = true;
+
+    /* With another value, a lookup may read more bits. */
+    while (same && (bits = wc->masks.regs[OVN_NUMBERS_REG] & held) != tried) {
+        same = count_1bits(bits) <= MAX_TRIED_BITS;
+        for (uint32_t flip = bits; same && flip; flip = (flip - 1) & bits) {
+            flow->regs[OVN_NUMBERS_REG] = value ^ flip;
+            same = rule == spillway_rule_lookup(ofproto, version, table_id,
+                                                flow, wc);
+        }
+        tried = bits;
+    }
+    flow->regs[OVN_NUMBERS_REG] = value;
+    return same;
+}
+
+/* Call this after nexthop_ovn_watch_numbers(), before 'to' is followed.
+ *
+ * OVN's routers and switches use the same tables, and a switch keeps flags in
+ * the bits that have a router's numbers.  So the classifier reads those bits
+ * for the sake of rules that cannot match.  This tells that case apart. */
+void
+route_rules_watch_lookup(struct spillway_probe *probe,
+                         struct ofproto_dpif *ofproto, uint64_t version,
+                         struct flow *flow, struct flow_wildcards *wc,
+                         const struct ofpact_resubmit *to)
+{
+    struct spillway_numbers *numbers = &probe->numbers;
+
+    numbers->are_ignored = (numbers->n_actions > OVN_N_BUCKET_ACTIONS
+                            && numbers->held && !*numbers->are_read
+                            && spillway_resubmit_is_plain(to)
+                            && table_ignores(ofproto, version, to->table_id,
+                                             flow, wc, numbers->held));
 }

@@ -15,6 +15,9 @@
 struct flow;
 struct flow_wildcards;
 struct group_dpif;
+struct ofpact_resubmit;
+struct ofproto_dpif;
+struct spillway_probe;
 
 struct route_rule {
     ovs_u128 digest;            /* The same in all routes with that hop. */
@@ -26,5 +29,9 @@ bool route_rules_find(struct group_dpif *, struct ofputil_bucket *const[],
                       size_t n, uint64_t version, struct flow *,
                       struct flow_wildcards *, struct route_rule[],
                       ovs_u128 *digest);
+void route_rules_watch_lookup(struct spillway_probe *, struct ofproto_dpif *,
+                              uint64_t version, struct flow *,
+                              struct flow_wildcards *,
+                              const struct ofpact_resubmit *);
 
 #endif /* nexthop/route-rules.h */
