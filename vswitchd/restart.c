@@ -29,7 +29,9 @@
 #include "ovs/json-access.h"
 #include "ovs/spillway-hooks.h"
 #include "ovs/state-hooks.h"
+#include "process.h"
 #include "smap.h"
+#include "svec.h"
 #include "sync/wire.h"
 #include "timeval.h"
 #include "unixctl.h"
@@ -197,14 +199,41 @@ restart_run_with_state(struct ovsdb_idl *idl)
 /* The successor. */
 
 static bool
-has_any(const char *text, const char *const words[])
+has_any(const struct svec *args, const char *const options[])
 {
-    for (; *words; words++) {
-        if (strstr(text, *words)) {
-            return true;
+    for (; *options; options++) {
+        for (size_t i = 0; i < args->n; i++) {
+            if (!strncmp(args->names[i], *options, strlen(*options))) {
+                return true;
+            }
         }
     }
     return false;
+}
+
+/* Gives 'option' in place of any use of it in 'args', because DPDK from 25.11
+ * on refuses an option that comes twice.  'value' may be null. */
+static void
+replace_option(struct svec *args, const char *option, const char *value)
+{
+    size_t length = strlen(option);
+    struct svec kept = SVEC_EMPTY_INITIALIZER;
+
+    for (size_t i = 0; i < args->n; i++) {
+        const char *arg = args->names[i];
+
+        if (strncmp(arg, option, length)) {
+            svec_add(&kept, arg);
+        } else if (value && !arg[length]) {
+            i++;
+        }
+    }
+    svec_add(&kept, option);
+    if (value) {
+        svec_add(&kept, value);
+    }
+    svec_swap(args, &kept);
+    svec_destroy(&kept);
 }
 
 /* Keeps DPDK off the old process's files and PCI devices.  A port's device is
@@ -214,22 +243,27 @@ static void
 stay_clear(struct smap *config)
 {
     static const char *const lists[] = {
-        " --no-pci", " -a", " --allow", " -b", " --block", NULL
+        "--no-pci", "-a", "--allow", "-b", "--block", NULL
     };
-    struct ds extra = DS_EMPTY_INITIALIZER;
+    struct svec args = SVEC_EMPTY_INITIALIZER;
 
-    ds_put_format(&extra, " %s", smap_get_def(config, "dpdk-extra", ""));
-    if (strstr(ds_cstr(&extra), " --legacy-mem")) {
-        ds_put_format(&extra, " --no-shconf --file-prefix=spillway%ld",
-                      (long int) getpid());
-        if (!strstr(ds_cstr(&extra), " --no-huge")) {
-            ds_put_cstr(&extra, " --huge-unlink");
+    svec_parse_words(&args, smap_get_def(config, "dpdk-extra", ""));
+    if (svec_contains_unsorted(&args, "--legacy-mem")) {
+        char *prefix = xasprintf("spillway%ld", (long int) getpid());
+
+        replace_option(&args, "--no-shconf", NULL);
+        replace_option(&args, "--file-prefix", prefix);
+        if (!svec_contains_unsorted(&args, "--no-huge")) {
+            replace_option(&args, "--huge-unlink", NULL);
         }
+        free(prefix);
     }
-    if (!has_any(ds_cstr(&extra), lists)) {
-        ds_put_cstr(&extra, " -a 0000:00:00.0");
+    if (!has_any(&args, lists)) {
+        svec_parse_words(&args, "-a 0000:00:00.0");
     }
-    smap_replace_nocopy(config, "dpdk-extra", ds_steal_cstr(&extra));
+    svec_terminate(&args);
+    smap_replace_nocopy(config, "dpdk-extra", process_escape_args(args.names));
+    svec_destroy(&args);
 }
 
 /* Returns null, or why this process cannot have the old one's mempools.  Open

@@ -425,7 +425,8 @@ def mempool_sizes(box):
     assert switch.show("stats")["instance"] == instance
 
     # DPDK takes no --in-memory beside --legacy-mem.
-    switch.configure({"dpdk-extra": extra.replace("--no-shconf", "")})
+    switch.configure({"dpdk-extra": extra.replace("--no-shconf",
+                                                  "--file-prefix mine")})
     restart(switch)
     assert mempool_size(switch, "a") == size
 
