@@ -116,6 +116,8 @@ def lost_request(box):
     rig.generator.play(numbered(1))
     first = set(rig.output()["wire"])
     assert len(first) == 2
+    # From 3.7 on, a megaflow asks again too, for as long as it lasts.
+    switch.appctl("revalidator/purge")
     assert requests_after(1100) == first
     assert requests_after(1100) == first
     assert not requests_after(1100)

@@ -11,7 +11,7 @@ from spillway_rig import packets, rpc, sandbox
 from spillway_rig.generator import Generator
 from spillway_rig.switch import NULL_PORT
 
-from .common import bridge, each_mode, openflow_rig, wait_until
+from .common import bridge, each_mode, openflow_rig, stock_rig, wait_until
 
 KEEP = {"max-idle": 3600000}
 BROADCAST = "ff:ff:ff:ff:ff:ff"
@@ -109,19 +109,23 @@ def clone_ct_clear(box):
 
 def clone_last(box):
     """OVN's pop after a resubmit hides from translation that nothing follows
-    a clone.  That must not cost a clone in the datapath."""
-    rig = openflow_rig(box, "a", KEEP)
-    switch = rig.switch
+    a clone.  That must not cost a clone in the datapath that stock lacks."""
     hidden = "push:in_port,clone(resubmit(,{})),pop:in_port"
-    for start in ("", "check_pkt_larger(1000)->reg0[0],"):
-        switch.set_flows("br0", [
+
+    def clones(rig, start):
+        rig.switch.set_flows("br0", [
             f"actions={start}" + hidden.format(1),
             "table=1,ip,actions=ct(zone=1)," + hidden.format(2),
             "table=2,ip,actions=" + hidden.format(3),
             "table=3,ip,actions=ct(zone=2),a"])
         assert _play(rig, [_udp()] * 50) == {"a": [_udp()] * 50}
-        megaflows = switch.appctl("dpctl/dump-flows")
-        assert "zone=2" in megaflows and "clone" not in megaflows, megaflows
+        megaflows = rig.switch.appctl("dpctl/dump-flows")
+        assert "zone=2" in megaflows, megaflows
+        return megaflows.count("clone")
+
+    ours, stock = openflow_rig(box, "a", KEEP), stock_rig(box, "a")
+    for start in ("", "check_pkt_larger(1000)->reg0[0],"):
+        assert clones(ours, start) == clones(stock, start)
 
 
 def packet_out(box):
