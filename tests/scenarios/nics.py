@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The model NICs, and what the switch makes of them."""
 
+import itertools
 import json
 import signal
 
@@ -120,16 +121,18 @@ def no_header(box):
 
 
 def hidden(box):
-    """A rewritten packet recirculates where the parser cannot find it."""
+    """A rewritten packet is parsed again where the parser cannot find it."""
     rig = openflow_rig(box, "a")
     rig.switch.ofctl("add-group", "br0", "group_id=1,type=select,"
                      "selection_method=dp_hash,bucket=actions=output:a")
     frame = packets.ip("10.0.0.2", "20.0.0.1", packets.TCP,
                        packets.tcp(1000, 80, payload=bytes(40)), vlan=7)
     for _ in each_mode(rig.switch):
-        for push in ("push_vlan:0x88a8", "push_mpls:0x8847"):
+        for push, then in itertools.product(
+                ("push_vlan:0x88a8", "push_mpls:0x8847"),
+                ("group:1", "controller,output:a")):
             rig.switch.set_flows("br0", [
-                f"ip,actions=dec_ttl,mod_nw_dst:20.0.0.9,{push},group:1"])
+                f"ip,actions=dec_ttl,mod_nw_dst:20.0.0.9,{push},{then}"])
             for _ in range(2):
                 rig.generator.play([frame])
                 sent, = rig.output()["a"]

@@ -8,6 +8,7 @@
 
 #include "fragments/whole.h"
 #include "flow.h"
+#include "ovs/spillway-hooks.h"
 
 /* Returns the hash of the fields that 'alg', from nexthop/fields.h, names. */
 uint32_t
@@ -148,6 +149,7 @@ spillway_execute_hash(struct dp_packet_batch *batch, uint32_t alg,
 {
     struct dp_packet *packet;
 
+    spillway_batch_complete_hidden(batch);
     if (alg == OVS_HASH_ALG_L4 || !fastpath_hash_is_known(alg)) {
         return false;
     }
