@@ -151,6 +151,9 @@ def nat_log(box):
                          ("2027-01-02 14:03:00", moment),
                          ("198.51.100.1", PUBLIC), ("tcp", "udp")):
             script = script.replace(old, new)
+        if subprocess.run([program("nfdump"), "-Z", "src nat port 1"],
+                          capture_output=True).returncode:
+            script = re.sub(r"nat (ip|port)", r"n\1", script)
         return subprocess.check_output(["sh", "-ec", script], text=True,
                                        env={"TZ": "UTC"}).split()
 
