@@ -3,6 +3,7 @@
 """What scenarios share."""
 
 import collections
+import functools
 import json
 import os
 import re
@@ -44,11 +45,17 @@ def skip(reason):
     sys.exit(77)
 
 
+@functools.cache
 def base_version():
     """Returns the series of Open vSwitch under test, such as (3, 1)."""
     text = subprocess.check_output([sandbox.program("ovs-vsctl"), "--version"],
                                    text=True)
     return tuple(map(int, re.search(r"(\d+)\.(\d+)\.", text).groups()))
+
+
+def stock_checks_ip_header():
+    """Early 3.3 and 3.5 take its checksum for good unless a NIC objects."""
+    return base_version() not in ((3, 3), (3, 5))
 
 
 def flipped(frame, offset, bit=1):

@@ -26,7 +26,7 @@ import struct
 from spillway_rig import packets
 from spillway_rig.packets import ACK, RST, SYN, TCP, UDP
 
-from .common import flipped
+from .common import flipped, stock_checks_ip_header
 
 FIN, PSH, URG, ECE = 0x01, 0x08, 0x20, 0x40
 CLIENT, SERVER = 0, 1
@@ -104,12 +104,12 @@ class Conversation:
             frame += self.rng.randbytes(max(60 - len(frame), 3))
         return frame
 
-    def _damage(self, side, frame, in_ip=True):
+    def _damage(self, side, frame):
         """Returns 'frame' with a wrong checksum or length."""
         l3 = 14 if self.links[side].get("vlan") is None else 18
         l4 = l3 + (20 if self.version == 4 else 40)
-        choices = ([_flip(frame, l3 + 10)] if self.version == 4 and in_ip
-                   else [])
+        choices = ([_flip(frame, l3 + 10)]
+                   if self.version == 4 and stock_checks_ip_header() else [])
         if self.protocol == TCP:
             choices += [_flip(frame, l4 + 16), _flip(frame, l4 + 15)]
         else:
@@ -117,8 +117,7 @@ class Conversation:
         return self.rng.choice(choices)
 
     def damaged(self, side):
-        """Stock 3.5.0 would overlook a wrong checksum of the IP header."""
-        return self._damage(side, self.ordinary(side), in_ip=False)
+        return self._damage(side, self.ordinary(side))
 
     def icmp_error(self, side):
         """Returns a complaint about a packet that reached 'side'."""

@@ -10,7 +10,7 @@ from spillway_rig import ovn, packets
 from spillway_rig.generator import Generator
 
 from .common import (base_version, bridge, each_mode, flipped, openflow_rig,
-                     slowly, tool, wait_until)
+                     slowly, stock_checks_ip_header, tool, wait_until)
 
 # Examples of the RSS specification: source, destination, ports and hash.
 HASHES = [("66.9.149.187", "161.142.100.80", 2794, 1766, 0x51ccc178),
@@ -95,8 +95,8 @@ def checksums(box):
         rig.switch.appctl("dpctl/flush-conntrack")
         rig.generator.play(some * 50)
 
-    # mlx5 calls nothing bad.  Early 3.3 and 3.5 then check no IP header.
-    stock_errs = box.nic == "mlx5" and base_version() in ((3, 3), (3, 5))
+    # mlx5 calls nothing bad.
+    stock_errs = box.nic == "mlx5" and not stock_checks_ip_header()
     if stock_errs:
         rig.compare(lambda: send(frames[:10]))
     output, rate = rig.compare(send, stock=not stock_errs)
