@@ -21,6 +21,7 @@
 
 #include "dpdk.h"
 #include "fatal-signal.h"
+#include "ofproto/ofproto.h"
 #include "openvswitch/dynamic-string.h"
 #include "openvswitch/poll-loop.h"
 #include "openvswitch/vlog.h"
@@ -312,6 +313,10 @@ prepare(const char *text)
     spillway_init();
     dpdk_init(&config);
     userspace_tso_init(&config);
+
+    /* The old process has done its waiting, and some releases of OVN keep
+     * flow-restore-wait set on a gateway for the sake of the next boot. */
+    ofproto_set_flow_restore_wait(false);
 
     shortfall = (dpdk_available() ? hold_mempools(member(plan, "mempools"))
                  : NULL);

@@ -236,8 +236,8 @@ state_why_not_hand_over(void)
 
     return (!ovsdb_idl_is_connected(idl) || !ovsdb_idl_has_lock(idl)
             ? "the database is not available"
-            : smap_get_bool(state_other_config(), "flow-restore-wait", false)
-            ? "other_config:flow-restore-wait would stop all traffic"
+            : ofproto_get_flow_restore_wait()
+            ? "the daemon still waits for other_config:flow-restore-wait"
             : dpdk_available() && strcasecmp(init, "true") != 0
               && strcasecmp(init, "try") != 0
             ? "other_config:dpdk-init is off, so DPDK's ports would be lost"

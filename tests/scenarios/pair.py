@@ -166,7 +166,8 @@ class Pair:
 def planned(box):
     pair = Pair(box)
     first, second = map(zones_of, pair.gateways)
-    assert any(first[owner] != second[owner] for owner in first), first
+    assert any(first[owner] != second[owner]
+               for owner in first.keys() & second.keys()), first
     for switch in pair.gateways:
         assert "peer" not in "".join(live_findings(box, switch))
 
@@ -273,6 +274,8 @@ def failures(box):
 
     def revive():
         start_again(first)
+        # OVN 26.03.1 sets this, and misses that the daemon is a new one.
+        first.configure({"flow-restore-wait": None})
         pair.nets["gw1"].shell("ip address replace 192.0.2.1/24 dev br-ext;"
                                "ip link set br-ext up")
 

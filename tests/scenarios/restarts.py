@@ -509,8 +509,9 @@ def memif_socket(box):
 
     # One that is in use is not taken away.
     inode = (switch.dir / "in.memif").stat().st_ino
-    other.vsctl("add-port", "br0", "in", "--", "set", "Interface", "in",
-                "type=dpdk", "options:dpdk-devargs=" + switch.vsctl(
+    other.vsctl("--no-wait", "add-port", "br0", "in", "--", "set", "Interface",
+                "in", "type=dpdk", "options:dpdk-devargs=" + switch.vsctl(
                     "get", "Interface", "in", "options:dpdk-devargs").strip())
+    other.sync()
     assert other.vsctl("get", "Interface", "in", "error").strip() != "[]"
     assert (switch.dir / "in.memif").stat().st_ino == inode

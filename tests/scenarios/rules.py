@@ -300,14 +300,11 @@ def hand_over_keeps_all(box):
 
 
 def hand_over_refused(box):
-    """These keys would take effect in the new process, and stop traffic."""
+    """The key would take effect in the new process, and stop traffic."""
     switch = bridge(box)
     switch.set_flows("br0", [DENY])
-    for key, bad, good in (("flow-restore-wait", True, None),
-                           ("dpdk-init", False, True)):
-        switch.configure({key: bad})
-        assert key in restart(switch, status=3).stderr
-        switch.configure({key: good})
+    switch.configure({"dpdk-init": False})
+    assert "dpdk-init" in restart(switch, status=3).stderr
     assert "udp" in switch.ofctl("dump-flows", "br0")
 
 
@@ -411,8 +408,14 @@ def restore_wait(box):
     bench.stop("exit", "set", "Open_vSwitch", ".",
                "other_config:flow-restore-wait=true")
     add_rules()
+    assert "flow-restore-wait" in restart(switch, status=3).stderr
     switch.configure({"flow-restore-wait": None})
     assert switch.appctl("dpctl/dump-conntrack") and bench.exits() == [2]
+
+    # OVN 26.03.1 sets it again at once, and leaves it so.
+    switch.configure({"flow-restore-wait": True})
+    restart(switch)
+    assert bench.exits() == [2]
 
 
 def refused(box):
