@@ -97,6 +97,8 @@ class Suite:
         if parts[-1].startswith("exit code was") and re.search(
                 r"^\+?Error: Unknown device type", parts[-2], re.M):
             return "skipped", f"{place}: the kernel lacks a link type"
+        if "policing action failed: No such file or directory" in log:
+            return "skipped", f"{place}: the kernel lacks tc's policer"
         return result, place
 
     def run(self, test: tuple[str, str]) -> tuple[str, str]:
