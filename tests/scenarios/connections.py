@@ -78,10 +78,11 @@ def differential(box, seed, rounds=36):
             for each in talking[::4]:
                 if str(each.tuples[CLIENT].src) in present:
                     _flush_tuple(trio, zones[0], each)
+            turned = rng.choice([each for each in live["force"]
+                                 if not each.awaits_syn_ack])
             trio.send(SERVER, [*(each.ordinary(SERVER)
                                  for each in talking[::4]
-                                 if name != "force"),
-                               rng.choice(live["force"]).take_over()])
+                                 if name != "force"), turned.take_over()])
         if step % 6 == 4:
             trio.appctl("dpctl/flush-conntrack", f"zone={rng.choice(zones)}")
             for each in live[name]:

@@ -123,9 +123,11 @@ class Conversation:
         """Returns a complaint about a packet that reached 'side'."""
         ends = self.tuples[side]
         build = packets.tcp if self.protocol == TCP else packets.udp
-        # Stock garbles an ICMPv6 error that it translates, so that one is
-        # about no connection.
-        astray = self.version == 6 and ends != self.tuples[1 - side].reverse()
+        # Stock garbles an ICMPv6 error that it translates, and where it trusts
+        # IP's checksum, leaves the quoted one stale.  Those are about no
+        # connection.
+        astray = (ends != self.tuples[1 - side].reverse()
+                  and (self.version == 6 or not stock_checks_ip_header()))
         quoted = packets.ip(ends.dst, ends.src, self.protocol,
                             build(ends.dport ^ astray << 15, ends.sport))[14:]
         if self.version == 4:
