@@ -84,6 +84,9 @@ spillway_nic_reconfigure(struct netdev *netdev)
             nic->n_possible = rings.n_rxq;
         }
         n = auto_rxqs_choose(netdev);
+        if (n < nic->n_rxqs && rings.lacks_mbufs) {
+            netdev_dpdk_drop_mempool(netdev);
+        }
     } while (n < nic->n_rxqs);
 
     if (error) {

@@ -100,6 +100,20 @@ netdev_dpdk_get_rings(const struct netdev *netdev)
     };
 }
 
+/* Lets the next reconfiguration, which must follow at once, free the port's
+ * own mempool before it makes another.  Stock would need room for both. */
+void
+netdev_dpdk_drop_mempool(struct netdev *netdev)
+{
+    struct netdev_dpdk *dev = netdev_dpdk_cast(netdev);
+
+    ovs_mutex_lock(&dev->mutex);
+    dpdk_mp_put(dev->dpdk_mp);
+    dev->dpdk_mp = NULL;
+    dev->started = false;
+    ovs_mutex_unlock(&dev->mutex);
+}
+
 /* Gives the port a poller if and only if it needs one.  A device that has been
  * probed again may have another id. */
 static void

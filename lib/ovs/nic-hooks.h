@@ -82,6 +82,7 @@ struct netdev_dpdk_rings {
 struct spillway_nic *netdev_dpdk_nic(struct netdev *);
 void netdev_dpdk_get_nics(struct shash *);
 struct netdev_dpdk_rings netdev_dpdk_get_rings(const struct netdev *);
+void netdev_dpdk_drop_mempool(struct netdev *);
 int netdev_dpdk_try_reconfigure(struct netdev *);
 void netdev_dpdk_watch_link(struct netdev *, bool watched);
 

@@ -144,10 +144,12 @@ def shared_mempool(box):
 
 
 def own_mempool(box):
-    """There is memory for the mempool of some queues, but not of all."""
-    limit = {"dpdk-socket-limit": 200} if box.hugepages else {}
-    switch = _switch(box, 12, limit, megabytes=200)
-    switch.add_cable("br0", "a", "options:n_txq_desc=64", slots=4096)
-    n_rxqs = len(_cores(switch)["a"])
-    assert 1 < n_rxqs < 12
-    assert mempool_size(switch, "a") > 16384 + n_rxqs * 4096
+    """There is memory for the mempool of some queues, but not of all.  Stock
+    halves one that does not fit, and that must make way for the next."""
+    for megabytes in 140, 170, 200:
+        limit = {"dpdk-socket-limit": megabytes} if box.hugepages else {}
+        switch = _switch(box, 12, limit, megabytes=megabytes)
+        switch.add_cable("br0", "a", "options:n_txq_desc=64", slots=4096)
+        n_rxqs = len(_cores(switch)["a"])
+        assert 1 < n_rxqs < 12
+        assert mempool_size(switch, "a") > 16384 + n_rxqs * 4096
