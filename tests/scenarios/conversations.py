@@ -282,7 +282,8 @@ class Tcp(Conversation):
 
     def _close(self, side):
         """Ends with a turn of the server's."""
-        reset = self.rng.random() < 0.5
+        # A zone that has missed a segment would find a reset inexact.
+        reset = self.rng.random() < 0.5 and not self.unsure
         alone = self.unsure or self.by_flags
         frames = [] if alone else self._train(side, wild=False)
         frames.append(self.control(side, RST | ACK if reset else FIN | ACK))
