@@ -56,10 +56,10 @@ fastpath_multiply_pairs(const fastpath_u32x8 *words,
 #ifdef __AVX2__
     __m256i four = _mm256_mul_epu32((__m256i) v,
                                     _mm256_srli_epi64((__m256i) v, 32));
-    __m128i two = (_mm256_castsi256_si128(four)
-                   + _mm256_extracti128_si256(four, 1));
+    __m128i two = _mm_add_epi64(_mm256_castsi256_si128(four),
+                                _mm256_extracti128_si256(four, 1));
 
-    return (two + _mm_unpackhi_epi64(two, two))[0];
+    return _mm_add_epi64(two, _mm_unpackhi_epi64(two, two))[0];
 #else
     return ((uint64_t) v[0] * v[1] + (uint64_t) v[2] * v[3]
             + (uint64_t) v[4] * v[5] + (uint64_t) v[6] * v[7]);
