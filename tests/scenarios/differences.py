@@ -27,6 +27,9 @@ TIMEOUTS = {
 
 DIFFERENCES = {}
 
+# These occur only on kernels that lack a later fix.
+NOT_ON_EVERY_KERNEL = {"inexact_reset"}
+
 
 def explain(aspect, step):
     """Returns the name of the difference that covers an 'aspect' of a step:
@@ -91,6 +94,14 @@ def unacknowledged_data(step):
     return (step.linux.timeout == 300 and step.what not in RESETS
             and step.ours.timeout == {"open": 86400,
                                       "one fin": 900}.get(step.ours.phase))
+
+
+@_difference("tcp", "timeout")
+def inexact_reset(step):
+    """A reset that leaves the connection open gets 300 s, so that a guess at
+    the window cannot end it.  Older kernels give it a closed one's timeout."""
+    return (step.what == "nearrst" and _timeouts(step) == (30, 300)
+            and step.linux.phase == step.ours.phase == "open")
 
 
 @_difference("tcp", "phase")

@@ -21,7 +21,7 @@ from . import scripts
 from .common import each_mode, skip
 from .conversations import CLIENT, SERVER
 from .datagrams import ping, receive
-from .differences import DIFFERENCES, TIMEOUTS, explain
+from .differences import DIFFERENCES, NOT_ON_EVERY_KERNEL, TIMEOUTS, explain
 from .edge import Namespace
 from .peers import IP, Wire, entries
 
@@ -416,6 +416,7 @@ def differential(box, protocol, seed):
         print(f"DIFFERS: {kind}\n    {example}")
     assert not tally.unintended, len(tally.unintended)
     protocols = {case.protocol for cases, _ in batches for case in cases}
-    assert set(tally.intended) == {
-        name for name, (its, _, _) in DIFFERENCES.items() if its in protocols}
+    absent = {name for name, (its, _, _) in DIFFERENCES.items()
+              if its in protocols and name not in tally.intended}
+    assert absent <= NOT_ON_EVERY_KERNEL, absent
     assert tally.n_compared > 0.8 * tally.n_steps
