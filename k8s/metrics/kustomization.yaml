@@ -6,3 +6,12 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - path: metrics.yaml
+# An overlay beneath this one may already have renamed the image.
+replacements:
+  - source:
+      kind: DaemonSet
+      name: spillway
+      fieldPath: spec.template.spec.containers.[name=vswitchd].image
+    targets:
+      - select: {kind: DaemonSet, name: spillway}
+        fieldPaths: ["spec.template.spec.containers.[name=metrics].image"]

@@ -137,8 +137,9 @@ def dry_run(box):
             assert device in [mount["mountPath"]
                               for mount in containers[key]["volumeMounts"]]
 
-    assert '"containerPort": 19475' in cluster.kubectl("apply", "-k",
-                                                       _overlay(box), *strict)
+    text = cluster.kubectl("apply", "-k", _overlay(box), *strict)
+    assert '"containerPort": 19475' in text
+    assert len(set(re.findall(r'"image": "(.*)"', text))) == 1, text
     objects["DaemonSet"]["spec"]["template"]["spec"]["hostNetwrok"] = True
     assert "hostNetwrok" in cluster.kubectl(
         "apply", "-f-", *strict, stdin=objects["DaemonSet"], check=False)
