@@ -223,7 +223,7 @@ replace_option(struct svec *args, const char *option, const char *value)
     for (size_t i = 0; i < args->n; i++) {
         const char *arg = args->names[i];
 
-        if (strncmp(arg, option, length)) {
+        if (strncmp(arg, option, length) != 0) {
             svec_add(&kept, arg);
         } else if (value && !arg[length]) {
             i++;
