@@ -26,6 +26,14 @@ def time_out(*_):
     raise sandbox.Error("the test is taking too long")
 
 
+def check_logs(box):
+    for log in box.dir.glob("*/*.log"):
+        text = log.read_text(errors="replace")
+        found = FATAL.search(text)
+        assert not found, (
+            f"{log}:\n" + text[max(found.start() - 200, 0):][:4000])
+
+
 def main(nic, module, function, *args):
     signal.signal(signal.SIGALRM, time_out)
     if function not in ("run", "table"):    # The soak, and the fault table.
@@ -39,12 +47,11 @@ def main(nic, module, function, *args):
         os.sched_setaffinity(0, box.allowed)
         try:
             scenario(box, *args)
-            common.stop_all()
-            for log in box.dir.glob("*/*.log"):
-                text = log.read_text(errors="replace")
-                found = FATAL.search(text)
-                assert not found, (
-                    f"{log}:\n" + text[max(found.start() - 200, 0):][:4000])
+            try:
+                common.stop_all()
+            finally:
+                # A sanitizer's report may be why a daemon's status is bad.
+                check_logs(box)
         except Exception:
             for log in box.dir.glob("*/*.log"):
                 print(f"--- {log}\n{sandbox.log_tail(log, 60)}")
