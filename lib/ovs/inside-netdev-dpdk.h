@@ -308,7 +308,7 @@ netdev_dpdk_get_info(const struct netdev *netdev,
         info->port_id = dev->port_id;
         info->sends_pause = (dev->fc_conf.mode == RTE_ETH_FC_TX_PAUSE
                              || dev->fc_conf.mode == RTE_ETH_FC_FULL);
-        info->full_rings = atomic_count_get(&dev->backlog_stats.full_rings);
+        info->full_rings = atomic_count_get(&dev->full_rings);
         rte_spinlock_lock(&dev->stats_lock);
         info->tx_dropped = dev->stats.tx_dropped;
         rte_spinlock_unlock(&dev->stats_lock);

@@ -147,7 +147,6 @@ int backlog_tx_hold(struct netdev *, int qid, struct rte_mbuf **, int n);
 struct backlog_netdev_stats {
     uint64_t drops[2];          /* Receive, transmit. */
     bool shown[2];              /* Whether that backlog was ever on. */
-    atomic_count full_rings;    /* See spillway_polls_add(). */
 };
 void backlog_append_netdev_stats(const struct backlog_netdev_stats *,
                                  struct netdev_custom_stats *);
