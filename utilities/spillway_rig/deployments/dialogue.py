@@ -117,7 +117,7 @@ class Dialogue:
         """Raises an error unless each connection's packet has arrived once."""
         awaited = dict(enumerate(self._connections))
 
-        # A PMD that is slow over a batch of upcalls can look idle.
+        # wait_idle() does not look at packets that wait for an upcall.
         deadline = time.monotonic() + 10
         self._read(step, awaited)
         while awaited and time.monotonic() < deadline:
