@@ -40,7 +40,8 @@ struct pipeline;
       .text = "waited for an upcall", .metric = "fastpath_waited_total")      \
     X(COUNTER, n_shed, "shed",                                                \
       "Packets that found no room to wait for an upcall.",                    \
-      .text = "shed", .with = "waited")
+      .text = "shed", .with = "waited")                                       \
+    X(GAUGE, depth, "waiting", "Packets that are waiting for an upcall now.")
 
 struct upcall_queue {
     struct dp_netdev_pmd_thread *pmd;
@@ -61,7 +62,6 @@ struct upcall_queue {
     bool may_shed;              /* The packets now arriving. */
     bool overfull;              /* It has taken some that it may not shed. */
 
-    struct spillway_gauge depth;
     COUNTER_MEMBERS(UPCALL_QUEUE_COUNTERS)
 
     uint64_t marks[UPCALL_QUEUE_N_WORDS]; /* A Bloom filter of the flows. */

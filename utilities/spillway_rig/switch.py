@@ -435,6 +435,10 @@ class Switch:
             self._wait_drained()
             stats = self.pmd_stats()
             last.append(stats["packets received"])
+            if "ecmp fastpath hits" in stats and any(
+                    pmd.get("waiting") for pmd
+                    in self.show("ecmp", "--max-chains=0")["pmds"]):
+                last.clear()
             return (not stats.get("backlog depth")
                     and not stats.get("tx backlog depth")
                     and len(last) > 2 and last[-3] == last[-1])

@@ -8,7 +8,6 @@ a back end need be known.  A packet's IP ID is its connection's number."""
 import collections
 import random
 import struct
-import time
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import NamedTuple
@@ -116,20 +115,6 @@ class Dialogue:
     def _receive(self, step: int) -> None:
         """Raises an error unless each connection's packet has arrived once."""
         awaited = dict(enumerate(self._connections))
-
-        # wait_idle() does not look at packets that wait for an upcall.
-        deadline = time.monotonic() + 10
-        self._read(step, awaited)
-        while awaited and time.monotonic() < deadline:
-            self._site.switch.wait_idle()
-            self._read(step, awaited)
-        if awaited:
-            lost = collections.Counter(c.kind for c in awaited.values())
-            raise Error(f"connections have lost packet {1 + step}: "
-                        f"{dict(lost)}")
-
-    def _read(self, step: int, awaited: dict[int, Connection]) -> None:
-        """Removes from 'awaited' those whose packets have come out."""
         for port in PORTS:
             for frame in self._site.recorders[recorder_of(port)].read():
                 if frame[12:14] != b"\x08\x00":
@@ -144,6 +129,10 @@ class Dialogue:
                                          inner)):
                     raise Error(f"{port} has sent a wrong frame for "
                                 f"{connection}: {frame.hex()}")
+        if awaited:
+            lost = collections.Counter(c.kind for c in awaited.values())
+            raise Error(f"connections have lost packet {1 + step}: "
+                        f"{dict(lost)}")
 
     def _accept(self, connection: Connection, step: int, port: str,
                 outer: bytes, frame: bytes) -> bool:
