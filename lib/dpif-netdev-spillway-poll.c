@@ -27,6 +27,14 @@ struct upcall_drains {
 };
 DEFINE_STATIC_PER_THREAD_DATA(struct upcall_drains, upcall, { NULL, 0 })
 
+bool
+spillway_pmd_may_poll(const struct dp_netdev_pmd_thread *pmd,
+                      const struct netdev_rxq *rx)
+{
+    return (!spillway_intake_is_stopped()
+            && !upcall_queue_pauses(&pmd->spillway->upcalls, rx));
+}
+
 /* Runs the fast path on 'batch', which came from 'rx' through 'backlog', if
  * that is nonnull.  Leaves in 'batch' what the stock path must process.
  *
@@ -43,6 +51,7 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
     bool is_tracing = trace_is_on();
     int n_more = 0;
 
+    fp->upcalls->source = rx;
     fp->upcalls->may_shed = (!port || port->endless
                             || !backlog_port_is_patient(port));
     spillway_note_in_port(in_port);

@@ -74,6 +74,7 @@ upcall_queue_init(struct upcall_queue *queue, struct dp_netdev_pmd_thread *pmd)
     queue->pmd = pmd;
     queue->last_hit = LLONG_MIN;
     hmap_init(&queue->flows);
+    hmapx_init(&queue->paused);
     random_bytes(queue->secret, sizeof queue->secret);
 }
 
@@ -107,6 +108,7 @@ void
 upcall_queue_uninit(struct upcall_queue *queue)
 {
     hmap_destroy(&queue->flows);
+    hmapx_destroy(&queue->paused);
 }
 
 /* Returns true if a packet without a megaflow should wait. */
@@ -243,6 +245,9 @@ admit_one(struct upcall_queue *queue, const struct dp_packet *packet,
             return true;
         }
         queue->overfull = true;
+        if (queue->source) {
+            hmapx_add(&queue->paused, queue->source);
+        }
     }
     add_packet(queue, flow ? flow : add_flow(queue, hash), packet, &key,
                in_port, depth);
@@ -315,6 +320,7 @@ serve_flow(struct upcall_queue *queue)
     int n_sent = 0;
 
     /* Out of a tunnel, these may come back to wait again. */
+    queue->source = NULL;
     queue->may_shed = false;
 
     dp_packet_batch_init(&batch);
@@ -333,6 +339,13 @@ serve_flow(struct upcall_queue *queue)
     return n_sent;
 }
 
+static void
+end_pause(struct upcall_queue *queue)
+{
+    hmapx_clear(&queue->paused);
+    queue->paused_until = 0;
+}
+
 /* Serves every flow.  Call this before the PMD's ports or settings change. */
 void
 upcall_queue_drain(struct upcall_queue *queue)
@@ -340,6 +353,7 @@ upcall_queue_drain(struct upcall_queue *queue)
     while (!upcall_queue_is_empty(queue)) {
         serve_flow(queue);
     }
+    end_pause(queue);
 }
 
 /* Returns the part of the time that upcalls may have now.  It is more if most
@@ -396,6 +410,16 @@ upcall_queue_take_turn(struct upcall_queue *queue)
 
         /* Even saved time is not spent at once, while receive queues fill. */
         queue->next_turn = now + (now - start) * (100 - most) / most;
+    }
+
+    /* The pauses of several senders add up, so that they share 'most'. */
+    if (queue->overfull) {
+        queue->paused_until = (MAX(queue->paused_until, start)
+                               + (now - start) * 100 / most);
+    }
+    if (!queue->pressed || now >= queue->paused_until
+        || upcall_queue_is_empty(queue)) {
+        end_pause(queue);
     }
     queue->overfull = false;
     return n_sent;

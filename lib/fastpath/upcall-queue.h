@@ -13,7 +13,8 @@
  *
  * A full queue borrows against that share, so that a passing surge loses no
  * packet that stock would forward.  Beyond that, it sheds new arrivals, unless
- * their sender would have waited on stock.  Then it makes their upcalls.
+ * their sender would have waited on stock.  Then it makes their upcalls, and
+ * leaves their receive queue alone for as long again, if others need the time.
  *
  * A packet that the fast path cannot parse, such as a fragment, never waits.
  * Its flow is not known, and holding back all flows between its hosts would
@@ -23,10 +24,12 @@
  * upcalls at once.  All but the counters is the PMD's alone. */
 
 #include "fastpath/compile/key.h"
+#include "hmapx.h"
 #include "openvswitch/hmap.h"
 #include "util/counter-list.h"
 
 struct dp_netdev_pmd_thread;
+struct netdev_rxq;
 struct packet_list;
 struct pipeline;
 
@@ -59,8 +62,15 @@ struct upcall_queue {
     uint64_t n_hits, n_cold;
     uint32_t repeats;           /* A bit for each flow served: did it recur? */
     bool pressed;               /* A queue had a full batch in this turn. */
-    bool may_shed;              /* The packets now arriving. */
     bool overfull;              /* It has taken some that it may not shed. */
+
+    /* Of the packets now arriving. */
+    struct netdev_rxq *source;  /* Null if they have waited here already. */
+    bool may_shed;
+
+    /* The receive queues that have made it overfull, and are not polled. */
+    struct hmapx paused;
+    long long int paused_until;
 
     COUNTER_MEMBERS(UPCALL_QUEUE_COUNTERS)
 
@@ -86,6 +96,14 @@ static inline bool
 upcall_queue_is_empty(const struct upcall_queue *queue)
 {
     return !queue->oldest;
+}
+
+static inline bool
+upcall_queue_pauses(const struct upcall_queue *queue,
+                    const struct netdev_rxq *rx)
+{
+    return (OVS_UNLIKELY(!hmap_is_empty(&queue->paused.map))
+            && hmapx_contains(&queue->paused, rx));
 }
 
 static inline void

@@ -51,10 +51,11 @@ spillway_pmd_add_rxqs(struct dp_netdev_pmd_thread *pmd)
 
 /* Like netdev_rxq_recv(), but through the backlog of 'rxq' if it has one. */
 static inline int
-spillway_rxq_recv(struct dp_netdev_rxq *rxq, struct dp_packet_batch *batch,
+spillway_rxq_recv(const struct dp_netdev_pmd_thread *pmd,
+                  struct dp_netdev_rxq *rxq, struct dp_packet_batch *batch,
                   int *qfill, uint64_t cycles)
 {
-    return (spillway_intake_is_stopped() ? EAGAIN
+    return (!spillway_pmd_may_poll(pmd, rxq->rx) ? EAGAIN
             : rxq->backlog ? backlog_recv(rxq->backlog, batch, qfill, cycles)
             : netdev_rxq_recv(rxq->rx, batch, qfill));
 }

@@ -114,6 +114,8 @@ void spillway_pmd_load(struct dp_netdev_pmd_thread *);
 
 /* From a PMD as it polls. */
 bool spillway_intake_is_stopped(void);
+bool spillway_pmd_may_poll(const struct dp_netdev_pmd_thread *,
+                           const struct netdev_rxq *);
 bool backlog_rxq_holds(const struct backlog_rxq *);
 int backlog_recv(struct backlog_rxq *, struct dp_packet_batch *, int *qfill,
                  uint64_t cycles);

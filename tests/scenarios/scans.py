@@ -90,6 +90,38 @@ def from_a_guest(box, kind):
     assert pmd["waited"] > n / 2
 
 
+def guests_take_turns(box):
+    """If they were polled in each turn, a port that never runs dry would get
+    at most 8 batches for each of theirs."""
+    rig = scan_rig(box)
+    switch, n = rig.switch, 30000
+    switch.add_device("br0", "sink", "net_null{n},no-rx=1")
+    switch.add_replay("br0", "busy", packets.write_pcap(
+        box.dir / "busy", numbered(100)))
+    switch.ofctl("add-flow", "br0", "priority=9,in_port=busy,actions=sink")
+    switch.settle()
+    guests = [Generator(box, [switch.add_memif("br0", f"guest{i}")]).connect()
+              for i in range(2)]
+    for guest in guests:
+        guest.load(mixed(n)[1][2::3])
+    for guest in guests:
+        guest.start(count=n, patient=True)
+
+    def sent_after(n_probes):
+        def sent():
+            ports = switch.port_stats()
+            return ports["b"]["tx"] >= n_probes and ports
+        ports = wait_until(f"{n_probes} probes", sent)
+        return ports["b"]["tx"], ports["sink"]["tx"]
+
+    # The queue is not overfull at the start, nor at the end.
+    start, end = sent_after(n // 2), sent_after(n)
+    probes, others = (b - a for a, b in zip(start, end))
+    assert others > 16 * probes, (probes, others)
+    switch.vsctl("del-port", "busy")
+    assert sent_after(2 * n)[0] == 2 * n
+
+
 def all_of_the_time(box):
     """With a share of 100, every upcall is made at once."""
     rig = scan_rig(box, NO_WAITING)
