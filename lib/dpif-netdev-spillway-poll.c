@@ -27,12 +27,14 @@ struct upcall_drains {
 };
 DEFINE_STATIC_PER_THREAD_DATA(struct upcall_drains, upcall, { NULL, 0 })
 
+/* Backlogs are closed so that they can empty, which a pause would put off. */
 bool
 spillway_pmd_may_poll(const struct dp_netdev_pmd_thread *pmd,
                       const struct netdev_rxq *rx)
 {
     return (!spillway_intake_is_stopped()
-            && !upcall_queue_pauses(&pmd->spillway->upcalls, rx));
+            && (!upcall_queue_pauses(&pmd->spillway->upcalls, rx)
+                || backlog_is_closed()));
 }
 
 /* Runs the fast path on 'batch', which came from 'rx' through 'backlog', if
@@ -70,7 +72,8 @@ spillway_pmd_input(struct dp_netdev_pmd_thread *pmd, struct netdev_rxq *rx,
 
         fp->upcalls->pressed |= was_full;
         if (!fastpath_input(fp, batch, in_port) || !was_full
-            || i == MAX_BATCHES_PER_TURN || is_tracing) {
+            || i == MAX_BATCHES_PER_TURN || is_tracing
+            || upcall_queue_pauses(fp->upcalls, rx)) {
             break;
         }
 

@@ -66,6 +66,15 @@ backlog_set_closed(bool closed)
     atomic_store_relaxed(&closing, closed);
 }
 
+bool
+backlog_is_closed(void)
+{
+    bool closed;
+
+    atomic_read_relaxed(&closing, &closed);
+    return closed;
+}
+
 static inline struct rte_mbuf **
 batch_mbufs(struct dp_packet_batch *batch)
 {
@@ -299,17 +308,16 @@ drain(struct backlog_rxq *rxq, uint64_t now, bool urgent)
     enum backlog_drop reason = BACKLOG_DROP_FULL;
     size_t n_stored = 0, n_shed = 0;
     bool patient = backlog_port_is_patient(rxq->port);
-    bool enabled, closed, may_shed;
+    bool enabled, may_shed;
     uint64_t shed_until;
     uint64_t start = now;
     size_t room;
     int i;
 
     atomic_read_relaxed(&rxq->port->enabled, &enabled);
-    atomic_read_relaxed(&closing, &closed);
     may_shed = (is_overloaded(rxq) && !patient
                 && backlog_rxq_is_protected(rxq, now));
-    if (!enabled || closed || !queue->budget->settings.pool
+    if (!enabled || backlog_is_closed() || !queue->budget->settings.pool
         || (is_overloaded(rxq) && !may_shed)) {
         return false;
     }

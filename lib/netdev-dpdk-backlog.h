@@ -15,6 +15,7 @@ struct dp_packet_batch;
 /* For any thread. */
 bool backlog_rxq_is_protected(const struct backlog_rxq *, uint64_t now);
 void backlog_set_closed(bool);
+bool backlog_is_closed(void);
 
 /* For the PMD that owns the budget. */
 struct backlog_rxq *backlog_attach(struct backlog_budget *,

@@ -29,6 +29,9 @@ COVERAGE_DEFINE(datapath_drop_upcall_shed);
 #define MAX_DEBT_US (BACKLOG_BURST_NS / 1000)
 #define HIT_MEMORY_US 1000000
 
+/* A turn can seem long only because the PMD was kept off its CPU. */
+#define MAX_PAUSE_US 5000
+
 /* The percentage beyond which upcalls go only if configured to, or in debt. */
 #define HIGH_SHARE 50
 
@@ -47,6 +50,12 @@ struct upcall_queue_packet {
     uint32_t depth;
     struct trace *trace;        /* Mostly null. */
     uint64_t fields[4];         /* Of its key. */
+};
+
+struct upcall_pause {
+    const struct netdev_rxq *rx;
+    uint32_t n_excess;          /* Its part of the queue's. */
+    long long int until;        /* On a clock that leaves out 'excess_us'. */
 };
 
 static atomic_uint share = UPCALL_QUEUE_DEFAULT_SHARE;
@@ -74,7 +83,6 @@ upcall_queue_init(struct upcall_queue *queue, struct dp_netdev_pmd_thread *pmd)
     queue->pmd = pmd;
     queue->last_hit = LLONG_MIN;
     hmap_init(&queue->flows);
-    hmapx_init(&queue->paused);
     random_bytes(queue->secret, sizeof queue->secret);
 }
 
@@ -108,7 +116,7 @@ void
 upcall_queue_uninit(struct upcall_queue *queue)
 {
     hmap_destroy(&queue->flows);
-    hmapx_destroy(&queue->paused);
+    free(queue->pauses);
 }
 
 /* Returns true if a packet without a megaflow should wait. */
@@ -212,6 +220,40 @@ count_shed(struct upcall_queue *queue, uint32_t depth)
     COVERAGE_INC(datapath_drop_upcall_shed);
 }
 
+struct upcall_pause *
+upcall_queue_find_pause(const struct upcall_queue *queue,
+                        const struct netdev_rxq *rx)
+{
+    for (size_t i = 0; i < queue->n_pauses; i++) {
+        if (queue->pauses[i].rx == rx) {
+            return &queue->pauses[i];
+        }
+    }
+    return NULL;
+}
+
+static void
+count_excess(struct upcall_queue *queue)
+{
+    struct upcall_pause *pause;
+
+    queue->n_excess++;
+    if (!queue->source) {
+        return;
+    }
+
+    pause = upcall_queue_find_pause(queue, queue->source);
+    if (!pause) {
+        if (queue->n_pauses == queue->allocated_pauses) {
+            queue->pauses = x2nrealloc(queue->pauses, &queue->allocated_pauses,
+                                       sizeof *queue->pauses);
+        }
+        pause = &queue->pauses[queue->n_pauses++];
+        *pause = (struct upcall_pause) { .rx = queue->source };
+    }
+    pause->n_excess++;
+}
+
 /* Returns true if 'packet', which has no megaflow if 'cold', has been copied
  * into 'queue' or counted as shed. */
 static bool
@@ -244,10 +286,7 @@ admit_one(struct upcall_queue *queue, const struct dp_packet *packet,
             count_shed(queue, depth);
             return true;
         }
-        queue->overfull = true;
-        if (queue->source) {
-            hmapx_add(&queue->paused, queue->source);
-        }
+        count_excess(queue);
     }
     add_packet(queue, flow ? flow : add_flow(queue, hash), packet, &key,
                in_port, depth);
@@ -339,13 +378,6 @@ serve_flow(struct upcall_queue *queue)
     return n_sent;
 }
 
-static void
-end_pause(struct upcall_queue *queue)
-{
-    hmapx_clear(&queue->paused);
-    queue->paused_until = 0;
-}
-
 /* Serves every flow.  Call this before the PMD's ports or settings change. */
 void
 upcall_queue_drain(struct upcall_queue *queue)
@@ -353,7 +385,7 @@ upcall_queue_drain(struct upcall_queue *queue)
     while (!upcall_queue_is_empty(queue)) {
         serve_flow(queue);
     }
-    end_pause(queue);
+    queue->n_pauses = 0;
 }
 
 /* Returns the part of the time that upcalls may have now.  It is more if most
@@ -383,6 +415,38 @@ earn_credit(struct upcall_queue *queue, long long int now)
     queue->last_turn = now;
 }
 
+/* Divides a turn of 'turn_us' among the senders of its excess, and pauses each
+ * for so long that it has had 'percent' of the time.  Ends the pauses that are
+ * over or that help nobody. */
+static void
+update_pauses(struct upcall_queue *queue, long long int now,
+              long long int turn_us, unsigned int percent)
+{
+    long long int pause_us = turn_us * (100 - percent) / percent;
+    size_t n = 0;
+
+    /* Otherwise two senders would each wait out the other's upcalls. */
+    queue->excess_us += queue->n_excess ? turn_us : 0;
+    now -= queue->excess_us;
+
+    if (queue->pressed && !upcall_queue_is_empty(queue)) {
+        for (size_t i = 0; i < queue->n_pauses; i++) {
+            struct upcall_pause pause = queue->pauses[i];
+
+            if (pause.n_excess) {
+                long long int us = pause_us * pause.n_excess / queue->n_excess;
+
+                pause.until = now + MIN(us, MAX_PAUSE_US);
+                pause.n_excess = 0;
+            }
+            if (now < pause.until) {
+                queue->pauses[n++] = pause;
+            }
+        }
+    }
+    queue->n_pauses = n;
+}
+
 /* Serves the flows whose time has come.  Call this after each round of polls
  * if 'queue' is not empty.  Returns how many packets it sent. */
 int
@@ -398,7 +462,7 @@ upcall_queue_take_turn(struct upcall_queue *queue)
     while (
         !upcall_queue_is_empty(queue)
         && ((is_due && now - start < TURN_US)
-            || (is_full(queue) && (queue->overfull || can_borrow(queue))))) {
+            || (is_full(queue) && (queue->n_excess || can_borrow(queue))))) {
         long long int before = now;
 
         n_sent += serve_flow(queue);
@@ -411,17 +475,8 @@ upcall_queue_take_turn(struct upcall_queue *queue)
         /* Even saved time is not spent at once, while receive queues fill. */
         queue->next_turn = now + (now - start) * (100 - most) / most;
     }
-
-    /* The pauses of several senders add up, so that they share 'most'. */
-    if (queue->overfull) {
-        queue->paused_until = (MAX(queue->paused_until, start)
-                               + (now - start) * 100 / most);
-    }
-    if (!queue->pressed || now >= queue->paused_until
-        || upcall_queue_is_empty(queue)) {
-        end_pause(queue);
-    }
-    queue->overfull = false;
+    update_pauses(queue, now, now - start, most);
+    queue->n_excess = 0;
     return n_sent;
 }
 

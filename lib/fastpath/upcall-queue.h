@@ -24,7 +24,6 @@
  * upcalls at once.  All but the counters is the PMD's alone. */
 
 #include "fastpath/compile/key.h"
-#include "hmapx.h"
 #include "openvswitch/hmap.h"
 #include "util/counter-list.h"
 
@@ -62,15 +61,16 @@ struct upcall_queue {
     uint64_t n_hits, n_cold;
     uint32_t repeats;           /* A bit for each flow served: did it recur? */
     bool pressed;               /* A queue had a full batch in this turn. */
-    bool overfull;              /* It has taken some that it may not shed. */
+    uint32_t n_excess;          /* Not shed in this turn, though it is full. */
 
     /* Of the packets now arriving. */
     struct netdev_rxq *source;  /* Null if they have waited here already. */
     bool may_shed;
 
-    /* The receive queues that have made it overfull, and are not polled. */
-    struct hmapx paused;
-    long long int paused_until;
+    /* One for each receive queue that has sent an excess of late. */
+    struct upcall_pause *pauses;
+    size_t n_pauses, allocated_pauses;
+    long long int excess_us;    /* All the time that excesses have taken. */
 
     COUNTER_MEMBERS(UPCALL_QUEUE_COUNTERS)
 
@@ -85,6 +85,8 @@ void upcall_queue_uninit(struct upcall_queue *);
 
 bool upcall_queue_is_open(const struct upcall_queue *);
 bool upcall_queue_has_flow(const struct upcall_queue *, uint64_t hash);
+struct upcall_pause *upcall_queue_find_pause(const struct upcall_queue *,
+                                             const struct netdev_rxq *);
 void upcall_queue_admit(struct upcall_queue *, struct dp_packet_batch *,
                         struct dp_packet *const cold[], size_t n_cold,
                         odp_port_t in_port, uint32_t depth);
@@ -98,12 +100,12 @@ upcall_queue_is_empty(const struct upcall_queue *queue)
     return !queue->oldest;
 }
 
+/* Returns true if 'rx' should not be polled now. */
 static inline bool
 upcall_queue_pauses(const struct upcall_queue *queue,
                     const struct netdev_rxq *rx)
 {
-    return (OVS_UNLIKELY(!hmap_is_empty(&queue->paused.map))
-            && hmapx_contains(&queue->paused, rx));
+    return OVS_UNLIKELY(queue->n_pauses) && upcall_queue_find_pause(queue, rx);
 }
 
 static inline void
