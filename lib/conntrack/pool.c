@@ -4,6 +4,10 @@
 #include <config.h>
 #include "conntrack/pool.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #define POOL_BYTES (CONN_MAX_BLOCKS * HUGE_PAGE_SIZE)
 #define USABLE_RECORDS (CONN_BLOCK_RECORDS - CONN_SLAB_RECORDS)
 #define WORDS_PER_BLOCK (CONN_BLOCK_SLABS / 64)
@@ -20,6 +24,10 @@ conn_pool_init(struct conn_pool *pool)
     if (!pool->all || !conn_pool_grow(pool)) {
         out_of_memory();
     }
+#ifdef __SANITIZE_ADDRESS__
+    /* Only the records point to their helpers, which have not leaked. */
+    __lsan_register_root_region(pool->all, POOL_BYTES);
+#endif
 }
 
 /* A connection can take two records, and as many again can be on their way to
@@ -40,6 +48,9 @@ conn_pool_destroy(struct conn_pool *pool)
     for (size_t i = 0; i < CONN_MAX_BLOCKS; i++) {
         free(read_relaxed(&pool->notes[i]));
     }
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_unregister_root_region(pool->all, POOL_BYTES);
+#endif
     huge_pages_unmap(pool->all, POOL_BYTES);
 }
 
