@@ -97,18 +97,19 @@ EXTRA_DIST += tests/tsan.supp tests/ubsan.supp
 
 # Our suite or the soak, on a second build that has ASan and UBSan throughout.
 # SLOWDOWN shortens the pipelines that tests make slow on purpose, and raises
-# the ceilings on loss.
+# the ceilings on loss.  BLOAT raises those on memory.
 SANITIZE = -fsanitize=address,undefined -fno-sanitize=alignment
 check-sanitize soak-sanitize:
 	@mkdir -p $(B)/sanitize
 	@cd $(srcdir) && cp -au Makefile.am Makefile.in aclocal.m4 build-aux \
-	    configure configure.ac Documentation k8s lib m4 patches tests utilities \
-	    vswitchd \
+	    configure configure.ac debian Documentation k8s lib m4 patches tests \
+	    utilities vswitchd \
 	    $(abs_builddir)/$(B)/sanitize
 	@cd $(B)/sanitize && { test -e Makefile || ./configure --quiet \
 	    --with-ovs-source='$(OVS_SOURCE)' --with-runtime='$(RUNTIME)' \
 	    CFLAGS='-g -O1 $(SANITIZE)'; }
-	+@SLOWDOWN=8 ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTIONS" \
+	+@SLOWDOWN=8 BLOAT=4 PATH="$$PATH:$(abs_builddir)/$(B)/k8s/bin" \
+	    ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTIONS" \
 	    UBSAN_OPTIONS='print_stacktrace=1:suppressions=$(abs_srcdir)/tests/ubsan.supp' \
 	    TSAN_OPTIONS='suppressions=$(abs_srcdir)/tests/tsan.supp' \
 	    $(MAKE) -C $(B)/sanitize $(@:-sanitize=) \

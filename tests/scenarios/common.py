@@ -37,6 +37,10 @@ HOSTILE = "a\"b'c $(false)\\d\x1b[2J\x7f\x9b\n\u00e9"
 # How many times slower than usual the build is, as with sanitizers.
 SLOWDOWN = int(os.environ.get("SLOWDOWN", 1))
 
+# How many times more memory it touches.  A sanitizer shadows all of it, pads
+# each allocation, and puts off reusing those that are freed.
+BLOAT = int(os.environ.get("BLOAT", 1))
+
 _switches = []
 
 

@@ -15,7 +15,7 @@ from spillway_rig.generator import Generator
 
 from . import hosts
 from .checks import live_findings
-from .common import HOSTILE, need_two_cpus, start_switch, wait_until
+from .common import BLOAT, HOSTILE, need_two_cpus, start_switch, wait_until
 from .dns import NameServer
 from .scans import FIRST, FLOWS, scan_rig
 
@@ -407,7 +407,7 @@ def flood(box, megabytes="300"):
         f"/proc/{switch.process.pid}/status").read_text())[1]
     used = (int(kb) * 1024 + 2 * state.stat().st_size) / 2**20
     print(f"{used:.0f} MB of {megabytes}")
-    assert used < int(megabytes)
+    assert used < int(megabytes) * BLOAT
 
     switch.configure({"conntrack-limit": None})
     assert switch.appctl("dpctl/ct-get-maxconns").strip() == "3000000"

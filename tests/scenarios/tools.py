@@ -21,7 +21,7 @@ from spillway_rig.deployments.kubernetes import Kubernetes
 from spillway_rig.generator import Generator
 
 from . import captures
-from .common import bridge, need_two_cpus, numbered, wait_until
+from .common import SLOWDOWN, bridge, need_two_cpus, numbered, wait_until
 
 
 def _start(box, name, *args):
@@ -216,8 +216,8 @@ def bench_remote(box):
 def _ports_report(box, *args):
     """Returns the sections of the report, and its samples by case and unit."""
     socket = f"socket={box.dir}/cable,socket-abstract=no"
-    _run(box, "ovs-spillway-bench", "--rounds=1", "--seconds=0.02",
-         "--contender=stock", "--contender=both",
+    _run(box, "ovs-spillway-bench", "--rounds=1", "--contender=stock",
+         "--contender=both", f"--seconds={0.02 * SLOWDOWN}",
          *(arg.format(socket) for arg in args))
     _, *parts = re.split(r"^== (.*) ==\n", (
         box.dir / "spillway-report.txt").read_text(), flags=re.M)

@@ -17,7 +17,7 @@ from spillway_rig.packets import ACK, SYN, TCP
 from spillway_rig.switch import NULL_PORT
 
 from . import nat, next_hops
-from .common import NO_SHEDDING, bridge, each_mode, skip
+from .common import BLOAT, NO_SHEDDING, bridge, each_mode, skip
 from .conversations import CLIENT, FIN, SERVER
 from .datagrams import ping, receive, udp
 from .edge import anonymous_kb
@@ -204,7 +204,7 @@ def no_page_faults(box, memory):
 
     # The fast path compiles one more node when timing first brings a packet
     # to it, and its action may start a page.  The entries fill hundreds.
-    assert added.pop("faults", 0) <= 1, counts() - before
+    assert added.pop("faults", 0) <= BLOAT, counts() - before
     assert added == {"out": 18 * len(ports)}, added
     sandbox.wait_until("expiry", lambda: sink.count() == 2 * len(ports))
 
