@@ -18,7 +18,8 @@ from spillway_rig.generator import Generator
 from spillway_rig.sandbox import program
 from spillway_rig.switch import STOCK_PLACEMENT
 
-from .common import VERIFY, start_switch, stop_all, tool, wait_until
+from .common import (SLOWDOWN, VERIFY, start_switch, stop_all, tool,
+                     wait_until)
 
 NO_REROUTE = {"ecmp-reroute": False}
 NETWORKS = ["20.0.0.0/16", "2001:db8:1::/48"]
@@ -125,7 +126,8 @@ def fail_under_traffic(rig, frames, name):
                        lambda: output.extend(rig.read()) or waiter.done())
             waiter.result()
 
-    rig.generator.start(rate=20000, patient=True)
+    # The generator gives up if a slow PMD's backlog takes 10 seconds to empty.
+    rig.generator.start(rate=20000 // SLOWDOWN, patient=True)
     with main_thread_stuck(rig.switch):
         rig.plug(name, False)
         wait_for("the flows to move", lambda other: other != name)
