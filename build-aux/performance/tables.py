@@ -66,8 +66,7 @@ TABLES = {
         Row("Seconds from a cold start to the full rate", "routes", "cold",
             "seconds"),
         *_cases("routes", "% of rate kept", {
-            "scan-nic": "Percent of the rate kept in a scan from a NIC",
-            "scan": "The same, from a guest"}),
+            "scan-nic": "Percent of the rate kept in a scan from a NIC"}),
         Row("MB for 100,000 routes", "routes", "ipv4-100000", "MB resident"),
         Row("ms for ``metrics`` with those", "routes", "scrape", "ms")]),
     "short": _rates(
