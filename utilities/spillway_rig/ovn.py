@@ -195,6 +195,10 @@ class Gateway:
         self._n_neighbors = max(n_next_hops, 4)
         self._vlan = vlan
         ovn.add_router("gw")
+        # A newer OVN announces the router's addresses, at times before the
+        # bridges can forward that.  It would count as a loss.
+        ovn.nbctl("set", "Logical_Router", "gw",
+                  "options:disable_garp_rarp=true")
         addresses = [[f"10.0.{i}.1/24", f"fd00:{i}::1/64"]
                      for i in range(1 + len(UPLINKS))]
         self.subnets = [ipaddress.ip_interface(address).network
