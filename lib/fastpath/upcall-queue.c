@@ -433,7 +433,7 @@ update_pauses(struct upcall_queue *queue, long long int now,
         for (size_t i = 0; i < queue->n_pauses; i++) {
             struct upcall_pause pause = queue->pauses[i];
 
-            if (pause.n_excess) {
+            if (queue->n_excess && pause.n_excess) {
                 long long int us = pause_us * pause.n_excess / queue->n_excess;
 
                 pause.until = now + MIN(us, MAX_PAUSE_US);
