@@ -9,8 +9,8 @@ from spillway_rig import packets
 from spillway_rig.generator import Generator
 
 from .checks import live_findings
-from .common import (NO_SHEDDING, NO_WAITING, bridge, numbered, openflow_rig,
-                     tool, wait_until)
+from .common import (NO_SHEDDING, NO_WAITING, SLOWDOWN, bridge, numbered,
+                     openflow_rig, tool, wait_until)
 from .trio import two_pmds
 
 # A megaflow for each destination, and each state of the PSH flag.
@@ -93,8 +93,9 @@ def from_a_guest(box, kind):
 def guests_take_turns(box):
     """If they were polled in each turn, a port that never runs dry would get
     at most 8 batches for each of theirs."""
-    rig = scan_rig(box)
-    switch, n = rig.switch, 30000
+    # A generator would give up while a large backlog of probes empties.
+    rig = scan_rig(box, {"pmd-backlog-size": 1024})
+    switch, n = rig.switch, 30000 // SLOWDOWN
     switch.add_device("br0", "sink", "net_null{n},no-rx=1")
     switch.add_replay("br0", "busy", packets.write_pcap(
         box.dir / "busy", numbered(100)))
