@@ -17,7 +17,7 @@ from . import hosts
 from .checks import live_findings
 from .common import BLOAT, HOSTILE, need_two_cpus, start_switch, wait_until
 from .dns import NameServer
-from .scans import FIRST, FLOWS, scan_rig
+from .scans import FLOWS, probe, scan_rig
 
 OVN = ("ovn-northbound tcp:central.example:6641\n"
        "ovn-southbound tcp:central.example:6642\n")
@@ -388,8 +388,7 @@ def flood(box, megabytes="300"):
     switch = rig.switch
     switch.set_flows("br0", [*FLOWS, "priority=3,ip,ct_state=-trk,"
                              "actions=ct(commit,table=0)"])
-    frames = [packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2))
-              for i in range(limits["conntrack-limit"] + 1000)]
+    frames = [probe(i) for i in range(limits["conntrack-limit"] + 1000)]
     rig.generator.load(frames)
 
     def are_full():

@@ -36,12 +36,15 @@ def warm(rig):
     rig.switch.clear_stats()
 
 
+def probe(i):
+    return packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2))
+
+
 def mixed(n_probes):
     """Returns the frames of an old flow, and those with a scan among them."""
     old = numbered(2 * n_probes)
-    return old, [frame for i in range(n_probes) for frame in (
-        *old[2 * i:2 * i + 2],
-        packets.ip("10.0.0.3", FIRST + i, packets.UDP, packets.udp(1, 2)))]
+    return old, [frame for i in range(n_probes)
+                 for frame in (*old[2 * i:2 * i + 2], probe(i))]
 
 
 def endless_scan(box, config):
@@ -103,8 +106,9 @@ def guests_take_turns(box):
     switch.settle()
     guests = [Generator(box, [switch.add_memif("br0", f"guest{i}")]).connect()
               for i in range(2)]
+    scan = [probe(i) for i in range(n)]
     for guest in guests:
-        guest.load(mixed(n)[1][2::3])
+        guest.load(scan)
     for guest in guests:
         guest.start(count=n, patient=True)
 
