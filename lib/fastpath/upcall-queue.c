@@ -415,6 +415,14 @@ earn_credit(struct upcall_queue *queue, long long int now)
     queue->last_turn = now;
 }
 
+/* Returns the rest after 'us' of work that leaves that 'percent' of the
+ * time. */
+static long long int
+rest_after(long long int us, unsigned int percent)
+{
+    return us * (100 - percent) / percent;
+}
+
 /* Divides a turn of 'turn_us' among the senders of its excess, and pauses each
  * for so long that it has had 'percent' of the time.  Ends the pauses that are
  * over or that help nobody. */
@@ -422,7 +430,7 @@ static void
 update_pauses(struct upcall_queue *queue, long long int now,
               long long int turn_us, unsigned int percent)
 {
-    long long int pause_us = turn_us * (100 - percent) / percent;
+    long long int pause_us = rest_after(turn_us, percent);
     size_t n = 0;
 
     /* Otherwise two senders would each wait out the other's upcalls. */
@@ -473,7 +481,7 @@ upcall_queue_take_turn(struct upcall_queue *queue)
         }
 
         /* Even saved time is not spent at once, while receive queues fill. */
-        queue->next_turn = now + (now - start) * (100 - most) / most;
+        queue->next_turn = now + rest_after(now - start, most);
     }
     update_pauses(queue, now, now - start, most);
     queue->n_excess = 0;
