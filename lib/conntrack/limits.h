@@ -26,6 +26,7 @@ enum conn_refusal {
     CONN_ZONE_FULL,
     CONN_NAT_EXHAUSTED,
     CONN_HOST_FULL,
+    CONN_FLUSHED,               /* See conntrack/barred.h. */
     CONN_N_REFUSALS,
     CONN_ADMITTED = CONN_N_REFUSALS
 };

@@ -4,6 +4,7 @@
 #include <config.h>
 #include "conntrack/track.h"
 
+#include "conntrack/barred.h"
 #include "conntrack/hosts.h"
 #include "conntrack/icmp.h"
 #include "conntrack/info.h"
@@ -300,6 +301,9 @@ commit(struct conn_thread *t, struct conn_pass *pass,
     uint32_t id, victim = 0;
     uint8_t traits;
 
+    if (conn_is_barred(t, &packet->tuple) && action->range.has_address) {
+        return CONN_FLUSHED;
+    }
     refusal = admit(t, &packet->tuple, &victim);
     if (OVS_UNLIKELY(refusal != CONN_ADMITTED)) {
         return refusal;

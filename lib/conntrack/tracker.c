@@ -14,6 +14,7 @@ conn_refusal_name(size_t refusal)
         [CONN_ZONE_FULL] = "zone full",
         [CONN_NAT_EXHAUSTED] = "nat exhausted",
         [CONN_HOST_FULL] = "host full",
+        [CONN_FLUSHED] = "flushed",
     };
 
     return names[refusal];

@@ -14,6 +14,7 @@
 #include "conntrack/limits.h"
 #include "conntrack/pool.h"
 #include "conntrack/protocol.h"
+#include "ovs-rcu.h"
 #include "util/counter-list.h"
 #include "util/thread-slots.h"
 
@@ -22,7 +23,7 @@
     X(ARRAY, refusals, CONN_N_REFUSALS, conn_refusal_name, "refused",         \
       "Packets that could not make a connection.",                            \
       .note = "The reasons are ``table full``, ``zone full``, "               \
-              "``nat exhausted`` and ``host full``.",                         \
+              "``nat exhausted``, ``host full`` and ``flushed``.",            \
       .text = "refused",                                                      \
       .metric = "connections_refused_total", .label = "reason")               \
     X(COUNTER, stalls, "stalls",                                              \
@@ -58,6 +59,7 @@ struct conntrack {
     struct ipf *ipf;                    /* Has the settings for fragments. */
     struct conn_expectations *expectations;
     struct conn_hosts *hosts;
+    OVSRCU_TYPE(struct ccmap *) barred; /* See conntrack/barred.h. */
     const struct conn_flush_observer *observer; /* The main thread's. */
 
     struct thread_slots threads;        /* Of 'struct conn_thread'. */

@@ -23,6 +23,7 @@
 #include "ovs/fragment-hooks.h"
 #include "ovs/spillway-hooks.h"
 
+COVERAGE_DEFINE(datapath_drop_conntrack_flushed);
 COVERAGE_DEFINE(datapath_drop_conntrack_host_full);
 COVERAGE_DEFINE(datapath_drop_conntrack_table_full);
 COVERAGE_DEFINE(datapath_drop_conntrack_zone_full);
@@ -49,6 +50,9 @@ conn_count_drops_again(size_t n)
     case CONN_HOST_FULL:
         COVERAGE_ADD(datapath_drop_conntrack_host_full, n);
         break;
+    case CONN_FLUSHED:
+        COVERAGE_ADD(datapath_drop_conntrack_flushed, n);
+        break;
     case CONN_N_REFUSALS:
         COVERAGE_ADD(datapath_drop_nat_invalid, n);
         break;
@@ -64,6 +68,7 @@ conn_last_drop_cause(void)
         [CONN_ZONE_FULL] = "conntrack_zone_full",
         [CONN_NAT_EXHAUSTED] = "nat_ports_exhausted",
         [CONN_HOST_FULL] = "conntrack_host_full",
+        [CONN_FLUSHED] = "conntrack_flushed",
         [CONN_N_REFUSALS] = "nat_invalid",
     };
     enum conn_refusal cause = *last_cause_get();

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "bitmap.h"
+#include "conntrack/barred.h"
 #include "conntrack/changes.h"
 #include "conntrack/datapath.h"
 #include "latch.h"
@@ -21,6 +22,9 @@ VLOG_DEFINE_THIS_MODULE(state_sync);
 
 /* A journal that is longer has a successor that is slow to start. */
 #define MAX_JOURNAL_SIZE (UINT64_C(1) << 30)
+
+/* By then a flushed zone is full again, or its router's rules have gone. */
+#define BAR_MS (2 * SYNC_ZONE_PAUSE_MS)
 
 struct sync {
     struct conntrack *ct;
@@ -37,6 +41,7 @@ struct sync {
     struct sync_peer *peers[SYNC_MAX_PEERS];
     struct sync_counters journal_counters;
     uint32_t journal_started_at;
+    long long int barred_until;
 };
 
 /* The main thread's. */
@@ -103,6 +108,9 @@ run(struct sync *sync, struct conn_thread *t)
     bool has_more;
 
     sync_zones_run(&sync->zones, time_msec());
+    if (time_msec() >= sync->barred_until) {
+        conn_lift_bars(t->ct);
+    }
     SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
         sync_outlet_tell_zones(o);
         sync_outlet_mark(o, sync->sender.sent_until);
@@ -162,12 +170,39 @@ tell_flush(struct sync *sync, uint16_t zone)
     }
 }
 
+/* Bars the translated connections in 'zone' that go on at a peer. */
+static void
+bar_survivors(struct sync *sync, struct conn_thread *t, uint16_t zone)
+{
+    bool has_peer = false, any = false;
+    const struct sync_outlet *o;
+
+    SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
+        has_peer |= o->receiver && o->is_open;
+    }
+    if (!has_peer || !conn_limits_count(&t->ct->limits, zone)) {
+        return;
+    }
+
+    for (uint32_t id = 0; (id = conn_next(t, &zone, id));) {
+        if (t->all[id].traits & CONN_REWRITES
+            && sync_note(t, id)->flags & SYNC_NOTE_SHARED
+            && !sync_conn_is_closed(&t->all[id])) {
+            conn_bar(t, id);
+            any = true;
+        }
+    }
+    if (any) {
+        sync->barred_until = time_msec() + BAR_MS;
+    }
+}
+
 static void
 begin_flush(const uint16_t *zone, const struct conn_tuple *tuple)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     struct sync *sync = observer;
-    const struct conn_thread *t = lock(sync);
+    struct conn_thread *t = lock(sync);
     struct sync_outlet *o;
 
     if (!t) {
@@ -179,6 +214,7 @@ begin_flush(const uint16_t *zone, const struct conn_tuple *tuple)
     } else if (zone) {
         tell_flush(sync, *zone);
         if (flush_is_local) {
+            bar_survivors(sync, t, *zone);
             sync_zones_note_flush(&sync->zones, *zone, time_msec());
         }
     } else {
@@ -244,6 +280,7 @@ sync_destroy(struct sync *sync)
     }
     if (sync_has_tracker(sync, conn_latest_tracker())) {
         conn_note_changes(sync->ct, false);
+        conn_lift_bars(sync->ct);
         sync->ct->observer = NULL;
     }
 

@@ -7,10 +7,6 @@
 #include "bitmap.h"
 #include "sync/wire.h"
 
-/* ovn-controller flushes a zone before it notes the new owner.  In between,
- * the old owner's connections must not come back. */
-#define PAUSE_MS 1000
-
 /* Owners past this are left out, which matters only if a peer has none of the
  * others. */
 #define MAX_OWNERS_SIZE (SYNC_MAX_RECORD - sizeof(struct sync_zone_head))
@@ -99,8 +95,8 @@ sync_zones_note_flush(struct sync_zones *zones, uint16_t number,
                       long long int now)
 {
     zones->at[number].epoch = ++zones->epoch;
-    zones->at[number].resume_at = now + PAUSE_MS;
-    zones->resume_at = MIN(zones->resume_at, now + PAUSE_MS);
+    zones->at[number].resume_at = now + SYNC_ZONE_PAUSE_MS;
+    zones->resume_at = MIN(zones->resume_at, now + SYNC_ZONE_PAUSE_MS);
 }
 
 void

@@ -20,6 +20,10 @@
 
 #define SYNC_N_ZONES (UINT16_MAX + 1)
 
+/* ovn-controller flushes a zone before it notes the new owner.  In between,
+ * the old owner's connections must not come back. */
+#define SYNC_ZONE_PAUSE_MS 1000
+
 struct sync_zone {
     struct ofpbuf *owners;      /* Names that each end in a zero, or null. */
     uint32_t epoch;

@@ -179,7 +179,7 @@ def limits(box):
     def refused(zone, table):
         for switch in trio.ours:
             assert table_usage(switch)["refused"] == {
-                "host full": 0,
+                "host full": 0, "flushed": 0,
                 "zone full": zone, "table full": table, "nat exhausted": 0}
 
     def knock(conversations, admitted):
@@ -419,7 +419,7 @@ def nat_range(box):
         assert translate() == translate() == translate()
         usage = table_usage(switch)
         assert usage["count"] == 100 and usage["refused"] == {
-            "host full": 0,
+            "host full": 0, "flushed": 0,
             "nat exhausted": 150 * i, "table full": 0, "zone full": 0}, usage
     assert sum(tracked_by_pmd(switch)) > 0
 

@@ -137,14 +137,15 @@ def handed_over(box):
 
 
 def forgotten(box):
-    """The second host's packet takes the first's port, until that is back."""
+    """A new host's packet takes the first's port, until that is back."""
     mesh, a, _ = _start(box)
     for host in (1, 2):
         a.request(host, 3000)
         a.reply(a.last_sent("out")[0][1])
     before = mesh.common_table()
     a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
-    a.request(2, 3000)
+    a.request(3, 3000)
+    assert a.last_sent("out")[0] == (PUBLIC, 3000)
     wait_until("their return", lambda: table(a.switch) == before)
     assert mesh.common_table() == before
 

@@ -17,14 +17,14 @@ from spillway_rig.packets import ACK, RST, SYN
 
 from . import mesh as wire
 from .checks import live_findings
-from .common import NO_SHEDDING, bridge, tool, wait_until
+from .common import NO_SHEDDING, assert_losses, bridge, tool, wait_until
 from .conversations import CLIENT, SERVER
 from .mesh import (PORT, PUBLIC, Mesh, clients, is_synced, make_certificates,
                    peers_of, table)
 from .peers import TcpPeers
 from .restarts import restart, start_again
 from .state import send
-from .trio import set_timeouts
+from .trio import set_timeouts, table_usage
 
 
 def _findings(switch):
@@ -156,6 +156,47 @@ def zones(box):
     wait_until("the copy", lambda: re.search(
         rf"sport=1001.*zone={a.zone},",
         b.switch.appctl("dpctl/dump-conntrack")))
+
+
+def flushed_under_traffic(box):
+    """Two hosts use one port.  The second must not get the first's."""
+    mesh = Mesh(box, 2)
+    a, _ = mesh.gateways
+    mesh.join()
+    for host in (1, 2):
+        a.request(host, 3000)
+        a.reply((source := a.last_sent("out")[0])[1])
+    before = mesh.common_table()
+
+    def flush():
+        a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
+
+    def second_host_passes():
+        a.request(2, 3000)
+        return a.last_sent("out")[0] != (PUBLIC, 3001)
+
+    def clocks(*command):
+        for switch in mesh.switches:
+            switch.appctl(*command)
+
+    # With time stopped, the zone stays empty however slow the machine is.
+    clocks("time/stop")
+    flush()
+    a.request(3, 3001)
+    assert not second_host_passes()
+    assert table_usage(a.switch)["refused"]["flushed"] == 1
+    clocks("time/warp", "1100")
+    assert_losses(a.switch, conntrack_flushed=1)
+    wait_until("their return", lambda: set(before) < set(table(a.switch)))
+    assert second_host_passes() and a.last_sent("out")[0] == source
+
+    # If the connections do not come back, the hosts may open others.
+    a.switch.vsctl("clear", "Bridge", "br0", "external_ids")
+    a.request(3, 3001)
+    flush()
+    assert not second_host_passes()
+    clocks("time/warp", "2100")
+    wait_until("the bar's end", second_host_passes)
 
 
 def partition(box):

@@ -18,6 +18,7 @@ static const struct cause causes[] = {
     { "backlog", NULL, false, "overload; add PMDs" },
     { "datapath", "bridge_not_found", false, "a bridge has gone" },
     { "datapath", "congestion", false, "congested, and no ECN" },
+    { "datapath", "conntrack_flushed", false, "its zone was just flushed" },
     { "datapath", "conntrack_host_full", false, "a host is at its limit" },
     { "datapath", "conntrack_table_full", false, "connection table full" },
     { "datapath", "conntrack_zone_full", false, "a zone is at its limit" },

@@ -1,0 +1,37 @@
+/* Copyright (c) 2026 The Spillway Authors.
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef CONNTRACK_BARRED_H
+#define CONNTRACK_BARRED_H 1
+
+/* Tuples for which NAT may make no connection, in any zone.
+ *
+ * ovn-controller flushes a router's zones before it removes the router's
+ * rules.  A packet that comes in between would be translated anew, perhaps to
+ * another host's port, while its connection lives on at another gateway.
+ *
+ * Only hashes are kept, so with a million connections barred, about one other
+ * tuple in 2,000 is too.
+ *
+ *
+ * Thread-safety
+ * =============
+ *
+ * One thread at a time may change the set.  Any may read it. */
+
+#include "conntrack/table.h"
+
+void conn_bar(struct conn_thread *, uint32_t id);
+void conn_lift_bars(struct conntrack *);
+bool conn_is_barred__(const struct conn_thread *, const struct ccmap *,
+                      const struct conn_tuple *);
+
+static inline bool
+conn_is_barred(const struct conn_thread *t, const struct conn_tuple *tuple)
+{
+    const struct ccmap *barred = ovsrcu_get(struct ccmap *, &t->ct->barred);
+
+    return OVS_UNLIKELY(barred) && conn_is_barred__(t, barred, tuple);
+}
+
+#endif /* conntrack/barred.h */
