@@ -413,4 +413,4 @@ def assert_plain_text(text):
 
 
 def wait_until(what, condition):
-    return sandbox.wait_until(what, condition, 60)
+    return sandbox.wait_until(what, condition, 60 * SLOWDOWN)

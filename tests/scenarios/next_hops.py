@@ -34,6 +34,9 @@ def _ports_by_flow(output):
 
 def gateway(box, n_hops, config, taps=None):
     """Returns a gateway that has yet to be given routes and finished."""
+    if SLOWDOWN > 1:
+        # The generator gives up if a backlog takes 10 seconds to empty.
+        config = {"pmd-backlog-size": 256, **config}
     switch = start_switch(box, {"max-idle": 3600000, "ecmp-hold-down-ms": 0,
                                 **config}, own_network=False)
     rig = cables.Cables(switch, n_hops)
@@ -126,8 +129,7 @@ def fail_under_traffic(rig, frames, name):
                        lambda: output.extend(rig.read()) or waiter.done())
             waiter.result()
 
-    # The generator gives up if a slow PMD's backlog takes 10 seconds to empty.
-    rig.generator.start(rate=20000 // SLOWDOWN, patient=True)
+    rig.generator.start(rate=20000, patient=True)
     with main_thread_stuck(rig.switch):
         rig.plug(name, False)
         wait_for("the flows to move", lambda other: other != name)
