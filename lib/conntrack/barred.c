@@ -4,7 +4,12 @@
 #include <config.h>
 #include "conntrack/barred.h"
 
-#include "ccmap.h"
+#include "cmap.h"
+
+struct bar {
+    struct cmap_node node;
+    long long int until;
+};
 
 /* A reply that one zone no longer translates goes on to the next. */
 static uint32_t
@@ -16,36 +21,42 @@ hash_without_zone(const struct conn_thread *t, struct conn_tuple tuple)
 
 /* Bars both tuples of connection 'id'. */
 void
-conn_bar(struct conn_thread *t, uint32_t id)
+conn_bar(struct conn_thread *t, uint32_t id, long long int until)
 {
-    struct ccmap *barred = ovsrcu_get_protected(struct ccmap *,
-                                                &t->ct->barred);
+    struct cmap *barred = ovsrcu_get_protected(struct cmap *, &t->ct->barred);
     bool ipv6 = conn_key_is_ipv6(&t->all[id].sides->key);
 
     if (!barred) {
         barred = xmalloc(sizeof *barred);
-        ccmap_init(barred);
+        cmap_init(barred);
         ovsrcu_set(&t->ct->barred, barred);
     }
     for (int reply = 0; reply < 2; reply++) {
+        struct bar *bar = xmalloc(sizeof *bar);
         struct conn_tuple tuple;
 
+        bar->until = until;
         conn_get_tuple(t->all, conn_entry(id, reply), ipv6, &tuple);
-        ccmap_inc(barred, hash_without_zone(t, tuple));
+        cmap_insert(barred, &bar->node, hash_without_zone(t, tuple));
     }
 }
 
 static void
-free_bars(struct ccmap *barred)
+free_bars(struct cmap *barred)
 {
-    ccmap_destroy(barred);
+    struct bar *bar;
+
+    CMAP_FOR_EACH (bar, node, barred) {
+        free(bar);
+    }
+    cmap_destroy(barred);
     free(barred);
 }
 
 void
-conn_lift_bars(struct conntrack *ct)
+conn_free_bars(struct conntrack *ct)
 {
-    struct ccmap *barred = ovsrcu_get_protected(struct ccmap *, &ct->barred);
+    struct cmap *barred = ovsrcu_get_protected(struct cmap *, &ct->barred);
 
     if (barred) {
         ovsrcu_set(&ct->barred, NULL);
@@ -54,8 +65,16 @@ conn_lift_bars(struct conntrack *ct)
 }
 
 bool
-conn_is_barred__(const struct conn_thread *t, const struct ccmap *barred,
+conn_is_barred__(const struct conn_thread *t, const struct cmap *barred,
                  const struct conn_tuple *tuple)
 {
-    return ccmap_find(barred, hash_without_zone(t, *tuple)) != 0;
+    uint32_t hash = hash_without_zone(t, *tuple);
+    const struct bar *bar;
+
+    CMAP_FOR_EACH_WITH_HASH (bar, node, hash, barred) {
+        if (t->now_ms < bar->until) {
+            return true;
+        }
+    }
+    return false;
 }

@@ -4,7 +4,7 @@
 #ifndef CONNTRACK_BARRED_H
 #define CONNTRACK_BARRED_H 1
 
-/* Tuples for which NAT may make no connection, in any zone.
+/* Tuples that NAT may not use for a while, in any zone.
  *
  * ovn-controller flushes a router's zones before it removes the router's
  * rules.  A packet that comes in between would be translated anew, perhaps to
@@ -21,15 +21,15 @@
 
 #include "conntrack/table.h"
 
-void conn_bar(struct conn_thread *, uint32_t id);
-void conn_lift_bars(struct conntrack *);
-bool conn_is_barred__(const struct conn_thread *, const struct ccmap *,
+void conn_bar(struct conn_thread *, uint32_t id, long long int until);
+void conn_free_bars(struct conntrack *);
+bool conn_is_barred__(const struct conn_thread *, const struct cmap *,
                       const struct conn_tuple *);
 
 static inline bool
 conn_is_barred(const struct conn_thread *t, const struct conn_tuple *tuple)
 {
-    const struct ccmap *barred = ovsrcu_get(struct ccmap *, &t->ct->barred);
+    const struct cmap *barred = ovsrcu_get(struct cmap *, &t->ct->barred);
 
     return OVS_UNLIKELY(barred) && conn_is_barred__(t, barred, tuple);
 }

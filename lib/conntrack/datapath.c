@@ -101,7 +101,7 @@ free_tracker(struct conntrack *ct)
     conn_upkeep_destroy(ct->upkeep);
     conn_threads_destroy(ct);
     conn_hosts_destroy(ct);
-    conn_lift_bars(ct);
+    conn_free_bars(ct);
     conn_expectations_destroy(ct);
     conn_timeouts_destroy(&ct->timeouts);
     conn_index_destroy(&ct->index);

@@ -13,6 +13,7 @@
 #include <config.h>
 #include "conntrack/nat.h"
 
+#include "conntrack/barred.h"
 #include "byte-order.h"
 #include "hash.h"
 #include "random.h"
@@ -160,7 +161,8 @@ search(struct conn_thread *t, struct conn_tuple *reply, ovs_be16 *port,
         }
         for (size_t j = 0; j < n_now; j++) {
             set_port(reply, port, ports[j]);
-            if (!conn_lookup_finish(t, &lookups[j], reply, ipv6)) {
+            if (!conn_lookup_finish(t, &lookups[j], reply, ipv6)
+                && !conn_is_barred(t, reply)) {
                 if (!i && *full == range + t->now) {
                     *full = 0;
                 }
@@ -184,7 +186,7 @@ search_ids(struct conn_thread *t, struct conn_tuple *reply)
 
     for (int i = 0; i < MIN_TRIES; i++) {
         set_port(reply, id, ntohs(*id) + 1);
-        if (!conn_find(t, reply)) {
+        if (!conn_find(t, reply) && !conn_is_barred(t, reply)) {
             return true;
         }
     }

@@ -191,7 +191,8 @@ choose_reply(struct conn_thread *t, const struct conn_action *action,
         *reply = mirror;
     }
 
-    if (OVS_UNLIKELY(conn_find(t, reply))
+    if (OVS_UNLIKELY(conn_find(t, reply)
+                     || (conn_is_barred(t, reply) && range->has_address))
         && !(*traits && conn_nat_find_port(t, range, reply))) {
         return false;
     }

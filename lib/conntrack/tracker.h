@@ -59,7 +59,7 @@ struct conntrack {
     struct ipf *ipf;                    /* Has the settings for fragments. */
     struct conn_expectations *expectations;
     struct conn_hosts *hosts;
-    OVSRCU_TYPE(struct ccmap *) barred; /* See conntrack/barred.h. */
+    OVSRCU_TYPE(struct cmap *) barred;  /* See conntrack/barred.h. */
     const struct conn_flush_observer *observer; /* The main thread's. */
 
     struct thread_slots threads;        /* Of 'struct conn_thread'. */

@@ -109,7 +109,7 @@ run(struct sync *sync, struct conn_thread *t)
 
     sync_zones_run(&sync->zones, time_msec());
     if (time_msec() >= sync->barred_until) {
-        conn_lift_bars(t->ct);
+        conn_free_bars(t->ct);
     }
     SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
         sync_outlet_tell_zones(o);
@@ -174,8 +174,8 @@ tell_flush(struct sync *sync, uint16_t zone)
 static void
 bar_survivors(struct sync *sync, struct conn_thread *t, uint16_t zone)
 {
-    bool has_peer = false, any = false;
     const struct sync_outlet *o;
+    bool has_peer = false;
 
     SYNC_FOR_EACH_OUTLET (o, &sync->sender) {
         has_peer |= o->receiver && o->is_open;
@@ -188,12 +188,9 @@ bar_survivors(struct sync *sync, struct conn_thread *t, uint16_t zone)
         if (t->all[id].traits & CONN_REWRITES
             && sync_note(t, id)->flags & SYNC_NOTE_SHARED
             && !sync_conn_is_closed(&t->all[id])) {
-            conn_bar(t, id);
-            any = true;
+            sync->barred_until = t->now_ms + BAR_MS;
+            conn_bar(t, id, sync->barred_until);
         }
-    }
-    if (any) {
-        sync->barred_until = time_msec() + BAR_MS;
     }
 }
 
@@ -202,7 +199,7 @@ begin_flush(const uint16_t *zone, const struct conn_tuple *tuple)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
     struct sync *sync = observer;
-    struct conn_thread *t = lock(sync);
+    struct conn_thread *t = sync ? lock(sync) : NULL;
     struct sync_outlet *o;
 
     if (!t) {
@@ -230,7 +227,9 @@ static void
 end_flush(void)
     OVS_NO_THREAD_SAFETY_ANALYSIS
 {
-    unlock(observer);
+    if (observer) {
+        unlock(observer);
+    }
 }
 
 void
@@ -280,9 +279,12 @@ sync_destroy(struct sync *sync)
     }
     if (sync_has_tracker(sync, conn_latest_tracker())) {
         conn_note_changes(sync->ct, false);
-        conn_lift_bars(sync->ct);
+        conn_free_bars(sync->ct);
         sync->ct->observer = NULL;
     }
+
+    /* A tracker that is no longer the latest goes on calling. */
+    observer = NULL;
 
     sync_sender_destroy(&sync->sender);
     sync_zones_destroy(&sync->zones);

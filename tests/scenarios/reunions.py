@@ -137,15 +137,20 @@ def handed_over(box):
 
 
 def forgotten(box):
-    """A new host's packet takes the first's port, until that is back."""
+    """The second host's packet takes the first's port, until that is back."""
     mesh, a, _ = _start(box)
     for host in (1, 2):
         a.request(host, 3000)
         a.reply(a.last_sent("out")[0][1])
     before = mesh.common_table()
-    a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
-    a.request(3, 3000)
-    assert a.last_sent("out")[0] == (PUBLIC, 3000)
+
+    def takes_port():
+        """Each flush keeps the zone empty, until the port's bar has ended."""
+        a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
+        a.request(2, 3000)
+        return a.last_sent("out")[0] == (PUBLIC, 3000)
+
+    wait_until("the port", takes_port)
     wait_until("their return", lambda: table(a.switch) == before)
     assert mesh.common_table() == before
 

@@ -159,7 +159,7 @@ def zones(box):
 
 
 def flushed_under_traffic(box):
-    """Two hosts use one port.  The second must not get the first's."""
+    """Two hosts use one port.  Nobody else may get what they were given."""
     mesh = Mesh(box, 2)
     a, _ = mesh.gateways
     mesh.join()
@@ -182,6 +182,8 @@ def flushed_under_traffic(box):
     # With time stopped, the zone stays empty however slow the machine is.
     clocks("time/stop")
     flush()
+    a.request(3, 3000)
+    assert a.last_sent("out")[0] not in ((PUBLIC, 3000), source)
     a.request(3, 3001)
     assert not second_host_passes()
     assert table_usage(a.switch)["refused"]["flushed"] == 1
