@@ -364,6 +364,8 @@ def gateway_rig(box, networks, config=None, two_way=False, **options):
     recorders = {port: switch.add_recorder(f"br-{port}", port)
                  for port in ovn.UPLINKS}
     gateway.finish()
+    if two_way:
+        gateway.pin_uplinks()
     return Rig(switch, Generator(box, devices).connect(), recorders,
                ["br-int", "br-in", "br-a", "br-b"], gateway)
 

@@ -17,12 +17,9 @@ from .common import gateway_rig, howto_blocks, start_switch, wait_until
 NETWORK = "20.0.0.0/16"
 
 
-def uplink_mac(hop):
-    return f"02:00:00:00:01:{hop % 2 + 1:02x}"
-
-
 def from_next_hop(hop, src, dst, protocol, segment, **options):
-    return packets.ip(src, dst, protocol, segment, dst_mac=uplink_mac(hop),
+    return packets.ip(src, dst, protocol, segment,
+                      dst_mac=ovn.uplink_mac(hop % 2),
                       src_mac=ovn.next_hop_mac(hop), **options)
 
 

@@ -42,8 +42,6 @@ class Site:
                             "snat", str(PUBLIC[version]), str(INSIDE[version]),
                             *[ports][:bool(ports)])
         switch.appctl("fdb/add", "br-in", "back", "0", packets.HOST_MAC)
-        switch.appctl("fdb/add", "br-a", "patch-ln-a-to-br-int", "0",
-                      ovn.uplink_mac(0))
         north.sync()
 
     def limit_zone(self, limit):

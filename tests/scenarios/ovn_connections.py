@@ -62,9 +62,7 @@ def _ovn_rig(box):
         nbctl("--ecmp-symmetric-reply", "lr-route-add", "gw", "40.0.0.0/16",
               ovn.next_hop(i))
     gateway.finish()
-    for i, port in enumerate(ovn.UPLINKS, 1):
-        switch.appctl("fdb/add", f"br-{port}", f"patch-ln-{port}-to-br-int",
-                      "0", f"02:00:00:00:01:{i:02x}")
+    gateway.pin_uplinks()
     rig = Rig(switch, Generator(box, devices, queues=3).connect(), recorders,
               ["br-int"], gateway)
     rig.counted_ports = list(recorders)

@@ -218,6 +218,13 @@ class Gateway:
             (network, next_hop(i, 6 if ":" in network else 4))
             for network in networks for i in range(self._n_next_hops)))
 
+    def pin_uplinks(self) -> None:
+        """Keeps what comes in for the router from being flooded."""
+        for i, port in enumerate(UPLINKS):
+            self.switch.appctl("fdb/add", f"br-{port}",
+                               f"patch-ln-{port}-to-br-int",
+                               str(self._vlan or 0), uplink_mac(i))
+
     def finish(self, ports: Sequence[str] = UPLINKS) -> None:
         """Tells the provider bridges where each address is.  They would
         otherwise flood every packet to their kernel interfaces too.
