@@ -179,6 +179,9 @@ def answer_connections(gateway: ovn.Gateway) -> None:
                          dst_mac="02:00:00:00:01:01",
                          src_mac=ovn.next_hop_mac(0))
               for src, dst, sport, dport in sorted(replies)]
-    switch.ofctl("bundle", "br-a", "-", stdin="".join(
-        f"packet-out in_port=a packet={frame.hex()} actions=table\n"
-        for frame in frames))
+    # Open vSwitch lets go of a bundle's recirculation ids before it sends the
+    # packets, and drops those that it reaches after a quarter of a second.
+    for first in range(0, len(frames), 32):
+        switch.ofctl("bundle", "br-a", "-", stdin="".join(
+            f"packet-out in_port=a packet={frame.hex()} actions=table\n"
+            for frame in frames[first:first + 32]))
