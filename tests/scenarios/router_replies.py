@@ -131,6 +131,8 @@ def without_nat(box, kind):
     guest, neighbor = site.guest, site.neighbor
     for v in (4, 6):
         ping(neighbor, GUEST[v])
+        # OVN can lose a packet that it holds for a neighbor it has just found.
+        site.ovn.sync()
         # A distributed router answers in the name of the destination.
         router, last = trace(neighbor, GUEST[v])
         assert router in (UPLINK[v], GUEST[v]) and last == GUEST[v]
