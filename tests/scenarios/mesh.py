@@ -104,6 +104,10 @@ class Gateway:
                            f"ct_nw_src=10.0.0.{host},ct_nw_dst={SERVER},"
                            f"ct_nw_proto=6,ct_tp_src={port},ct_tp_dst=80")
 
+    def flush_zone(self):
+        """As a controller does, which is for this switch alone."""
+        self.switch.ofctl("ct-flush-zone", "br0", str(self.zone))
+
     def last_frame(self, port):
         return packets.PcapTail(self.switch.dir / f"{port}.pcap").read()[-1]
 

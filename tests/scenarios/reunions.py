@@ -146,7 +146,7 @@ def forgotten(box):
 
     def takes_port():
         """Each flush keeps the zone empty, until the port's bar has ended."""
-        a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
+        a.flush_zone()
         a.request(2, 3000)
         return a.last_sent("out")[0] == (PUBLIC, 3000)
 

@@ -144,7 +144,7 @@ def zones(box):
 
     # A controller's flush is for its own switch, whichever owns them.
     for gateway in (b, a):
-        gateway.switch.ofctl("ct-flush-zone", "br0", str(gateway.zone))
+        gateway.flush_zone()
         assert not table(gateway.switch)
         wait_until("their return", lambda: table(gateway.switch))
         assert len(mesh.common_table()) == 1
@@ -168,9 +168,6 @@ def flushed_under_traffic(box):
         a.reply((source := a.last_sent("out")[0])[1])
     before = mesh.common_table()
 
-    def flush():
-        a.switch.ofctl("ct-flush-zone", "br0", str(a.zone))
-
     def second_host_passes():
         a.request(2, 3000)
         return a.last_sent("out")[0] != (PUBLIC, 3001)
@@ -181,7 +178,7 @@ def flushed_under_traffic(box):
 
     # With time stopped, the zone stays empty however slow the machine is.
     clocks("time/stop")
-    flush()
+    a.flush_zone()
     a.request(3, 3000)
     assert a.last_sent("out")[0] not in ((PUBLIC, 3000), source)
     a.request(3, 3001)
@@ -195,7 +192,7 @@ def flushed_under_traffic(box):
     # If the connections do not come back, the hosts may open others.
     a.switch.vsctl("clear", "Bridge", "br0", "external_ids")
     a.request(3, 3001)
-    flush()
+    a.flush_zone()
     assert not second_host_passes()
     clocks("time/warp", "2100")
     wait_until("the bar's end", second_host_passes)
