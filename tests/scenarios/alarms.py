@@ -41,6 +41,9 @@ def _expect(switch, *alerts, series=None):
     """Requires just 'alerts' to fire, if things stay as they are recorded."""
     box, series = switch.sandbox, series or _record(switch)
     assert all(f"Spillway{name}\n" in RULES.read_text() for name in alerts)
+    print(f"Expecting {alerts}, with these losses in a minute:", {
+        name: growth for name, (_, growth) in series.items()
+        if growth and name.startswith("spillway_lost_packets_total")})
     (box.dir / "tests.yml").write_text(json.dumps({
         "rule_files": [str(RULES)],
         "tests": [{
