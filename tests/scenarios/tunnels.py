@@ -3,6 +3,7 @@
 """Geneve and VXLAN, and the offloads that guests ask for, against the
 distribution's daemon."""
 
+import itertools
 import math
 import random
 import struct
@@ -89,8 +90,8 @@ def push(box, tag):
     assert pmd["hits"] > 1000 and not pmd["partial_hits"], pmd
 
 
-def _wrap(rng, inner):
-    kind, remote, _ = rng.choice(TUNNELS)
+def _wrap(rng, inner, tunnels=TUNNELS, checksums=0.7):
+    kind, remote, _ = rng.choice(tunnels)
     vni = rng.randrange(2) << 8
     port, header = ((6081, struct.pack("!HHI", 0, 0x6558, vni))
                     if kind == "geneve" else
@@ -99,7 +100,7 @@ def _wrap(rng, inner):
                       packets.UDP, packets.udp(rng.randrange(49152, 65536),
                                                port, header + inner),
                       dst_mac=services.TUNNEL_MAC,
-                      udp_checksum=rng.random() < 0.7)
+                      udp_checksum=rng.random() < checksums)
 
 
 def _damage(rng, frame):
@@ -110,7 +111,7 @@ def _damage(rng, frame):
         frame + rng.choice((b"\0", b"\1"))))
 
 
-def pop(box):
+def _pop_rigs(box):
     rigs = pair(box, "")
     for rig in rigs:
         add_underlay(rig, "br0")
@@ -122,7 +123,17 @@ def pop(box):
         rig.bridges = ["br1"]
         rig.switch.set_flows("br1", ["ip,tun_id=0,actions=dec_ttl,output:a",
                                      "tun_id=1,actions=output:b"])
+    return rigs
 
+
+def _silence(rigs):
+    for rig in rigs:
+        rig.switch.appctl("vlog/set", "native_tnl:off", "ofproto_dpif_upcall"
+                          ":off", "tunnel:off")
+
+
+def pop(box):
+    rigs = _pop_rigs(box)
     rng = random.Random(1)
     frames = [_wrap(rng, inner) for inner in packets.udp_flows(
         1500, ovn.destinations(NETWORKS[:1], 1), [64, 65, 700])]
@@ -130,11 +141,39 @@ def pop(box):
     assert sum(map(len, output.values())) == 1500 == pmd["resumed"], pmd
     assert not pmd["partial_hits"], pmd
 
-    for rig in rigs:
-        rig.switch.appctl("vlog/set", "native_tnl:off", "ofproto_dpif_upcall"
-                          ":off", "tunnel:off")
+    _silence(rigs)
     output, _ = _in_both_modes(rigs, [_damage(rng, frame) for frame in frames])
     assert 200 < sum(map(len, output.values())) < 1300
+
+
+def _flips(frame, end):
+    """Yields 'frame' with each bit from its IP header up to 'end' changed,
+    but for IPv4's checksum, which stays right."""
+    for i, bit in itertools.product(range(14, end), range(8)):
+        new = bytearray(frame)
+        new[i] ^= 1 << bit
+        if frame[12] == 0x08:
+            new[24:26] = packets.checksum(new[14:24] + new[26:34])
+        yield bytes(new)
+
+
+def pop_each_bit(box):
+    """One odd frame leaves its whole batch to stock's code, and so would hide
+    another.  So here each comes between two batches of good ones."""
+    rigs = _pop_rigs(box)
+    _silence(rigs)
+    frames = []
+    good, inner = packets.udp_flows(2, ovn.destinations(NETWORKS[:1], 1), [64])
+    for tunnel in TUNNELS:
+        if tunnel[2].endswith("true"):
+            spacer, frame = (_wrap(random.Random(1), payload, [tunnel], 0)
+                             for payload in (good, inner))
+            for odd in _flips(frame, len(frame) - len(inner)):
+                frames += [spacer] * 32 + [odd]
+    rigs[1].switch.configure(ON)
+    output = compare(rigs, frames, count=False)
+    assert _pmd(rigs[1])["resumed"] > len(frames) / 2
+    assert len(frames) * 32 / 33 < sum(map(len, output.values())) < len(frames)
 
 
 def offloads(box):

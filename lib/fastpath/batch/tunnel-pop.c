@@ -36,6 +36,7 @@ check(const struct dp_packet *packet, bool geneve, bool ipv6)
     size_t ip_len = ipv6 ? IPV6_HEADER_LEN + ntohs(words[2]) : ntohs(words[1]);
 
     if (OVS_UNLIKELY(eth->eth_type == htons(ETH_TYPE_VLAN_8021Q)
+                     || (ipv6 && IP_VER(frame.l3[0]) != 6)
                      || ip_len != size - ETH_HEADER_LEN
                      || proto != IPPROTO_UDP || size < len
                      || spillway_packet_lacks_l4_checksum(packet)
