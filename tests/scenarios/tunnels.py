@@ -171,6 +171,7 @@ def pop_each_bit(box):
             for odd in _flips(frame, len(frame) - len(inner)):
                 frames += [spacer] * 32 + [odd]
     rigs[1].switch.configure(ON)
+    compare(rigs, frames[::33] * 2, count=False)    # Brings the megaflows.
     output = compare(rigs, frames, count=False)
     assert _pmd(rigs[1])["resumed"] > len(frames) / 2
     assert len(frames) * 32 / 33 < sum(map(len, output.values())) < len(frames)
