@@ -108,7 +108,9 @@ def gateway(box):
         wait_until("BFD", lambda: gateway.next_hops()[hops[1]][0] == "up")
         gateway.ovn.sync()
         collector.close()
-        gateway.generator.load([udp("10.0.0.3", i + 1) for i in range(20000)])
+        # NAT keeps a low port low, and two hosts can use up those.
+        gateway.generator.load([udp("10.0.0.3", port)
+                                for port in range(1024, 21024)])
         gateway.generator.start(rate=200)
         _expect(switch, "NatLogIncomplete")
         assert {hop["address"] for hop in switch.show("ecmp")["next_hops"]
