@@ -61,7 +61,7 @@ main(int argc, char *argv[])
         { "pci", test_pci }, { "ring", test_ring }, { "slots", test_slots },
         { "nexthop-group", test_nexthop_group }, { "table", test_table },
         { "races", test_races }, { "events", test_events },
-        { "ftp", test_ftp },
+        { "ftp", test_ftp }, { "upcall-lock", test_upcall_lock },
     };
     struct ovs_cmdl_context ctx = { .argc = argc - 1, .argv = argv + 1 };
 

@@ -22,6 +22,7 @@ void test_table(void);
 void test_races(void);
 void test_events(void);
 void test_ftp(void);
+void test_upcall_lock(void);
 
 static inline bool
 one_in(int n)
