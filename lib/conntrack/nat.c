@@ -13,8 +13,8 @@
 #include <config.h>
 #include "conntrack/nat.h"
 
-#include "conntrack/barred.h"
 #include "byte-order.h"
+#include "conntrack/barred.h"
 #include "hash.h"
 #include "random.h"
 
