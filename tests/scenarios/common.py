@@ -9,9 +9,10 @@ import os
 import re
 import subprocess
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 
-from spillway_rig import ovn, packets, sandbox
+from spillway_rig import conversations, ovn, packets, rss, sandbox
 from spillway_rig.generator import Generator
 from spillway_rig.switch import NO_PERIODIC_DUMPS, OFF, STOCK_PLACEMENT, Switch
 
@@ -348,8 +349,15 @@ def openflow_rig(box, ports="ab", config=None, **options):
 
 def stock_rig(box, ports):
     """Returns a rig on the distribution's daemon, to compare counters with."""
-    return openflow_rig(box, ports, NO_PERIODIC_DUMPS,
-                        binary=sandbox.program("stock"))
+    rig = openflow_rig(box, ports, NO_PERIODIC_DUMPS,
+                       binary=sandbox.program("stock"))
+    if box.pmds > 1:
+        # Stock drops packets if two PMDs make their first upcalls at once.
+        for frame in conversations.frames_of(rss.to_all_queues(
+                [ip_address("192.0.2.1")], box.pmds)):
+            rig.generator.play([frame])
+            rig.output()
+    return rig
 
 
 def gateway_rig(box, networks, config=None, two_way=False, **options):
