@@ -1,8 +1,8 @@
 /* Copyright (c) 2026 The Spillway Authors.
  * SPDX-License-Identifier: Apache-2.0 */
 
-/* A PMD drops its packets if it cannot have the lock on upcalls at once.  Only
- * a writer may cause that, also when PMDs first use the lock together. */
+/* A PMD drops its packets if it cannot have the lock on upcalls at once.  PMDs
+ * that first use the lock together must not do that to each other. */
 
 #include <config.h>
 #include "test-spillway.h"
