@@ -34,9 +34,14 @@ static void *
 reader_main(void *aux OVS_UNUSED)
 {
     for (unsigned int i = 0; i < N_LOCKS; i++) {
+        int error;
+
         meet(i);
-        CHECK(!fat_rwlock_tryrdlock(&locks[i]));
-        fat_rwlock_unlock(&locks[i]);
+        error = fat_rwlock_tryrdlock(&locks[i]);
+        if (!error) {
+            fat_rwlock_unlock(&locks[i]);
+        }
+        CHECK(!error);
     }
 
     /* A thread that exits holds each lock's mutex, as a writer does. */
