@@ -19,6 +19,7 @@
 #include "openvswitch/dynamic-string.h"
 #include "ovs/datapath.h"
 #include "ovs/offload.h"
+#include "test-packet.h"
 
 /* A frame as a port receives it. */
 struct input {
@@ -57,17 +58,12 @@ describe(void)
     ds_destroy(&ds);
 }
 
-/* Returns the input in a buffer that ends where the frame does.  Some versions
- * of dp_packet_new() do not align the mbuf. */
+/* Returns the input in a buffer that ends where the frame does. */
 static struct dp_packet *
 receive(void)
 {
-    size_t size = input.headroom + input.size;
-    struct dp_packet *packet;
+    struct dp_packet *packet = test_packet_new(input.headroom + input.size);
 
-    packet = xmalloc_size_align(sizeof *packet, RTE_CACHE_LINE_SIZE);
-    memset(packet, 0, sizeof *packet);
-    dp_packet_use(packet, xmalloc(size), size);
     dp_packet_reserve(packet, input.headroom);
     dp_packet_put(packet, input.frame, input.size);
     if (input.has_rss) {

@@ -12,6 +12,7 @@
 #include "flow.h"
 #include "odp-util.h"
 #include "ovs-rcu.h"
+#include "test-packet.h"
 
 struct conn_action
 tracking_action(const char *odp_action)
@@ -75,7 +76,7 @@ tracking_put_tcp(struct ofpbuf *b, const struct tracking_ends *ends,
 struct dp_packet *
 tracking_frame(const void *datagram, size_t size, bool ipv6)
 {
-    struct dp_packet *packet = dp_packet_new(ETH_HEADER_LEN + size);
+    struct dp_packet *packet = test_packet_new(ETH_HEADER_LEN + size);
     struct eth_header *eth = dp_packet_put_zeros(packet, sizeof *eth);
 
     eth->eth_type = htons(ipv6 ? ETH_TYPE_IPV6 : ETH_TYPE_IP);
