@@ -27,8 +27,8 @@ TIMEOUTS = {
 
 DIFFERENCES = {}
 
-# These occur only on kernels that lack a later fix.
-NOT_ON_EVERY_KERNEL = {"inexact_reset"}
+# Linux's versions differ from each other in these.
+NOT_ON_EVERY_KERNEL = {"inexact_reset", "inexact_reset_of_handshake"}
 
 
 def explain(aspect, step):
@@ -102,6 +102,15 @@ def inexact_reset(step):
     the window cannot end it.  Older kernels give it a closed one's timeout."""
     return (step.what == "nearrst" and _timeouts(step) == (30, 300)
             and step.linux.phase == step.ours.phase == "open")
+
+
+@_difference("tcp", "phase")
+def inexact_reset_of_handshake(step):
+    """Any reset in the window ends a handshake, as in older kernels.  Linux
+    7.3 passes one from the server too, but leaves the entry half open."""
+    return ((step.side, step.what) == ("s", "nearrst")
+            and step.linux_before.state == step.linux.state == "SYN_RECV"
+            and step.ours.phase == "closed")
 
 
 @_difference("tcp", "phase")
