@@ -119,7 +119,10 @@ def changes_stay_local(box):
 
     assert delivered() == sent
     pmd = switch.show("ecmp")["pmds"][0]
-    assert pmd["hits"] == sent, (sent, pmd)
+
+    # A PMD does not wait to compile a megaflow while a revalidator edits one.
+    busy = pmd["miss_reasons"]["flow table busy"]
+    assert pmd["hits"] + busy == sent, (sent, pmd)
     assert routes() == before
     assert [len(hops) for hops in before.values()] == [2] * len(networks)
 
